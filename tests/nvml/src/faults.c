@@ -16,16 +16,16 @@ static bool names_call(const char *prefix, const char *name)
     return prefix[0] && strncmp(prefix, name, strlen(prefix)) == 0;
 }
 
-static time_t monotonic_seconds(void)
+static double monotonic_seconds(void)
 {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec;
+    return now.tv_sec + now.tv_nsec / 1e9;
 }
 
 void hang_if_asked(const char *name)
 {
-    time_t began = monotonic_seconds();
+    double began = monotonic_seconds();
     struct sigaction ignore = {.sa_handler = SIG_IGN}, original;
     sigaction(SIGTERM, NULL, &original);
     for (;;) {
@@ -33,7 +33,7 @@ void hang_if_asked(const char *name)
         State *state = state_open(&lock);
         if (!state)
             break;
-        time_t waited = monotonic_seconds() - began;
+        double waited = monotonic_seconds() - began;
         bool hangs = names_call(state->hang_call, name) && waited < state->hang_seconds &&
                      waited < LONGEST_HANG_SECONDS;
         if (hangs && state->hang_ignores_sigterm)

@@ -1,0 +1,148 @@
+"""What a scenario does with the guest: commands, files, reboots and the stand-ins."""
+
+import shlex
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from subprocess import CompletedProcess
+from typing import Any
+
+from .machine import Machine
+from .tools import CHECKOUT, run_on_host
+
+_BOOT_ID = "/proc/sys/kernel/random/boot_id"
+
+
+class GuestNvml:
+    """Offers FakeNvml's methods, run on a state file in the guest."""
+
+    def __init__(self, machine: Machine, state_path: str) -> None:
+        self._machine = machine
+        self._state_path = state_path
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        if method.startswith("_"):
+            raise AttributeError(method)
+        return lambda *args, **kwargs: self._machine.ask(
+            "nvml", self._state_path, method, args, kwargs
+        )
+
+
+class Guest:
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self.console_log = machine.console_log
+        self.nvml = GuestNvml(machine, "/var/lib/fake-nvml/state")
+        # A snapshot, so only layout, mode and the other observations make sense.
+        self.nvml_at_docker_start = GuestNvml(machine, "/run/nvml-at-docker-start")
+
+    def run(self, command: str, check: bool = True, timeout: float = 120) -> CompletedProcess[str]:
+        """Run a bash command as root. At the timeout its process group is killed."""
+        status, *outputs = self._machine.ask("run", command, timeout, timeout=timeout + 30)
+        stdout, stderr = (output.decode(errors="replace") for output in outputs)
+        if status is None:
+            raise TimeoutError(f"`{command}` ran for over {timeout} s:\n{stdout}{stderr}")
+        if check and status != 0:
+            raise AssertionError(f"`{command}` exited with {status}:\n{stdout}{stderr}")
+        return CompletedProcess(command, status, stdout, stderr)
+
+    def read(self, path: str) -> str:
+        return self._machine.ask("read", path).decode()
+
+    def write(self, path: str, text: str | bytes, mode: int | None = None) -> None:
+        """Write a file in place, creating its folders."""
+        self._machine.ask("write", path, text.encode() if isinstance(text, str) else text, mode)
+
+    def wait_for(self, condition: str | Callable[[], Any], timeout: float = 60) -> Any:
+        """Poll until a command succeeds or a predicate is true, and return its last result."""
+        deadline = time.monotonic() + timeout
+        while True:
+            if isinstance(condition, str):
+                result = self.run(condition, check=False, timeout=timeout)
+                is_met = result.returncode == 0
+            else:
+                is_met = result = condition()
+            if is_met:
+                return result
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"Waited {timeout} s for {condition}; last result: {result}")
+            time.sleep(0.5)
+
+    def reboot(self, timeout: float = 300, wait_for_boot: bool = True) -> str | None:
+        """Reboot through systemd, and return "running" or "degraded".
+
+        With `wait_for_boot=False` it returns None as soon as commands can run, which lets a
+        scenario look into a boot that hangs.
+        """
+        deadline = time.monotonic() + timeout
+        old_boot_id = self.read(_BOOT_ID)
+        # In the background, because the shutdown could take the agent's reply with it.
+        self.run("(sleep 0.2; systemctl reboot) &")
+        self.wait_for(lambda: self._boot_id() not in (None, old_boot_id), timeout)
+        return self.wait_for_boot(deadline - time.monotonic()) if wait_for_boot else None
+
+    def wait_for_boot(self, timeout: float = 300) -> str:
+        deadline = time.monotonic() + timeout
+        self.wait_for(self._boot_id, timeout)
+        while time.monotonic() < deadline:
+            state = self.run("timeout 20 systemctl is-system-running --wait", check=False).stdout
+            if state.strip() in ("running", "degraded"):
+                return state.strip()
+            time.sleep(0.5)
+        jobs = self.run("systemctl list-jobs", check=False).stdout
+        raise TimeoutError(f"The boot did not finish in time:\n{jobs}")
+
+    def _boot_id(self) -> str | None:
+        try:
+            return self._machine.ask("read", _BOOT_ID, timeout=2).decode()
+        except TimeoutError:
+            return None
+
+    def install_gpud(self) -> None:
+        """Build the checkout's wheel and put it in /opt/gpud. No service is restarted."""
+        with tempfile.TemporaryDirectory() as folder:
+            run_on_host(sys.executable, "-m", "build", "--wheel", "--outdir", folder, CHECKOUT)
+            (wheel,) = Path(folder).iterdir()
+            self.write(f"/opt/lab/wheels/{wheel.name}", wheel.read_bytes())
+        self.run(
+            "rm -rf /opt/gpud/bin/gpud /opt/gpud/lib/python3*/site-packages/gpud{,-*.dist-info}"
+            " && PYTHONPATH=/opt/lab/installer /opt/gpud/bin/python -m installer"
+            f" --compile-bytecode 0 /opt/lab/wheels/{wheel.name}"
+            " && ln -sf /opt/gpud/bin/gpud /usr/local/bin/gpud",
+            timeout=300,
+        )
+
+    def install_driver(self, version: str) -> None:
+        """Replace the module and NVML on disk. NVML fails with code 18 until it is loaded."""
+        self.run(f"cp /opt/lab/drivers/{version}.ko $(modinfo -n nvidia)")
+        self.nvml.set_driver_version(version, follow_module=True)
+
+    def load_driver(self, version: str | None = None, switches: int = 4) -> None:
+        """Reload the module: the one on disk, or `version`. The GPUs end up as after a boot."""
+        load = f"insmod /opt/lab/drivers/{version}.ko" if version else "modprobe nvidia"
+        self.run(f"modprobe -r nvidia && {load} switches={switches}")
+        self.nvml.reboot()
+
+    def reset_gpus(self, models: Sequence[str] = ("H200-141GB",) * 8) -> None:
+        """Fresh GPUs with no faults, whose fabric is up only if Fabric Manager runs."""
+        self.nvml.replace_gpus(models)
+        on_disk = self.run("modinfo -F version nvidia").stdout.strip()
+        self.nvml.set_driver_version(on_disk, follow_module=True)
+        if self.run("pidof nv-fabricmanager", check=False).returncode != 0:
+            self.nvml.reboot()
+
+    def install_fabric_manager(self, version: str) -> None:
+        """Install the package, replacing any other. It is neither enabled nor started."""
+        package = f"nvidia-fabricmanager-{version.partition('.')[0]}_{version}-1_amd64.deb"
+        self.run(f"dpkg --force-confold -i /opt/lab/repository/{shlex.quote(package)}")
+
+    def remove_fabric_manager(self) -> None:
+        """Purge the packages, and whatever /etc/systemd holds about their unit."""
+        self.run(
+            "dpkg --purge nvidia-fabricmanager-570 nvidia-fabricmanager-575"
+            " && rm -rf /etc/systemd/system/{,*.wants/}nvidia-fabricmanager.service{,.d}"
+            " && systemctl daemon-reload"
+        )
+        self.run("systemctl reset-failed nvidia-fabricmanager.service", check=False)
