@@ -86,10 +86,11 @@ class Guest:
     def wait_for_boot(self, timeout: float = 300) -> str:
         deadline = time.monotonic() + timeout
         self.wait_for(self._boot_id, timeout)
-        while time.monotonic() < deadline:
-            state = self.run("timeout 20 systemctl is-system-running --wait", check=False).stdout
-            if state.strip() in ("running", "degraded"):
-                return state.strip()
+        while (left := deadline - time.monotonic()) > 0:
+            query = f"timeout {min(left + 1, 20):.0f} systemctl is-system-running --wait"
+            state = self.run(query, check=False).stdout.strip()
+            if state in ("running", "degraded"):
+                return state
             time.sleep(0.5)
         jobs = self.run("systemctl list-jobs", check=False).stdout
         raise TimeoutError(f"The boot did not finish in time:\n{jobs}")

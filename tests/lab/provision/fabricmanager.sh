@@ -9,14 +9,15 @@ cd /opt/lab/repository
 
 for version in 570.133.20 575.57.08 575.64.03; do
     branch=${version%%.*}
+    [ "$branch" = 570 ] && other_branch=575 || other_branch=570
     tree=$(mktemp -d)
     chmod 755 "$tree"
     cp -r "$source/DEBIAN" "$tree"
     install -D "$source/$branch/nvidia-fabricmanager-start.sh" -t "$tree/usr/bin"
     install -D -m 644 "$source/$branch/nvidia-fabricmanager.service" -t "$tree/lib/systemd/system"
     install -D -m 644 "$source/fabricmanager.cfg" -t "$tree/usr/share/nvidia/nvswitch"
-    sed -i "s/@VERSION@/$version/; s/@BRANCH@/$branch/" "$tree/DEBIAN/control" \
-        "$tree/usr/share/nvidia/nvswitch/fabricmanager.cfg"
+    sed -i "s/@VERSION@/$version/; s/@BRANCH@/$branch/; s/@OTHER_BRANCH@/$other_branch/" \
+        "$tree/DEBIAN/control" "$tree/usr/share/nvidia/nvswitch/fabricmanager.cfg"
     gcc -Wall -Wextra -Werror -D_GNU_SOURCE -DFM_VERSION="\"$version\"" -I "$nvml" \
         -o "$tree/usr/bin/nv-fabricmanager" "$source/nv-fabricmanager.c" "$nvml/state.c"
     package="nvidia-fabricmanager-${branch}_$version-1_amd64.deb"
