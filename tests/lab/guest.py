@@ -12,8 +12,6 @@ from typing import Any
 from .machine import Machine
 from .tools import CHECKOUT, run_on_host
 
-_BOOT_ID = "/proc/sys/kernel/random/boot_id"
-
 
 class GuestNvml:
     """Offers FakeNvml's methods, run on a state file in the guest."""
@@ -77,15 +75,16 @@ class Guest:
         scenario look into a boot that hangs.
         """
         deadline = time.monotonic() + timeout
-        old_boot_id = self.read(_BOOT_ID)
+        self._machine.exit_at_next_reboot()
         # In the background, because the shutdown could take the agent's reply with it.
         self.run("(sleep 0.2; systemctl reboot) &")
-        self.wait_for(lambda: self._boot_id() not in (None, old_boot_id), timeout)
+        self._machine.relaunch_after_exit(timeout)
+        self.wait_for(self._agent_answers, deadline - time.monotonic())
         return self.wait_for_boot(deadline - time.monotonic()) if wait_for_boot else None
 
     def wait_for_boot(self, timeout: float = 300) -> str:
         deadline = time.monotonic() + timeout
-        self.wait_for(self._boot_id, timeout)
+        self.wait_for(self._agent_answers, timeout)
         while (left := deadline - time.monotonic()) > 0:
             query = f"timeout {min(left + 1, 20):.0f} systemctl is-system-running --wait"
             state = self.run(query, check=False).stdout.strip()
@@ -95,11 +94,11 @@ class Guest:
         jobs = self.run("systemctl list-jobs", check=False).stdout
         raise TimeoutError(f"The boot did not finish in time:\n{jobs}")
 
-    def _boot_id(self) -> str | None:
+    def _agent_answers(self) -> bool:
         try:
-            return self._machine.ask("read", _BOOT_ID, timeout=2).decode()
+            return bool(self._machine.ask("read", "/etc/hostname", timeout=2))
         except TimeoutError:
-            return None
+            return False
 
     def install_gpud(self) -> None:
         """Build the checkout's wheel and put it in /opt/gpud. No service is restarted."""

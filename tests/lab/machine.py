@@ -1,5 +1,6 @@
 """The QEMU process, and the line to the agent inside it."""
 
+import json
 import os
 import socket
 import subprocess
@@ -45,11 +46,26 @@ class Machine:
             *("-kernel", image / "kernel", "-initrd", image / "initramfs"),
             *("-append", _KERNEL_OPTIONS),
             *("-drive", f"file={overlay},if=virtio,cache=unsafe"),
-            *("-serial", f"file:{self.console_log}"),
-            *("-monitor", f"unix:{self.folder / 'monitor'},server=on,wait=off"),
+            *("-chardev", f"file,id=console,path={self.console_log},append=on"),
+            *("-serial", "chardev:console"),
+            *("-qmp", f"unix:{self.folder / 'monitor'},server=on,wait=off"),
             *("-chardev", f"socket,id=agent,path={self.folder / 'agent'},server=on,wait=off"),
             *("-device", "virtio-serial,max_ports=2", "-device", "virtserialport,chardev=agent"),
         ]
+        self.console_log.write_text("")
+        (self.folder / "command.json").write_text(json.dumps(command, default=str))
+        self._launch()
+
+    def exit_at_next_reboot(self) -> None:
+        """A fresh QEMU boots twice as fast as one that still holds the old boot's code."""
+        self._tell_qemu("set-action", reboot="shutdown")
+
+    def relaunch_after_exit(self, timeout: float) -> None:
+        self._wait_for_exit(timeout)
+        self._launch()
+
+    def _launch(self) -> None:
+        command = json.loads((self.folder / "command.json").read_text())
         qemu_log = self.folder / "qemu.log"
         with qemu_log.open("w") as log:
             self._process = subprocess.Popen(
@@ -63,16 +79,32 @@ class Machine:
             time.sleep(0.1)
 
     def stop(self) -> None:
-        self.disconnect()
         if self.is_running():
-            with self._connect("monitor") as monitor:
-                monitor.sendall(b"quit\n")
-                while monitor.recv(4096):
-                    pass
+            self._tell_qemu("quit")
+        self._wait_for_exit(30)
+        for name in ("overlay.qcow2", "command.json", "agent", "monitor"):
+            (self.folder / name).unlink(missing_ok=True)
+
+    def _wait_for_exit(self, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+        while self.is_running():
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"The guest did not shut down; see {self.console_log}")
+            time.sleep(0.2)
+        self.disconnect()
         if self._process:
             self._process.wait(30)
-        for name in ("overlay.qcow2", "agent", "monitor"):
-            (self.folder / name).unlink(missing_ok=True)
+
+    def _tell_qemu(self, command: str, **arguments: str) -> None:
+        requests = [{"execute": "qmp_capabilities"}, {"execute": command, "arguments": arguments}]
+        with self._connect("monitor") as monitor, monitor.makefile() as lines:
+            for request in requests:
+                monitor.sendall(json.dumps(request).encode())
+                for reply in map(json.loads, lines):
+                    if "error" in reply:
+                        raise LabError(f"QEMU refused {request}: {reply}")
+                    if "return" in reply:
+                        break
 
     def disconnect(self) -> None:
         if self._agent:
@@ -110,10 +142,11 @@ class Machine:
 
     def _connect(self, name: str) -> socket.socket:
         connection = socket.socket(socket.AF_UNIX)
-        connection.settimeout(30)
         try:
             connection.connect(os.fspath(self.folder / name))
         except OSError:
             connection.close()
             raise
+        # Only now: with a timeout, connect fails at once if a busy QEMU's backlog is full.
+        connection.settimeout(30)
         return connection
