@@ -1,0 +1,3 @@
+from gpud.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Each function here is one command: it takes an `Invocation` and returns the exit status."""

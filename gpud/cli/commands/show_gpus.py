@@ -1,0 +1,112 @@
+"""show gpus."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from gpud.cli import exits, terminal
+from gpud.cli.exits import UsageError
+from gpud.cli.invocation import Invocation
+from gpud.core.figures import Line, Span
+from gpud.host.nvml.model import Compute, Instance
+from gpud.kinds.gpu.probe import Card, User, read_cards
+from gpud.kinds.gpu.spec import parse_gpus
+from gpud.kinds.mig.mode import on_or_off
+from gpud.kinds.mig.names import device_name, placed_name
+from gpud.kinds.mig.picture import draw_card
+
+
+def show(call: Invocation) -> int:
+    try:
+        wanted = parse_gpus(call.args.gpus)
+    except ValueError as error:
+        raise UsageError(f"--gpus: {error}") from error
+    with call.store() as store:
+        cards = [card for card in read_cards(store.host) if card.named_by(wanted)]
+    if call.json:
+        terminal.print_json({**call.json_heading, "gpus": [_describe(card) for card in cards]})
+    else:
+        heading = Span(f"{terminal.plural(len(cards), 'GPU')} of {call.heading}", "strong")
+        terminal.print_lines([(heading,), *(line for card in cards for line in _lines(card))])
+    return exits.FAILED if any(card.gpu.error for card in cards) else exits.DONE
+
+
+def _describe(card: Card) -> dict[str, Any]:
+    gpu = card.gpu
+    return {
+        "index": card.number,
+        "name": gpu.identity and gpu.identity.name,
+        "pci": card.pci,
+        "uuid": card.uuid,
+        "mig": gpu.mig,
+        "pending_mig": gpu.pending_mig,
+        "docker_gpus": None if gpu.mig or gpu.error else _docker_gpus(card.number),
+        "users": _users(card.users if gpu.identity else ()),
+        "profiles": [profile.name for profile in gpu.profiles],
+        "instances": [
+            {
+                "id": instance.id,
+                "profile": instance.profile.name,
+                "start": instance.start,
+                "size": instance.profile.size,
+                "devices": [_device(card, instance, compute) for compute in instance.computes],
+            }
+            for instance in gpu.instances
+        ],
+        "error": gpu.error and {"reason": gpu.error.reason, "fix": gpu.error.fix},
+    }
+
+
+def _device(card: Card, instance: Instance, compute: Compute) -> dict[str, Any]:
+    ids = instance.id, compute.id
+    device = next((d for d in card.gpu.devices if (d.instance_id, d.compute_id) == ids), None)
+    return {
+        "name": device_name(instance.profile, compute.profile.slices),
+        "compute_id": compute.id,
+        "uuid": device and device.uuid,
+        "docker_gpus": device and _docker_gpus(f"{card.number}:{device.number}"),
+        "users": _users(card.users_of(instance, compute)),
+    }
+
+
+def _docker_gpus(device: object) -> str:
+    return f"'\"device={device}\"'"
+
+
+def _users(users: Iterable[User]) -> list[dict[str, Any]]:
+    return [{"pid": user.process and user.process.pid, "label": user.label} for user in users]
+
+
+def _lines(card: Card) -> Iterator[Line | str]:
+    gpu = card.gpu
+    mode = "no MIG" if gpu.mig is None else f"MIG {on_or_off(gpu.mig)}"
+    if gpu.pending_mig != gpu.mig:
+        mode += f" ({on_or_off(gpu.pending_mig)} after the next reset)"
+    facts = [card.name, card.pci, None if gpu.error and gpu.mig is None else mode]
+    yield ""
+    yield Span(f"GPU {card.number}", "strong"), Span("  " + "  ".join(filter(None, facts)))
+    if gpu.error:
+        yield Span("  cannot be read: ", "removed"), Span(f"{gpu.error.reason}; {gpu.error.fix}")
+    elif not gpu.mig:
+        yield from _device_lines("whole GPU", _describe(card))
+    else:
+        yield (Span(f"  {card.uuid}", "faint"),)
+        yield from ((Span("  "), *line) for line in draw_card(card))
+        for instance in gpu.instances:
+            if not instance.computes:
+                name = placed_name(instance.profile, instance.start)
+                yield (
+                    Span(
+                        f"  {name} has no compute instance, so nothing can run on it", "attention"
+                    ),
+                )
+            for compute in instance.computes:
+                device = _device(card, instance, compute)
+                yield from _device_lines(f"{device['name']} at {instance.start}", device)
+
+
+def _device_lines(name: str, device: dict[str, Any]) -> Iterator[Line | str]:
+    yield f"  {name:<16} {device['uuid']}  --gpus {device['docker_gpus']}"
+    for user in device["users"]:
+        yield (Span(f"    used by {user['label']}", "attention"),)

@@ -1,0 +1,61 @@
+"""sim: what happens to a simulated node apart from gpud."""
+
+from __future__ import annotations
+
+from gpud.cli import exits, terminal
+from gpud.cli.exits import UsageError
+from gpud.cli.invocation import Invocation
+from gpud.sim.driver import row_of
+from gpud.sim.folder import Folder
+
+
+def start_job(call: Invocation) -> int:
+    number, slot = call.args.gpu, call.args.slot
+    with _folder(call).open(writable=True) as machine:
+        gpus = machine.state.gpus
+        if number not in range(len(gpus)):
+            raise UsageError(f"there is no GPU {number}; choose from 0 to {len(gpus) - 1}")
+        gpu = gpus[number]
+        usable = [
+            each
+            for each in gpu.instances
+            if each.computes
+            and slot in range(each.start, each.start + row_of(gpu, each.profile)["size"])
+        ]
+        if gpu.mig and not usable:
+            raise UsageError(
+                f"give a slot of GPU {number} that has an instance; see `gpud show gpus`"
+            )
+        job = machine.start_job(gpu, usable[0] if usable else None)
+    return _say(call, f"started {job.name} (pid {job.pid}) on GPU {number}")
+
+
+def end_jobs(call: Invocation) -> int:
+    with _folder(call).open(writable=True) as machine:
+        machine.state.processes = [each for each in machine.state.processes if each.gpu is None]
+    return _say(call, "ended every job")
+
+
+def reboot(call: Invocation) -> int:
+    with _folder(call).open(writable=True) as machine:
+        machine.reboot()
+    return _say(call, "rebooted")
+
+
+def reset(call: Invocation) -> int:
+    _folder(call).discard()
+    return _say(call, "discarded")
+
+
+def _folder(call: Invocation) -> Folder:
+    if call.board is None:
+        raise UsageError("`gpud sim` acts only on a simulated node; add --simulate MODEL")
+    return Folder(call.local, call.state_dir, call.board)
+
+
+def _say(call: Invocation, what: str) -> int:
+    if call.json:
+        terminal.print_json({**call.json_heading, "result": what})
+    else:
+        terminal.print_lines([f"{call.heading}: {what}"])
+    return exits.DONE

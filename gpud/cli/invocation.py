@@ -1,0 +1,76 @@
+"""The options that every command takes, and the node that they point at."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from gpud.cli.exits import UsageError
+from gpud.core.addresses import short_name
+from gpud.core.store import SYSTEM_FOLDER, Store
+from gpud.host.local import LocalHost
+from gpud.host.nvml.session import DEFAULT_DEADLINE
+
+if TYPE_CHECKING:
+    from gpud.config.cluster import Cluster
+
+DEFAULT_CONFIG = "/etc/gpud/cluster.toml"
+
+
+class Invocation:
+    def __init__(self, args: argparse.Namespace) -> None:
+        given = vars(args)
+        self.args = args
+        self.json: bool = given.get("json", False)
+        self.board: str | None = given.get("simulate")
+        self.config: str = given.get("config") or os.environ.get("GPUD_CONFIG") or DEFAULT_CONFIG
+        self.named_node: str | None = given.get("node")
+        chosen = given.get("state_dir") or os.environ.get("GPUD_STATE_DIR")
+        self.state_dir = os.path.abspath(chosen) if chosen else _default_state_dir()
+
+    @cached_property
+    def local(self) -> LocalHost:
+        text = os.environ.get("GPUD_NVML_DEADLINE") or str(DEFAULT_DEADLINE)
+        if not text.replace(".", "", 1).isdecimal() or not float(text):
+            raise UsageError(f'GPUD_NVML_DEADLINE is "{text}"; set it to a number of seconds')
+        return LocalHost(float(text))
+
+    @property
+    def node(self) -> str:
+        return short_name(self.named_node or self.local.hostname())
+
+    def cluster(self) -> Cluster:
+        from gpud.config import cluster
+
+        return cluster.load(self.local, self.config)
+
+    @contextmanager
+    def store(self, *, writable: bool = False) -> Iterator[Store]:
+        """The real node's state, or the simulated node's. Its `host` is the node."""
+        if self.board is None:
+            yield Store(self.local, self.state_dir)
+            return
+        from gpud.sim.folder import Folder
+        from gpud.sim.host import SimHost
+
+        with Folder(self.local, self.state_dir, self.board).open(writable=writable) as machine:
+            yield Store(SimHost(machine, self.node))
+
+    @property
+    def heading(self) -> str:
+        return f"{self.node} (simulated {self.board})" if self.board else self.node
+
+    @property
+    def json_heading(self) -> dict[str, object]:
+        return {"node": self.node, "simulated": self.board}
+
+
+def _default_state_dir() -> str:
+    if os.geteuid() == 0:
+        return SYSTEM_FOLDER
+    base = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return f"{base}/gpud-reconcile"

@@ -1,0 +1,60 @@
+"""Runs one command, and turns every expected failure into a message and an exit status."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from gpud.cli import exits, terminal
+from gpud.cli.exits import UsageError
+from gpud.cli.invocation import Invocation
+from gpud.cli.parser import build_parser
+from gpud.config.problems import ConfigError
+from gpud.host.errors import HostError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = sys.argv[1:] if argv is None else argv
+    as_json = "--json" in words
+    try:
+        status = _run(words)
+        sys.stdout.flush()
+    except UsageError as error:
+        _complain([f"gpud: {error}"], [{"message": str(error)}], as_json)
+        return exits.USAGE
+    except ConfigError as error:
+        problems = error.problems
+        _complain([*map(str, problems)], [problem._asdict() for problem in problems], as_json)
+        return exits.USAGE
+    except HostError as error:
+        text = f"gpud: {error.reason}" + (f"; {error.fix}" if error.fix else "")
+        _complain([text], [{"message": error.reason, "fix": error.fix}], as_json)
+        return exits.FAILED
+    except KeyboardInterrupt:
+        terminal.note("gpud: interrupted")
+        return exits.INTERRUPTED
+    except BrokenPipeError:
+        # Otherwise Python complains again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return exits.FAILED
+    return status
+
+
+def _run(words: Sequence[str]) -> int:
+    parser = build_parser()
+    args = parser.parse_args(words)
+    if "handler" not in args:
+        parser.print_help(sys.stderr)
+        return exits.USAGE
+    module, _, function = args.handler.partition(":")
+    command = getattr(import_module(f"gpud.cli.commands.{module}"), function)
+    return int(command(Invocation(args)))
+
+
+def _complain(lines: list[str], errors: list[dict[str, object]], as_json: bool) -> None:
+    for line in lines:
+        terminal.note(line)
+    if as_json:
+        terminal.print_json({"errors": errors})

@@ -1,0 +1,176 @@
+"""Commands, options and their help."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any, NoReturn
+
+from gpud import __version__
+from gpud.cli.exits import UsageError
+from gpud.core.steps import CONSENTS
+from gpud.sim.boards import BOARDS
+
+_EXIT_STATUS = """\
+exit status:
+  0  done
+  1  a step or a probe failed
+  2  bad usage or a bad file; nothing was changed
+  3  not in sync: `plan --check` found work, or something is blocked after `apply`"""
+
+_FIRST_STEPS = """\
+first steps:
+  gpud demo                   a guided run on a simulated DGX
+  gpud show gpus              this node's GPUs and their MIG layout
+  gpud plan -c cluster.toml   what would change, and why"""
+
+_CONSENTS = "consents:\n" + "\n".join(f"  {name:<11} {what}" for name, what in CONSENTS.items())
+
+_FILE = {"bash": "_shtab_compgen_files", "zsh": "_files"}
+_FOLDER = {"bash": "_shtab_compgen_dirs", "zsh": "_files -/"}
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        # An abbreviation that works today would break when an option is added.
+        super().__init__(
+            allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **settings
+        )
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see `{self.prog} --help`")
+
+
+class _Commands:
+    def __init__(self, parent: _Parser, shared: _Parser, *, required: bool = False) -> None:
+        self._shared = shared
+        self._subparsers = parent.add_subparsers(
+            title="commands", metavar="COMMAND", required=required
+        )
+
+    def add(self, name: str, handler: str, summary: str, epilog: str | None = None) -> _Parser:
+        description = f"{summary[0].upper()}{summary[1:]}."
+        parser: _Parser = self._subparsers.add_parser(
+            name, help=summary, description=description, epilog=epilog, parents=[self._shared]
+        )
+        if handler:
+            parser.set_defaults(handler=handler)
+        return parser
+
+    def group(self, name: str, summary: str) -> _Commands:
+        return _Commands(self.add(name, "", summary), self._shared, required=True)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    shared = _shared_options()
+    parser = _Parser(
+        prog="gpud",
+        description="Keeps NVIDIA DGX nodes in the state that one cluster.toml describes.",
+        epilog=f"{_FIRST_STEPS}\n\n{_EXIT_STATUS}",
+        parents=[shared],
+    )
+    parser.add_argument("--version", action="version", version=f"gpud {__version__}")
+    commands = _Commands(parser, shared)
+    _add_reconciling(commands)
+    _add_looking(commands)
+    _add_simulating(commands)
+    commands.add("schema", "reference:schema", "print cluster.toml's JSON Schema, for editors")
+    completion = commands.add(
+        "completion",
+        "reference:completion",
+        "print a shell completion script",
+        "example:\n  gpud completion bash > /etc/bash_completion.d/gpud",
+    )
+    completion.add_argument("shell", choices=("bash", "zsh", "tcsh"))
+    return parser
+
+
+def _shared_options() -> _Parser:
+    # Suppressed defaults let an option stand before or after the command's name.
+    shared = _Parser(add_help=False, argument_default=argparse.SUPPRESS)
+    add = shared.add_argument_group("options of every command").add_argument
+    config = add(
+        "-c", "--config", metavar="FILE", help="default: $GPUD_CONFIG, or /etc/gpud/cluster.toml"
+    )
+    state = add(
+        "--state-dir",
+        metavar="DIR",
+        help="default: $GPUD_STATE_DIR, or /var/lib/gpud-reconcile (without root, "
+        "~/.local/state/gpud-reconcile)",
+    )
+    add("--node", metavar="NAME", help="this node's name in the file; default: its short host name")
+    add("--json", action="store_true", help="print the result as JSON")
+    add(
+        "--simulate",
+        metavar="MODEL",
+        type=str.lower,
+        choices=BOARDS,
+        help=f"act on a simulated node that keeps its state: {', '.join(BOARDS)}",
+    )
+    vars(config)["complete"], vars(state)["complete"] = _FILE, _FOLDER
+    return shared
+
+
+def _add_reconciling(commands: _Commands) -> None:
+    commands.add(
+        "validate",
+        "reference:validate",
+        "check the file for every node it names, touching no hardware",
+    )
+    epilog = f"{_CONSENTS}\n\n{_EXIT_STATUS}"
+    plan = commands.add(
+        "plan", "reconcile:plan", "show the steps and their reasons; change nothing", epilog
+    )
+    plan.add_argument("--check", action="store_true", help="exit with 3 unless the node is in sync")
+    apply = commands.add(
+        "apply", "reconcile:apply", "show the plan, ask, apply it and verify", epilog
+    )
+    apply.add_argument(
+        "-y", "--yes", action="store_true", help="do not ask; required without a terminal"
+    )
+    for parser in (plan, apply):
+        for option, metavar, text in (
+            ("--only", "SEL", "only this kind or resource, like mig or 'mig[0]'"),
+            ("--skip", "SEL", "leave this kind or resource out"),
+            ("--allow", "CONSENT", "give a consent, see below"),
+        ):
+            parser.add_argument(
+                option, metavar=metavar, action="append", default=[], help=f"{text}; repeatable"
+            )
+    commands.add(
+        "restore", "reconcile:restore", "bring back the MIG layout last applied, as at boot"
+    )
+
+
+def _add_looking(commands: _Commands) -> None:
+    show = commands.group("show", "show the node as it is")
+    gpus = show.add(
+        "gpus", "show_gpus:show", "each GPU's slots, devices, users and `docker --gpus` strings"
+    )
+    gpus.add_argument(
+        "--gpus", default="all", help="only these: indexes, ranges, UUIDs or PCI addresses"
+    )
+    history = commands.add("history", "history:show", "what changed, when and why")
+    history.add_argument(
+        "--only", metavar="SEL", action="append", default=[], help="only this kind or resource"
+    )
+    history.add_argument(
+        "-n",
+        "--last",
+        type=int,
+        default=50,
+        metavar="N",
+        help="the last N steps; 0 for all (default: 50)",
+    )
+
+
+def _add_simulating(commands: _Commands) -> None:
+    commands.add("demo", "demo:run", "a guided run on a simulated DGX; needs no root and no GPU")
+    sim = commands.group("sim", "make things happen to the node of --simulate")
+    job = sim.add(
+        "start-job", "sim:start_job", "start a process on a GPU or on one of its instances"
+    )
+    job.add_argument("gpu", type=int, help="the GPU's index")
+    job.add_argument("slot", type=int, nargs="?", help="with MIG on: any slot of the instance")
+    sim.add("end-jobs", "sim:end_jobs", "end every process on the GPUs")
+    sim.add("reboot", "sim:reboot", "reboot it, which wipes its MIG instances")
+    sim.add("reset", "sim:reset", "discard it; the next command starts from a new node")

@@ -1,0 +1,62 @@
+"""Writing to a person's terminal, or to a program."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import TextIO
+
+from gpud.core.figures import Line, Span
+
+JSON_FORMAT = 1
+
+_COLOURS = {"faint": "2", "strong": "1", "added": "32", "removed": "31", "attention": "33"}
+# Process names and the file's text must not move the cursor or forge a line.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def print_lines(lines: Iterable[Line | str], stream: TextIO | None = None) -> None:
+    stream = stream or sys.stdout
+    colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    for line in lines:
+        spans = (Span(line),) if isinstance(line, str) else line
+        text = "".join(
+            f"\x1b[{_COLOURS[tone]}m{printable(words)}\x1b[0m"
+            if colour and tone in _COLOURS
+            else printable(words)
+            for words, tone in spans
+        )
+        encoding = stream.encoding or "utf-8"
+        print(text.rstrip().encode(encoding, "backslashreplace").decode(encoding), file=stream)
+    stream.flush()
+
+
+def print_json(result: Mapping[str, object]) -> None:
+    print(json.dumps({"format": JSON_FORMAT, **result}, indent=2))
+
+
+def note(line: Line | str) -> None:
+    # A terminal that has gone away must not stop a change halfway.
+    with suppress(OSError):
+        print_lines([line], sys.stderr)
+
+
+def plural(count: int, noun: str, nouns: str = "") -> str:
+    return f"{count} {noun if count == 1 else nouns or noun + 's'}"
+
+
+def moment(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
+
+
+def timestamp(seconds: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))

@@ -1,0 +1,47 @@
+"""`[policy]`."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from gpud.core.spec import Duration, Entry, Keyword, keyword, listed, one_or_many, shown
+from gpud.core.steps import CONSENTS
+
+_UNATTENDED = [consent for consent in CONSENTS if consent != "prune"]
+
+
+def _consents(value: object) -> frozenset[str]:
+    words = [keyword(word) for item in listed(value) for word in str(item).split(",")]
+    if "prune" in words:
+        raise ValueError("prune is for the command line only; run `gpud apply --allow prune`")
+    for word in words:
+        if word not in _UNATTENDED:
+            raise ValueError(f"{shown(word)} is no consent; choose from {', '.join(_UNATTENDED)}")
+    return frozenset(map(str, words))
+
+
+class Policy(Entry):
+    """How the daemon behaves."""
+
+    section = "policy"
+    single = True
+
+    mode: Annotated[Literal["enforce", "report"], Keyword] = Field(
+        "enforce", description='"report" only observes'
+    )
+    interval: Duration = Field(60.0, description="Between passes, when nothing wakes the daemon")
+    changes: Annotated[Literal["auto", "on-apply"], Keyword] = Field(
+        "auto", description="Take up an edit once it has rested, or only through `gpud apply`"
+    )
+    allow: Annotated[
+        frozenset[str], BeforeValidator(_consents), one_or_many({"enum": _UNATTENDED})
+    ] = Field(frozenset(), description="Consents for unattended runs")
+
+    @field_validator("interval")
+    @classmethod
+    def _is_sensible(cls, seconds: float) -> float:
+        if not 0.1 <= seconds <= 7 * 86400:
+            raise ValueError('write an interval from "100ms" to "7d"')
+        return seconds

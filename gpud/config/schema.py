@@ -1,0 +1,35 @@
+"""The JSON Schema of cluster.toml, for editors. It knows the usual spellings, not every one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema, models_json_schema
+
+from gpud.config.cluster import SECTIONS, VERSION
+
+_HOSTLIST = {
+    "description": 'A hostlist like "dgx[01-08]", a group like "@train", "@train!dgx03", or a list',
+    "anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}],
+}
+
+
+def json_schema() -> dict[str, Any]:
+    references, schema = models_json_schema([(model, "validation") for model in SECTIONS.values()])
+    properties: dict[str, Any] = {
+        "version": {"const": VERSION},
+        "groups": {"type": "object", "additionalProperties": _HOSTLIST},
+    }
+    for name, model in SECTIONS.items():
+        schema["$defs"][model.__name__]["properties"]["nodes"] = _HOSTLIST
+        table = references[model, "validation"]
+        properties[name] = {"anyOf": [table, {"type": "array", "items": table}]}
+    return {
+        "$schema": GenerateJsonSchema.schema_dialect,
+        "title": "gpud cluster.toml",
+        "type": "object",
+        "required": ["version"],
+        "additionalProperties": False,
+        "properties": properties,
+        **schema,
+    }

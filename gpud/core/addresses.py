@@ -1,0 +1,67 @@
+"""Resource addresses such as `mig[0]`, and the choice among them by --only and --skip."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import groupby
+
+_NUMBERS = re.compile(r"\d{1,4}(-\d{1,4})?(,\d{1,4}(-\d{1,4})?)*")
+
+
+def short_name(hostname: str) -> str:
+    """A node's name."""
+    return hostname.strip().lower().partition(".")[0]
+
+
+def address(kind: str, name: object) -> str:
+    return f"{kind}[{name}]"
+
+
+def kind_of(resource: str) -> str:
+    return resource.partition("[")[0]
+
+
+def name_of(resource: str) -> str:
+    return resource.partition("[")[2][:-1]
+
+
+def natural_order(resource: str) -> tuple[str, int, str]:
+    name = name_of(resource)
+    return kind_of(resource), int(name) if name.isdecimal() else -1, name
+
+
+def fold(resources: Iterable[str]) -> str:
+    """`mig[0-2,5]` for numbered resources of one kind, otherwise a plain list."""
+    ordered = sorted(resources, key=natural_order)
+    if len({*map(kind_of, ordered)}) > 1 or not all(name_of(r).isdecimal() for r in ordered):
+        return ", ".join(ordered)
+    numbered = enumerate(int(name_of(resource)) for resource in ordered)
+    runs = [[n for _, n in run] for _, run in groupby(numbered, lambda pair: pair[1] - pair[0])]
+    text = ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    return address(kind_of(ordered[0]), text)
+
+
+def unfold(selector: str) -> list[str]:
+    if not _NUMBERS.fullmatch(name_of(selector)):
+        return [selector]
+    runs = [[int(end) for end in run.split("-")] for run in name_of(selector).split(",")]
+    return [address(kind_of(selector), n) for run in runs for n in range(min(run), max(run) + 1)]
+
+
+@dataclass(frozen=True)
+class Selection:
+    only: frozenset[str] = frozenset()
+    skip: frozenset[str] = frozenset()
+
+    @property
+    def partial(self) -> bool:
+        return bool(self.only or self.skip)
+
+    def includes(self, resource: str) -> bool:
+        """A bare kind is included as long as any of its resources could be."""
+        names = {resource, kind_of(resource)}
+        if names & self.skip:
+            return False
+        return not self.only or bool(names & self.only) or resource in map(kind_of, self.only)

@@ -1,0 +1,177 @@
+"""Probe, plan, execute, and probe again: the one loop behind every command."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from gpud.core import backoff
+from gpud.core.addresses import Selection, kind_of
+from gpud.core.executor import Executor, Result
+from gpud.core.kind import Context, Desired, Kind, Trigger
+from gpud.core.ledger import Ledger
+from gpud.core.plan import Hold, Plan, assemble
+from gpud.core.steps import Blocker, ResourcePlan
+from gpud.core.store import Store
+from gpud.host.errors import HostError
+
+if TYPE_CHECKING:
+    from structlog.typing import FilteringBoundLogger
+
+MOST_ROUNDS = 8
+
+
+@dataclass(frozen=True)
+class Outcome:
+    approved: Plan
+    results: tuple[Result, ...]
+    remaining: Plan
+    """From a probe made after the last step."""
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*self.approved.warnings, *self.remaining.warnings]))
+
+
+@dataclass(frozen=True)
+class Reconciler:
+    store: Store
+    kinds: Sequence[Kind[Any]]
+    desired: Desired
+    allow: frozenset[str] = frozenset()
+    selection: Selection = field(default_factory=Selection)
+    trigger: Trigger = "apply"
+
+    def plan(self) -> Plan:
+        """Changes nothing and takes no lock."""
+        return self._plan(self.store.load_ledger(), lambda plan: None)
+
+    def apply(
+        self,
+        log: FilteringBoundLogger,
+        *,
+        approved: Plan | None = None,
+        on_plan: Callable[[Plan], None] = lambda plan: None,
+        should_stop: Callable[[], bool] = lambda: False,
+    ) -> Outcome:
+        """The caller holds the store's lock. With no `approved` plan, the first one counts."""
+        host = self.store.host
+        stamp = {"by": self.trigger, "user": host.operator(), "revision": self.desired.revision}
+        executor = Executor(self.store, log, stamp, should_stop)
+
+        def hold(resource: ResourcePlan) -> Blocker | None:
+            return _hold_within_apply(resource, executor, approved)
+
+        plan = self._plan(executor.ledger, hold)
+        if approved is None:
+            approved = plan
+            on_plan(plan)
+        for round_number in range(1, MOST_ROUNDS + 1):
+            if not plan.tasks or should_stop():
+                break
+            log.debug("round-started", round=round_number, steps=len(plan.tasks))
+            executor.run_round(plan)
+            plan = self._plan(executor.ledger, hold)
+        if any(map(executor.must_run, plan.steps)):
+            executor.run_round(plan, winding_up=True)
+            plan = self._plan(executor.ledger, hold)
+        plan = _with_failures(plan, executor.failures)
+        executor.save(self._settled(executor, plan))
+        if executor.results:
+            self.store.trim_history()
+        return Outcome(approved, tuple(executor.results), plan)
+
+    def _plan(self, ledger: Ledger, hold: Hold) -> Plan:
+        host = self.store.host
+        context = Context(self.desired, ledger, self.allow, self.trigger, host.boot_id())
+        proposals = [
+            plan
+            for kind in self.kinds
+            for plan in self._propose(kind, context)
+            if self.selection.includes(plan.resource) or not plan.declared
+        ]
+        known = {name for plan in proposals for name in (plan.resource, kind_of(plan.resource))}
+        unknown = {plan.resource for plan in proposals if plan.blockers}
+        unmatched = [
+            f"--only {name} matches nothing on this node"
+            for name in sorted(self.selection.only - known)
+            if kind_of(name) not in unknown
+        ]
+
+        def held(plan: ResourcePlan) -> Blocker | None:
+            if blocker := hold(plan):
+                return blocker
+            if self.trigger != "daemon":
+                return None
+            return backoff.hold(ledger, plan.resource, self.desired.revision, host.now())
+
+        warnings = [*self.desired.warnings, *unmatched]
+        return assemble(self.desired.node, proposals, self.allow, held, warnings)
+
+    def _propose(self, kind: Kind[Any], context: Context) -> Iterator[ResourcePlan]:
+        owed = any(kind_of(debt.resource) == kind.name for debt in context.ledger.debts)
+        named = any(map(self.desired.of, kind.sections)) or context.ledger.mentions(kind.name)
+        if not owed and not (named and self.selection.includes(kind.name)):
+            return
+        try:
+            observed = kind.probe(self.store.host, context)
+        except HostError as error:
+            yield ResourcePlan(kind.name, blockers=(Blocker.from_error(error),))
+        else:
+            yield from kind.plan(observed, context)
+        finally:
+            self.store.host.close_nvml()
+
+    def _settled(self, executor: Executor, plan: Plan) -> Ledger:
+        records = dict(executor.ledger.records)
+        for resource in plan.resources:
+            if resource.in_sync and resource.record is not None:
+                records[resource.resource] = resource.record
+            elif resource.in_sync:
+                records.pop(resource.resource, None)
+        void = [debt for resource in plan.resources for debt in resource.settles]
+        ledger = replace(executor.ledger.paid(void), records=records)
+        changed = {name for result in executor.results for name in result.serves}
+        if self.trigger == "daemon":
+            declared = changed & {each.resource for each in plan.resources if each.declared}
+            now = self.store.host.now()
+            return backoff.after_pass(
+                ledger, declared, executor.failures, self.desired.revision, now
+            )
+        kept = {name: strikes for name, strikes in ledger.strikes.items() if name not in changed}
+        return replace(ledger, strikes=kept)
+
+
+def _hold_within_apply(
+    resource: ResourcePlan, executor: Executor, approved: Plan | None
+) -> Blocker | None:
+    if resource.resource in executor.failures:
+        return executor.failures[resource.resource]
+    if not executor.results and approved is None:
+        return None
+    done = {result.step.key for result in executor.results if resource.resource in result.serves}
+    for step in resource.steps:
+        if step.key in done and step.resource == resource.resource and not step.always:
+            executor.failures[resource.resource] = failure = Blocker(
+                f'"{step.summary}" reported success, but a fresh probe shows no change',
+                "look for something else that manages it",
+                failed=True,
+            )
+            return failure
+        if step.harms and approved and not approved.harms.issuperset(step.harms):
+            return Blocker(
+                f"it would now have to {step.summary}, which the approved plan did not show",
+                "apply again to see the new plan",
+            )
+    return None
+
+
+def _with_failures(plan: Plan, failures: dict[str, Blocker]) -> Plan:
+    """A failed step is reported even where the last probe no longer shows its resource."""
+    resources = {resource.resource: resource for resource in plan.resources}
+    for name, failure in failures.items():
+        resource = resources.get(name, ResourcePlan(name))
+        if failure not in resource.blockers:
+            resources[name] = replace(resource, blockers=(failure, *resource.blockers))
+    return replace(plan, resources=tuple(resources.values()))

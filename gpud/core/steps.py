@@ -1,0 +1,138 @@
+"""What a kind's planner returns: for each resource, its steps or what blocks it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from gpud.core.figures import Figure
+from gpud.host.base import Host
+from gpud.host.errors import HostError
+
+Record = Mapping[str, Any]
+"""What the ledger remembers of one resource. Its kind decides the keys; the values are JSON's own
+types (lists, never tuples), so that a record equals its stored copy."""
+
+CONSENTS = {
+    "restart": "stop or restart a running unit",
+    "drain": "drain this node in Slurm",
+    "containers": "restart containers bound to changed devices",
+    "kill": "end the processes that the plan lists",
+    "packages": "install and hold system packages",
+    "prune": "remove or forget orphans",
+}
+
+
+class Effect(Protocol):
+    def run(self, host: Host) -> Record | None:
+        """Makes the change, or raises `HostError`. May return keys to add to the record."""
+
+
+class RefusedError(HostError):
+    """The node refused the change, so what was done to this resource must be put back."""
+
+
+@dataclass(frozen=True, order=True)
+class Debt:
+    """Something that gpud owes the node, such as starting a unit that it stopped."""
+
+    resource: str
+    action: str
+    note: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True)
+class Step:
+    resource: str
+    action: str
+    summary: str
+    reason: str
+    effect: Effect
+    undo: Effect | None = None
+    """Puts the change back after a refusal. Must be safe when the change was not made."""
+    consent: str | None = None
+    harms: tuple[str, ...] = ()
+    """Names what it destroys or stops. An apply harms only what its approved plan named."""
+    provides: tuple[str, ...] = ()
+    needs: tuple[str, ...] = ()
+    """Runs after the steps that provide these, and only if their resources get that far."""
+    after: tuple[str, ...] = ()
+    """Runs after the steps that provide these, whatever becomes of them."""
+    remember: Record | None = field(default=None, hash=False)
+    """Keys added to the resource's record before the step runs."""
+    owes: tuple[Debt, ...] = ()
+    """Written to the ledger before the step runs."""
+    pays: tuple[Debt, ...] = ()
+    replan: bool = False
+    """The steps that follow are only expected: the loop probes and plans again first."""
+    always: bool = False
+    """While what it pays is owed, it runs even after a failure or a request to stop."""
+    forgets: bool = False
+    """The resource's record is dropped once the step is done."""
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        """Equal steps of several resources, such as a daemon-reload, run once."""
+        return self.resource, self.action, self.summary
+
+
+@dataclass(frozen=True)
+class Nothing:
+    """The effect of a step that changes only the ledger."""
+
+    def run(self, host: Host) -> None:
+        return None
+
+
+def forget(resource: str, what_stays: str) -> Step:
+    summary = f"forget it, leaving {what_stays}"
+    return Step(resource, "forget", summary, "it is no longer in the file", Nothing(), forgets=True)
+
+
+@dataclass(frozen=True)
+class Blocker:
+    reason: str
+    fix: str
+    failed: bool = False
+    """A probe or a step failed, as opposed to gpud choosing not to act."""
+    waiting: bool = False
+    """It should clear by itself, so the daemon looks again soon."""
+
+    @classmethod
+    def from_error(cls, error: HostError) -> Blocker:
+        return cls(error.reason, error.fix, failed=True)
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """Something missing, which blocks the resource unless a step in the plan provides it."""
+
+    token: str
+    otherwise: Blocker
+
+
+@dataclass(frozen=True)
+class ResourcePlan:
+    resource: str
+    steps: tuple[Step, ...] = ()
+    """In order. A step may name another resource: a GPU's plan stops a monitor's unit."""
+    blockers: tuple[Blocker, ...] = ()
+    requires: tuple[Requirement, ...] = ()
+    provides: tuple[str, ...] = ()
+    """Withheld from the steps that need them, for as long as this resource is blocked."""
+    record: Record | None = field(default=None, hash=False)
+    """Replaces the ledger's record once nothing is left to do. None forgets the resource."""
+    settles: tuple[Debt, ...] = ()
+    """Debts that turn out to need no step."""
+    orphan: str | None = None
+    """Says what is left behind. The steps and the record take effect only with `prune`."""
+    declared: bool = True
+    """False for housekeeping, which no selection leaves out and no total counts."""
+    warnings: tuple[str, ...] = ()
+    title: str = ""
+    figure: Figure = ()
+
+    @property
+    def in_sync(self) -> bool:
+        return not self.steps and not self.blockers

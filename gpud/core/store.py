@@ -1,0 +1,69 @@
+"""The state folder: the ledger, the history and the last file taken up."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from typing import Any
+
+from gpud.core.ledger import FORMAT, Ledger, NewerLedgerError
+from gpud.host.base import Host
+from gpud.host.errors import HostError
+
+SYSTEM_FOLDER = "/var/lib/gpud-reconcile"
+_SYSTEM_RUNTIME_FOLDER = "/run/gpud-reconcile"
+_HISTORY_BYTES = 4 << 20
+
+
+class Store:
+    def __init__(self, host: Host, folder: str = SYSTEM_FOLDER) -> None:
+        self.host = host
+        self.folder = folder
+        self.runtime_folder = _SYSTEM_RUNTIME_FOLDER if folder == SYSTEM_FOLDER else f"{folder}/run"
+        self.kept_config = f"{folder}/cluster.toml"
+        self._ledger = f"{folder}/ledger.json"
+        self._history = f"{folder}/history.jsonl"
+
+    def lock(self, on_wait: Callable[[], None]) -> AbstractContextManager[None]:
+        return self.host.lock(f"{self.runtime_folder}/lock", on_wait)
+
+    def load_ledger(self) -> Ledger:
+        data = self.host.read(self._ledger)
+        try:
+            return Ledger() if data is None else Ledger.parse(data)
+        except NewerLedgerError as error:
+            raise HostError(
+                f"{self._ledger} was written by a newer gpud (format {error}; this one reads "
+                f"up to {FORMAT})",
+                "upgrade gpud",
+            ) from error
+        except ValueError as error:
+            raise HostError(
+                f"{self._ledger} is damaged: {error}",
+                "move it aside and run `gpud apply`; without it gpud deletes nothing, but "
+                "forgets its orphans and GPU pins",
+            ) from error
+
+    def save_ledger(self, ledger: Ledger) -> None:
+        self.host.write(self._ledger, ledger.dump())
+
+    def keep_config(self, data: bytes) -> None:
+        if self.host.read(self.kept_config) != data:
+            self.host.write(self.kept_config, data, mode=0o600)
+
+    def add_history(self, event: dict[str, Any]) -> None:
+        # The leading newline ends a line that a crash cut short.
+        self.host.append(self._history, b"\n" + json.dumps(event).encode())
+
+    def trim_history(self) -> None:
+        data = self.host.read(self._history) or b""
+        if len(data) > _HISTORY_BYTES:
+            self.host.write(self._history, data[-_HISTORY_BYTES // 2 :].partition(b"\n")[2])
+
+    def history(self) -> list[dict[str, Any]]:
+        events = []
+        for line in (self.host.read(self._history) or b"").splitlines():
+            with suppress(ValueError):
+                events.append(json.loads(line))
+        return events

@@ -1,0 +1,147 @@
+"""The interface that the real node and the simulated one share."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Concatenate, Literal, ParamSpec, TypeVar
+
+from gpud.host.nvml.driver import Driver
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Completed:
+    status: int
+    stdout: str = ""
+    stderr: str = ""
+
+    @property
+    def complaint(self) -> str:
+        """The end of what the command printed, on one line."""
+        lines = (self.stderr.strip() or self.stdout.strip()).splitlines()
+        return " ".join(" ".join(lines[-4:]).split()) or f"exit status {self.status}"
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    type: Literal["file", "directory", "symlink", "other"]
+    mode: int
+    uid: int
+    gid: int
+    modified: float
+
+
+@dataclass(frozen=True)
+class Process:
+    pid: int
+    name: str
+    user: str
+    started: float
+    """With the pid, this identifies the process even after the pid has been reused."""
+    slurm_job: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.name} (pid {self.pid}, {self.user})"
+
+
+class Host(ABC):
+    """One node. Every method returns within a deadline, and fails with `HostError`."""
+
+    simulated: str | None = None
+
+    @abstractmethod
+    def hostname(self) -> str: ...
+
+    @abstractmethod
+    def operator(self) -> str:
+        """Who runs gpud, looking through sudo."""
+
+    @abstractmethod
+    def now(self) -> float: ...
+
+    @abstractmethod
+    def sleep(self, seconds: float) -> None: ...
+
+    @abstractmethod
+    def read(self, path: str, limit: int = -1) -> bytes | None:
+        """The content, or None only if there is no such file."""
+
+    @abstractmethod
+    def stat(self, path: str) -> FileInfo | None:
+        """Describes a symlink itself, not its target."""
+
+    @abstractmethod
+    def listdir(self, path: str) -> list[str]:
+        """Sorted names; none if there is no such folder."""
+
+    @abstractmethod
+    def write(
+        self, path: str, data: bytes, mode: int | None = None, uid: int = -1, gid: int = -1
+    ) -> None:
+        """Replaces a file atomically, making its folders. What is not given is kept."""
+
+    @abstractmethod
+    def append(self, path: str, data: bytes) -> None: ...
+
+    @abstractmethod
+    def remove(self, path: str) -> None:
+        """Removes a file or an empty folder, if it is there."""
+
+    @abstractmethod
+    def lock(self, path: str, on_wait: Callable[[], None]) -> AbstractContextManager[None]:
+        """Excludes other processes. Calls `on_wait` repeatedly while one of them has the lock."""
+
+    @abstractmethod
+    def lock_holder(self, path: str) -> int | None:
+        """The pid that has a write lock on the file. Takes no lock itself."""
+
+    @abstractmethod
+    def has_program(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def run(self, argv: Sequence[str], deadline: float, *, killable: bool = True) -> Completed:
+        """Runs a command without a shell. One that is not `killable` never gets SIGKILL."""
+
+    @abstractmethod
+    def isolated(self, subject: str, deadline: float, work: Callable[[], T]) -> T:
+        """Runs `work`, which may block for ever, where it can be abandoned."""
+
+    @abstractmethod
+    def nvml(
+        self, operation: Callable[Concatenate[Driver, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Runs a function of `nvml.survey` or `nvml.changes`, opening a session if none is open."""
+
+    @abstractmethod
+    def close_nvml(self) -> None:
+        """Ends the session: an open one goes stale, and holds the GPUs against a reset."""
+
+    @abstractmethod
+    def process(self, pid: int) -> Process | None: ...
+
+    @abstractmethod
+    def processes_named(self, names: Collection[str]) -> list[Process]: ...
+
+    @abstractmethod
+    def holders(self, path: str) -> list[Process]:
+        """The processes that have this file open."""
+
+    @abstractmethod
+    def end_process(self, process: Process, grace: float) -> None:
+        """Sends SIGTERM, then SIGKILL after `grace` seconds, and waits for the end."""
+
+    def read_text(self, path: str) -> str | None:
+        """Bytes that are not UTF-8 survive a round trip through `write_text`."""
+        data = self.read(path)
+        return None if data is None else data.decode(errors="surrogateescape")
+
+    def write_text(self, path: str, text: str) -> None:
+        self.write(path, text.encode(errors="surrogateescape"))
+
+    def boot_id(self) -> str:
+        return (self.read_text("/proc/sys/kernel/random/boot_id") or "").strip()

@@ -1,0 +1,144 @@
+"""Child processes with deadlines. One that outlives its deadline is abandoned, never awaited."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import select
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from gpud.host.base import Completed
+from gpud.host.errors import DeadlineError, HostError, MissingToolError
+
+T = TypeVar("T")
+
+_TICK = 1.0
+_ADMIN_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_QUIET = {"LC_ALL": "C", "DEBIAN_FRONTEND": "noninteractive", "SYSTEMD_COLORS": "0"}
+
+
+def send(descriptor: int, message: object) -> None:
+    body = pickle.dumps(message)
+    data = len(body).to_bytes(8, "big") + body
+    while data:
+        data = data[os.write(descriptor, data) :]
+
+
+def find_program(name: str) -> str | None:
+    return shutil.which(name, path=f"{os.environ.get('PATH') or _ADMIN_PATH}:{_ADMIN_PATH}")
+
+
+class Children:
+    def __init__(self, heartbeat: Callable[[], None]) -> None:
+        self._heartbeat = heartbeat
+        self._stuck: dict[str, tuple[int, Callable[[], bool]]] = {}
+
+    def run(self, argv: Sequence[str], deadline: float, killable: bool) -> Completed:
+        subject = " ".join(argv)
+        self.refuse_if_stuck(subject)
+        program = find_program(argv[0])
+        if program is None:
+            raise MissingToolError(f"{argv[0]} is not installed", f"install {argv[0]}")
+        try:
+            # A session of its own keeps Ctrl-C from interrupting a change halfway.
+            child = subprocess.Popen(
+                [program, *argv[1:]],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                env={**os.environ, **_QUIET},
+                start_new_session=True,
+                errors="replace",
+            )
+        except OSError as error:
+            raise HostError(f"cannot run {program}: {error.strerror}", "reinstall it") from error
+        end = time.monotonic() + deadline
+        while (left := end - time.monotonic()) > 0:
+            with suppress(subprocess.TimeoutExpired):
+                stdout, stderr = child.communicate(timeout=min(left, _TICK))
+                return Completed(child.returncode, stdout, stderr)
+            self._heartbeat()
+        self.abandon(subject, child, killable)
+        raise DeadlineError(
+            f"`{subject}` did not finish within {deadline:g} s", "run it by hand to see why"
+        )
+
+    def isolated(self, subject: str, deadline: float, work: Callable[[], T]) -> T:
+        self.refuse_if_stuck(subject)
+        reader, writer = os.pipe()
+        pid = os.fork()
+        if pid == 0:
+            _work_and_exit(work, writer)
+        os.close(writer)
+        try:
+            outcome: T | Exception = self.receive(reader, deadline)
+        except TimeoutError:
+            os.kill(pid, signal.SIGKILL)
+            self._stuck[subject] = pid, lambda: os.waitpid(pid, os.WNOHANG)[0] != 0
+            raise DeadlineError(
+                f"{subject} did not answer within {deadline:g} s",
+                "check the server or disk that it is on",
+            ) from None
+        except EOFError:
+            outcome = HostError(f"the helper for {subject} died", "look for the cause in dmesg")
+        finally:
+            os.close(reader)
+        os.waitpid(pid, 0)
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    def receive(self, descriptor: int, deadline: float) -> Any:
+        """Reads what `send` wrote. Raises TimeoutError or EOFError."""
+        end = time.monotonic() + deadline
+        data = bytearray()
+        while len(data) < 8 or len(data) < 8 + int.from_bytes(data[:8], "big"):
+            left = end - time.monotonic()
+            if left <= 0:
+                raise TimeoutError
+            if not select.select([descriptor], [], [], min(left, _TICK))[0]:
+                self._heartbeat()
+            elif chunk := os.read(descriptor, 1 << 16):
+                data += chunk
+            else:
+                raise EOFError
+        return pickle.loads(data[8:])
+
+    def abandon(self, subject: str, child: subprocess.Popen[Any], killable: bool) -> None:
+        for number in (signal.SIGTERM, signal.SIGKILL) if killable else (signal.SIGTERM,):
+            with suppress(ProcessLookupError):
+                os.killpg(child.pid, number)
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(_TICK)
+                return
+        self._stuck[subject] = child.pid, lambda: child.poll() is not None
+
+    def refuse_if_stuck(self, subject: str) -> None:
+        """A second child would only pile up behind the first."""
+        self._stuck = {name: entry for name, entry in self._stuck.items() if not entry[1]()}
+        if subject in self._stuck:
+            raise DeadlineError(
+                f"{subject} is still stuck in an earlier call (pid {self._stuck[subject][0]})",
+                "look for the cause in dmesg; gpud tries again once that process has ended",
+            )
+
+
+def _work_and_exit(work: Callable[[], object], writer: int) -> None:
+    try:
+        # If this child gets stuck, it must not keep a pipe to gpud's caller open.
+        nowhere = os.open(os.devnull, os.O_RDWR)
+        os.dup2(nowhere, 1)
+        os.dup2(nowhere, 2)
+        try:
+            outcome = work()
+        except Exception as error:
+            outcome = error
+        send(writer, outcome)
+    finally:
+        os._exit(0)

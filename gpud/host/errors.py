@@ -1,0 +1,21 @@
+"""Failures of the node, as opposed to bugs in gpud."""
+
+
+class HostError(Exception):
+    """Something on the node failed. `fix` tells the administrator what to do about it."""
+
+    def __init__(self, reason: str, fix: str = "") -> None:
+        super().__init__(reason, fix)
+        self.reason = reason
+        self.fix = fix
+
+    def __str__(self) -> str:
+        return self.reason
+
+
+class DeadlineError(HostError):
+    """No answer came in time, so the outcome is unknown."""
+
+
+class MissingToolError(HostError):
+    """A program is not installed."""

@@ -1,0 +1,169 @@
+"""File operations that are safe to run as root."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from gpud.host.base import FileInfo
+from gpud.host.errors import HostError
+
+_MOST_SYMLINKS = 40
+_FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
+_CURES = {
+    errno.EACCES: "run gpud as root",
+    errno.EPERM: "run gpud as root, and check that the file is not immutable (lsattr)",
+    errno.ENOSPC: "free some space on that filesystem",
+    errno.EROFS: "mount that filesystem read-write",
+    errno.ENOTEMPTY: "empty the folder first: gpud deletes no data that it did not create",
+}
+
+
+@contextmanager
+def explained(verb: str, path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cure = _CURES.get(error.errno or 0, "check that path")
+        raise HostError(f"cannot {verb} {path}: {error.strerror}", cure) from error
+
+
+def read(path: str, limit: int) -> bytes | None:
+    with explained("read", path), suppress(FileNotFoundError), open(path, "rb") as file:
+        return file.read(limit)
+    return None
+
+
+def describe(path: str) -> FileInfo | None:
+    with explained("inspect", path), suppress(FileNotFoundError):
+        found = os.lstat(path)
+        details = stat.S_IMODE(found.st_mode), found.st_uid, found.st_gid, found.st_mtime
+        if stat.S_ISREG(found.st_mode):
+            return FileInfo("file", *details)
+        if stat.S_ISDIR(found.st_mode):
+            return FileInfo("directory", *details)
+        return FileInfo("symlink" if stat.S_ISLNK(found.st_mode) else "other", *details)
+    return None
+
+
+def listdir(path: str) -> list[str]:
+    with explained("list", path), suppress(FileNotFoundError):
+        return sorted(os.listdir(path))
+    return []
+
+
+def write(path: str, data: bytes, mode: int | None, uid: int, gid: int) -> None:
+    with explained("write", path), _parent(path, create=True) as (folder, name):
+        # A fixed name, so that what a crash leaves behind is removed by the next write.
+        draft = f".{name[:200]}.gpud-draft"
+        with suppress(FileNotFoundError):
+            os.unlink(draft, dir_fd=folder)
+        try:
+            handle = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+            with open(handle, "wb") as file:
+                file.write(data)
+                file.flush()
+                old_mode = _inherit(handle, folder, name)
+                os.fchown(handle, uid, gid)
+                os.fchmod(handle, old_mode if mode is None else mode)
+                os.fsync(handle)
+            os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+        except OSError:
+            with suppress(OSError):
+                os.unlink(draft, dir_fd=folder)
+            raise
+        _sync(folder)
+
+
+def open_in_place(path: str, flags: int, mode: int) -> int:
+    with _parent(path, create=True) as (folder, name):
+        return os.open(name, flags | os.O_CREAT | os.O_NOFOLLOW, mode, dir_fd=folder)
+
+
+def append(path: str, data: bytes) -> None:
+    with (
+        explained("write", path),
+        open(open_in_place(path, os.O_WRONLY | os.O_APPEND, 0o644), "ab") as file,
+    ):
+        file.write(data)
+
+
+def remove(path: str) -> None:
+    with explained("remove", path), suppress(FileNotFoundError), _parent(path) as (folder, name):
+        if stat.S_ISDIR(os.lstat(name, dir_fd=folder).st_mode):
+            os.rmdir(name, dir_fd=folder)
+        else:
+            os.unlink(name, dir_fd=folder)
+        _sync(folder)
+
+
+def _inherit(draft: int, folder: int, name: str) -> int:
+    """Gives the draft the old file's owner, label and ACL. Returns the mode to keep."""
+    try:
+        old = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+    except FileNotFoundError:
+        return 0o644
+    try:
+        found = os.fstat(old)
+        os.fchown(draft, found.st_uid, found.st_gid)
+        for attribute in ("security.selinux", "system.posix_acl_access"):
+            with suppress(OSError):
+                os.setxattr(draft, attribute, os.getxattr(old, attribute))
+        return stat.S_IMODE(found.st_mode)
+    finally:
+        os.close(old)
+
+
+def _sync(folder: int) -> None:
+    handle = os.open(".", os.O_RDONLY, dir_fd=folder)
+    try:
+        os.fsync(handle)
+    finally:
+        os.close(handle)
+
+
+@contextmanager
+def _parent(path: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
+    """Opens the folder of `path` one name at a time, so that no planted symlink is followed."""
+    *ahead, name = os.path.abspath(path).split("/")
+    folder = os.open("/", _FOLDER)
+    symlinks = 0
+    try:
+        while ahead:
+            part = ahead.pop(0) or "."
+            if create:
+                _make_folder(part, folder)
+            if stat.S_ISLNK(os.lstat(part, dir_fd=folder).st_mode):
+                symlinks += 1
+                _require_trusted(folder, part, path, symlinks)
+                target = os.readlink(part, dir_fd=folder)
+                ahead[:0] = target.split("/")
+                part = "/" if target.startswith("/") else "."
+            inner = os.open(part, _FOLDER, dir_fd=folder)
+            os.close(folder)
+            folder = inner
+        yield folder, name
+    finally:
+        os.close(folder)
+
+
+def _make_folder(name: str, parent: int) -> None:
+    try:
+        os.lstat(name, dir_fd=parent)
+    except FileNotFoundError:
+        with suppress(FileExistsError):
+            os.mkdir(name, 0o755, dir_fd=parent)
+
+
+def _require_trusted(folder: int, link: str, path: str, symlinks: int) -> None:
+    if symlinks > _MOST_SYMLINKS:
+        raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+    found = os.fstat(folder)
+    if found.st_uid not in (0, os.geteuid()) or found.st_mode & 0o022:
+        raise HostError(
+            f"{path} leads through the symlink {link}, in a folder that others can write",
+            "name the real path instead",
+        )

@@ -1,0 +1,135 @@
+"""The machine that gpud runs on."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+import pwd
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Concatenate
+
+from gpud.host import files
+from gpud.host.base import Completed, FileInfo, Host, P, Process, T
+from gpud.host.children import Children, find_program
+from gpud.host.nvml.driver import Driver
+from gpud.host.nvml.session import DEFAULT_DEADLINE, Session
+
+
+class LocalHost(Host):
+    def __init__(self, nvml_deadline: float = DEFAULT_DEADLINE) -> None:
+        self.heartbeat: Callable[[], None] = lambda: None
+        """Called about once a second during any wait."""
+        self._children = Children(lambda: self.heartbeat())
+        self._session = Session(self._children, nvml_deadline)
+
+    def hostname(self) -> str:
+        return os.uname().nodename
+
+    def operator(self) -> str:
+        with suppress(KeyError):
+            return os.environ.get("SUDO_USER") or pwd.getpwuid(os.getuid()).pw_name
+        return str(os.getuid())
+
+    def now(self) -> float:
+        return time.time()
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+        self.heartbeat()
+
+    def read(self, path: str, limit: int = -1) -> bytes | None:
+        return files.read(path, limit)
+
+    def stat(self, path: str) -> FileInfo | None:
+        return files.describe(path)
+
+    def listdir(self, path: str) -> list[str]:
+        return files.listdir(path)
+
+    def write(
+        self, path: str, data: bytes, mode: int | None = None, uid: int = -1, gid: int = -1
+    ) -> None:
+        files.write(path, data, mode, uid, gid)
+
+    def append(self, path: str, data: bytes) -> None:
+        files.append(path, data)
+
+    def remove(self, path: str) -> None:
+        files.remove(path)
+
+    @contextmanager
+    def lock(self, path: str, on_wait: Callable[[], None]) -> Iterator[None]:
+        with files.explained("lock", path):
+            handle = files.open_in_place(path, os.O_RDWR, 0o600)
+        try:
+            while not _try_lock(handle, path):
+                on_wait()
+                self.sleep(0.1)
+            yield
+        finally:
+            os.close(handle)
+
+    def lock_holder(self, path: str) -> int | None:
+        with files.explained("inspect", path), suppress(FileNotFoundError):
+            found = os.stat(path)
+            wanted = f"{os.major(found.st_dev):02x}:{os.minor(found.st_dev):02x}:{found.st_ino}"
+            for line in (self.read_text("/proc/locks") or "").splitlines():
+                match line.split():
+                    case [_, _, _, "WRITE", pid, file, *_] if file == wanted:
+                        return int(pid)
+        return None
+
+    def has_program(self, name: str) -> bool:
+        return find_program(name) is not None
+
+    def run(self, argv: Sequence[str], deadline: float, *, killable: bool = True) -> Completed:
+        self.close_nvml()
+        return self._children.run(argv, deadline, killable)
+
+    def isolated(self, subject: str, deadline: float, work: Callable[[], T]) -> T:
+        self.close_nvml()
+        return self._children.isolated(subject, deadline, work)
+
+    def nvml(
+        self, operation: Callable[Concatenate[Driver, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        return self._session.call(operation, args, kwargs)
+
+    def close_nvml(self) -> None:
+        self._session.close()
+
+    def process(self, pid: int) -> Process | None:
+        from gpud.host import processes
+
+        return processes.describe(pid)
+
+    def processes_named(self, names: Collection[str]) -> list[Process]:
+        from gpud.host import processes
+
+        return processes.named(names)
+
+    def holders(self, path: str) -> list[Process]:
+        from gpud.host import processes
+
+        self.close_nvml()
+        return processes.holders(path)
+
+    def end_process(self, process: Process, grace: float) -> None:
+        from gpud.host import processes
+
+        processes.end(process, grace, self.sleep)
+
+
+def _try_lock(handle: int, path: str) -> bool:
+    with files.explained("lock", path):
+        try:
+            # Unlike flock, this lock is not inherited by a child that may get stuck.
+            fcntl.lockf(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            if error.errno in (errno.EAGAIN, errno.EACCES):
+                return False
+            raise
+    return True

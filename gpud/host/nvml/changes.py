@@ -1,0 +1,83 @@
+"""Changing GPUs. These functions run inside the NVML session, and look again before they act."""
+
+from __future__ import annotations
+
+from gpud.host.errors import HostError
+from gpud.host.nvml import errors
+from gpud.host.nvml.driver import Driver, Handle, Placed
+from gpud.host.nvml.errors import NvmlError
+from gpud.host.nvml.model import Compute, ComputeProfile, Instance, Profile
+from gpud.host.nvml.survey import read_compute_profiles, read_computes, read_profiles
+
+_CHANGED = "the GPU was changed by something else after it was probed", "apply again"
+
+
+def require_unused(driver: Driver, uuid: str) -> None:
+    """A mode change or a reset takes everything on the GPU with it."""
+    gpu = driver.gpu_by_uuid(uuid)
+    if driver.clients(gpu):
+        raise NvmlError(errors.IN_USE)
+    if driver.mig_mode(gpu)[0] and any(
+        driver.instances(gpu, profile) for profile in read_profiles(driver, gpu)
+    ):
+        raise HostError(*_CHANGED)
+
+
+def set_mode(driver: Driver, uuid: str, enabled: bool) -> int:
+    """Returns the activation status."""
+    gpu = driver.gpu_by_uuid(uuid)
+    if driver.mig_mode(gpu)[0] != enabled:
+        require_unused(driver, uuid)
+    elif driver.clients(gpu):
+        raise NvmlError(errors.IN_USE)
+    return driver.set_mig_mode(gpu, enabled)
+
+
+def ensure_instance(driver: Driver, uuid: str, profile: Profile, start: int) -> Instance:
+    gpu = driver.gpu_by_uuid(uuid)
+    if _find(driver, gpu, profile, start) is None:
+        driver.create_instance(gpu, profile, start)
+    handle, instance_id, _ = _require(driver, gpu, profile, start)
+    offered = read_compute_profiles(driver, handle)
+    computes = tuple(read_computes(driver, handle, offered))
+    return Instance(instance_id, profile, start, computes, offered)
+
+
+def create_compute(
+    driver: Driver, uuid: str, instance: Instance, profile: ComputeProfile, start: int
+) -> None:
+    handle, _, _ = _require(driver, driver.gpu_by_uuid(uuid), instance.profile, instance.start)
+    driver.create_compute(handle, profile, start)
+
+
+def destroy(driver: Driver, uuid: str, instance: Instance, only: Compute | None) -> None:
+    """Destroys one compute of the instance, or else the instance and all its computes."""
+    gpu = driver.gpu_by_uuid(uuid)
+    found = _find(driver, gpu, instance.profile, instance.start)
+    if found is None:
+        return
+    handle, instance_id, _ = found
+    live = read_computes(driver, handle, instance.compute_profiles)
+    if only is None and not set(live) <= set(instance.computes):
+        raise HostError(*_CHANGED)
+    for client in driver.clients(gpu):
+        if client.instance_id in (None, instance_id) and (
+            only is None or client.compute_id in (None, only.id)
+        ):
+            raise NvmlError(errors.IN_USE)
+    for compute, compute_handle in live.items():
+        if only in (None, compute):
+            driver.destroy_compute(compute_handle)
+    if only is None:
+        driver.destroy_instance(handle)
+
+
+def _find(driver: Driver, gpu: Handle, profile: Profile, start: int) -> Placed | None:
+    return next((found for found in driver.instances(gpu, profile) if found[2] == start), None)
+
+
+def _require(driver: Driver, gpu: Handle, profile: Profile, start: int) -> Placed:
+    found = _find(driver, gpu, profile, start)
+    if found is None:
+        raise HostError(*_CHANGED)
+    return found

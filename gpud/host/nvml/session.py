@@ -1,0 +1,81 @@
+"""The parent's side of an NVML session."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from gpud.host.children import Children, send
+from gpud.host.errors import DeadlineError, HostError
+
+T = TypeVar("T")
+
+# Taking one GPU's handle can take ten seconds under load, and a survey takes eight of them.
+DEFAULT_DEADLINE = 120.0
+_SUBJECT = "the NVIDIA driver"
+_START = "import sys; sys.path[:] = sys.argv[1:]; from gpud.host.nvml.worker import serve; serve()"
+
+
+class Session:
+    def __init__(self, children: Children, deadline: float) -> None:
+        self._children = children
+        self._deadline = deadline
+        self._worker: subprocess.Popen[bytes] | None = None
+
+    def call(
+        self, operation: Callable[..., T], args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> T:
+        self._worker = worker = self._worker or self._start()
+        assert worker.stdin
+        assert worker.stdout
+        try:
+            send(worker.stdin.fileno(), (operation, args, kwargs))
+            outcome: T | HostError = self._children.receive(worker.stdout.fileno(), self._deadline)
+        except TimeoutError:
+            self._end(patience=0)
+            raise DeadlineError(
+                f"the NVIDIA driver is hung: NVML did not answer within {self._deadline:g} s",
+                "look for Xid and NVRM lines in dmesg; a hung driver usually needs a reboot",
+            ) from None
+        except (EOFError, BrokenPipeError):
+            self.close()
+            raise HostError(
+                f"the NVML process died (status {worker.returncode})",
+                "check that `nvidia-smi` works, and look in dmesg",
+            ) from None
+        if isinstance(outcome, HostError):
+            raise outcome
+        return outcome
+
+    def close(self) -> None:
+        self._end(patience=min(self._deadline, 15))
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        self._children.refuse_if_stuck(_SUBJECT)
+        # The worker gets this process's modules, but never the working directory's.
+        paths = [path for path in sys.path if os.path.isabs(path)]
+        return subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", _START, *paths, str(Path(__file__).parents[3])],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    def _end(self, patience: float) -> None:
+        worker, self._worker = self._worker, None
+        if worker is None:
+            return
+        assert worker.stdin
+        assert worker.stdout
+        worker.stdin.close()
+        try:
+            worker.wait(patience)
+        except subprocess.TimeoutExpired:
+            # SIGKILL to an NVML client has been seen to freeze a MIG GPU.
+            self._children.abandon(_SUBJECT, worker, killable=False)
+        worker.stdout.close()

@@ -1,0 +1,83 @@
+"""Other people's processes: who they are, what they hold, and how to end one."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from gpud.host.base import Process
+from gpud.host.errors import HostError
+
+_JOB_CGROUP = re.compile(r"slurm.*/job_\d+|slurmstepd\.scope/(?!system\b)")
+_POLL = 0.05
+
+
+def describe(pid: int) -> Process | None:
+    try:
+        found = psutil.Process(pid)
+        if found.status() == psutil.STATUS_ZOMBIE:
+            return None
+        return Process(pid, found.name(), found.username(), _started(found), _in_slurm_job(found))
+    except psutil.Error:
+        return None
+
+
+def named(names: Collection[str]) -> list[Process]:
+    pids = [found.pid for found in psutil.process_iter(["name"]) if found.info["name"] in names]
+    return [process for pid in pids if (process := describe(pid))]
+
+
+def holders(path: str) -> list[Process]:
+    # psutil lists regular files only, and device nodes are what matters here.
+    pids = [pid for pid in psutil.pids() if _has_open(pid, path)]
+    return [process for pid in pids if (process := describe(pid))]
+
+
+def end(process: Process, grace: float, sleep: Callable[[float], None]) -> None:
+    def alive() -> bool:
+        current = describe(process.pid)
+        return current is not None and current.started == process.started
+
+    try:
+        handle = psutil.Process(process.pid)
+        for send_signal in (handle.terminate, handle.kill):
+            if alive():
+                send_signal()
+            for _ in range(round(grace / _POLL)):
+                if not alive():
+                    return
+                sleep(_POLL)
+    except psutil.NoSuchProcess:
+        return
+    except psutil.AccessDenied as error:
+        raise HostError(f"no permission to end {process}", "run gpud as root") from error
+    raise HostError(f"{process} survived SIGKILL", "it is stuck in the kernel: see dmesg")
+
+
+def _started(process: psutil.Process) -> float:
+    # Seconds since boot, because the wall clock can be set between a plan and its apply.
+    return round(process.create_time() - psutil.boot_time(), 2)
+
+
+def _in_slurm_job(process: psutil.Process) -> bool:
+    if process.name() == "slurmstepd":
+        # One of them, `slurmstepd infinity`, runs always and belongs to no job.
+        return "[" in " ".join(process.cmdline())
+    with suppress(OSError):
+        if _JOB_CGROUP.search(Path(f"/proc/{process.pid}/cgroup").read_text(errors="replace")):
+            return True
+    return any(parent.name() == "slurmstepd" for parent in process.parents())
+
+
+def _has_open(pid: int, path: str) -> bool:
+    with suppress(OSError):
+        for descriptor in os.listdir(f"/proc/{pid}/fd"):
+            with suppress(OSError):
+                if os.readlink(f"/proc/{pid}/fd/{descriptor}") == path:
+                    return True
+    return False

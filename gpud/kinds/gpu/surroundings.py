@@ -1,0 +1,123 @@
+"""What else on the node bears on changing a GPU. Probed only when there is a change to make."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from gpud.core.steps import Blocker
+from gpud.host.base import Host, Process
+from gpud.host.errors import MissingToolError
+from gpud.kinds.gpu.probe import Card
+
+FABRIC_UP = "fabric up"
+"""Provided by the step that starts Fabric Manager."""
+
+_FABRIC_MANAGER = "nv-fabricmanager"
+# Both let go of a GPU when it is reset.
+_COOPERATIVE = _FABRIC_MANAGER, "nvidia-persistenced"
+_CONTAINER_SHIMS = "containerd-shim-runc-v2", "containerd-shim", "conmon"
+_PACKAGE_LOCKS = (
+    "/var/lib/dpkg/lock-frontend",
+    "/var/lib/dpkg/lock",
+    "/var/lib/rpm/.rpm.lock",
+    "/usr/lib/sysimage/rpm/.rpm.lock",
+)
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    wait: Blocker | None = None
+    drm_loaded: bool = False
+    fabric_down: bool = False
+    """The board has NVSwitches, and Fabric Manager is not running."""
+    slurmd: bool = False
+    slurm_jobs: bool = False
+    containers: bool = False
+    makes_device_nodes: bool = False
+    holders: tuple[tuple[int, Process], ...] = ()
+    """By GPU number: processes that have the device open, and would make a reset fail."""
+
+    def holders_of(self, card: Card) -> list[Process]:
+        running = {user.process.pid for user in card.users if user.process}
+        return [who for gpu, who in self.holders if gpu == card.number and who.pid not in running]
+
+    def unseen_work(self) -> Blocker | None:
+        """A job can hold a device without running a process on it."""
+        if not self.slurm_jobs:
+            return None
+        return Blocker(
+            "a Slurm job runs on this node, and gpud cannot tell which devices it was given",
+            "drain the node, wait for its jobs to end, and apply again",
+        )
+
+    def cautions(self) -> tuple[str, ...]:
+        slurm = "slurmd is running: drain the node first, and update its GRES afterwards"
+        containers = (
+            "containers are running: one that is bound to a changed device, but has no process "
+            "on it, loses the device until it is restarted"
+        )
+        return (slurm,) * self.slurmd + (containers,) * self.containers
+
+
+def look_around(host: Host, to_reset: Iterable[Card]) -> Surroundings:
+    running = host.processes_named({_FABRIC_MANAGER, "slurmd", "slurmstepd", *_CONTAINER_SHIMS})
+    names = {process.name for process in running}
+    return Surroundings(
+        wait=driver_in_flux(host),
+        drm_loaded="nvidia_drm" in loaded_modules(host),
+        fabric_down=has_nvswitches(host) and _FABRIC_MANAGER not in names,
+        slurmd="slurmd" in names,
+        slurm_jobs=any(process.slurm_job for process in running if process.name == "slurmstepd"),
+        containers=not names.isdisjoint(_CONTAINER_SHIMS),
+        makes_device_nodes=bool(host.listdir("/proc/driver/nvidia-caps"))
+        and host.has_program("nvidia-smi"),
+        holders=tuple(
+            (card.number, process)
+            for card in to_reset
+            if card.gpu.identity
+            for process in host.holders(f"/dev/nvidia{card.gpu.identity.minor}")
+            if process.name not in _COOPERATIVE
+        ),
+    )
+
+
+def loaded_modules(host: Host) -> set[str]:
+    return set(re.findall(r"^\S+", host.read_text("/proc/modules") or "", re.MULTILINE))
+
+
+def has_nvswitches(host: Host) -> bool:
+    return bool(host.listdir("/proc/driver/nvidia-nvswitch/devices"))
+
+
+def loaded_driver(host: Host) -> str | None:
+    return (host.read_text("/sys/module/nvidia/version") or "").strip() or None
+
+
+def driver_in_flux(host: Host) -> Blocker | None:
+    for lock in _PACKAGE_LOCKS:
+        if host.lock_holder(lock) is not None:
+            return Blocker(
+                f"the package manager is running (it holds {lock}), and may be changing the driver",
+                "wait for it to finish",
+                waiting=True,
+            )
+    loaded = loaded_driver(host)
+    on_disk = loaded and _driver_on_disk(host)
+    if on_disk and on_disk != loaded:
+        return Blocker(
+            f"a reboot is pending: driver {loaded} is loaded, but {on_disk} is on disk",
+            "reboot the node",
+        )
+    return None
+
+
+def _driver_on_disk(host: Host) -> str | None:
+    with suppress(MissingToolError):
+        for module in ("nvidia", "nvidia-current"):
+            answer = host.run(["modinfo", "-F", "version", module], deadline=30)
+            if answer.status == 0:
+                return answer.stdout.strip()
+    return None

@@ -1,0 +1,193 @@
+"""One GPU's plan. Everything that can block it is checked before its first step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gpud.core.addresses import address
+from gpud.core.kind import Context
+from gpud.core.steps import Blocker, Record, ResourcePlan, Step
+from gpud.host.nvml.model import Identity, Profile
+from gpud.kinds.gpu.actions import EndProcess
+from gpud.kinds.gpu.probe import Card, User, name_users
+from gpud.kinds.gpu.surroundings import Surroundings
+from gpud.kinds.mig import catalog, geometry, mode, records
+from gpud.kinds.mig.computes import pack
+from gpud.kinds.mig.names import placed_name, split_name
+from gpud.kinds.mig.picture import draw_card, draw_change
+from gpud.kinds.mig.reshape import Reshape, reshape
+from gpud.kinds.mig.spec import MigEntry
+from gpud.kinds.mig.wants import UnfitError, resolve_any
+
+
+def plan_gpu(card: Card, entry: MigEntry, around: Surroundings, context: Context) -> ResourcePlan:
+    resource = address("mig", card.number)
+    if card.gpu.error or not card.gpu.identity:
+        assert card.gpu.error
+        return _blocked(card, Blocker.from_error(card.gpu.error))
+    if card.gpu.mig is None:
+        if not entry.enabled:
+            return ResourcePlan(resource, title=card.name)
+        cure = 'leave it out of `gpus`; "all" skips such GPUs'
+        return _blocked(card, Blocker(f"{card.name} does not support MIG", cure))
+    try:
+        change, table = _change(card, card.gpu.identity, entry, context)
+    except UnfitError as error:
+        return _blocked(card, Blocker(error.reason, error.fix))
+    return _GpuPlanner(
+        resource, card, card.gpu.identity, entry.enabled, change, table, around, context
+    ).plan()
+
+
+def _blocked(card: Card, *blockers: Blocker) -> ResourcePlan:
+    figure = () if card.gpu.error else draw_card(card)
+    return ResourcePlan(
+        address("mig", card.number), blockers=blockers, title=card.name, figure=figure
+    )
+
+
+def _change(
+    card: Card, gpu: Identity, entry: MigEntry, context: Context
+) -> tuple[Reshape, tuple[Profile, ...]]:
+    model = catalog.model_of(gpu)
+    # While MIG is off a driver may answer wrongly or not at all, so the built-in table leads.
+    tables = [*(model.tables if model and not card.gpu.mig else ()), card.gpu.profiles]
+    tables = [table for table in tables if any(profile.starts for profile in table)]
+    if not entry.enabled or (not tables and not card.gpu.mig):
+        return Reshape((), card.gpu.instances), tables[0] if tables else ()
+    if not tables:
+        raise UnfitError(
+            "MIG is on, but the driver offers no profiles", "see `nvidia-smi mig -lgip`"
+        )
+    resolved = resolve_any(entry.requests, tables)
+    last_applied = records.layouts_by_address(context.ledger).get(gpu.pci, {})
+    change = reshape(card, resolved, records.placements(last_applied))
+    for goal in change.goals:
+        alike = [each for each in card.gpu.instances if each.profile == goal.profile]
+        if alike and not goal.reached and pack(alike[0], (), goal.split) is None:
+            raise UnfitError(
+                f"the driver cannot split {goal.profile.name} as {split_name(goal.split)}",
+                "see `nvidia-smi mig -lcip`, and change `compute`",
+            )
+    return change, resolved.table
+
+
+@dataclass(frozen=True)
+class _GpuPlanner:
+    resource: str
+    card: Card
+    gpu: Identity
+    enabled: bool
+    change: Reshape
+    table: tuple[Profile, ...]
+    around: Surroundings
+    context: Context
+
+    @property
+    def switching(self) -> bool:
+        return self.card.gpu.mig != self.enabled
+
+    @property
+    def wrongly_pending(self) -> bool:
+        return not self.switching and self.card.gpu.pending_mig != self.enabled
+
+    def plan(self) -> ResourcePlan:
+        record = records.layout_record(self.card, self.enabled, self.change.goals)
+        victims = self._victims()
+        steps = tuple(self._steps(victims, record))
+        harmful = any(step.harms for step in steps)
+        if steps and (blockers := tuple(self._blockers(victims, harmful))):
+            return _blocked(self.card, *blockers)
+        needs = mode.requirements(self.card, self.enabled, self.around) if self.switching else ()
+        return ResourcePlan(
+            self.resource,
+            steps,
+            blockers=tuple(self._pending_under_users()),
+            requires=tuple(needs),
+            record=record,
+            warnings=(*(self.around.cautions() if harmful else ()), *self._warnings()),
+            title=self.card.name,
+            figure=draw_change(self.card, self.change, self.enabled, self.table) if steps else (),
+        )
+
+    def _victims(self) -> dict[str, tuple[User, ...]]:
+        """Who would lose their work, by what they use."""
+        if self.switching and self.card.users:
+            return {"the GPU": self.card.users}
+        victims: dict[str, tuple[User, ...]] = {}
+        for instance, compute in self.change.losses():
+            if users := self.card.users_of(instance, compute):
+                name = placed_name(instance.profile, instance.start)
+                victims[name] = victims.get(name, ()) + users
+        return victims
+
+    def _steps(self, victims: dict[str, tuple[User, ...]], record: Record) -> Iterator[Step]:
+        # Whether this is safe under running work is not established, so it waits for none.
+        if self.wrongly_pending and not self.card.users:
+            yield mode.cancel_pending(self.resource, self.card)
+        processes = {
+            user.process: name for name in victims for user in victims[name] if user.process
+        }
+        for process, name in processes.items():
+            yield Step(
+                self.resource,
+                "kill-process",
+                f"end {process}",
+                f"it uses {name}, and no layout can spare that",
+                EndProcess(process),
+                consent="kill",
+                harms=(f"process {process.pid} {process.started}",),
+            )
+        yield from geometry.removals(self.resource, self.gpu, self.change, self.enabled)
+        if self.switching:
+            intent = None if self.context.trigger == "restore" else record
+            yield mode.switch(self.resource, self.card, self.enabled, intent)
+        owe_nodes = self.around.makes_device_nodes
+        additions = tuple(geometry.additions(self.resource, self.gpu, self.change, owe_nodes))
+        yield from additions
+        if additions and owe_nodes:
+            yield geometry.make_device_nodes()
+
+    def _blockers(self, victims: dict[str, tuple[User, ...]], harmful: bool) -> Iterator[Blocker]:
+        if self.around.wait:
+            yield self.around.wait
+            return
+        if self.switching:
+            record = self.context.ledger.records.get(self.resource, {})
+            if reboot := mode.reboot_required(
+                self.card, self.enabled, record, self.context.boot_id
+            ):
+                yield reboot
+                return
+            yield from mode.obstacles(self.card, self.around)
+        killable = all(user.killable for users in victims.values() for user in users)
+        if victims and not (killable and "kill" in self.context.allow):
+            busy = "; ".join(f"{name} is used by {name_users(victims[name])}" for name in victims)
+            goal = "the mode cannot change" if self.switching else "no layout can spare it"
+            cure = "or end it with --allow kill" if killable else "as gpud may not end it"
+            yield Blocker(f"{busy}, and {goal}", f"wait for that work to finish, {cure}")
+        elif harmful and (unseen := self.around.unseen_work()):
+            yield unseen
+
+    def _pending_under_users(self) -> Iterator[Blocker]:
+        if self.wrongly_pending and self.card.users:
+            yield Blocker(
+                f"MIG {mode.on_or_off(not self.enabled)} is pending, and the GPU is used by "
+                f"{name_users(self.card.users)}",
+                "apply again when it is idle, and before the next reset or reboot",
+            )
+
+    def _warnings(self) -> Iterator[str]:
+        if self.switching and self.enabled and not self.table:
+            yield f"{self.card.name} lists no profiles yet; instances are planned once MIG is on"
+        for goal in self.change.goals:
+            if goal.existing and goal.reached and goal.split == (goal.profile.slices,):
+                has = goal.kept[0].profile.sms
+                most = max(profile.sms for profile in goal.existing.compute_profiles)
+                if has < most:
+                    yield (
+                        f"{self.resource}: the compute instance of "
+                        f"{placed_name(goal.profile, goal.start)} has {has} of {most} SMs; destroy "
+                        "it with `nvidia-smi mig -dci`, and gpud makes a full one"
+                    )

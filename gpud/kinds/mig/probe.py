@@ -1,0 +1,32 @@
+"""Reads the GPUs and, only if one has to change, the rest of the node."""
+
+from __future__ import annotations
+
+from gpud.core.addresses import address
+from gpud.core.kind import Context
+from gpud.host.base import Host
+from gpud.kinds.gpu.probe import read_cards
+from gpud.kinds.gpu.surroundings import look_around
+from gpud.kinds.mig.plan import Observed, plan
+from gpud.kinds.mig.records import layouts_by_address
+from gpud.kinds.mig.spec import MigEntry
+
+
+def probe(host: Host, context: Context) -> Observed:
+    if not context.desired.of(MigEntry):
+        return Observed()
+    known = {pci: record["uuid"] for pci, record in layouts_by_address(context.ledger).items()}
+    observed = Observed(read_cards(host, known))
+    unsettled = {each.resource for each in plan(observed, context) if not each.in_sync}
+    if not unsettled:
+        return observed
+    # Scanning every process's open files is slow, and matters only where a reset may follow.
+    entries = context.desired.of(MigEntry)
+    to_reset = [
+        card
+        for card in observed.cards
+        if card.resets_to_change_mode
+        and address("mig", card.number) in unsettled
+        and any(card.named_by(entry.gpus) and entry.enabled != card.gpu.mig for entry in entries)
+    ]
+    return Observed(observed.cards, look_around(host, to_reset))

@@ -1,0 +1,83 @@
+"""The least harmful way from a GPU's instances to the wanted ones."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from functools import partial
+
+from gpud.host.nvml.model import Compute, Instance, Profile
+from gpud.kinds.gpu.probe import Card, User
+from gpud.kinds.mig.computes import Split, best_to_keep
+from gpud.kinds.mig.placement import Want, arrange
+from gpud.kinds.mig.wants import Resolved
+
+# What is worth sparing, least first. Any number of one never outweighs one of the next.
+_LAST_APPLIED, _COMPUTE, _INSTANCE, _PROCESS, _PROTECTED = (1 << 24 * rank for rank in range(5))
+
+Placed = tuple[str, int, Split]
+"""An instance as the ledger remembers it: profile name, start and split."""
+
+
+@dataclass(frozen=True)
+class Goal:
+    """One instance of the final layout."""
+
+    profile: Profile
+    start: int
+    split: Split
+    existing: Instance | None = None
+    kept: tuple[Compute, ...] = ()
+
+    @property
+    def dropped(self) -> tuple[Compute, ...]:
+        computes = self.existing.computes if self.existing else ()
+        return tuple(compute for compute in computes if compute not in self.kept)
+
+    @property
+    def reached(self) -> bool:
+        return not self.dropped and len(self.kept) == len(self.split)
+
+
+@dataclass(frozen=True)
+class Reshape:
+    goals: tuple[Goal, ...]
+    destroyed: tuple[Instance, ...]
+
+    def losses(self) -> list[tuple[Instance, Compute | None]]:
+        resplit = [
+            (goal.existing, each) for goal in self.goals if goal.existing for each in goal.dropped
+        ]
+        return [*((instance, None) for instance in self.destroyed), *resplit]
+
+
+def reshape(card: Card, resolved: Resolved, last_applied: Collection[Placed]) -> Reshape:
+    live = {(instance.profile.name, instance.start): instance for instance in card.gpu.instances}
+    keepable: dict[Placed, tuple[Compute, ...] | None] = {}
+
+    def compute_worth(instance: Instance, compute: Compute) -> int:
+        return _COMPUTE + _worth_of(card.users_of(instance, compute))
+
+    def worth(want: Want, start: int) -> int:
+        placed = want.profile.name, start, want.split
+        total = _LAST_APPLIED if placed in last_applied else 0
+        instance = live.get(placed[:2])
+        if instance is None:
+            return total
+        if placed not in keepable:
+            keepable[placed] = best_to_keep(instance, want.split, partial(compute_worth, instance))
+        total += _INSTANCE + _worth_of(u for u in card.users_of(instance) if u.compute_id is None)
+        return total + sum(compute_worth(instance, compute) for compute in keepable[placed] or ())
+
+    arrangements = [arrange(option, resolved.table, worth) for option in resolved.options]
+    best = max(filter(None, arrangements), key=lambda found: (found.worth, found.room))
+    goals = []
+    for profile, split, start in best.wants:
+        assert start is not None
+        kept = keepable.get((profile.name, start, split)) or ()
+        goals.append(Goal(profile, start, split, live.pop((profile.name, start), None), kept))
+    return Reshape(tuple(goals), tuple(live.values()))
+
+
+def _worth_of(users: Iterable[User]) -> int:
+    return sum(_PROCESS if user.killable else _PROTECTED for user in users)

@@ -1,0 +1,213 @@
+"""The simulated NVIDIA driver. It refuses what the real one refuses, with the same codes."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+from gpud.host.nvml import errors
+from gpud.host.nvml.driver import Placed
+from gpud.host.nvml.errors import NvmlError
+from gpud.host.nvml.model import AMPERE, Client, ComputeProfile, Device, Identity, Profile
+from gpud.sim.boards import gpu_models
+from gpud.sim.state import NodeState, SimCompute, SimGpu, SimInstance
+
+_PROFILE_ENUMS = 18
+_COMPUTE_ENUMS = 9
+_SLICES_BY_COMPUTE_ENUM = {0: 1, 1: 2, 2: 3, 3: 4, 4: 7, 7: 1}
+_COMPUTE_STRIDE = {1: 1, 2: 2, 3: 4, 4: 4, 7: 8}
+
+_InstanceHandle = tuple[SimGpu, SimInstance]
+_ComputeHandle = tuple[SimGpu, SimInstance, SimCompute]
+
+
+def row_of(gpu: SimGpu, profile_name: str) -> dict[str, Any]:
+    rows: list[dict[str, Any]] = gpu_models()[gpu.model]["profiles"]
+    return next(row for row in rows if row["name"] == profile_name)
+
+
+def is_ampere(gpu: SimGpu) -> bool:
+    return bool(gpu_models()[gpu.model]["architecture"] == AMPERE)
+
+
+def held_against_reset(state: NodeState, gpu: SimGpu) -> bool:
+    return "nvidia_drm" in state.modules or any(
+        process.gpu == gpu.uuid or (process.opens_gpus and not process.lets_go_for_reset)
+        for process in state.processes
+    )
+
+
+class SimDriver:
+    def __init__(self, state: NodeState, mutate: Callable[[str, Callable[[], None]], None]) -> None:
+        self._state = state
+        self._mutate = mutate
+
+    def count(self) -> int:
+        return len(self._state.gpus)
+
+    def gpu(self, number: int) -> SimGpu:
+        if self._state.gpus[number].lost:
+            raise NvmlError(errors.GPU_IS_LOST)
+        return self._state.gpus[number]
+
+    def gpu_by_uuid(self, uuid: str) -> SimGpu:
+        for number, gpu in enumerate(self._state.gpus):
+            if gpu.uuid == uuid:
+                return self.gpu(number)
+        raise NvmlError(errors.NOT_FOUND)
+
+    def identity(self, gpu: SimGpu) -> Identity:
+        model = gpu_models()[gpu.model]
+        device_id = int(model["device_id"], 16)
+        return Identity(
+            gpu.uuid, model["name"], gpu.pci, device_id, gpu.minor, model["architecture"]
+        )
+
+    def memory_mib(self, gpu: SimGpu) -> int:
+        return int(gpu_models()[gpu.model]["memory_mib"])
+
+    def mig_mode(self, gpu: SimGpu) -> tuple[bool, bool]:
+        _require(bool(gpu_models()[gpu.model]["profiles"]), errors.NOT_SUPPORTED)
+        return gpu.mig, gpu.pending_mig
+
+    def set_mig_mode(self, gpu: SimGpu, enabled: bool) -> int:
+        self.mig_mode(gpu)
+        _require(self._state.privileged, errors.NO_PERMISSION)
+        status = errors.SUCCESS if gpu.mig == enabled else self._activation(gpu)
+
+        def change() -> None:
+            gpu.pending_mig = enabled
+            if status == errors.SUCCESS:
+                gpu.mig = enabled
+
+        self._mutate(f"set-mode {gpu.pci} {enabled}", change)
+        return status
+
+    def profile(self, gpu: SimGpu, enum: int) -> Profile:
+        _require(enum < _PROFILE_ENUMS, errors.INVALID_ARGUMENT)
+        _require(gpu.mig or self._state.driver_major >= 550, errors.NOT_SUPPORTED)
+        for row in gpu_models()[gpu.model]["profiles"]:
+            if row["enum"] == enum:
+                name = f"MIG {row['name']}" if gpu.mig else ""
+                sizes = row["slices"], row["memory_mib"], row["most"], row["size"]
+                return Profile(name, row["id"], *sizes, tuple(row["starts"]))
+        raise NvmlError(errors.NOT_SUPPORTED)
+
+    def instances(self, gpu: SimGpu, profile: Profile) -> list[Placed]:
+        name = self._row(gpu, profile)["name"]
+        return [
+            ((gpu, each), each.id, each.start) for each in gpu.instances if each.profile == name
+        ]
+
+    def create_instance(self, gpu: SimGpu, profile: Profile, start: int) -> None:
+        row = self._row(gpu, profile)
+        _require(start in row["starts"], errors.INVALID_ARGUMENT)
+        names = [each.profile for each in gpu.instances] + [row["name"]]
+        with_engines = [name for name in names if not name.endswith("-me")]
+        overlaps = any(
+            each.start < start + row["size"]
+            and start < each.start + row_of(gpu, each.profile)["size"]
+            for each in gpu.instances
+        )
+        starved = len(with_engines) > 1 and any(name.endswith("+me.all") for name in names)
+        full = names.count(row["name"]) > row["most"]
+        _require(not (overlaps or starved or full), errors.INSUFFICIENT_RESOURCES)
+        # Ids are the nodes of a binary tree over the memory; these boards swap its halves.
+        level = gpu_models()[gpu.model]["slots"] // row["size"]
+        instance_id = level - 1 + (start // row["size"] + level // 2 * is_ampere(gpu)) % level
+        instance = SimInstance(instance_id, row["name"], start, self._state.next_serial())
+        self._mutate(
+            f"create-instance {gpu.pci} {row['name']}@{start}",
+            lambda: gpu.instances.append(instance),
+        )
+
+    def destroy_instance(self, instance: _InstanceHandle) -> None:
+        gpu, doomed = instance
+        _require(not doomed.computes and not doomed.pinned, errors.IN_USE)
+        self._mutate(
+            f"destroy-instance {gpu.pci} {doomed.profile}@{doomed.start}",
+            lambda: gpu.instances.remove(doomed),
+        )
+
+    def compute_profile(self, instance: _InstanceHandle, enum: int) -> ComputeProfile:
+        _require(enum < _COMPUTE_ENUMS, errors.INVALID_ARGUMENT)
+        gpu, parent = instance
+        row = row_of(gpu, parent.profile)
+        slices = _SLICES_BY_COMPUTE_ENUM.get(enum, 8)
+        double_memory = row["enum"] == 9
+        offered = slices <= row["slices"] and (slices, row["slices"]) != (3, 4)
+        _require(offered and (enum != 7 or double_memory), errors.NOT_SUPPORTED)
+        sms = row["sms"] * slices // row["slices"]
+        if double_memory and enum == 0:
+            sms = gpu_models()[gpu.model]["profiles"][0]["sms"]
+        starts = tuple(range(0, row["slices"] - slices + 1, _COMPUTE_STRIDE[slices]))
+        return ComputeProfile(enum, slices, sms, len(starts), slices, starts)
+
+    def computes(self, instance: _InstanceHandle, profile: ComputeProfile) -> list[Placed]:
+        found = [each for each in instance[1].computes if each.enum == profile.id]
+        return [((*instance, each), each.id, each.start) for each in found]
+
+    def create_compute(
+        self, instance: _InstanceHandle, profile: ComputeProfile, start: int
+    ) -> None:
+        gpu, parent = instance
+        _require(
+            start in self.compute_profile(instance, profile.id).starts, errors.INVALID_ARGUMENT
+        )
+        for each in parent.computes:
+            apart = each.start >= start + profile.slices or start >= each.start + each.slices
+            _require(apart, errors.INSUFFICIENT_RESOURCES)
+        free_id = min(set(range(8)) - {each.id for each in parent.computes})
+        compute = SimCompute(free_id, profile.id, profile.slices, start, self._state.next_serial())
+        self._mutate(
+            f"create-compute {gpu.pci} {parent.profile}@{parent.start} {profile.slices}c@{start}",
+            lambda: parent.computes.append(compute),
+        )
+
+    def destroy_compute(self, compute: _ComputeHandle) -> None:
+        gpu, parent, doomed = compute
+        used = any(
+            (process.gpu, process.instance_id, process.compute_id)
+            == (gpu.uuid, parent.id, doomed.id)
+            for process in self._state.processes
+        )
+        _require(not used and not doomed.pinned, errors.IN_USE)
+        self._mutate(
+            f"destroy-compute {gpu.pci} {parent.profile}@{parent.start} "
+            f"{doomed.slices}c@{doomed.start}",
+            lambda: parent.computes.remove(doomed),
+        )
+
+    def devices(self, gpu: SimGpu) -> list[Device]:
+        ids = sorted((each.id, compute.id) for each in gpu.instances for compute in each.computes)
+        return [
+            Device(number, f"MIG-{uuid.uuid5(uuid.NAMESPACE_OID, f'{gpu.uuid}/{pair}')}", *pair)
+            for number, pair in enumerate(ids)
+        ]
+
+    def clients(self, gpu: SimGpu) -> list[Client]:
+        _require(not gpu.unlisted and (self._state.privileged or not gpu.mig), errors.NO_PERMISSION)
+        running = [process for process in self._state.processes if process.gpu == gpu.uuid]
+        return [Client(each.pid, each.instance_id, each.compute_id) for each in running]
+
+    def _row(self, gpu: SimGpu, profile: Profile) -> dict[str, Any]:
+        _require(gpu.mig, errors.NOT_SUPPORTED)
+        _require(self._state.privileged, errors.NO_PERMISSION)
+        rows = [row for row in gpu_models()[gpu.model]["profiles"] if row["id"] == profile.id]
+        _require(bool(rows), errors.INVALID_ARGUMENT)
+        return dict(rows[0])
+
+    def _activation(self, gpu: SimGpu) -> int:
+        if gpu.instances or any(process.gpu == gpu.uuid for process in self._state.processes):
+            return errors.IN_USE
+        if not is_ampere(gpu):
+            return errors.SUCCESS
+        if held_against_reset(self._state, gpu) or gpu.reset == "manual":
+            return errors.IN_USE
+        return errors.SUCCESS if gpu.reset == "works" else errors.RESET_REQUIRED
+
+
+def _require(condition: bool, code: int) -> None:
+    if not condition:
+        raise NvmlError(code)

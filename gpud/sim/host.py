@@ -1,0 +1,160 @@
+"""`Host` on a simulated machine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Concatenate
+
+from gpud.host.base import Completed, FileInfo, Host, P, Process, T
+from gpud.host.errors import DeadlineError, HostError, MissingToolError
+from gpud.host.nvml import errors
+from gpud.host.nvml.driver import Driver
+from gpud.host.nvml.errors import NvmlError
+from gpud.sim import nvidia_tools
+from gpud.sim.driver import SimDriver
+from gpud.sim.kernel import virtual_files
+from gpud.sim.machine import Machine
+from gpud.sim.state import SimFile, SimProcess
+
+_PROGRAMS: dict[str, Callable[[Machine, Sequence[str]], Completed]] = {
+    "nvidia-smi": nvidia_tools.nvidia_smi,
+    "modinfo": nvidia_tools.modinfo,
+}
+_INIT_ERRORS = {
+    "unloaded": errors.DRIVER_NOT_LOADED,
+    "missing": errors.LIBRARY_NOT_FOUND,
+    "mismatched": errors.VERSION_MISMATCH,
+}
+
+
+class SimHost(Host):
+    def __init__(self, machine: Machine, name: str = "dgx01") -> None:
+        self.machine = machine
+        self.simulated = machine.state.board
+        self.nvml_open = False
+        self._state = machine.state
+        self._name = name
+
+    def hostname(self) -> str:
+        return self._name
+
+    def operator(self) -> str:
+        return "root"
+
+    def now(self) -> float:
+        return self.machine.clock
+
+    def sleep(self, seconds: float) -> None:
+        self.machine.clock += seconds
+
+    def read(self, path: str, limit: int = -1) -> bytes | None:
+        file = self._file(path)
+        if file is None:
+            return None
+        if file.content is None:
+            raise HostError(f"cannot read {path}: Is a directory", "check that path")
+        data = file.content.encode(errors="surrogateescape")
+        return data if limit < 0 else data[:limit]
+
+    def stat(self, path: str) -> FileInfo | None:
+        file = self._file(path)
+        if file is None:
+            return None
+        details = file.mode, file.uid, file.gid, file.modified
+        return FileInfo("directory" if file.content is None else "file", *details)
+
+    def listdir(self, path: str) -> list[str]:
+        paths = virtual_files(self._state) if _is_virtual(path) else self._state.files
+        inside = [each[len(path) + 1 :] for each in paths if each.startswith(f"{path}/")]
+        return sorted({each.partition("/")[0] for each in inside})
+
+    def write(
+        self, path: str, data: bytes, mode: int | None = None, uid: int = -1, gid: int = -1
+    ) -> None:
+        old = self._file(path) or SimFile("")
+        if old.content is None:
+            raise HostError(f"cannot write {path}: Is a directory", "check that path")
+        content = data.decode(errors="surrogateescape")
+        owner = old.uid if uid < 0 else uid, old.gid if gid < 0 else gid
+        new_mode = old.mode if mode is None else mode
+        self.machine.mutate(
+            f"write {path}", lambda: self.machine.put_file(path, content, new_mode, *owner)
+        )
+
+    def append(self, path: str, data: bytes) -> None:
+        self.write(path, (self.read(path) or b"") + data)
+
+    def remove(self, path: str) -> None:
+        if self.listdir(path):
+            raise HostError(f"cannot remove {path}: Directory not empty", "empty the folder first")
+        if path in self._state.files:
+            self.machine.mutate(f"remove {path}", lambda: self._state.files.pop(path))
+
+    def lock(self, path: str, on_wait: Callable[[], None]) -> AbstractContextManager[None]:
+        # One process at a time has the machine: see `sim.folder`.
+        return nullcontext()
+
+    def lock_holder(self, path: str) -> int | None:
+        return self._state.locks.get(path)
+
+    def has_program(self, name: str) -> bool:
+        return name in _PROGRAMS
+
+    def run(self, argv: Sequence[str], deadline: float, *, killable: bool = True) -> Completed:
+        self.close_nvml()
+        if not self.has_program(argv[0]):
+            raise MissingToolError(f"{argv[0]} is not installed", f"install {argv[0]}")
+        return _PROGRAMS[argv[0]](self.machine, argv[1:])
+
+    def isolated(self, subject: str, deadline: float, work: Callable[[], T]) -> T:
+        return work()
+
+    def nvml(
+        self, operation: Callable[Concatenate[Driver, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        fault = self._state.driver_fault
+        if fault == "hung":
+            raise DeadlineError("the NVIDIA driver is hung: NVML did not answer", "reboot")
+        if fault:
+            raise NvmlError(_INIT_ERRORS[fault])
+        self.nvml_open = True
+        return operation(SimDriver(self._state, self.machine.mutate), *args, **kwargs)
+
+    def close_nvml(self) -> None:
+        self.nvml_open = False
+
+    def process(self, pid: int) -> Process | None:
+        return next((_describe(each) for each in self._state.processes if each.pid == pid), None)
+
+    def processes_named(self, names: Collection[str]) -> list[Process]:
+        return [_describe(each) for each in self._state.processes if each.name in names]
+
+    def holders(self, path: str) -> list[Process]:
+        uuids = [gpu.uuid for gpu in self._state.gpus if path == f"/dev/nvidia{gpu.minor}"]
+        return [
+            _describe(each)
+            for each in self._state.processes
+            if each.gpu in uuids or (uuids and each.opens_gpus)
+        ]
+
+    def end_process(self, process: Process, grace: float) -> None:
+        for doomed in [each for each in self._state.processes if each.pid == process.pid]:
+            self.machine.mutate(
+                f"kill {process.pid}", partial(self._state.processes.remove, doomed)
+            )
+
+    def _file(self, path: str) -> SimFile | None:
+        if not _is_virtual(path):
+            return self._state.files.get(path)
+        content = virtual_files(self._state).get(path)
+        return None if content is None else SimFile(content, 0o444)
+
+
+def _is_virtual(path: str) -> bool:
+    return path.startswith(("/proc/", "/sys/"))
+
+
+def _describe(process: SimProcess) -> Process:
+    return Process(process.pid, process.name, process.user, float(process.pid), process.slurm_job)

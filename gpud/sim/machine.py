@@ -1,0 +1,69 @@
+"""A simulated node's life apart from gpud: jobs, reboots, files, and a journal of changes."""
+
+from __future__ import annotations
+
+import posixpath
+import time
+from collections.abc import Callable
+
+from gpud.sim.driver import is_ampere
+from gpud.sim.state import NodeState, SimFile, SimGpu, SimInstance, SimProcess
+
+
+class Machine:
+    def __init__(self, state: NodeState) -> None:
+        self.state = state
+        self.clock = time.time()
+        self.journal: list[str] = []
+        """Every change that gpud made, in order."""
+        self.before_change: Callable[[str], None] = lambda what: None
+        self.after_change: Callable[[str], None] = lambda what: None
+
+    def mutate(self, what: str, change: Callable[[], object]) -> None:
+        """Every change goes through here, so that a test can fail it or crash after it."""
+        self.before_change(what)
+        change()
+        self.journal.append(what)
+        self.after_change(what)
+
+    def put_file(
+        self, path: str, content: str | None, mode: int = 0o644, uid: int = 0, gid: int = 0
+    ) -> None:
+        self.clock += 0.001
+        folder = posixpath.dirname(path)
+        if folder != "/" and folder not in self.state.files:
+            self.put_file(folder, None, 0o755)
+        self.state.files[path] = SimFile(content, mode, uid, gid, self.clock)
+
+    def text(self, path: str) -> str | None:
+        return self.state.files[path].content if path in self.state.files else None
+
+    def spawn(self, name: str, user: str = "root") -> SimProcess:
+        process = SimProcess(1000 + self.state.next_serial(), name, user)
+        self.state.processes.append(process)
+        return process
+
+    def start_job(
+        self, gpu: SimGpu, instance: SimInstance | None, compute_id: int | None = None
+    ) -> SimProcess:
+        job = self.spawn("train.py", "alice")
+        job.gpu = gpu.uuid
+        if instance:
+            job.instance_id = instance.id
+            job.compute_id = instance.computes[0].id if compute_id is None else compute_id
+        return job
+
+    def reboot(self) -> None:
+        state = self.state
+        state.boots += 1
+        state.driver, state.driver_fault = state.driver_on_disk, None
+        state.processes = [each for each in state.processes if each.name == "nv-fabricmanager"]
+        state.locks.clear()
+        state.files = {
+            path: file
+            for path, file in state.files.items()
+            if not path.startswith(("/run/", "/dev/"))
+        }
+        for gpu in state.gpus:
+            gpu.instances.clear()
+            gpu.mig = gpu.pending_mig = gpu.pending_mig and is_ampere(gpu)

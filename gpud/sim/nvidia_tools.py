@@ -1,0 +1,61 @@
+"""nvidia-smi and modinfo, as far as gpud runs them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gpud.host.base import Completed
+from gpud.sim.driver import held_against_reset, is_ampere
+from gpud.sim.machine import Machine
+from gpud.sim.state import SimFile, SimGpu
+
+
+def nvidia_smi(machine: Machine, args: Sequence[str]) -> Completed:
+    state = machine.state
+    match args:
+        case ["-L"]:
+            machine.mutate("make-device-nodes", lambda: _make_nodes(machine))
+            listing = "".join(f"GPU {n}: (UUID: {gpu.uuid})\n" for n, gpu in enumerate(state.gpus))
+            return Completed(0, listing)
+        case ["-r"]:
+            return _reset(machine, state.gpus)
+        case ["-r", "-i", pci]:
+            return _reset(machine, [gpu for gpu in state.gpus if gpu.pci == pci])
+    return Completed(2, "ERROR: Option is not recognized. Please run 'nvidia-smi -h'.\n")
+
+
+def modinfo(machine: Machine, args: Sequence[str]) -> Completed:
+    if list(args) == ["-F", "version", "nvidia"] and machine.state.driver_fault != "missing":
+        return Completed(0, f"{machine.state.driver_on_disk}\n")
+    return Completed(1, stderr=f"modinfo: ERROR: Module {args[-1]} not found.\n")
+
+
+def _make_nodes(machine: Machine) -> None:
+    for gpu in machine.state.gpus:
+        for instance in gpu.instances:
+            first = 3 + 135 * gpu.minor + 9 * instance.id
+            for minor in (first, *(first + 1 + compute.id for compute in instance.computes)):
+                machine.state.files[f"/dev/nvidia-caps/nvidia-cap{minor}"] = SimFile("", 0o444)
+
+
+def _reset(machine: Machine, gpus: list[SimGpu]) -> Completed:
+    state = machine.state
+    if not state.privileged:
+        return Completed(4, "Unable to reset GPU: Insufficient Permissions\n")
+    fabric_up = any(process.name == "nv-fabricmanager" for process in state.processes)
+    for gpu in gpus:
+        linked = state.nvswitches and is_ampere(gpu) and not fabric_up and gpus != state.gpus
+        if gpu.reset == "unavailable" or linked:
+            return Completed(3, f"Resetting GPU 0000{gpu.pci} is not supported.\n")
+        if held_against_reset(state, gpu):
+            said = f"  GPU 0000{gpu.pci}: In use by another client\n"
+            return Completed(255, f"The following GPUs could not be reset:\n{said}")
+
+    def change() -> None:
+        for gpu in gpus:
+            if gpu.reset != "ineffective":
+                gpu.instances.clear()
+                gpu.mig = gpu.pending_mig
+
+    machine.mutate(f"reset {' '.join(gpu.pci for gpu in gpus)}", change)
+    return Completed(0, "".join(f"GPU 0000{gpu.pci} was successfully reset.\n" for gpu in gpus))

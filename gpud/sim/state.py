@@ -1,0 +1,98 @@
+"""Everything that a simulated node consists of, as plain data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class SimCompute:
+    id: int
+    enum: int
+    slices: int
+    start: int
+    serial: int
+    """Never reused, so it tells a survivor from a lookalike made later."""
+    pinned: bool = False
+    """Held by a client that no process list shows."""
+
+
+@dataclass
+class SimInstance:
+    id: int
+    profile: str
+    start: int
+    serial: int
+    computes: list[SimCompute] = field(default_factory=list)
+    pinned: bool = False
+
+
+@dataclass
+class SimGpu:
+    model: str
+    bus: int
+    minor: int
+    uuid: str
+    mig: bool = False
+    pending_mig: bool = False
+    instances: list[SimInstance] = field(default_factory=list)
+    lost: bool = False
+    reset: str = "works"
+    """Or "manual" (only nvidia-smi resets it), "unavailable", or "ineffective"."""
+    unlisted: bool = False
+    """The driver refuses to list its processes."""
+
+    @property
+    def pci(self) -> str:
+        return f"0000:{self.bus:02x}:00.0"
+
+
+@dataclass
+class SimProcess:
+    pid: int
+    name: str
+    user: str = "root"
+    gpu: str | None = None
+    """The UUID of the GPU that it computes on."""
+    instance_id: int | None = None
+    compute_id: int | None = None
+    opens_gpus: bool = False
+    """Has every /dev/nvidiaN open, as any NVML client does."""
+    lets_go_for_reset: bool = False
+    slurm_job: bool = False
+
+
+@dataclass
+class SimFile:
+    content: str | None
+    """None for a folder."""
+    mode: int = 0o644
+    uid: int = 0
+    gid: int = 0
+    modified: float = 0
+
+
+@dataclass
+class NodeState:
+    board: str
+    gpus: list[SimGpu]
+    nvswitches: int = 0
+    boots: int = 1
+    last_serial: int = 0
+    privileged: bool = True
+    driver: str = "575.57.08"
+    driver_on_disk: str = "575.57.08"
+    driver_fault: str | None = None
+    """Or "hung", "unloaded", "missing", or "mismatched"."""
+    modules: list[str] = field(default_factory=lambda: ["nvidia"])
+    processes: list[SimProcess] = field(default_factory=list)
+    files: dict[str, SimFile] = field(default_factory=dict)
+    locks: dict[str, int] = field(default_factory=dict)
+
+    def next_serial(self) -> int:
+        self.last_serial += 1
+        return self.last_serial
+
+    @property
+    def driver_major(self) -> int:
+        return int(self.driver.partition(".")[0])

@@ -1,0 +1,168 @@
+"""The command line, on the simulator."""
+
+import json
+import os
+import pty
+import subprocess
+
+import pytest
+
+from gpud.cli.main import main
+from gpud.sim.boards import BOARDS
+from tests.support.node import mig
+
+SIMULATE = ["--simulate", "dgx-a100"]
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """In this process, which is quicker than the `gpud` fixture."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GPUD_CONFIG", "cluster.toml")
+    monkeypatch.setenv("GPUD_STATE_DIR", "state")
+
+    def run(*words, body=None, status=0):
+        if body is not None:
+            (tmp_path / "cluster.toml").write_text(f"version = 1\n{body}")
+        returned = main([*SIMULATE, "--node", "DGX01.example.org", *words])
+        printed = capsys.readouterr()
+        assert returned == status, printed.out + printed.err
+        return printed
+
+    return run
+
+
+def test_the_plan_draws_each_gpu_and_folds_equal_ones(run):
+    run("apply", "--yes", body=mig("{ 3g = 1, 2g = 1, 1g = 1 }", '"0-3"'))
+    run("sim", "start-job", "2", "5")
+    assert run("plan", "--skip", "mig[3]", body=mig("{ 3g = 1, 1g = 2 }", '"0-3"')).out == (
+        """\
+Plan for dgx01 (simulated dgx-a100)
+
+mig[0-1]  NVIDIA A100-SXM4-40GB
+  slot   0        1        2        3        4        5        6        7
+  now   [2g.10gb         ][1g.5gb ] .       [3g.20gb                           ]
+         destroy           keep              keep
+  after  .        .       [1g.5gb ][1g.5gb ][3g.20gb                           ]
+                           keep     create   keep
+  - destroy 2g.10gb at slots 0-1  (none wanted, 1 there)
+  + create 1g.5gb at slot 3       (2 wanted, 1 there)
+
+mig[2]  NVIDIA A100-SXM4-40GB
+  slot   0        1        2        3        4        5        6        7
+  now   [2g.10gb         ][1g.5gb ] .       [3g.20gb                           ]
+         destroy           keep              busy
+  after  .        .       [1g.5gb ][1g.5gb ][3g.20gb                           ]
+                           keep     create   busy
+  - destroy 2g.10gb at slots 0-1  (none wanted, 1 there)
+  + create 1g.5gb at slot 3       (2 wanted, 1 there)
+
+mig
+  ~ make the device nodes  (new instances have none in /dev/nvidia-caps yet)
+
+Total: 7 steps (3 destroy-instance, 3 create-instance, 1 make-device-nodes), 0 in sync.
+"""
+    )
+
+
+def test_json_and_exit_statuses(run, tmp_path):
+    plan = json.loads(run("plan", "--json", body=mig('["7g"]')).out)
+    assert not (tmp_path / "state").exists()
+    assert {
+        "format": 1,
+        "node": "dgx01",
+        "converged": False,
+        "simulated": "dgx-a100",
+    }.items() <= plan.items()
+    assert set(plan["steps"][0]) == {"resource", "action", "summary", "reason"}
+    assert (plan["blocked"], plan["orphans"], plan["warnings"]) == ([], [], [])
+    run("plan", "--check", status=3)
+
+    applied = run("apply", "--yes", "--json")
+    assert [step["result"] for step in json.loads(applied.out)["steps"]] == ["done"] * 3
+    assert "step-done" in [json.loads(line)["event"] for line in applied.err.splitlines()]
+    run("plan", "--check")
+
+    run("sim", "start-job", "0", "0")
+    run("plan", body=mig(None))
+    [blocked] = json.loads(run("apply", "--yes", "--json", status=3).out)["blocked"]
+    assert (blocked["resource"], "--allow kill" in blocked["fix"]) == ("mig[0]", True)
+    run("apply", "--yes", "--allow", "KILL,prune")
+
+
+def test_history_says_what_changed_and_why(run):
+    assert "No changes" in run("history").out
+    run("apply", "--yes", body=mig('["7g"]', "[0, 1]"))
+    events = json.loads(run("history", "--json", "--only", "mig[1]").out)["events"]
+    assert [(each["action"], each["reason"], each["by"]) for each in events] == [
+        ("enable-mig", "it is off", "apply"),
+        ("create-instance", "1 wanted, none there", "apply"),
+    ]
+    assert "turn MIG on" not in run("history", "-n", "2").out
+
+
+def test_a_bad_file_changes_nothing_and_is_reported_in_json_too(run, tmp_path):
+    printed = run("apply", "--yes", "--json", body=mig('["7g"]') + "[conda]", status=2)
+    assert printed.err.startswith("cluster.toml:6: ")
+    assert json.loads(printed.out)["errors"][0]["line"] == 6
+    assert not (tmp_path / "state").exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        (["apply"], "add --yes"),
+        (["plan", "--allow", "everything"], "is no consent"),
+        (["plan", "--only", "gpu0"], "selects nothing"),
+        (["plan", "-c", "none.toml"], "no such file"),
+        (["plan", "-c", "."], "Is a directory"),
+        (["plan", "--simulate", "dgx-z"], "dgx-h200"),
+        (["show"], "--help"),
+        (["show", "gpus", "--gpus", "x"], "names no GPU"),
+        (["sim", "start-job", "9"], "no GPU 9"),
+    ],
+)
+def test_bad_usage(run, words, said):
+    assert said in run(*words, body=mig("{}"), status=2).err
+
+
+def test_validate_warns_of_nodes_that_nothing_applies_to(run):
+    body = '[groups]\nall_gpu = "dgx[01-04]"\n' + mig("{}", extra='nodes = "dgx[01-02]"')
+    assert run("validate", body=body).out.splitlines() == [
+        "warning: nothing applies to dgx[03-04]",
+        "cluster.toml is valid: 1 entry, 4 nodes named.",
+    ]
+
+
+def test_the_files_text_cannot_steer_the_terminal(run):
+    body = mig("{}") + '[[gpu]]\ngpus = 0\nignore = "\\u001b[2J\\nTotal"'
+    assert "ignored: \\x1b[2J\\nTotal" in run("plan", body=body).out
+
+
+@pytest.mark.parametrize("board", BOARDS)
+def test_the_demo_runs_on_every_board(run, board):
+    assert "Every instance is back where it was." in run("demo", "--simulate", board).out
+
+
+@pytest.mark.parametrize(("answer", "status", "no_color"), [("y", 0, ""), ("", 3, "1")])
+def test_on_a_terminal_apply_asks_first(gpud, nvml, answer, status, no_color):
+    gpud.write(mig('["7g"]'))
+    gpud.env.update(NO_COLOR=no_color, TERM="xterm")
+    ours, theirs = pty.openpty()
+    os.write(ours, f"{answer}\n".encode())
+    process = gpud.start("apply", stdin=theirs, stdout=theirs)
+    assert "Apply this plan?" in process.communicate()[1]
+    assert (process.returncode, bool(nvml.layout(0))) == (status, answer == "y")
+    assert (b"\x1b[" in os.read(ours, 65536)) == (not no_color)
+    os.close(ours)
+    os.close(theirs)
+
+
+def test_bash_completes_commands_and_options(run, tmp_path):
+    (tmp_path / "completion").write_text(run("completion", "bash").out)
+    script = 'source completion; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _shtab_gpud; echo "${COMPREPLY[@]}"'
+    for words, expected in ((["val"], "validate"), (["plan", "--che"], "--check")):
+        done = subprocess.run(
+            ["bash", "-c", script, "-", "gpud", *words], capture_output=True, text=True
+        )
+        assert done.stdout.split() == [expected]

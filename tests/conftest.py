@@ -1,0 +1,38 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.nvml import fake
+from tests.support.command import Gpud
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=int(os.environ.get("GPUD_TEST_EXAMPLES", 100)),
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def nvml_library(tmp_path_factory):
+    assert shutil.which("gcc"), "the tests compile a stand-in NVML library: install gcc"
+    return fake.build(tmp_path_factory.mktemp("nvml"))
+
+
+@pytest.fixture
+def nvml(nvml_library, tmp_path):
+    """Two H200s behind the real pynvml."""
+    gpus = fake.FakeNvml(nvml_library, tmp_path / "nvml-state", ["H200-141GB"] * 2)
+    yield gpus
+    gpus.clear_faults()
+
+
+@pytest.fixture
+def gpud(tmp_path, nvml):
+    """The real command in a scratch folder. Even on a DGX it sees only the stand-in GPUs."""
+    return Gpud(tmp_path, nvml.env)

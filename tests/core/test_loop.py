@@ -1,0 +1,201 @@
+"""The loop, with a toy kind whose steps depend on each other as logins, mounts and units do."""
+
+from dataclasses import dataclass, field, replace
+
+import pytest
+
+from gpud.core.addresses import Selection
+from gpud.core.backoff import FREE_REPAIRS
+from gpud.core.kind import Desired, Kind
+from gpud.core.ledger import Ledger
+from gpud.core.loop import MOST_ROUNDS, Reconciler
+from gpud.core.spec import Entry
+from gpud.core.steps import Blocker, Debt, Requirement, ResourcePlan, Step
+from gpud.host.errors import HostError
+from tests.support.node import QUIET, Crash, Node
+
+
+class Toy(Entry):
+    section = "toy"
+
+
+@dataclass(frozen=True)
+class Mark:
+    world: "World" = field(compare=False)
+    name: str
+
+    def run(self, host):
+        self.world.tried.append(self.name)
+        if error := self.world.errors.get(self.name):
+            raise error
+        if self.name not in self.world.futile:
+            self.world.done.add(self.name)
+
+
+class World:
+    """Each resource needs its steps to have run once."""
+
+    def __init__(self):
+        self.node = Node()
+        self.plans, self.tried, self.done, self.futile, self.errors = [], [], set(), set(), {}
+
+    def step(self, name, resource=None, **details):
+        return Step(resource or "", name, name, "it is missing", Mark(self, name), **details)
+
+    def add(self, name, *steps, **details):
+        owned = [replace(step, resource=step.resource or f"toy[{name}]") for step in steps]
+        self.plans.append(ResourcePlan(f"toy[{name}]", tuple(owned), record={}, **details))
+
+    def reconciler(self, revision="r1", **options):
+        def plan(done, context):
+            for each in self.plans:
+                yield replace(each, steps=tuple(s for s in each.steps if s.action not in done))
+
+        kind = Kind("toy", (Toy,), lambda host, context: set(self.done), plan)
+        return Reconciler(self.node.store, [kind], Desired("n", (Toy(),), revision), **options)
+
+    def apply(self, should_stop=lambda: False, **options):
+        return self.reconciler(**options).apply(QUIET, should_stop=should_stop).remaining
+
+
+@pytest.fixture
+def world():
+    return World()
+
+
+def reasons(plan):
+    return {name: why.reason for name, why in plan.blocked}
+
+
+def test_edges_decide_the_order_and_equal_steps_run_once(world):
+    reload = world.step("reload", "systemd")
+    world.add("cache", world.step("write-b"), reload, world.step("start", needs=("raid",)))
+    world.add("raid", world.step("write-a"), reload, world.step("mount", provides=("raid",)))
+    assert world.apply().converged
+    assert world.tried == ["write-b", "write-a", "reload", "mount", "start"]
+
+
+def test_a_failure_skips_only_its_dependents_and_before_they_tear_anything_down(world):
+    reload = world.step("reload", "systemd")
+    world.add("login", world.step("log-in"), world.step("scan", provides=("lun",)))
+    world.add("mount", world.step("unmount"), reload, world.step("mount", needs=("lun",)))
+    world.add("other", world.step("write"), reload, world.step("restart"))
+    world.errors["log-in"] = HostError("refused", "check the secret")
+    left = world.apply()
+    assert world.tried == ["log-in", "write", "reload", "restart"]
+    assert reasons(left) == {
+        "toy[login]": "could not log-in: refused",
+        "toy[mount]": "waits for toy[login], which is blocked",
+    }
+
+
+def test_a_missing_consent_blocks_the_whole_resource_and_what_needs_it(world):
+    world.add("a", world.step("write"), world.step("restart", consent="restart", provides=("a",)))
+    world.add("b", world.step("use", needs=("a",)))
+    left = world.apply()
+    assert world.tried == []
+    assert left.blocked[0][1].fix == "apply with --allow restart"
+    assert world.apply(allow=frozenset(["restart"])).converged
+
+
+def test_a_requirement_is_met_only_by_a_step_in_the_plan(world):
+    world.add(
+        "a", world.step("use", needs=("up",)), requires=(Requirement("up", Blocker("down", "")),)
+    )
+    world.add("b", world.step("start", provides=("up",)))
+    assert reasons(world.apply(selection=Selection(skip=frozenset(["toy[b]"])))) == {
+        "toy[a]": "down"
+    }
+    world.apply()
+    assert world.tried == ["start", "use"]
+
+
+def test_a_cycle_blocks_its_members_and_nothing_else(world):
+    world.add("a", world.step("a", needs=("b",), provides=("a",)))
+    world.add("b", world.step("b", needs=("a",), provides=("b",)))
+    world.add("c", world.step("c", after=("a",)))
+    assert set(reasons(world.apply())) == {"toy[a]", "toy[b]"}
+    assert world.tried == ["c"]
+
+
+def test_a_step_that_changes_nothing_is_a_failure_and_is_not_repeated(world):
+    world.add("a", world.step("write"))
+    world.futile.add("write")
+    left = world.apply()
+    assert left.failed
+    assert "a fresh probe shows no change" in reasons(left)["toy[a]"]
+    assert world.tried == ["write"]
+
+
+def test_rounds_are_bounded(world):
+    world.add("a", *(world.step(f"step-{n}", replan=True) for n in range(20)))
+    assert not world.apply().converged
+    assert len(world.tried) == MOST_ROUNDS
+
+
+class TestDebts:
+    DEBT = Debt("toy[monitor]", "start")
+
+    @pytest.fixture(autouse=True)
+    def _paused_change(self, world):
+        stop = world.step("stop", "toy[monitor]", owes=(self.DEBT,))
+        start = world.step("start", "toy[monitor]", pays=(self.DEBT,), always=True)
+        world.add("a", stop, world.step("change"), start)
+
+    def test_a_debt_is_on_disk_before_its_step(self, world):
+        world.errors["stop"] = Crash()
+        with pytest.raises(Crash):
+            world.apply()
+        assert world.node.store.load_ledger().debts == (self.DEBT,)
+
+    def test_it_is_paid_after_a_failure(self, world):
+        world.errors["change"] = HostError("no", "")
+        world.apply()
+        assert world.tried == ["stop", "change", "start"]
+        assert world.node.store.load_ledger().debts == ()
+
+    def test_it_is_paid_after_a_request_to_stop(self, world):
+        assert not world.apply(should_stop=lambda: "stop" in world.done).converged
+        assert world.tried == ["stop", "start"]
+
+    def test_nothing_runs_if_the_debt_cannot_be_written(self, world):
+        world.node.fail_change(1)
+        assert world.apply().failed
+        assert world.tried == []
+
+
+class TestBackoff:
+    def test_a_failing_resource_is_retried_ever_more_slowly(self, world):
+        world.add("a", world.step("write"))
+        world.errors["write"] = HostError("no", "")
+        for _ in range(100):
+            left = world.apply(trigger="daemon")
+            world.node.host.sleep(10)
+        assert len(world.tried) == 6
+        assert reasons(left)["toy[a]"] == "backing off: could not write: no"
+        world.apply(trigger="daemon", revision="r2")
+        world.apply(trigger="apply", revision="r2")
+        assert len(world.tried) == 8
+
+    def test_a_resource_that_keeps_being_undone_is_left_for_a_while(self, world):
+        world.add("a", world.step("write"))
+        for _ in range(10):
+            world.done.clear()
+            left = world.apply(trigger="daemon")
+        assert len(world.tried) == FREE_REPAIRS
+        assert "something else keeps changing it" in reasons(left)["toy[a]"]
+        world.node.host.sleep(3600)
+        assert world.apply(trigger="daemon").converged
+
+
+def test_the_ledger_survives_a_round_trip_and_a_newer_or_damaged_one_is_refused(world):
+    store = world.node.store
+    ledger = Ledger({"toy[a]": {"n": [1]}}, (Debt("toy[a]", "start", "why"),))
+    store.save_ledger(ledger)
+    assert store.load_ledger().dump() == ledger.dump()
+    world.add("a", world.step("write"))
+    for content, said in (('{"format": 2}', "newer gpud"), ("{", "damaged"), ("[]", "damaged")):
+        world.node.machine.put_file(f"{store.folder}/ledger.json", content)
+        with pytest.raises(HostError, match=said):
+            world.apply()
+    assert world.tried == []

@@ -1,0 +1,193 @@
+"""The command itself, through the real pynvml, against the stand-in C library."""
+
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from gpud.host.errors import DeadlineError
+from gpud.host.local import LocalHost
+from gpud.host.nvml.survey import read_gpus
+from tests.mig.test_layouts import MIG_MODELS
+from tests.nvml import fake
+from tests.support import brute_force
+from tests.support.command import eventually
+from tests.support.node import A100, mig
+
+RESHAPE = mig('[{ profile = "3g", compute = [1, 2] }, "1g", "1g", "1g", "1g"]')
+START = "2g.35gb@0 1g.18gb@2 1g.18gb@3 3g.71gb@4"
+END = [*(("1g.18gb", slot, (1,)) for slot in range(4)), ("3g.71gb", 4, (2, 1))]
+
+
+@pytest.fixture
+def job():
+    process = subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE)
+    yield process
+    process.kill()
+    process.communicate()
+
+
+@pytest.fixture
+def host(nvml, monkeypatch):
+    for name, value in nvml.env.items():
+        monkeypatch.setenv(name, value)
+    return LocalHost()
+
+
+def calls(nvml, name):
+    return [each for each in nvml.mutations() if each.call == name and each.result == 0]
+
+
+def test_apply_partitions_and_a_second_apply_makes_no_mutating_call(gpud, nvml):
+    gpud.write(mig("{ 3g.71gb = 1, 1g.18gb = 4 }", '"all"'))
+    assert not gpud.json("plan", "--check", status=3)["converged"]
+    assert (nvml.mutations(), gpud.state.exists()) == ([], False)
+    assert gpud.json("apply", "--yes")["converged"]
+    assert nvml.layout(0) == nvml.layout(1) == [*END[:4], ("3g.71gb", 4, (3,))]
+    nvml.clear_mutations()
+    assert gpud.json("apply", "--yes")["steps"] == []
+    assert nvml.mutations() == []
+
+
+@pytest.mark.parametrize("mutations", range(1, 10))
+def test_killed_after_any_mutation_the_next_apply_finishes(gpud, nvml, mutations):
+    nvml.set_layout(0, START)
+    gpud.write(RESHAPE)
+    nvml.kill_after(mutations)
+    gpud.run("apply", "--yes", status=-signal.SIGKILL)
+    gpud.run("apply", "--yes")
+    assert nvml.layout(0) == END
+    assert [each.subject for each in calls(nvml, "destroy_gi")] == ["2g.35gb@0"]
+    assert (len(calls(nvml, "destroy_ci")), len(nvml.mutations())) == (2, 9)
+
+
+@pytest.mark.parametrize("mig_on", [0, 1])
+@pytest.mark.parametrize("model", MIG_MODELS)
+def test_profile_names_are_read_or_worked_out_for_every_model(host, nvml, model, mig_on):
+    nvml.replace_gpus([model])
+    nvml.set_mode(0, mig_on)
+    [gpu] = host.nvml(read_gpus)
+    host.close_nvml()
+    read = {each.name: (each.id, each.size, list(each.starts)) for each in gpu.profiles}
+    assert read == {
+        name: (row["id"], row["size"], row["starts"])
+        for name, row in brute_force.rows(model).items()
+    }
+
+
+@pytest.mark.parametrize("kind", ["compute", "graphics", "mps"])
+def test_a_busy_instance_blocks_and_kill_ends_its_process(gpud, nvml, job, kind):
+    nvml.set_layout(0, START)
+    nvml.add_process(0, job.pid, start=0, kind=kind)
+    gpud.write(RESHAPE)
+    assert f"pid {job.pid}" in gpud.json("apply", "--yes", status=3)["blocked"][0]["reason"]
+    assert (nvml.mutations(), job.poll()) == ([], None)
+    gpud.run("apply", "--yes", "--allow", "kill")
+    assert (job.wait(), nvml.layout(0)) == (-signal.SIGTERM, END)
+
+
+def test_in_use_with_no_process_listed_puts_everything_back(gpud, nvml):
+    nvml.set_layout(0, START)
+    before = nvml.layout(0)
+    nvml.pin(0, start=4)
+    gpud.write(mig('["7g"]'))
+    assert "in use" in gpud.json("apply", "--yes", status=1)["blocked"][0]["reason"]
+    assert nvml.layout(0) == before
+    assert "put-back" in gpud.run("history").stdout
+
+
+def test_ampere_on_an_old_driver_is_reset_with_no_session_open(gpud, nvml):
+    nvml.replace_gpus([A100, A100])
+    nvml.use_old_driver()
+    nvml.swap_halves(1)
+    nvml.refuse_activation(1)
+    gpud.write(mig('["3g"]', 1))
+    gpud.run("apply", "--yes")
+    assert [(each.gpu, each.result) for each in nvml.mutations() if each.call == "reset"] == [
+        (1, 0)
+    ]
+    assert nvml.layout(1) == [("3g.20gb", 4, (3,))]
+
+
+def test_a_double_memory_instance_gets_the_compute_with_the_most_sms(gpud, nvml):
+    gpud.write(mig('["1g.35gb"]'))
+    gpud.run("apply", "--yes")
+    assert nvml.ci_profiles(0, start=6) == [7]
+
+
+def test_where_no_reset_is_possible_it_asks_for_a_reboot_once(gpud, nvml):
+    nvml.replace_gpus([A100])
+    nvml.forbid_reset(0)
+    gpud.write(mig('["7g"]'))
+    assert "reboot required" in gpud.run("apply", "--yes", status=3).stdout
+    nvml.clear_mutations()
+    assert "reboot required" in gpud.run("apply", "--yes", status=3).stdout
+    assert nvml.mutations() == []
+    nvml.reboot()
+    gpud.run("restore")
+    assert nvml.layout(0) == [("7g.40gb", 0, (7,))]
+
+
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [
+        (lambda nvml: nvml.fail_init(fake.DRIVER_NOT_LOADED), "driver is not loaded"),
+        (lambda nvml: nvml.fail_init(fake.LIB_RM_VERSION_MISMATCH), "version mismatch"),
+        (lambda nvml: nvml.drop_privileges(), "needs root"),
+        (lambda nvml: nvml.lose_gpu(0), "fallen off the bus"),
+        (lambda nvml: nvml.fail("nvmlDeviceGetGpuInstances", fake.UNKNOWN), "NVML error 999"),
+    ],
+)
+def test_each_fault_is_reported_for_what_it_is(gpud, nvml, fault, said):
+    nvml.set_layout(0, START)
+    fault(nvml)
+    gpud.write(RESHAPE)
+    assert said in gpud.run("apply", "--yes", status=1).stdout
+    shown = gpud.run("show", "gpus", status=1)
+    assert said in shown.stdout + shown.stderr
+    assert nvml.mutations() == []
+
+
+def test_a_hung_driver_ends_the_command_at_its_deadline(gpud, nvml):
+    nvml.hang("nvmlInit", ignore_sigterm=True)
+    gpud.env["GPUD_NVML_DEADLINE"] = "0.5"
+    gpud.write(RESHAPE)
+    assert "driver is hung" in gpud.run("plan", status=1).stdout
+
+
+def test_no_second_worker_starts_while_one_is_stuck(host, nvml):
+    host = LocalHost(nvml_deadline=3)
+    nvml.hang("nvmlDeviceGetCount", ignore_sigterm=True)
+    with pytest.raises(DeadlineError, match="is hung"):
+        host.nvml(read_gpus)
+    with pytest.raises(DeadlineError, match="still stuck"):
+        host.nvml(read_gpus)
+    nvml.clear_faults()
+
+    def answers():
+        try:
+            return host.nvml(read_gpus)
+        except DeadlineError:
+            return None
+
+    assert len(eventually(answers)) == 2
+    host.close_nvml()
+
+
+def test_show_gpus_lists_uuids_users_and_docker_strings(gpud, nvml, job):
+    nvml.set_layout(0, "2g.35gb@0: 3g.71gb@4:2,1")
+    nvml.add_process(0, job.pid, start=4, ci=1)
+    first, second = gpud.json("show", "gpus")["gpus"]
+    bare, split = first["instances"]
+    assert bare["devices"] == []
+    assert {each["docker_gpus"] for each in split["devices"]} == {
+        "'\"device=0:0\"'",
+        "'\"device=0:1\"'",
+    }
+    assert [each["compute_id"] for each in split["devices"] if each["users"]] == [1]
+    assert (second["uuid"], second["docker_gpus"]) == (nvml.uuid(1), "'\"device=1\"'")
+    text = gpud.run("show", "gpus").stdout
+    assert all(each["uuid"] in text for each in split["devices"])
+    assert f"pid {job.pid}" in text
+    assert "has no compute instance" in text

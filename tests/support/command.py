@@ -1,0 +1,49 @@
+"""Runs gpud as a user does."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+
+
+class Gpud:
+    def __init__(self, folder, env, program=(sys.executable, "-m", "gpud")):
+        self.folder = folder
+        self.program = list(program)
+        self.config = folder / "cluster.toml"
+        self.state = folder / "state"
+        self.env = {
+            **os.environ,
+            **env,
+            "GPUD_CONFIG": str(self.config),
+            "GPUD_STATE_DIR": str(self.state),
+        }
+
+    def write(self, body):
+        self.config.write_text(f"version = 1\n{body}")
+
+    def start(self, *words, **options):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(
+            [*self.program, *words], env=self.env, cwd=self.folder, text=True, **pipes | options
+        )
+
+    def run(self, *words, status=0):
+        process = self.start(*words)
+        stdout, stderr = process.communicate(timeout=120)
+        assert "Traceback" not in stderr
+        assert process.returncode == status, stdout + stderr
+        return subprocess.CompletedProcess(words, status, stdout, stderr)
+
+    def json(self, *words, status=0):
+        return json.loads(self.run(*words, "--json", status=status).stdout)
+
+
+def eventually(condition, seconds=60):
+    """The bound only keeps a broken test from hanging; it is no speed goal."""
+    end = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < end, "the condition never came true"
+        time.sleep(0.02)
+    return value

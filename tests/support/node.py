@@ -1,0 +1,153 @@
+"""A simulated node under the real probes, planners and executor."""
+
+import copy
+from functools import lru_cache
+
+import structlog
+
+from gpud.config import cluster
+from gpud.core.addresses import Selection
+from gpud.core.kind import Desired
+from gpud.core.loop import Reconciler
+from gpud.core.store import SYSTEM_FOLDER, Store
+from gpud.host.errors import HostError
+from gpud.kinds import mig as mig_kind
+from gpud.kinds.mig.records import entries_to_restore
+from gpud.kinds.registry import KINDS
+from gpud.sim import boards
+from gpud.sim.driver import row_of
+from gpud.sim.host import SimHost
+from gpud.sim.machine import Machine
+from gpud.sim.state import SimCompute, SimInstance
+
+H200 = "H200-141GB"
+A100 = "A100-40GB"
+COMPUTE_ENUMS = {1: 0, 2: 1, 3: 2, 4: 3, 7: 4}
+QUIET = structlog.wrap_logger(structlog.ReturnLogger(), processors=[lambda *_: ""]).bind()
+
+
+class Crash(BaseException):
+    """kill -9: nothing catches it."""
+
+
+@lru_cache(maxsize=4096)
+def parse(body):
+    return cluster.parse(f"version = 1\n{body}".encode(), "cluster.toml")
+
+
+def mig(instances, gpus=0, extra=""):
+    """One [[mig]] entry. `instances` is TOML, or None for MIG off."""
+    wanted = "enabled = false" if instances is None else f"instances = {instances}"
+    return f"[[mig]]\ngpus = {gpus}\n{wanted}\n{extra}\n"
+
+
+def actions(steps):
+    return [step.action for step in steps if step.action != "make-device-nodes"]
+
+
+def only_blocker(plan):
+    [(_, blocker)] = plan.blocked
+    return blocker
+
+
+class Node:
+    def __init__(self, *models, nvswitches=0, state=None):
+        self.state = state or boards.custom(models or [H200], nvswitches)
+        self.machine = Machine(self.state)
+        self.host = SimHost(self.machine)
+        self.store = Store(self.host)
+        self.gpus = self.state.gpus
+
+    def twin(self):
+        twin = Node(state=copy.deepcopy(self.state))
+        twin.machine.clock = self.machine.clock
+        return twin
+
+    def reconciler(self, body, allow=(), trigger="apply", only=(), skip=()):
+        selection = Selection(frozenset(only), frozenset(skip))
+        desired = parse(body).desired("dgx01")
+        return Reconciler(self.store, KINDS, desired, frozenset(allow), selection, trigger)
+
+    def plan(self, body, **options):
+        return self.reconciler(body, **options).plan()
+
+    def apply(self, body, approved=None, **options):
+        return self.reconciler(body, **options).apply(QUIET, approved=approved)
+
+    def converge(self, body, **options):
+        outcome = self.apply(body, **options)
+        assert outcome.remaining.converged, (outcome.remaining.blocked, outcome.remaining.steps)
+        return [result.step for result in outcome.results]
+
+    def restore(self):
+        desired = Desired("dgx01", entries_to_restore(self.store.load_ledger()))
+        return Reconciler(self.store, [mig_kind.KIND], desired, trigger="restore").apply(QUIET)
+
+    def set_layout(self, text, gpu=0):
+        """Like "3g.71gb@4 1g.18gb@0". "3g.71gb@4:1@0,1@2" places computes; "3g.71gb@4:" has none."""
+        device = self.gpus[gpu]
+        device.mig = device.pending_mig = True
+        device.instances = []
+        for word in text.split():
+            place, split, computes = word.partition(":")
+            name, start = place.split("@")
+            row = row_of(device, name)
+            instance = SimInstance(20 + int(start), name, int(start), self.state.next_serial())
+            parts = computes.split(",") if split else [f"{row['slices']}@0"]
+            for number, part in enumerate(filter(None, parts)):
+                slices, at = map(int, part.split("@"))
+                enum = 7 if row["enum"] == 9 else COMPUTE_ENUMS[slices]
+                instance.computes.append(
+                    SimCompute(number, enum, slices, at, self.state.next_serial())
+                )
+            device.instances.append(instance)
+
+    def instance(self, start, gpu=0):
+        return next(each for each in self.gpus[gpu].instances if each.start == start)
+
+    def run_job(self, start=None, gpu=0, compute=None):
+        instance = None if start is None else self.instance(start, gpu)
+        return self.machine.start_job(self.gpus[gpu], instance, compute)
+
+    def layout(self, gpu=0):
+        placed = sorted(self.gpus[gpu].instances, key=lambda each: each.start)
+        return " ".join(f"{each.profile}@{each.start}" for each in placed)
+
+    def splits(self, gpu=0):
+        return {
+            each.start: sorted((compute.slices for compute in each.computes), reverse=True)
+            for each in self.gpus[gpu].instances
+        }
+
+    def changes(self, *verbs):
+        """What gpud has done to the node, its own state folder aside."""
+        made = [what for what in self.machine.journal if f" {SYSTEM_FOLDER}/" not in what]
+        return [what for what in made if not verbs or what.split()[0] in verbs]
+
+    def forget_changes(self):
+        self.machine.journal.clear()
+
+    def crash_after(self, count):
+        """Once, after that many more changes of any kind."""
+        target = len(self.machine.journal) + count
+
+        def crash(what):
+            if len(self.machine.journal) == target:
+                self.machine.after_change = lambda what: None
+                raise Crash
+
+        self.machine.after_change = crash
+
+    def fail_change(self, count):
+        """Once, refuses the change that would be the `count`th from now."""
+        target = len(self.machine.journal) + count - 1
+
+        def fail(what):
+            if len(self.machine.journal) == target:
+                self.machine.before_change = lambda what: None
+                raise HostError("injected failure", "none")
+
+        self.machine.before_change = fail
+
+    def end_faults(self):
+        self.machine.before_change = self.machine.after_change = lambda what: None
