@@ -60,8 +60,8 @@ class Selection:
         return bool(self.only or self.skip)
 
     def includes(self, resource: str) -> bool:
-        """A bare kind is included as long as any of its resources could be."""
         names = {resource, kind_of(resource)}
-        if names & self.skip:
-            return False
-        return not self.only or bool(names & self.only) or resource in map(kind_of, self.only)
+        return names.isdisjoint(self.skip) and (not self.only or not names.isdisjoint(self.only))
+
+    def touches(self, kind: str) -> bool:
+        return self.includes(kind) or (kind not in self.skip and kind in map(kind_of, self.only))

@@ -89,7 +89,9 @@ class Reconciler:
             plan
             for kind in self.kinds
             for plan in self._propose(kind, context)
-            if self.selection.includes(plan.resource) or not plan.declared
+            if self.selection.includes(plan.resource)
+            or plan.resource == kind.name
+            or not plan.declared
         ]
         known = {name for plan in proposals for name in (plan.resource, kind_of(plan.resource))}
         unknown = {plan.resource for plan in proposals if plan.blockers}
@@ -112,7 +114,7 @@ class Reconciler:
     def _propose(self, kind: Kind[Any], context: Context) -> Iterator[ResourcePlan]:
         owed = any(kind_of(debt.resource) == kind.name for debt in context.ledger.debts)
         named = any(map(self.desired.of, kind.sections)) or context.ledger.mentions(kind.name)
-        if not owed and not (named and self.selection.includes(kind.name)):
+        if not owed and not (named and self.selection.touches(kind.name)):
             return
         try:
             observed = kind.probe(self.store.host, context)

@@ -160,7 +160,8 @@ def test_on_a_terminal_apply_asks_first(gpud, nvml, answer, status, no_color):
 
 def test_bash_completes_commands_and_options(run, tmp_path):
     (tmp_path / "completion").write_text(run("completion", "bash").out)
-    script = 'source completion; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _shtab_gpud; echo "${COMPREPLY[@]}"'
+    script = """source completion; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))
+                _shtab_gpud; echo "${COMPREPLY[@]}" """
     for words, expected in ((["val"], "validate"), (["plan", "--che"], "--check")):
         done = subprocess.run(
             ["bash", "-c", script, "-", "gpud", *words], capture_output=True, text=True

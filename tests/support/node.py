@@ -84,7 +84,7 @@ class Node:
         return Reconciler(self.store, [mig_kind.KIND], desired, trigger="restore").apply(QUIET)
 
     def set_layout(self, text, gpu=0):
-        """Like "3g.71gb@4 1g.18gb@0". "3g.71gb@4:1@0,1@2" places computes; "3g.71gb@4:" has none."""
+        """Like "3g.71gb@4 1g.18gb@0". A suffix ":1@0,1@2" places computes; ":" makes none."""
         device = self.gpus[gpu]
         device.mig = device.pending_mig = True
         device.instances = []

@@ -81,11 +81,13 @@ class MigEntry(Entry):
 
     @property
     def requests(self) -> tuple[Request, ...]:
-        return tuple(
+        """Sorted, because the order in the file means nothing."""
+        requests = [
             Request(table.profile, table.start, table.compute)
             for table in self.instances or ()
             for _ in range(table.count)
-        )
+        ]
+        return tuple(sorted(requests, key=repr))
 
     def findings(self) -> Iterator[Finding]:
         total = sum(table.count for table in self.instances or ())
