@@ -12,7 +12,7 @@ from gpud.kinds.registry import KINDS
 
 
 def selectors(given: Iterable[str]) -> frozenset[str]:
-    kinds = [kind.name for kind in KINDS]
+    kinds = [kind.name for kind in KINDS if kind.sections]
     found = []
     for selector in (part.strip() for text in given for part in re.split(r",(?![^\[]*\])", text)):
         kind = kind_of(selector)

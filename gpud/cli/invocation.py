@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from gpud.cli.exits import UsageError
 from gpud.core.addresses import short_name
-from gpud.core.store import SYSTEM_FOLDER, Store
+from gpud.core.store import SYSTEM_FOLDER, SYSTEM_LOCK, Store
 from gpud.host.local import LocalHost
 from gpud.host.nvml.session import DEFAULT_DEADLINE
 
@@ -24,12 +24,18 @@ DEFAULT_CONFIG = "/etc/gpud/cluster.toml"
 class Invocation:
     def __init__(self, args: argparse.Namespace) -> None:
         given = vars(args)
+        for option in ("config", "state_dir", "node"):
+            if not given.get(option, "unset").strip():
+                raise UsageError(
+                    f"--{option.replace('_', '-')} is empty; give a value, or leave it out"
+                )
         self.args = args
         self.json: bool = given.get("json", False)
         self.board: str | None = given.get("simulate")
         self.config: str = given.get("config") or os.environ.get("GPUD_CONFIG") or DEFAULT_CONFIG
         self.named_node: str | None = given.get("node")
         chosen = given.get("state_dir") or os.environ.get("GPUD_STATE_DIR")
+        self._chosen_dir = bool(chosen)
         self.state_dir = os.path.abspath(chosen) if chosen else _default_state_dir()
 
     @cached_property
@@ -52,13 +58,30 @@ class Invocation:
     def store(self, *, writable: bool = False) -> Iterator[Store]:
         """The real node's state, or the simulated node's. Its `host` is the node."""
         if self.board is None:
-            yield Store(self.local, self.state_dir)
+            # One lock for the node, whichever state folder root names.
+            lock = os.environ.get("GPUD_LOCK") or (SYSTEM_LOCK if os.geteuid() == 0 else None)
+            yield Store(self.local, self.state_dir, lock)
             return
         from gpud.sim.folder import Folder
         from gpud.sim.host import SimHost
 
         with Folder(self.local, self.state_dir, self.board).open(writable=writable) as machine:
             yield Store(SimHost(machine, self.node))
+
+    @contextmanager
+    def reports(self) -> Iterator[Store]:
+        """For reading only. A user with no state of their own is shown the service's."""
+        with self.store() as store:
+            borrowed = not (self.board or self._chosen_dir or store.host.stat(store.folder))
+            yield Store(self.local) if borrowed else store
+
+    def duration(self, option: str, text: str) -> float:
+        from gpud.core.spec import seconds
+
+        try:
+            return seconds(text)
+        except ValueError as error:
+            raise UsageError(f"{option}: {error}") from error
 
     @property
     def heading(self) -> str:

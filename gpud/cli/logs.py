@@ -1,8 +1,9 @@
-"""Where the loop's events go: progress for a person, or JSON lines for a program."""
+"""Where the loop's events go: progress for a person, the journal, or JSON lines."""
 
 from __future__ import annotations
 
 import logging
+import os
 from typing import Any
 
 import structlog
@@ -14,9 +15,24 @@ _PROGRESS = {
     "lock-wait": "waiting for another gpud to finish its pass",
     "step-started": "[{number}/{of}] {resource}: {summary}",
     "step-failed": "      failed: {error}",
-    "step-put-back": "      put back: {resource}: {summary}",
-    "put-back-failed": "      could not put back: {resource}: {summary}: {error}",
+    "step-put-back": '      undid "{summary}" on {resource}',
+    "put-back-failed": '      could not undo "{summary}" on {resource}: {error}',
 }
+_JOURNAL = {
+    "started": "gpud {version} watches {config} for {node}",
+    "stopped": "stopped: {why}",
+    "config-taken-up": "took up {file}, revision {revision}",
+    "step-done": "{resource}: {summary} ({reason}), {seconds} s",
+    "step-failed": "{resource}: could not {summary}: {error}",
+    "step-put-back": '{resource}: undid "{summary}"',
+    "put-back-failed": '{resource}: could not undo "{summary}": {error}',
+    "blocked": "{resource}: {reason}; fix: {fix}",
+    "drift": "{resource}: would {summary} ({reason})",
+    "orphan": "{resource} is no longer in the file: {reason}",
+    "notice": "{text}",
+    "state": "{text}",
+}
+_PRIORITIES = {"info": 6, "warning": 4, "error": 3}
 
 
 class _Stderr:
@@ -28,6 +44,10 @@ class _Stderr:
 
 def progress_log(as_json: bool) -> FilteringBoundLogger:
     return _logger(logging.DEBUG, _json_lines() if as_json else [_progress_line])
+
+
+def journal_log(as_json: bool) -> FilteringBoundLogger:
+    return _logger(logging.INFO, _json_lines() if as_json else [_journal_line])
 
 
 def _logger(level: int, processors: list[Processor]) -> FilteringBoundLogger:
@@ -42,6 +62,14 @@ def _json_lines() -> list[Processor]:
         structlog.processors.TimeStamper(fmt="iso"),
         structlog.processors.JSONRenderer(),
     ]
+
+
+def _journal_line(logger: Any, level: str, event: EventDict) -> str:
+    name = event.pop("event")
+    fields = " ".join(f"{key}={value}" for key, value in event.items())
+    text = _JOURNAL[name].format_map(event) if name in _JOURNAL else f"{name} {fields}"
+    # journald takes the prefix as the line's priority.
+    return f"<{_PRIORITIES[level]}>{text}" if "JOURNAL_STREAM" in os.environ else text
 
 
 def _progress_line(logger: Any, level: str, event: EventDict) -> str:

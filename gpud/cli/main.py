@@ -12,6 +12,7 @@ from gpud.cli.exits import UsageError
 from gpud.cli.invocation import Invocation
 from gpud.cli.parser import build_parser
 from gpud.config.problems import ConfigError
+from gpud.core.addresses import SelectionError
 from gpud.host.errors import HostError
 
 
@@ -21,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         status = _run(words)
         sys.stdout.flush()
-    except UsageError as error:
+    except (UsageError, SelectionError) as error:
         _complain([f"gpud: {error}"], [{"message": str(error)}], as_json)
         return exits.USAGE
     except ConfigError as error:
@@ -35,7 +36,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         terminal.note("gpud: interrupted")
         return exits.INTERRUPTED
-    except BrokenPipeError:
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError):
+            terminal.note(f"gpud: {error}")
         # Otherwise Python complains again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return exits.FAILED

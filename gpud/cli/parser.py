@@ -72,6 +72,7 @@ def build_parser() -> argparse.ArgumentParser:
     commands = _Commands(parser, shared)
     _add_reconciling(commands)
     _add_looking(commands)
+    _add_service(commands)
     _add_simulating(commands)
     commands.add("schema", "reference:schema", "print cluster.toml's JSON Schema, for editors")
     completion = commands.add(
@@ -136,8 +137,11 @@ def _add_reconciling(commands: _Commands) -> None:
             parser.add_argument(
                 option, metavar=metavar, action="append", default=[], help=f"{text}; repeatable"
             )
-    commands.add(
-        "restore", "reconcile:restore", "bring back the MIG layout last applied, as at boot"
+    restore = commands.add(
+        "restore", "restore:run", "bring back the MIG layout last applied, as at boot"
+    )
+    restore.add_argument(
+        "--deadline", metavar="T", default="4m", help="start no step after this long (default: 4m)"
     )
 
 
@@ -161,6 +165,24 @@ def _add_looking(commands: _Commands) -> None:
         metavar="N",
         help="the last N steps; 0 for all (default: 50)",
     )
+
+
+def _add_service(commands: _Commands) -> None:
+    install = commands.add(
+        "install", "install:install", "install and start gpud's two systemd units"
+    )
+    install.add_argument(
+        "--no-start", action="store_true", help="enable them, but start nothing now"
+    )
+    commands.add("uninstall", "install:uninstall", "remove the units; the node stays as it is")
+    commands.add("status", "service:status", "the daemon, and the last pass")
+    pause = commands.add("pause", "service:pause", "hold the daemon, also across reboots")
+    pause.add_argument(
+        "--for", dest="duration", metavar="T", help="like 30m or 2h; default: until `gpud resume`"
+    )
+    pause.add_argument("--reason", metavar="R", default="", help="shown by `gpud status`")
+    commands.add("resume", "service:resume", "end a pause")
+    commands.add("daemon", "daemon:run", "keep the node in sync; what gpud-reconcile.service runs")
 
 
 def _add_simulating(commands: _Commands) -> None:

@@ -38,7 +38,7 @@ def outcome_lines(outcome: Outcome) -> Iterator[Line | str]:
     warnings = tuple(warning for warning in left.warnings if warning not in shown.warnings)
     yield from _details(replace(left, resources=news, orphans=(), warnings=warnings))
     done = sum(result.error is None for result in outcome.results)
-    verdict = "verified: the node is in sync" if left.converged else ", ".join(_gaps(left))
+    verdict = "verified in sync" if left.converged else ", ".join(_gaps(left))
     yield ""
     yield (
         Span(

@@ -23,10 +23,7 @@ from gpud.kinds.registry import KINDS
 VERSION = 1
 _MODELS: list[type[Entry]] = [Policy, *(model for kind in KINDS for model in kind.sections)]
 SECTIONS = {model.section: model for model in _MODELS}
-_RESERVED = {
-    *("fabricmanager", "unit", "file", "kernel_module"),
-    *("iscsi", "mount", "cachefilesd", "conda", "slurm", "ldap"),
-}
+_RESERVED = {"iscsi", "mount", "cachefilesd", "conda", "slurm", "ldap"}
 _READ_DEADLINE = 10.0
 _ANY_OTHER_NODE = ""
 
@@ -55,7 +52,12 @@ class Cluster:
 
     def desired(self, node: str) -> Desired:
         idle = f"nothing in {self.file} applies to {node}; check `nodes`, or pass --node"
-        return Desired(node, self.entries_for(node), self.revision, (idle,) * self.is_idle(node))
+        return Desired(
+            node,
+            self.entries_for(node),
+            self.revision,
+            (*map(str, self.warnings), *(idle,) * self.is_idle(node)),
+        )
 
 
 def read_source(host: Host, file: str) -> bytes:
@@ -114,6 +116,7 @@ def _groups(table: object, report: Report) -> Hostlists:
             continue
         except ValueError as error:
             report.error(("groups", name), f"[groups] {name}: {error}")
+        _warn_of_doubts(lists, ("groups", name), report)
     return lists
 
 
@@ -138,6 +141,7 @@ def _section(name: str, value: object, lists: Hostlists, report: Report) -> Iter
             pass
         except ValueError as error:
             report.error((*path, "nodes"), f"{heading(model)} nodes: {error}")
+        _warn_of_doubts(lists, (*path, "nodes"), report)
         if nodes == frozenset():
             report.warn((*path, "nodes"), f"{heading(model)} nodes: this comes to no node at all")
         entry = validate(model, table, path, report, partial=model.single)
@@ -145,6 +149,11 @@ def _section(name: str, value: object, lists: Hostlists, report: Report) -> Iter
             yield Placed(model, table, path, nodes, None)
         elif entry and not model.single:
             yield Placed(model, table, path, nodes, entry)
+
+
+def _warn_of_doubts(lists: Hostlists, path: Path, report: Report) -> None:
+    while lists.doubts:
+        report.warn(path, lists.doubts.pop(0))
 
 
 def _unknown_section(name: str) -> str:

@@ -17,6 +17,7 @@ from gpud.config.problems import ConfigError, Problem, Report
 MOST_BYTES = 1 << 20
 
 _HINTS = (
+    (r"[\x00-\x08\x0e-\x1f]", "remove the control characters, such as pasted colour codes"),
     (r"^(<{7}|={7}|>{7})", "finish the merge that left this marker"),
     (r"[\u2018\u2019\u201c\u201d]", "use straight quotes"),
     (

@@ -16,6 +16,7 @@ _MOST_EXPANDED = 20 * MOST_NODES
 _TOO_MANY = f"more than {MOST_NODES:,} node names; check the ranges for a typo"
 
 _OPERATOR = re.compile(r"([,!&])(?![^\[\]]*\])")
+_OPERATIONS = {",": set.update, "!": set.difference_update, "&": set.intersection_update}
 _TERM = re.compile(r"(?:[a-z0-9_.-]|\[[0-9,/ -]+\]){1,2000}")
 _EXAMPLE = 'write it like "dgx[01-08],login1", "@train" or "@train!dgx03"'
 
@@ -41,6 +42,7 @@ class Hostlists:
         self._expanded = 0
         self.named: set[str] = set()
         """Every node that any hostlist mentions."""
+        self.doubts: list[str] = []
 
     def resolve(self, value: object) -> frozenset[str]:
         expressions = listed(value)
@@ -77,15 +79,19 @@ class Hostlists:
         return self._known[f"@{name}"]
 
     def _expression(self, text: str) -> frozenset[str]:
+        first, *rest = map(str.strip, _OPERATOR.split(text))
+        if not rest:
+            return self._term(first, text)
         if text not in self._known:
-            first, *rest = _OPERATOR.split(text)
-            nodes = self._term(first.strip(), text)
-            working = set(nodes) if rest else None
+            nodes = set(self._term(first, text))
             for operator, term in zip(rest[::2], rest[1::2], strict=True):
-                assert working is not None
-                apply = {",": set.update, "!": set.difference_update, "&": set.intersection_update}
-                apply[operator](working, self._counted(self._term(term.strip(), text)))
-            self._known[text] = nodes if working is None else self._counted(frozenset(working))
+                others = self._counted(self._term(term, text))
+                if operator == "!" and nodes.isdisjoint(others):
+                    self.doubts.append(
+                        f'"!{term}" leaves out no node; check its spelling and zeros'
+                    )
+                _OPERATIONS[operator](nodes, others)
+            self._known[text] = self._counted(frozenset(nodes))
         return self._known[text]
 
     def _term(self, term: str, whole: str) -> frozenset[str]:

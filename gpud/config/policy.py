@@ -29,15 +29,18 @@ class Policy(Entry):
     single = True
 
     mode: Annotated[Literal["enforce", "report"], Keyword] = Field(
-        "enforce", description='"report" only observes'
+        default="enforce", description='"report" only observes'
     )
-    interval: Duration = Field(60.0, description="Between passes, when nothing wakes the daemon")
+    interval: Duration = Field(
+        default=60.0, description="Between passes, when nothing wakes the daemon"
+    )
     changes: Annotated[Literal["auto", "on-apply"], Keyword] = Field(
-        "auto", description="Take up an edit once it has rested, or only through `gpud apply`"
+        default="auto",
+        description="Take up an edit once it has rested, or only through `gpud apply`",
     )
     allow: Annotated[
         frozenset[str], BeforeValidator(_consents), one_or_many({"enum": _UNATTENDED})
-    ] = Field(frozenset(), description="Consents for unattended runs")
+    ] = Field(default=frozenset(), description="Consents for unattended runs")
 
     @field_validator("interval")
     @classmethod

@@ -44,10 +44,14 @@ def fold(resources: Iterable[str]) -> str:
 
 
 def unfold(selector: str) -> list[str]:
-    if not _NUMBERS.fullmatch(name_of(selector)):
+    if not _NUMBERS.fullmatch(name_of(selector).replace(" ", "")):
         return [selector]
     runs = [[int(end) for end in run.split("-")] for run in name_of(selector).split(",")]
     return [address(kind_of(selector), n) for run in runs for n in range(min(run), max(run) + 1)]
+
+
+class SelectionError(Exception):
+    """An address matches nothing. Going on could change just what it was meant to spare."""
 
 
 @dataclass(frozen=True)

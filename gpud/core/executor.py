@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from gpud.core.addresses import kind_of
 from gpud.core.ledger import Ledger
 from gpud.core.ordering import Task
 from gpud.core.plan import Plan
-from gpud.core.steps import Blocker, RefusedError, Step
+from gpud.core.steps import Blocker, Debt, Effect, Record, RefusedError, Step
 from gpud.core.store import Store
-from gpud.host.errors import HostError
+from gpud.host.errors import DriverHungError, HostError
 
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
@@ -24,6 +24,13 @@ class Result:
     step: Step
     serves: tuple[str, ...]
     error: Blocker | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class _Attempt:
+    step: Step
+    incurred: set[Debt]
+    record_before: Record | None
 
 
 class Executor:
@@ -41,13 +48,14 @@ class Executor:
         self._log = log
         self._stamp = stamp
         self._should_stop = should_stop
-        self._attempted: dict[str, list[Step]] = defaultdict(list)
+        self._attempts: list[_Attempt] = []
         self.ledger = store.load_ledger()
         self.results: list[Result] = []
         self.failures: dict[str, Blocker] = {}
 
     def save(self, ledger: Ledger) -> None:
-        if ledger != self.ledger:
+        notes = [[debt.note for debt in each.debts] for each in (ledger, self.ledger)]
+        if ledger != self.ledger or notes[0] != notes[1]:
             self._store.save_ledger(ledger)
             self.ledger = ledger
 
@@ -57,42 +65,41 @@ class Executor:
     def run_round(self, plan: Plan, *, winding_up: bool = False) -> None:
         """Runs what can run without a new probe. Winding up runs only what always must."""
         unsettled: set[tuple[str, str, str]] = set()
-        missing: set[str] = set()
         dropped: set[str] = set()
+        harmed: set[str] = set()
         expected = len(self.results) + len(plan.tasks)
         try:
             for position, task in enumerate(plan.tasks):
-                step = task.step
-                # Checked for steps still far ahead, so that nothing is torn down in vain.
-                if missing:
-                    dropped |= _dependents(plan.tasks[position:], missing)
-                serves = tuple(name for name in task.serves if name not in dropped)
+                step, ahead = task.step, plan.tasks[position:]
                 if winding_up or self._should_stop():
-                    if self.must_run(step):
-                        self._run(step, serves, expected)
+                    dropped |= _safe_to_leave(ahead, harmed)
+                serves = tuple(name for name in task.serves if name not in dropped)
+                if task.follows & unsettled:
+                    unsettled.add(step.key)
                 elif not serves and not self.must_run(step):
-                    missing.update(step.provides)
-                    if task.follows & unsettled:
-                        unsettled.add(step.key)
-                elif task.follows & unsettled:
-                    unsettled.add(step.key)
-                elif not self._run(step, serves, expected):
+                    continue
+                elif error := self._run(step, serves, expected):
                     dropped.update(task.serves)
-                    missing.update(_still_to_provide(plan.tasks[position:], dropped))
-                elif step.replan:
-                    unsettled.add(step.key)
+                    if isinstance(error, DriverHungError):
+                        dropped |= self._give_up_on_kind(ahead, task, error)
+                    dropped |= _dependents(ahead, dropped)
+                else:
+                    harmed.update(serves if step.harms else ())
+                    unsettled.update([step.key] if step.replan and not winding_up else ())
         finally:
             self._host.close_nvml()
 
-    def _run(self, step: Step, serves: tuple[str, ...], expected: int) -> bool:
+    def _run(self, step: Step, serves: tuple[str, ...], expected: int) -> HostError | None:
         log = self._log.bind(resource=step.resource, action=step.action, summary=step.summary)
         log.debug("step-started", number=len(self.results) + 1, of=expected)
         began = self._host.now()
-        error = None
+        attempt = _Attempt(
+            step, {*step.owes} - {*self.ledger.debts}, self.ledger.records.get(step.resource)
+        )
         try:
             self.save(self.ledger.owing(step.owes).remembering(step.resource, step.remember))
-            self._attempted[step.resource].append(step)
-            learned = step.effect.run(self._host)
+            self._attempts.append(attempt)
+            learned = self._take_effect(attempt)
             ledger = self.ledger.paid(step.pays).remembering(step.resource, learned)
             self.save(ledger.without(step.resource) if step.forgets else ledger)
         except HostError as failure:
@@ -100,28 +107,57 @@ class Executor:
             log.error("step-failed", error=failure.reason, fix=failure.fix)
             self._record(step, "failed", failure.reason)
             if isinstance(failure, RefusedError):
-                self._put_back(step.resource)
+                self._put_back(step, {step.resource, *serves})
             for resource in serves:
                 self.failures.setdefault(resource, error)
-        else:
-            log.info("step-done", reason=step.reason, seconds=round(self._host.now() - began, 2))
-            self._record(step, "done")
-        self.results.append(Result(step, serves, error))
-        return error is None
+            self.results.append(Result(step, serves, error))
+            return failure
+        log.info("step-done", reason=step.reason, seconds=round(self._host.now() - began, 2))
+        self._record(step, "done")
+        self.results.append(Result(step, serves))
+        return None
 
-    def _put_back(self, resource: str) -> None:
-        for step in reversed(self._attempted.pop(resource, [])):
-            if step.undo is None:
-                continue
-            log = self._log.bind(resource=resource, action=step.action, summary=step.summary)
-            try:
-                step.undo.run(self._host)
-            except HostError as failure:
-                log.error("put-back-failed", error=failure.reason, fix=failure.fix)
-                self._record(step, "put-back-failed", failure.reason)
-            else:
-                log.warning("step-put-back")
-                self._record(step, "put-back")
+    def _take_effect(self, attempt: _Attempt) -> Record | None:
+        try:
+            return attempt.step.effect.run(self._host)
+        except HostError:
+            self._unremember(attempt, paid=set())
+            raise
+
+    def _unremember(self, attempt: _Attempt, paid: set[Debt]) -> None:
+        ledger, resource = self.ledger.paid(paid), attempt.step.resource
+        if attempt.step.remember:
+            ledger = ledger.without(resource).remembering(resource, attempt.record_before)
+        with suppress(HostError):
+            self.save(ledger)
+
+    def _give_up_on_kind(self, ahead: Sequence[Task], failed: Task, error: HostError) -> set[str]:
+        kinds = {*map(kind_of, failed.serves)}
+        names = {name for task in ahead for name in task.serves if kind_of(name) in kinds}
+        for name in names:
+            self.failures.setdefault(name, Blocker.from_error(error))
+        return names
+
+    def _put_back(self, refused: Step, resources: set[str]) -> None:
+        own = [attempt for attempt in self._attempts if attempt.step.resource in resources]
+        self._attempts = [attempt for attempt in self._attempts if attempt not in own]
+        for attempt in reversed(own):
+            if attempt.step.undo and self._try_undo(attempt.step, attempt.step.undo):
+                self._unremember(attempt, paid=attempt.incurred)
+        if refused.recover and any(attempt.step.undo for attempt in own):
+            self._try_undo(refused, refused.recover)
+
+    def _try_undo(self, step: Step, undo: Effect) -> bool:
+        log = self._log.bind(resource=step.resource, action=step.action, summary=step.summary)
+        try:
+            undo.run(self._host)
+        except HostError as failure:
+            log.error("put-back-failed", error=failure.reason, fix=failure.fix)
+            self._record(step, "put-back-failed", failure.reason)
+            return False
+        log.warning("step-put-back")
+        self._record(step, "put-back")
+        return True
 
     def _record(self, step: Step, result: str, error: str | None = None) -> None:
         event = {
@@ -139,9 +175,13 @@ class Executor:
             self._store.add_history(event)
 
 
-def _dependents(tasks: tuple[Task, ...], missing: set[str]) -> set[str]:
-    return {name for task in tasks if missing & {*task.step.needs} for name in task.serves}
+def _dependents(ahead: Sequence[Task], dropped: set[str]) -> set[str]:
+    """Found before their turn comes, so that they tear nothing down in vain."""
+    missing = {token for task in ahead if dropped >= {*task.serves} for token in task.step.provides}
+    found = {name for task in ahead if missing & {*task.step.needs} for name in task.serves}
+    return found if found <= dropped else found | _dependents(ahead, dropped | found)
 
 
-def _still_to_provide(tasks: tuple[Task, ...], dropped: set[str]) -> set[str]:
-    return {token for task in tasks if dropped >= {*task.serves} for token in task.step.provides}
+def _safe_to_leave(ahead: Sequence[Task], harmed: set[str]) -> set[str]:
+    """All but a resource that has been torn down, and now only needs building up."""
+    return {name for task in ahead for name in task.serves if name not in harmed or task.step.harms}

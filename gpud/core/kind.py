@@ -9,6 +9,7 @@ from typing import Generic, Literal, TypeVar
 from gpud.core.ledger import Ledger
 from gpud.core.spec import Entry
 from gpud.core.steps import ResourcePlan
+from gpud.core.store import SYSTEM_FOLDER
 from gpud.host.base import Host
 
 E = TypeVar("E", bound=Entry)
@@ -37,6 +38,7 @@ class Context:
     allow: frozenset[str]
     trigger: Trigger
     boot_id: str
+    state_dir: str = SYSTEM_FOLDER
 
 
 @dataclass(frozen=True)

@@ -35,11 +35,16 @@ class Ledger:
     def records_of(self, kind: str) -> dict[str, Record]:
         return {name: record for name, record in self.records.items() if kind_of(name) == kind}
 
-    def mentions(self, kind: str) -> bool:
-        return kind in map(kind_of, [*self.records, *(debt.resource for debt in self.debts)])
+    def debt(self, resource: str, action: str) -> Debt | None:
+        return next((debt for debt in self.debts if debt == Debt(resource, action)), None)
+
+    def resources_of(self, kind: str) -> set[str]:
+        """Those with a record or a debt."""
+        names = [*self.records, *(debt.resource for debt in self.debts)]
+        return {name for name in names if kind_of(name) == kind}
 
     def remembering(self, resource: str, keys: Record | None) -> Ledger:
-        if not keys:
+        if keys is None:
             return self
         record = {**self.records.get(resource, {}), **keys}
         return replace(self, records={**self.records, resource: record})

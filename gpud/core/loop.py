@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from gpud.core import backoff
-from gpud.core.addresses import Selection, kind_of
+from gpud.core.addresses import Selection, SelectionError, fold, kind_of, name_of
 from gpud.core.executor import Executor, Result
 from gpud.core.kind import Context, Desired, Kind, Trigger
 from gpud.core.ledger import Ledger
@@ -45,7 +45,7 @@ class Reconciler:
 
     def plan(self) -> Plan:
         """Changes nothing and takes no lock."""
-        return self._plan(self.store.load_ledger(), lambda plan: None)
+        return self._plan(self.store.load_ledger(), lambda plan: None, first=True)
 
     def apply(
         self,
@@ -63,7 +63,7 @@ class Reconciler:
         def hold(resource: ResourcePlan) -> Blocker | None:
             return _hold_within_apply(resource, executor, approved)
 
-        plan = self._plan(executor.ledger, hold)
+        plan = self._plan(executor.ledger, hold, first=True)
         if approved is None:
             approved = plan
             on_plan(plan)
@@ -82,23 +82,21 @@ class Reconciler:
             self.store.trim_history()
         return Outcome(approved, tuple(executor.results), plan)
 
-    def _plan(self, ledger: Ledger, hold: Hold) -> Plan:
+    def _plan(self, ledger: Ledger, hold: Hold, *, first: bool = False) -> Plan:
         host = self.store.host
-        context = Context(self.desired, ledger, self.allow, self.trigger, host.boot_id())
-        proposals = [
+        context = Context(
+            self.desired, ledger, self.allow, self.trigger, host.boot_id(), self.store.folder
+        )
+        proposals = [plan for kind in self.kinds for plan in self._propose(kind, context)]
+        if first:
+            self._check_selection(proposals)
+        selected = [
             plan
-            for kind in self.kinds
-            for plan in self._propose(kind, context)
+            for plan in proposals
+            # Without a name it is a whole kind, such as one whose probe failed.
             if self.selection.includes(plan.resource)
-            or plan.resource == kind.name
             or not plan.declared
-        ]
-        known = {name for plan in proposals for name in (plan.resource, kind_of(plan.resource))}
-        unknown = {plan.resource for plan in proposals if plan.blockers}
-        unmatched = [
-            f"--only {name} matches nothing on this node"
-            for name in sorted(self.selection.only - known)
-            if kind_of(name) not in unknown
+            or (not name_of(plan.resource) and self.selection.touches(plan.resource))
         ]
 
         def held(plan: ResourcePlan) -> Blocker | None:
@@ -108,12 +106,21 @@ class Reconciler:
                 return None
             return backoff.hold(ledger, plan.resource, self.desired.revision, host.now())
 
-        warnings = [*self.desired.warnings, *unmatched]
-        return assemble(self.desired.node, proposals, self.allow, held, warnings)
+        return assemble(self.desired.node, selected, self.allow, held, self.desired.warnings)
+
+    def _check_selection(self, proposals: Sequence[ResourcePlan]) -> None:
+        known = {plan.resource for plan in proposals}
+        unreadable = {plan.resource for plan in proposals if plan.blockers}
+        for name in sorted({*self.selection.only, *self.selection.skip} - known):
+            kind = kind_of(name)
+            if name != kind and self.selection.touches(kind) and kind not in unreadable:
+                others = [each for each in known if kind_of(each) == kind and name_of(each)]
+                has = fold(others) if others else f"no {kind} entries"
+                raise SelectionError(f"{name} matches nothing; this node has {has}")
 
     def _propose(self, kind: Kind[Any], context: Context) -> Iterator[ResourcePlan]:
         owed = any(kind_of(debt.resource) == kind.name for debt in context.ledger.debts)
-        named = any(map(self.desired.of, kind.sections)) or context.ledger.mentions(kind.name)
+        named = any(map(self.desired.of, kind.sections)) or context.ledger.resources_of(kind.name)
         if not owed and not (named and self.selection.touches(kind.name)):
             return
         try:

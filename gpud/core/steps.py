@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from gpud.core.figures import Figure
@@ -51,6 +51,8 @@ class Step:
     effect: Effect
     undo: Effect | None = None
     """Puts the change back after a refusal. Must be safe when the change was not made."""
+    recover: Effect | None = None
+    """Runs after this step was refused and earlier ones were put back."""
     consent: str | None = None
     harms: tuple[str, ...] = ()
     """Names what it destroys or stops. An apply harms only what its approved plan named."""
@@ -83,6 +85,15 @@ class Nothing:
 
     def run(self, host: Host) -> None:
         return None
+
+
+@dataclass(frozen=True)
+class InTurn:
+    effects: tuple[Effect, ...]
+
+    def run(self, host: Host) -> None:
+        for effect in self.effects:
+            effect.run(host)
 
 
 def forget(resource: str, what_stays: str) -> Step:
@@ -130,9 +141,24 @@ class ResourcePlan:
     declared: bool = True
     """False for housekeeping, which no selection leaves out and no total counts."""
     warnings: tuple[str, ...] = ()
+    watches: tuple[str, ...] = ()
+    """Paths whose change should wake the daemon."""
     title: str = ""
     figure: Figure = ()
 
     @property
     def in_sync(self) -> bool:
         return not self.steps and not self.blockers
+
+    def then(self, *parts: ResourcePlan) -> ResourcePlan:
+        """Adds the plans for further aspects of this resource, in order."""
+        every = (self, *parts)
+        return replace(
+            self,
+            steps=tuple({step.key: step for part in every for step in part.steps}.values()),
+            blockers=tuple(dict.fromkeys(each for part in every for each in part.blockers)),
+            settles=tuple(each for part in every for each in part.settles),
+            warnings=tuple(each for part in every for each in part.warnings),
+            watches=tuple(each for part in every for each in part.watches),
+            figure=tuple(line for part in every for line in part.figure),
+        )

@@ -13,20 +13,22 @@ from gpud.host.errors import HostError
 
 SYSTEM_FOLDER = "/var/lib/gpud-reconcile"
 _SYSTEM_RUNTIME_FOLDER = "/run/gpud-reconcile"
+SYSTEM_LOCK = f"{_SYSTEM_RUNTIME_FOLDER}/lock"
 _HISTORY_BYTES = 4 << 20
 
 
 class Store:
-    def __init__(self, host: Host, folder: str = SYSTEM_FOLDER) -> None:
+    def __init__(self, host: Host, folder: str = SYSTEM_FOLDER, lock: str | None = None) -> None:
         self.host = host
         self.folder = folder
         self.runtime_folder = _SYSTEM_RUNTIME_FOLDER if folder == SYSTEM_FOLDER else f"{folder}/run"
         self.kept_config = f"{folder}/cluster.toml"
+        self._lock = lock or f"{self.runtime_folder}/lock"
         self._ledger = f"{folder}/ledger.json"
         self._history = f"{folder}/history.jsonl"
 
     def lock(self, on_wait: Callable[[], None]) -> AbstractContextManager[None]:
-        return self.host.lock(f"{self.runtime_folder}/lock", on_wait)
+        return self.host.lock(self._lock, on_wait)
 
     def load_ledger(self) -> Ledger:
         data = self.host.read(self._ledger)

@@ -44,6 +44,8 @@ class Process:
     started: float
     """With the pid, this identifies the process even after the pid has been reused."""
     slurm_job: bool = False
+    unit: str = ""
+    """The systemd service that it belongs to."""
 
     def __str__(self) -> str:
         return f"{self.name} (pid {self.pid}, {self.user})"
@@ -84,6 +86,18 @@ class Host(ABC):
         self, path: str, data: bytes, mode: int | None = None, uid: int = -1, gid: int = -1
     ) -> None:
         """Replaces a file atomically, making its folders. What is not given is kept."""
+
+    @abstractmethod
+    def make_folder(
+        self, path: str, mode: int | None = None, uid: int = -1, gid: int = -1
+    ) -> None: ...
+
+    @abstractmethod
+    def set_attributes(self, path: str, mode: int | None, uid: int, gid: int) -> None:
+        """What is not given is kept. Never follows a symlink."""
+
+    @abstractmethod
+    def account_id(self, kind: Literal["user", "group"], name: str) -> int | None: ...
 
     @abstractmethod
     def append(self, path: str, data: bytes) -> None: ...

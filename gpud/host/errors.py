@@ -17,5 +17,9 @@ class DeadlineError(HostError):
     """No answer came in time, so the outcome is unknown."""
 
 
+class DriverHungError(DeadlineError):
+    """Whatever else needs the driver would hang too, perhaps halfway through a change."""
+
+
 class MissingToolError(HostError):
     """A program is not installed."""

@@ -78,6 +78,27 @@ def write(path: str, data: bytes, mode: int | None, uid: int, gid: int) -> None:
         _sync(folder)
 
 
+def make_folder(path: str, mode: int | None, uid: int, gid: int) -> None:
+    with (
+        explained("make", path),
+        _parent(path, create=True) as (folder, name),
+        suppress(FileExistsError),
+    ):
+        os.mkdir(name, 0o755 if mode is None else mode, dir_fd=folder)
+    set_attributes(path, mode, uid, gid)
+
+
+def set_attributes(path: str, mode: int | None, uid: int, gid: int) -> None:
+    with explained("change", path), _parent(path) as (folder, name):
+        handle = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        try:
+            os.fchown(handle, uid, gid)
+            if mode is not None:
+                os.fchmod(handle, mode)
+        finally:
+            os.close(handle)
+
+
 def open_in_place(path: str, flags: int, mode: int) -> int:
     with _parent(path, create=True) as (folder, name):
         return os.open(name, flags | os.O_CREAT | os.O_NOFOLLOW, mode, dir_fd=folder)

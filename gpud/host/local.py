@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import errno
 import fcntl
+import grp
 import os
 import pwd
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Concatenate
+from typing import Concatenate, Literal
 
 from gpud.host import files
 from gpud.host.base import Completed, FileInfo, Host, P, Process, T
@@ -53,6 +54,17 @@ class LocalHost(Host):
         self, path: str, data: bytes, mode: int | None = None, uid: int = -1, gid: int = -1
     ) -> None:
         files.write(path, data, mode, uid, gid)
+
+    def make_folder(self, path: str, mode: int | None = None, uid: int = -1, gid: int = -1) -> None:
+        files.make_folder(path, mode, uid, gid)
+
+    def set_attributes(self, path: str, mode: int | None, uid: int, gid: int) -> None:
+        files.set_attributes(path, mode, uid, gid)
+
+    def account_id(self, kind: Literal["user", "group"], name: str) -> int | None:
+        with suppress(KeyError):
+            return pwd.getpwnam(name).pw_uid if kind == "user" else grp.getgrnam(name).gr_gid
+        return None
 
     def append(self, path: str, data: bytes) -> None:
         files.append(path, data)

@@ -14,6 +14,7 @@ from gpud.host.base import Process
 from gpud.host.errors import HostError
 
 _JOB_CGROUP = re.compile(r"slurm.*/job_\d+|slurmstepd\.scope/(?!system\b)")
+_SERVICE_CGROUP = re.compile(r"/system\.slice/(?:[^/\n]+\.slice/)*([^/\n]+\.service)")
 _POLL = 0.05
 
 
@@ -22,7 +23,16 @@ def describe(pid: int) -> Process | None:
         found = psutil.Process(pid)
         if found.status() == psutil.STATUS_ZOMBIE:
             return None
-        return Process(pid, found.name(), found.username(), _started(found), _in_slurm_job(found))
+        cgroups = _cgroups(pid)
+        service = _SERVICE_CGROUP.search(cgroups)
+        return Process(
+            pid,
+            found.name(),
+            found.username(),
+            _started(found),
+            _in_slurm_job(found, cgroups),
+            service[1] if service else "",
+        )
     except psutil.Error:
         return None
 
@@ -64,13 +74,18 @@ def _started(process: psutil.Process) -> float:
     return round(process.create_time() - psutil.boot_time(), 2)
 
 
-def _in_slurm_job(process: psutil.Process) -> bool:
+def _cgroups(pid: int) -> str:
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/cgroup").read_text(errors="replace")
+    return ""
+
+
+def _in_slurm_job(process: psutil.Process, cgroups: str) -> bool:
     if process.name() == "slurmstepd":
         # One of them, `slurmstepd infinity`, runs always and belongs to no job.
         return "[" in " ".join(process.cmdline())
-    with suppress(OSError):
-        if _JOB_CGROUP.search(Path(f"/proc/{process.pid}/cgroup").read_text(errors="replace")):
-            return True
+    if _JOB_CGROUP.search(cgroups):
+        return True
     return any(parent.name() == "slurmstepd" for parent in process.parents())
 
 

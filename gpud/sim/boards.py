@@ -9,7 +9,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from gpud.sim.state import NodeState, SimGpu, SimProcess
+from gpud.sim.state import NodeState, SimGpu
 
 BOARDS: dict[str, tuple[Sequence[str], int]] = {
     # Name: its GPUs, and its NVSwitches on PCI.
@@ -35,12 +35,8 @@ def gpu_models() -> dict[str, Any]:
     return models
 
 
-def build(board: str) -> NodeState:
-    models, nvswitches = BOARDS[board]
-    return custom(models, nvswitches, board)
-
-
-def custom(models: Sequence[str], nvswitches: int = 0, board: str = "custom") -> NodeState:
+def bare(models: Sequence[str], nvswitches: int = 0, board: str = "custom") -> NodeState:
+    """The hardware and its driver, with nothing else installed."""
     gpus = [
         # On real boards too, the device minor is not the index.
         SimGpu(
@@ -51,9 +47,4 @@ def custom(models: Sequence[str], nvswitches: int = 0, board: str = "custom") ->
         )
         for index, model in enumerate(models)
     ]
-    state = NodeState(board, gpus, nvswitches)
-    if nvswitches:
-        state.processes.append(
-            SimProcess(900, "nv-fabricmanager", opens_gpus=True, lets_go_for_reset=True)
-        )
-    return state
+    return NodeState(board, gpus, nvswitches, switch_port="B200" in models and len(models) == 8)

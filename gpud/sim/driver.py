@@ -9,7 +9,7 @@ from typing import Any
 from gpud.host.nvml import errors
 from gpud.host.nvml.driver import Placed
 from gpud.host.nvml.errors import NvmlError
-from gpud.host.nvml.model import AMPERE, Client, ComputeProfile, Device, Identity, Profile
+from gpud.host.nvml.model import AMPERE, Client, ComputeProfile, Device, Fabric, Identity, Profile
 from gpud.sim.boards import gpu_models
 from gpud.sim.state import NodeState, SimCompute, SimGpu, SimInstance
 
@@ -51,9 +51,9 @@ class SimDriver:
             raise NvmlError(errors.GPU_IS_LOST)
         return self._state.gpus[number]
 
-    def gpu_by_uuid(self, uuid: str) -> SimGpu:
+    def gpu_at(self, pci: str) -> SimGpu:
         for number, gpu in enumerate(self._state.gpus):
-            if gpu.uuid == uuid:
+            if gpu.pci == pci:
                 return self.gpu(number)
         raise NvmlError(errors.NOT_FOUND)
 
@@ -190,6 +190,12 @@ class SimDriver:
         _require(not gpu.unlisted and (self._state.privileged or not gpu.mig), errors.NO_PERMISSION)
         running = [process for process in self._state.processes if process.gpu == gpu.uuid]
         return [Client(each.pid, each.instance_id, each.compute_id) for each in running]
+
+    def fabric(self, gpu: SimGpu) -> Fabric | None:
+        switched = self._state.nvswitches or self._state.switch_port
+        return (
+            Fabric(gpu.registered, gpu.fabric_status) if switched and not is_ampere(gpu) else None
+        )
 
     def _row(self, gpu: SimGpu, profile: Profile) -> dict[str, Any]:
         _require(gpu.mig, errors.NOT_SUPPORTED)

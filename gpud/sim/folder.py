@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from gpud.host.base import Host
 from gpud.host.errors import HostError
-from gpud.sim import boards
+from gpud.sim import dgx_os
 from gpud.sim.machine import Machine
 from gpud.sim.state import NodeState
 
@@ -40,7 +40,7 @@ class Folder:
     def _load(self) -> NodeState:
         data = self._disk.read(f"{self._path}/node.json")
         try:
-            return boards.build(self._board) if data is None else _STATE.validate_json(data)
+            return dgx_os.build(self._board) if data is None else _STATE.validate_json(data)
         except ValueError as error:
             raise HostError(
                 f"the simulated node in {self._path} is damaged",

@@ -5,23 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import Concatenate
+from typing import Concatenate, Literal
 
 from gpud.host.base import Completed, FileInfo, Host, P, Process, T
-from gpud.host.errors import DeadlineError, HostError, MissingToolError
+from gpud.host.errors import DriverHungError, HostError, MissingToolError
 from gpud.host.nvml import errors
 from gpud.host.nvml.driver import Driver
 from gpud.host.nvml.errors import NvmlError
-from gpud.sim import nvidia_tools
+from gpud.sim import dgx_os
 from gpud.sim.driver import SimDriver
 from gpud.sim.kernel import virtual_files
 from gpud.sim.machine import Machine
 from gpud.sim.state import SimFile, SimProcess
 
-_PROGRAMS: dict[str, Callable[[Machine, Sequence[str]], Completed]] = {
-    "nvidia-smi": nvidia_tools.nvidia_smi,
-    "modinfo": nvidia_tools.modinfo,
-}
+_ACCOUNTS = {"root": 0, "alice": 1000, "mlops": 1001}
 _INIT_ERRORS = {
     "unloaded": errors.DRIVER_NOT_LOADED,
     "missing": errors.LIBRARY_NOT_FOUND,
@@ -83,6 +80,23 @@ class SimHost(Host):
             f"write {path}", lambda: self.machine.put_file(path, content, new_mode, *owner)
         )
 
+    def make_folder(self, path: str, mode: int | None = None, uid: int = -1, gid: int = -1) -> None:
+        if path not in self._state.files:
+            self.machine.mutate(f"mkdir {path}", lambda: self.machine.put_file(path, None, 0o755))
+        self.set_attributes(path, mode, uid, gid)
+
+    def set_attributes(self, path: str, mode: int | None, uid: int, gid: int) -> None:
+        file = self._state.files[path]
+
+        def change() -> None:
+            file.mode = file.mode if mode is None else mode
+            file.uid, file.gid = file.uid if uid < 0 else uid, file.gid if gid < 0 else gid
+
+        self.machine.mutate(f"chmod {path}", change)
+
+    def account_id(self, kind: Literal["user", "group"], name: str) -> int | None:
+        return _ACCOUNTS.get(name)
+
     def append(self, path: str, data: bytes) -> None:
         self.write(path, (self.read(path) or b"") + data)
 
@@ -100,13 +114,13 @@ class SimHost(Host):
         return self._state.locks.get(path)
 
     def has_program(self, name: str) -> bool:
-        return name in _PROGRAMS
+        return name in dgx_os.programs(self._state)
 
     def run(self, argv: Sequence[str], deadline: float, *, killable: bool = True) -> Completed:
         self.close_nvml()
         if not self.has_program(argv[0]):
             raise MissingToolError(f"{argv[0]} is not installed", f"install {argv[0]}")
-        return _PROGRAMS[argv[0]](self.machine, argv[1:])
+        return dgx_os.programs(self._state)[argv[0]](self.machine, argv[1:])
 
     def isolated(self, subject: str, deadline: float, work: Callable[[], T]) -> T:
         return work()
@@ -116,7 +130,7 @@ class SimHost(Host):
     ) -> T:
         fault = self._state.driver_fault
         if fault == "hung":
-            raise DeadlineError("the NVIDIA driver is hung: NVML did not answer", "reboot")
+            raise DriverHungError("the NVIDIA driver is hung: NVML did not answer", "reboot")
         if fault:
             raise NvmlError(_INIT_ERRORS[fault])
         self.nvml_open = True
@@ -153,8 +167,10 @@ class SimHost(Host):
 
 
 def _is_virtual(path: str) -> bool:
-    return path.startswith(("/proc/", "/sys/"))
+    return path.startswith(("/proc/", "/sys/", "/run/systemd/"))
 
 
 def _describe(process: SimProcess) -> Process:
-    return Process(process.pid, process.name, process.user, float(process.pid), process.slurm_job)
+    return Process(
+        process.pid, process.name, process.user, float(process.pid), process.slurm_job, process.unit
+    )

@@ -1,8 +1,39 @@
-"""The simulated /proc and /sys."""
+"""The simulated kernel: /proc, /sys and modules."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from gpud.host.base import Completed
+from gpud.sim.machine import Machine
 from gpud.sim.state import NodeState
+
+_MODULES = "nvidia", "nvidia_drm", "nvidia_uvm", "nvidia_peermem", "ib_umad", "mlx5_core"
+_BUILT_IN = ("ext4",)
+
+
+def modinfo(machine: Machine, args: Sequence[str]) -> Completed:
+    match args:
+        case ["-F", "version", "nvidia"] if machine.state.driver_fault != "missing":
+            return Completed(0, f"{machine.state.driver_on_disk}\n")
+        case [name] if name in (*_MODULES, *_BUILT_IN):
+            file = "(builtin)" if name in _BUILT_IN else f"/lib/modules/6.8.0/{name}.ko"
+            return Completed(0, f"filename:       {file}\nname:           {name}\n")
+    return Completed(1, stderr=f"modinfo: ERROR: Module {args[-1]} not found.\n")
+
+
+def modprobe(machine: Machine, args: Sequence[str]) -> Completed:
+    [name] = args
+    if name not in _MODULES:
+        return Completed(1, stderr=f"modprobe: FATAL: Module {name} not found.\n")
+    machine.mutate(f"load-module {name}", lambda: machine.state.modules.append(name))
+    return Completed(0)
+
+
+def load_boot_modules(state: NodeState) -> None:
+    lists = [file.content or "" for path, file in state.files.items() if "/modules-load.d/" in path]
+    listed = "\n".join(lists).split("\n")
+    state.modules = [name for name in _MODULES if name == "nvidia" or name in listed]
 
 
 def virtual_files(state: NodeState) -> dict[str, str]:
@@ -10,6 +41,14 @@ def virtual_files(state: NodeState) -> dict[str, str]:
         "/proc/sys/kernel/random/boot_id": f"boot-{state.boots}\n",
         "/proc/modules": "".join(f"{name} 16384 0 - Live 0x0\n" for name in state.modules),
     }
+    found["/sys/class/infiniband/mlx5_0/device/vpd"] = (
+        "SMDL=SW_MNG" if state.switch_port else "PN=MCX755"
+    )
+    for switch in range(state.nvswitches):
+        found[f"/sys/bus/pci/devices/0000:{5 + switch:02x}:00.0/vendor"] = "0x10de\n"
+        found[f"/sys/bus/pci/devices/0000:{5 + switch:02x}:00.0/class"] = "0x068000\n"
+    if state.systemd:
+        found["/run/systemd/system"] = ""
     if state.driver_fault in ("unloaded", "missing"):
         return found
     found["/sys/module/nvidia/version"] = f"{state.driver}\n"

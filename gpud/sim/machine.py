@@ -1,4 +1,4 @@
-"""A simulated node's life apart from gpud: jobs, reboots, files, and a journal of changes."""
+"""A simulated node's life apart from gpud: jobs, files, and a journal of changes."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import posixpath
 import time
 from collections.abc import Callable
 
-from gpud.sim.driver import is_ampere
 from gpud.sim.state import NodeState, SimFile, SimGpu, SimInstance, SimProcess
 
 
@@ -52,18 +51,3 @@ class Machine:
             job.instance_id = instance.id
             job.compute_id = instance.computes[0].id if compute_id is None else compute_id
         return job
-
-    def reboot(self) -> None:
-        state = self.state
-        state.boots += 1
-        state.driver, state.driver_fault = state.driver_on_disk, None
-        state.processes = [each for each in state.processes if each.name == "nv-fabricmanager"]
-        state.locks.clear()
-        state.files = {
-            path: file
-            for path, file in state.files.items()
-            if not path.startswith(("/run/", "/dev/"))
-        }
-        for gpu in state.gpus:
-            gpu.instances.clear()
-            gpu.mig = gpu.pending_mig = gpu.pending_mig and is_ampere(gpu)

@@ -39,6 +39,10 @@ class SimGpu:
     lost: bool = False
     reset: str = "works"
     """Or "manual" (only nvidia-smi resets it), "unavailable", or "ineffective"."""
+    registered: bool = False
+    """With Fabric Manager, since its last reset."""
+    fabric_status: int = 0
+    nccl_broken: bool = False
     unlisted: bool = False
     """The driver refuses to list its processes."""
 
@@ -60,6 +64,7 @@ class SimProcess:
     """Has every /dev/nvidiaN open, as any NVML client does."""
     lets_go_for_reset: bool = False
     slurm_job: bool = False
+    unit: str = ""
 
 
 @dataclass
@@ -73,10 +78,33 @@ class SimFile:
 
 
 @dataclass
+class SimUnit:
+    """What systemd has in memory."""
+
+    files: list[str] = field(default_factory=list)
+    """As of the last reload: the unit's own, then its drop-ins."""
+    settings: dict[str, list[str]] = field(default_factory=dict)
+    active: str = "inactive"
+    result: str = "success"
+    invocation: int = 0
+    started_with: dict[str, list[str]] = field(default_factory=dict)
+    """The settings, and the content of each file that it read, at its start."""
+
+
+@dataclass
 class NodeState:
     board: str
     gpus: list[SimGpu]
     nvswitches: int = 0
+    switch_port: bool = False
+    """The switches are managed over InfiniBand, and do not show on PCI."""
+    systemd: bool = True
+    package_manager: str = "apt"
+    packages: dict[str, str] = field(default_factory=dict)
+    held: list[str] = field(default_factory=list)
+    units: dict[str, SimUnit] = field(default_factory=dict)
+    enabled: list[str] = field(default_factory=list)
+    masked: list[str] = field(default_factory=list)
     boots: int = 1
     last_serial: int = 0
     privileged: bool = True

@@ -15,6 +15,7 @@ import pytest
 from .guest import Guest
 from .image import guest_image
 from .machine import Machine
+from .node import LabNode
 from .tools import CHECKOUT, LabError, require_tools
 
 _LAST_CONSOLE_LOG = CHECKOUT / "build/lab-console.log"
@@ -57,3 +58,10 @@ def pytest_runtest_makereport(
         report.sections.append(("guest journal", journal))
         report.sections.append((f"guest console ({_LAST_CONSOLE_LOG})", "\n".join(console)))
     return report
+
+
+@pytest.fixture
+def node(guest: Guest) -> Iterator[LabNode]:
+    node = LabNode(guest)
+    yield node
+    node.clean()

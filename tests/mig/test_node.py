@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.node import A100, H200, Node, actions, mig, only_blocker
+from tests.support.node import A100, H200, QUIET, Node, actions, mig, only_blocker
 
 ALL = '"all"'
 
@@ -24,7 +24,7 @@ def test_all_skips_gpus_without_mig_but_naming_one_is_blocked():
 
 def test_model_matches_whole_words():
     node = Node(H200, "GH200-96GB", "A100-80GB", A100)
-    node.converge(mig("{}", ALL, 'model = "h200"') + mig("{}", ALL, 'model = "A100 40GB"'))
+    node.converge(mig("{}", ALL, 'model = "h200 SXM"') + mig("{}", ALL, 'model = "A100 40GB"'))
     assert [gpu.mig for gpu in node.gpus] == [True, False, False, True]
     assert "matches no B200 here" in node.plan(mig("{}", ALL, 'model = "B200"')).warnings[0]
 
@@ -59,7 +59,7 @@ def test_an_ignored_gpu_is_not_restored_either():
     node = Node(H200, H200)
     node.converge(mig('["7g"]', ALL))
     node.converge(mig('["7g"]', ALL) + '[[gpu]]\ngpus = 1\nignore = "flaky"')
-    node.machine.reboot()
+    node.reboot()
     node.restore()
     assert [gpu.mig for gpu in node.gpus] == [True, False]
 
@@ -95,7 +95,7 @@ def test_it_waits_for_a_pending_reboot_and_for_the_package_manager():
     node = Node()
     node.state.driver_on_disk = "580.95.05"
     assert "a reboot is pending" in only_blocker(node.apply(mig("{}")).remaining).reason
-    node.machine.reboot()
+    node.reboot()
     node.state.locks["/var/lib/dpkg/lock-frontend"] = 77
     assert "package manager" in only_blocker(node.apply(mig("{}")).remaining).reason
     assert node.changes() == []
@@ -234,6 +234,37 @@ class TestLedger:
         node.converge(mig('["7g"]') + mig('["3g"]', 1))
         ledger = node.store.load_ledger()
         del node.gpus[0]
-        node.machine.reboot()
+        node.reboot()
         node.restore()
         assert (node.layout(0), node.store.load_ledger()) == ("3g.71gb@4", ledger)
+
+    def test_restore_destroys_nothing(self):
+        node = Node()
+        node.converge(mig('["7g"]'))
+        node.set_layout("3g.71gb@0")
+        assert "destroys nothing" in only_blocker(node.restore().remaining).reason
+        assert node.layout() == "3g.71gb@0"
+
+
+def test_told_to_stop_it_rebuilds_the_gpu_it_has_emptied_and_starts_on_no_other():
+    node = Node(H200, H200)
+    node.converge(mig('["7g"]', ALL))
+    node.reconciler(mig("{ 3g = 2 }", ALL)).apply(
+        QUIET, should_stop=lambda: node.changes("destroy-instance")
+    )
+    assert [node.layout(0), node.layout(1)] == ["3g.71gb@0 3g.71gb@4", "7g.141gb@0"]
+
+
+def test_an_exclusion_that_excludes_nothing_is_pointed_out():
+    body = mig("{}", ALL, 'nodes = "dgx[01-08]!dgx3"') + '[[gpu]]\ngpus = "99:00.0"\nignore = "x"'
+    assert Node().plan(body).warnings == (
+        'cluster.toml:5: "!dgx3" leaves out no node; check its spelling and zeros',
+        "cluster.toml:6: [[gpu]] ignores 0000:99:00.0, which is no GPU of this node",
+    )
+
+
+def test_the_plan_says_where_else_a_doomed_process_runs():
+    node = Node(H200, H200)
+    job = node.run_job(gpu=0)
+    node.run_job(gpu=1).pid = job.pid
+    assert node.plan(mig("{}"), allow=["kill"]).steps[0].reason.endswith("it also runs on GPU 1")

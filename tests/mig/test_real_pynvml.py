@@ -191,3 +191,45 @@ def test_show_gpus_lists_uuids_users_and_docker_strings(gpud, nvml, job):
     assert all(each["uuid"] in text for each in split["devices"])
     assert f"pid {job.pid}" in text
     assert "has no compute instance" in text
+
+
+def test_a_lost_gpu_does_not_keep_the_others_from_changing(gpud, nvml):
+    nvml.lose_gpu(0)
+    gpud.write(mig('["7g"]', 1))
+    gpud.run("apply", "--yes")
+    assert nvml.layout(1) == [("7g.141gb", 0, (7,))]
+
+
+def test_once_the_driver_hangs_no_further_gpu_is_emptied(gpud, nvml):
+    for gpu in (0, 1):
+        nvml.set_layout(gpu, "7g.141gb@0")
+    nvml.hang("nvmlDeviceCreateGpuInstance")
+    gpud.env["GPUD_NVML_DEADLINE"] = "5"
+    gpud.write(mig("{ 3g = 2 }", '"all"'))
+    gpud.run("apply", "--yes", status=1)
+    assert nvml.layout(1) == [("7g.141gb", 0, (7,))]
+
+
+def test_a_one_off_reset_failure_is_a_failure_and_is_tried_again(gpud, nvml):
+    nvml.replace_gpus([A100])
+    nvml.refuse_activation(0)
+    nvml.fail("reset", fake.UNKNOWN, times=1)
+    gpud.write(mig("{}"))
+    gpud.run("apply", "--yes", status=1)
+    gpud.run("apply", "--yes")
+    assert nvml.mode(0) == (1, 1)
+
+
+def test_restore_waits_for_an_apply_and_goes_by_what_it_applied(gpud, nvml):
+    gpud.write(mig('["7g"]'))
+    gpud.run("apply", "--yes")
+    gpud.write(mig("{ 3g = 2 }"))
+    nvml.hang("nvmlDeviceCreateGpuInstance")
+    applying = gpud.start("apply", "--yes")
+    eventually(lambda: not nvml.layout(0))
+    assert "held the lock" in gpud.run("restore", "--deadline", "200ms", status=1).stderr
+    restoring = gpud.start("restore", "--json")
+    nvml.clear_faults()
+    assert (applying.wait(), restoring.wait()) == (0, 0)
+    assert [name for name, _, _ in nvml.layout(0)] == ["3g.71gb"] * 2
+    applying.communicate(), restoring.communicate()

@@ -75,17 +75,22 @@ def test_nvidia_drm_is_named_before_anything_changes():
     assert node.changes() == []
 
 
-def test_a_mode_left_pending_is_not_converged_and_the_holders_are_listed():
+def test_a_mode_that_stays_pending_is_withdrawn_and_the_holders_are_listed():
     node = Node(A100)
-    node.set_layout("")
+    node.converge(mig('["3g"]'))
+    ledger = node.store.load_ledger()
     node.machine.spawn("nvidia-persistenced").opens_gpus = True
     left = node.apply(mig(None)).remaining
-    assert (node.gpus[0].mig, node.gpus[0].pending_mig) == (True, False)
     assert "nvidia-persistenced" in only_blocker(left).reason
+    assert (node.gpus[0].mig, node.gpus[0].pending_mig, node.layout()) == (True, True, "3g.20gb@4")
+    assert node.store.load_ledger() == ledger
 
-    node.state.processes.clear()
-    assert actions(node.converge(mig(None))) == ["reset-gpu"]
-    assert not node.gpus[0].mig
+
+def test_a_pending_mode_is_not_converged():
+    node = Node(A100)
+    node.gpus[0].pending_mig = True
+    assert actions(node.converge(mig("{}"))) == ["reset-gpu"]
+    assert node.gpus[0].mig
 
 
 def test_no_nvml_session_is_open_during_a_reset_or_after_a_pass():
@@ -141,7 +146,7 @@ def test_reboot_required_is_a_state_of_its_own_and_work_resumes_after_the_boot(r
     assert only_blocker(node.apply(mig('["3g"]')).remaining).reason.startswith("reboot required")
     assert node.machine.journal == []
 
-    node.machine.reboot()
+    node.reboot()
     assert node.restore().remaining.converged
     assert node.layout() == "3g.20gb@4"
 
@@ -151,7 +156,7 @@ def test_a_pending_switch_off_is_not_undone_by_the_restore_after_the_boot():
     node.converge(mig('["3g"]'))
     node.gpus[0].reset = "unavailable"
     node.apply(mig(None))
-    node.machine.reboot()
+    node.reboot()
     assert node.restore().results == ()
     assert (node.gpus[0].mig, node.gpus[0].pending_mig) == (False, False)
 
@@ -185,7 +190,7 @@ def test_the_same_placements_come_back_after_a_reboot(model):
     node.converge(mig("{ 1g = 3 }"))
     before = node.layout()
     for bring_back in (node.restore, lambda: node.apply(mig("{ 1g = 3 }"))):
-        node.machine.reboot()
+        node.reboot()
         assert node.layout() == ""
         bring_back()
         assert node.layout() == before

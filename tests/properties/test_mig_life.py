@@ -79,7 +79,7 @@ class Life(RuleBasedStateMachine):
     @rule()
     def reboot(self):
         node = self.node
-        node.machine.reboot()
+        node.reboot()
         assert node.restore().remaining.converged
         for gpu, was in self.applied.items():
             assert (node.gpus[gpu].mig, node.layout(gpu), node.splits(gpu)) == was

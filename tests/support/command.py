@@ -18,6 +18,7 @@ class Gpud:
             **env,
             "GPUD_CONFIG": str(self.config),
             "GPUD_STATE_DIR": str(self.state),
+            "GPUD_LOCK": str(self.state / "lock"),
         }
 
     def write(self, body):

@@ -9,12 +9,11 @@ from gpud.config import cluster
 from gpud.core.addresses import Selection
 from gpud.core.kind import Desired
 from gpud.core.loop import Reconciler
-from gpud.core.store import SYSTEM_FOLDER, Store
+from gpud.core.store import Store
 from gpud.host.errors import HostError
-from gpud.kinds import mig as mig_kind
 from gpud.kinds.mig.records import entries_to_restore
-from gpud.kinds.registry import KINDS
-from gpud.sim import boards
+from gpud.kinds.registry import AT_BOOT, KINDS
+from gpud.sim import boards, dgx_os
 from gpud.sim.driver import row_of
 from gpud.sim.host import SimHost
 from gpud.sim.machine import Machine
@@ -50,9 +49,16 @@ def only_blocker(plan):
     return blocker
 
 
+def _equipped(models, nvswitches):
+    state = boards.bare(models, nvswitches)
+    if nvswitches or state.switch_port:
+        dgx_os.add_fabric_manager(Machine(state))
+    return state
+
+
 class Node:
     def __init__(self, *models, nvswitches=0, state=None):
-        self.state = state or boards.custom(models or [H200], nvswitches)
+        self.state = state or _equipped(models or [H200], nvswitches)
         self.machine = Machine(self.state)
         self.host = SimHost(self.machine)
         self.store = Store(self.host)
@@ -79,9 +85,19 @@ class Node:
         assert outcome.remaining.converged, (outcome.remaining.blocked, outcome.remaining.steps)
         return [result.step for result in outcome.results]
 
+    def reboot(self):
+        dgx_os.reboot(self.machine)
+
+    def systemctl(self, *words):
+        """As an administrator would, so it is not among gpud's changes."""
+        length = len(self.machine.journal)
+        answer = self.host.run(["systemctl", *words], 1)
+        del self.machine.journal[length:]
+        return answer
+
     def restore(self):
         desired = Desired("dgx01", entries_to_restore(self.store.load_ledger()))
-        return Reconciler(self.store, [mig_kind.KIND], desired, trigger="restore").apply(QUIET)
+        return Reconciler(self.store, AT_BOOT, desired, trigger="restore").apply(QUIET)
 
     def set_layout(self, text, gpu=0):
         """Like "3g.71gb@4 1g.18gb@0". A suffix ":1@0,1@2" places computes; ":" makes none."""
@@ -121,7 +137,7 @@ class Node:
 
     def changes(self, *verbs):
         """What gpud has done to the node, its own state folder aside."""
-        made = [what for what in self.machine.journal if f" {SYSTEM_FOLDER}/" not in what]
+        made = [what for what in self.machine.journal if "/gpud-reconcile/" not in what]
         return [what for what in made if not verbs or what.split()[0] in verbs]
 
     def forget_changes(self):

@@ -17,7 +17,7 @@ def show(call: Invocation) -> int:
     if call.args.last < 0:
         raise UsageError("--last takes a count, or 0 for all")
     selection = Selection(only=choices.selectors(call.args.only))
-    with call.store() as store:
+    with call.reports() as store:
         events = [event for event in store.history() if selection.includes(event["resource"])]
     events = events[-call.args.last :]
     if call.json:
@@ -26,7 +26,7 @@ def show(call: Invocation) -> int:
     elif events:
         terminal.print_lines([(Span(f"History of {call.heading}", "strong"),), *_lines(events)])
     else:
-        terminal.print_lines([f"No changes to {call.heading} are recorded in {call.state_dir}."])
+        terminal.print_lines([f"No changes to {call.heading} are recorded in {store.folder}."])
     return exits.DONE
 
 

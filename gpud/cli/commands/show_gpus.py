@@ -11,7 +11,7 @@ from gpud.cli.invocation import Invocation
 from gpud.core.figures import Line, Span
 from gpud.host.nvml.model import Compute, Instance
 from gpud.kinds.gpu.probe import Card, User, read_cards
-from gpud.kinds.gpu.spec import parse_gpus
+from gpud.kinds.gpu.spec import ALL, parse_gpus
 from gpud.kinds.mig.mode import on_or_off
 from gpud.kinds.mig.names import device_name, placed_name
 from gpud.kinds.mig.picture import draw_card
@@ -24,6 +24,10 @@ def show(call: Invocation) -> int:
         raise UsageError(f"--gpus: {error}") from error
     with call.store() as store:
         cards = [card for card in read_cards(store.host) if card.named_by(wanted)]
+    if absent := [
+        name for name in wanted if name != ALL and not any(card.named_by([name]) for card in cards)
+    ]:
+        raise UsageError(f"this node has no GPU {absent[0]}; see `gpud show gpus`")
     if call.json:
         terminal.print_json({**call.json_heading, "gpus": [_describe(card) for card in cards]})
     else:

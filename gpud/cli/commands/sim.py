@@ -5,6 +5,7 @@ from __future__ import annotations
 from gpud.cli import exits, terminal
 from gpud.cli.exits import UsageError
 from gpud.cli.invocation import Invocation
+from gpud.sim import dgx_os
 from gpud.sim.driver import row_of
 from gpud.sim.folder import Folder
 
@@ -38,7 +39,7 @@ def end_jobs(call: Invocation) -> int:
 
 def reboot(call: Invocation) -> int:
     with _folder(call).open(writable=True) as machine:
-        machine.reboot()
+        dgx_os.reboot(machine)
     return _say(call, "rebooted")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from ctypes import byref, c_uint
 from typing import Any
 
@@ -10,7 +11,15 @@ import pynvml
 from gpud.host.nvml import errors
 from gpud.host.nvml.driver import Handle, Placed
 from gpud.host.nvml.errors import NvmlError
-from gpud.host.nvml.model import Client, ComputeProfile, Device, Identity, Profile, pci_address
+from gpud.host.nvml.model import (
+    Client,
+    ComputeProfile,
+    Device,
+    Fabric,
+    Identity,
+    Profile,
+    pci_address,
+)
 
 _NO_ID = 0xFFFFFFFF
 _UNAVAILABLE = errors.NOT_SUPPORTED, errors.FUNCTION_NOT_FOUND
@@ -61,8 +70,8 @@ class PynvmlDriver:
     def gpu(self, number: int) -> Handle:
         return _call(pynvml.nvmlDeviceGetHandleByIndex, number)
 
-    def gpu_by_uuid(self, uuid: str) -> Handle:
-        return _call(pynvml.nvmlDeviceGetHandleByUUID, uuid)
+    def gpu_at(self, pci: str) -> Handle:
+        return _call(pynvml.nvmlDeviceGetHandleByPciBusId, pci)
 
     def identity(self, gpu: Handle) -> Identity:
         pci = _call(pynvml.nvmlDeviceGetPciInfo, gpu)
@@ -180,6 +189,19 @@ class PynvmlDriver:
                 )
             )
         return found
+
+    def fabric(self, gpu: Handle) -> Fabric | None:
+        # Version 2 of the newer call came with driver 550; later versions need later drivers.
+        newer = getattr(pynvml, "c_nvmlGpuFabricInfo_v2_t", pynvml.c_nvmlGpuFabricInfoV_t)
+        for function, info in (
+            (pynvml.nvmlDeviceGetGpuFabricInfoV, newer()),
+            (pynvml.nvmlDeviceGetGpuFabricInfo, pynvml.c_nvmlGpuFabricInfo_t()),
+        ):
+            with suppress(NvmlError):
+                _call(function, gpu, byref(info))
+                if info.state != pynvml.NVML_GPU_FABRIC_STATE_NOT_SUPPORTED:
+                    return Fabric(info.state == pynvml.NVML_GPU_FABRIC_STATE_COMPLETED, info.status)
+        return None
 
     def clients(self, gpu: Handle) -> list[Client]:
         listed = [

@@ -6,15 +6,15 @@ from gpud.host.errors import HostError
 from gpud.host.nvml import errors
 from gpud.host.nvml.driver import Driver, Handle, Placed
 from gpud.host.nvml.errors import NvmlError
-from gpud.host.nvml.model import Compute, ComputeProfile, Instance, Profile
+from gpud.host.nvml.model import Compute, ComputeProfile, Identity, Instance, Profile
 from gpud.host.nvml.survey import read_compute_profiles, read_computes, read_profiles
 
 _CHANGED = "the GPU was changed by something else after it was probed", "apply again"
 
 
-def require_unused(driver: Driver, uuid: str) -> None:
+def require_unused(driver: Driver, target: Identity) -> None:
     """A mode change or a reset takes everything on the GPU with it."""
-    gpu = driver.gpu_by_uuid(uuid)
+    gpu = _open(driver, target)
     if driver.clients(gpu):
         raise NvmlError(errors.IN_USE)
     if driver.mig_mode(gpu)[0] and any(
@@ -23,18 +23,29 @@ def require_unused(driver: Driver, uuid: str) -> None:
         raise HostError(*_CHANGED)
 
 
-def set_mode(driver: Driver, uuid: str, enabled: bool) -> int:
+def require_no_clients(driver: Driver) -> None:
+    if any(driver.clients(driver.gpu(number)) for number in range(driver.count())):
+        raise NvmlError(errors.IN_USE)
+
+
+def set_mode(driver: Driver, target: Identity, enabled: bool) -> int:
     """Returns the activation status."""
-    gpu = driver.gpu_by_uuid(uuid)
+    gpu = _open(driver, target)
     if driver.mig_mode(gpu)[0] != enabled:
-        require_unused(driver, uuid)
+        require_unused(driver, target)
     elif driver.clients(gpu):
         raise NvmlError(errors.IN_USE)
     return driver.set_mig_mode(gpu, enabled)
 
 
-def ensure_instance(driver: Driver, uuid: str, profile: Profile, start: int) -> Instance:
-    gpu = driver.gpu_by_uuid(uuid)
+def withdraw_mode(driver: Driver, target: Identity, enabled: bool) -> None:
+    """Disarms a switch to `enabled` that is only pending."""
+    if driver.mig_mode(_open(driver, target)) == (not enabled, enabled):
+        set_mode(driver, target, not enabled)
+
+
+def ensure_instance(driver: Driver, target: Identity, profile: Profile, start: int) -> Instance:
+    gpu = _open(driver, target)
     if _find(driver, gpu, profile, start) is None:
         driver.create_instance(gpu, profile, start)
     handle, instance_id, _ = _require(driver, gpu, profile, start)
@@ -44,15 +55,15 @@ def ensure_instance(driver: Driver, uuid: str, profile: Profile, start: int) -> 
 
 
 def create_compute(
-    driver: Driver, uuid: str, instance: Instance, profile: ComputeProfile, start: int
+    driver: Driver, target: Identity, instance: Instance, profile: ComputeProfile, start: int
 ) -> None:
-    handle, _, _ = _require(driver, driver.gpu_by_uuid(uuid), instance.profile, instance.start)
+    handle, _, _ = _require(driver, _open(driver, target), instance.profile, instance.start)
     driver.create_compute(handle, profile, start)
 
 
-def destroy(driver: Driver, uuid: str, instance: Instance, only: Compute | None) -> None:
+def destroy(driver: Driver, target: Identity, instance: Instance, only: Compute | None) -> None:
     """Destroys one compute of the instance, or else the instance and all its computes."""
-    gpu = driver.gpu_by_uuid(uuid)
+    gpu = _open(driver, target)
     found = _find(driver, gpu, instance.profile, instance.start)
     if found is None:
         return
@@ -70,6 +81,14 @@ def destroy(driver: Driver, uuid: str, instance: Instance, only: Compute | None)
             driver.destroy_compute(compute_handle)
     if only is None:
         driver.destroy_instance(handle)
+
+
+def _open(driver: Driver, target: Identity) -> Handle:
+    # A lookup by UUID fails as soon as any GPU of the node is lost.
+    gpu = driver.gpu_at(target.pci)
+    if driver.identity(gpu).uuid != target.uuid:
+        raise HostError(*_CHANGED)
+    return gpu
 
 
 def _find(driver: Driver, gpu: Handle, profile: Profile, start: int) -> Placed | None:

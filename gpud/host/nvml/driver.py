@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Protocol
 
-from gpud.host.nvml.model import Client, ComputeProfile, Device, Identity, Profile
+from gpud.host.nvml.model import Client, ComputeProfile, Device, Fabric, Identity, Profile
 
 Handle = Any
 Placed = tuple[Handle, int, int]
@@ -18,7 +18,7 @@ class Driver(Protocol):
 
     def gpu(self, number: int) -> Handle: ...
 
-    def gpu_by_uuid(self, uuid: str) -> Handle: ...
+    def gpu_at(self, pci: str) -> Handle: ...
 
     def identity(self, gpu: Handle) -> Identity: ...
 
@@ -50,3 +50,5 @@ class Driver(Protocol):
     def devices(self, gpu: Handle) -> list[Device]: ...
 
     def clients(self, gpu: Handle) -> list[Client]: ...
+
+    def fabric(self, gpu: Handle) -> Fabric | None: ...

@@ -69,6 +69,12 @@ class Client(NamedTuple):
     compute_id: int | None
 
 
+class Fabric(NamedTuple):
+    completed: bool
+    """The GPU has registered with Fabric Manager since its last reset. It outlasts the manager."""
+    status: int
+
+
 class Gpu(NamedTuple):
     number: int
     """NVML's index, which may change between boots."""
@@ -81,6 +87,8 @@ class Gpu(NamedTuple):
     devices: tuple[Device, ...] = ()
     clients: tuple[Client, ...] | None = None
     """None where the driver would not list them."""
+    fabric: Fabric | None = None
+    """None where the GPU or the driver does not tell."""
     error: NvmlError | None = None
     """Set where the GPU could not be read in full."""
 

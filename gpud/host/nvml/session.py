@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from gpud.host.children import Children, send
-from gpud.host.errors import DeadlineError, HostError
+from gpud.host.errors import DriverHungError, HostError
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ class Session:
             outcome: T | HostError = self._children.receive(worker.stdout.fileno(), self._deadline)
         except TimeoutError:
             self._end(patience=0)
-            raise DeadlineError(
+            raise DriverHungError(
                 f"the NVIDIA driver is hung: NVML did not answer within {self._deadline:g} s",
                 "look for Xid and NVRM lines in dmesg; a hung driver usually needs a reboot",
             ) from None

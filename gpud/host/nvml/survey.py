@@ -56,7 +56,7 @@ def _read_gpu(driver: Driver, number: int) -> Gpu:
     try:
         handle = driver.gpu(number)
         gpu = gpu._replace(identity=driver.identity(handle))
-        gpu = gpu._replace(clients=_clients(driver, handle))
+        gpu = gpu._replace(clients=_clients(driver, handle), fabric=driver.fabric(handle))
         try:
             current, pending = driver.mig_mode(handle)
         except NvmlError as error:

@@ -19,6 +19,7 @@ class User:
     process: Process | None = None
     instance_id: int | None = None
     compute_id: int | None = None
+    other_gpus: tuple[int, ...] = ()
 
     @property
     def killable(self) -> bool:
@@ -70,7 +71,7 @@ def read_cards(host: Host, known_uuids: dict[str, str] | None = None) -> tuple[C
     for gpu in gpus:
         pci = gpu.identity.pci if gpu.identity else lost.get(gpu.number)
         uuid = gpu.identity.uuid if gpu.identity else (known_uuids or {}).get(pci or "")
-        cards.append(Card(gpu, pci, uuid, _users(host, gpu)))
+        cards.append(Card(gpu, pci, uuid, _users(host, gpu, gpus)))
     return tuple(cards)
 
 
@@ -90,7 +91,7 @@ def _lost_addresses(host: Host, gpus: tuple[Gpu, ...]) -> dict[int, str]:
     return dict(zip(lost, silent, strict=True)) if len(silent) == len(lost) else {}
 
 
-def _users(host: Host, gpu: Gpu) -> tuple[User, ...]:
+def _users(host: Host, gpu: Gpu, gpus: tuple[Gpu, ...]) -> tuple[User, ...]:
     if gpu.clients is None:
         return (User("unknown processes (the driver would not list them)"),)
     instance_ids = {instance.id for instance in gpu.instances}
@@ -101,8 +102,14 @@ def _users(host: Host, gpu: Gpu) -> tuple[User, ...]:
             label = f"pid {client.pid} (not visible from here)"
         else:
             label = f"Slurm job process {process}" if process.slurm_job else str(process)
-        if client.instance_id in instance_ids:
-            users.append(User(label, process, client.instance_id, client.compute_id))
-        else:
-            users.append(User(label, process))
+        placed = client.instance_id in instance_ids
+        instance_id, compute_id = (
+            (client.instance_id, client.compute_id) if placed else (None, None)
+        )
+        others = [
+            each.number
+            for each in gpus
+            if each is not gpu and any(c.pid == client.pid for c in each.clients or ())
+        ]
+        users.append(User(label, process, instance_id, compute_id, tuple(others)))
     return tuple(users)

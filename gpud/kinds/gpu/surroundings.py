@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from gpud.core.steps import Blocker
 from gpud.host.base import Host, Process
-from gpud.host.errors import MissingToolError
+from gpud.host.errors import HostError, MissingToolError
+from gpud.kinds.gpu import monitors
 from gpud.kinds.gpu.probe import Card
+from gpud.kinds.kernel_module.probe import loaded_modules
+from gpud.kinds.systemd.probe import Unit
 
 FABRIC_UP = "fabric up"
 """Provided by the step that starts Fabric Manager."""
@@ -37,12 +39,26 @@ class Surroundings:
     slurm_jobs: bool = False
     containers: bool = False
     makes_device_nodes: bool = False
+    monitors: tuple[Unit, ...] = ()
     holders: tuple[tuple[int, Process], ...] = ()
     """By GPU number: processes that have the device open, and would make a reset fail."""
 
-    def holders_of(self, card: Card) -> list[Process]:
-        running = {user.process.pid for user in card.users if user.process}
-        return [who for gpu, who in self.holders if gpu == card.number and who.pid not in running]
+    def reset_obstacles(self, cards: Sequence[Card], what: str) -> Iterator[Blocker]:
+        """Apart from the GPUs' own users. `what` says who resets them."""
+        if self.drm_loaded:
+            yield Blocker(
+                f"{what}, which the kernel module nvidia_drm prevents",
+                "stop any display manager and run `modprobe -r nvidia_drm`",
+            )
+        numbers = {card.number for card in cards}
+        users = {user.process.pid for card in cards for user in card.users if user.process}
+        holders = {str(who) for gpu, who in self.holders if gpu in numbers and who.pid not in users}
+        if holders:
+            # They may be at work on another GPU, so `kill` does not cover them.
+            yield Blocker(
+                f"{what}, which is open in {', '.join(sorted(holders))}",
+                "stop those processes, then apply again",
+            )
 
     def unseen_work(self) -> Blocker | None:
         """A job can hold a device without running a process on it."""
@@ -65,10 +81,13 @@ class Surroundings:
 def look_around(host: Host, to_reset: Iterable[Card]) -> Surroundings:
     running = host.processes_named({_FABRIC_MANAGER, "slurmd", "slurmstepd", *_CONTAINER_SHIMS})
     names = {process.name for process in running}
+    watching = monitors.read_running(host)
     return Surroundings(
+        monitors=watching,
         wait=driver_in_flux(host),
         drm_loaded="nvidia_drm" in loaded_modules(host),
-        fabric_down=has_nvswitches(host) and _FABRIC_MANAGER not in names,
+        fabric_down=_FABRIC_MANAGER not in names
+        and (has_nvswitches(host) or has_switch_management_port(host)),
         slurmd="slurmd" in names,
         slurm_jobs=any(process.slurm_job for process in running if process.name == "slurmstepd"),
         containers=not names.isdisjoint(_CONTAINER_SHIMS),
@@ -80,16 +99,25 @@ def look_around(host: Host, to_reset: Iterable[Card]) -> Surroundings:
             if card.gpu.identity
             for process in host.holders(f"/dev/nvidia{card.gpu.identity.minor}")
             if process.name not in _COOPERATIVE
+            and all(process.unit != unit.name for unit in watching)
         ),
     )
 
 
-def loaded_modules(host: Host) -> set[str]:
-    return set(re.findall(r"^\S+", host.read_text("/proc/modules") or "", re.MULTILINE))
-
-
 def has_nvswitches(host: Host) -> bool:
     return bool(host.listdir("/proc/driver/nvidia-nvswitch/devices"))
+
+
+def has_switch_management_port(host: Host) -> bool:
+    """B200 and later boards show no NVSwitch on PCI."""
+    if has_nvswitches(host):
+        return False
+    for device in host.listdir("/sys/class/infiniband"):
+        # Virtual functions have no readable product data.
+        with suppress(HostError):
+            if b"SW_MNG" in (host.read(f"/sys/class/infiniband/{device}/device/vpd") or b""):
+                return True
+    return False
 
 
 def loaded_driver(host: Host) -> str | None:

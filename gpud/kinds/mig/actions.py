@@ -25,7 +25,7 @@ class SetMode:
 
     def run(self, host: Host) -> None:
         try:
-            status = host.nvml(changes.set_mode, self.gpu.uuid, self.enabled)
+            status = host.nvml(changes.set_mode, self.gpu, self.enabled)
             # On Ampere the mode is now pending, and the next round resets the GPU.
             if status != errors.SUCCESS and self.gpu.architecture != AMPERE:
                 raise NvmlError(status)
@@ -39,17 +39,29 @@ class SetMode:
 
 
 @dataclass(frozen=True)
+class WithdrawMode:
+    gpu: Identity
+    enabled: bool
+
+    def run(self, host: Host) -> None:
+        host.nvml(changes.withdraw_mode, self.gpu, self.enabled)
+        host.close_nvml()
+
+
+@dataclass(frozen=True)
 class ResetForMode:
     gpu: Identity
 
     def run(self, host: Host) -> Record:
-        host.nvml(changes.require_unused, self.gpu.uuid)
+        host.nvml(changes.require_unused, self.gpu)
         answer = host.run(["nvidia-smi", "-r", "-i", self.gpu.pci], RESET_DEADLINE, killable=False)
         said = (answer.stdout + answer.stderr).lower()
         if answer.status and ("in use" in said or "being used" in said):
-            raise HostError(f"{in_use_by(host, self.gpu.minor)}; the mode stays pending", _RELEASE)
+            raise RefusedError(in_use_by(host, self.gpu.minor), _RELEASE)
         if answer.status == errors.NO_PERMISSION:
             raise NvmlError(errors.NO_PERMISSION)
+        if answer.status and "not supported" not in said:
+            raise HostError(f"nvidia-smi said: {answer.complaint}", "apply again, or reboot")
         # A reset can also succeed and change nothing, so only the next probe tells.
         detail = answer.complaint if answer.status else "it changed nothing"
         return {"reset_failed": {"boot": host.boot_id(), "detail": detail}}
@@ -65,7 +77,7 @@ class Create:
     split: Split
 
     def run(self, host: Host) -> None:
-        instance = host.nvml(changes.ensure_instance, self.gpu.uuid, self.profile, self.start)
+        instance = host.nvml(changes.ensure_instance, self.gpu, self.profile, self.start)
         packing = pack(instance, instance.computes, self.split)
         if packing is None:
             raise HostError(
@@ -73,7 +85,7 @@ class Create:
                 "see `nvidia-smi mig -lcip`, and change `compute`",
             )
         for profile, start in packing:
-            host.nvml(changes.create_compute, self.gpu.uuid, instance, profile, start)
+            host.nvml(changes.create_compute, self.gpu, instance, profile, start)
 
 
 @dataclass(frozen=True)
@@ -88,7 +100,7 @@ class Destroy:
                 # A monitor pins an instance only while it samples.
                 host.sleep(0.5)
             try:
-                return host.nvml(changes.destroy, self.gpu.uuid, self.instance, self.only)
+                return host.nvml(changes.destroy, self.gpu, self.instance, self.only)
             except NvmlError as error:
                 if error.code != errors.IN_USE:
                     raise
@@ -101,12 +113,12 @@ class PutBack:
     instance: Instance
 
     def run(self, host: Host) -> None:
-        uuid, old = self.gpu.uuid, self.instance
-        now = host.nvml(changes.ensure_instance, uuid, old.profile, old.start)
+        gpu, old = self.gpu, self.instance
+        now = host.nvml(changes.ensure_instance, gpu, old.profile, old.start)
         present = [(compute.profile, compute.start) for compute in now.computes]
         for compute in old.computes:
             if (compute.profile, compute.start) not in present:
-                host.nvml(changes.create_compute, uuid, now, compute.profile, compute.start)
+                host.nvml(changes.create_compute, gpu, now, compute.profile, compute.start)
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,8 @@ MODELS = (
 )
 
 # Words of a GPU's full name that do not choose between the models above.
-_DECORATIONS = {"nvidia", "sxm", "sxm4", "sxm5", "pcie", "hbm3", "hbm3e", "server", "edition"}
+_SXM = {"sxm", "sxm4", "sxm5"}
+_DECORATIONS = {*_SXM, "nvidia", "pcie", "hbm3", "hbm3e", "server", "edition"}
 
 
 def model_of(identity: Identity) -> Model | None:
@@ -82,7 +83,11 @@ def models_named(name: str) -> list[Model]:
 def is_model(identity: Identity, name: str) -> bool:
     """Whole words must match, so "H200" is no GH200."""
     model = model_of(identity)
-    return _words(name) <= _words(identity.name) | _words(model.name if model else "")
+    wanted, has = _words(name), _words(identity.name) | _words(model.name if model else "")
+    # Not every SXM board says so in its name, but the others say that they are not.
+    if wanted & _SXM and has & {"pcie", "nvl"}:
+        return False
+    return wanted - (_DECORATIONS - {"pcie"}) <= has
 
 
 def may_be_same_model(first: str, second: str) -> bool:
@@ -90,8 +95,10 @@ def may_be_same_model(first: str, second: str) -> bool:
     if wide <= narrow:
         return True
     # What is left over tells boards apart, as in "A100 PCIe" and "A100 SXM4".
-    plain = not (narrow ^ wide) & (_DECORATIONS - {"nvidia"})
-    return plain and not set(models_named(first)).isdisjoint(models_named(second))
+    apart = narrow ^ wide
+    return not (apart & _SXM and apart & {"pcie", "nvl"}) and not set(
+        models_named(first)
+    ).isdisjoint(models_named(second))
 
 
 def _words(name: str) -> set[str]:

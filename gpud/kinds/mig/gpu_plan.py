@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpud.core.addresses import address
 from gpud.core.kind import Context
 from gpud.core.steps import Blocker, Record, ResourcePlan, Step
 from gpud.host.nvml.model import Identity, Profile
+from gpud.kinds.gpu import monitors
 from gpud.kinds.gpu.actions import EndProcess
 from gpud.kinds.gpu.probe import Card, User, name_users
-from gpud.kinds.gpu.surroundings import Surroundings
+from gpud.kinds.gpu.surroundings import FABRIC_UP, Surroundings
 from gpud.kinds.mig import catalog, geometry, mode, records
 from gpud.kinds.mig.computes import pack
 from gpud.kinds.mig.names import placed_name, split_name
@@ -19,6 +20,10 @@ from gpud.kinds.mig.picture import draw_card, draw_change
 from gpud.kinds.mig.reshape import Reshape, reshape
 from gpud.kinds.mig.spec import MigEntry
 from gpud.kinds.mig.wants import UnfitError, resolve_any
+from gpud.kinds.systemd.settings import disabled
+
+RIVAL = "nvidia-mig-manager.service"
+RIVAL_DISABLED = disabled(RIVAL)
 
 
 def plan_gpu(card: Card, entry: MigEntry, around: Surroundings, context: Context) -> ResourcePlan:
@@ -89,6 +94,10 @@ class _GpuPlanner:
         return self.card.gpu.mig != self.enabled
 
     @property
+    def resets(self) -> bool:
+        return self.switching and self.card.resets_to_change_mode
+
+    @property
     def wrongly_pending(self) -> bool:
         return not self.switching and self.card.gpu.pending_mig != self.enabled
 
@@ -102,13 +111,22 @@ class _GpuPlanner:
         needs = mode.requirements(self.card, self.enabled, self.around) if self.switching else ()
         return ResourcePlan(
             self.resource,
-            steps,
+            self._among_the_rest(steps),
             blockers=tuple(self._pending_under_users()),
             requires=tuple(needs),
             record=record,
             warnings=(*(self.around.cautions() if harmful else ()), *self._warnings()),
             title=self.card.name,
             figure=draw_change(self.card, self.change, self.enabled, self.table) if steps else (),
+        )
+
+    def _among_the_rest(self, steps: tuple[Step, ...]) -> tuple[Step, ...]:
+        if not steps:
+            return ()
+        # A restart of Fabric Manager resets the GPUs, so it goes first.
+        first = replace(steps[0], after=(FABRIC_UP,), needs=(*steps[0].needs, RIVAL_DISABLED))
+        return monitors.around(
+            (first, *steps[1:]), self.around.monitors, self.context, resets=self.resets
         )
 
     def _victims(self) -> dict[str, tuple[User, ...]]:
@@ -126,15 +144,16 @@ class _GpuPlanner:
         # Whether this is safe under running work is not established, so it waits for none.
         if self.wrongly_pending and not self.card.users:
             yield mode.cancel_pending(self.resource, self.card)
-        processes = {
-            user.process: name for name in victims for user in victims[name] if user.process
+        doomed = {
+            user.process: (name, user) for name in victims for user in victims[name] if user.process
         }
-        for process, name in processes.items():
+        for process, (name, user) in doomed.items():
+            also = f"; it also runs on GPU {', '.join(map(str, user.other_gpus))}"
             yield Step(
                 self.resource,
                 "kill-process",
                 f"end {process}",
-                f"it uses {name}, and no layout can spare that",
+                f"it uses {name}, and no layout can spare that" + (also if user.other_gpus else ""),
                 EndProcess(process),
                 consent="kill",
                 harms=(f"process {process.pid} {process.started}",),
@@ -153,6 +172,10 @@ class _GpuPlanner:
         if self.around.wait:
             yield self.around.wait
             return
+        if self.context.trigger == "restore" and self.change.losses():
+            reason = "it has instances that were not last applied, and `restore` destroys nothing"
+            yield Blocker(reason, "see `gpud plan`, then run `gpud apply`")
+            return
         if self.switching:
             record = self.context.ledger.records.get(self.resource, {})
             if reboot := mode.reboot_required(
@@ -160,7 +183,8 @@ class _GpuPlanner:
             ):
                 yield reboot
                 return
-            yield from mode.obstacles(self.card, self.around)
+        if self.resets:
+            yield from self.around.reset_obstacles([self.card], "the mode change resets the GPU")
         killable = all(user.killable for users in victims.values() for user in users)
         if victims and not (killable and "kill" in self.context.allow):
             busy = "; ".join(f"{name} is used by {name_users(victims[name])}" for name in victims)

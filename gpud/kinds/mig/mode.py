@@ -33,6 +33,7 @@ def switch(resource: str, card: Card, enabled: bool, intent: Record | None) -> S
         summary,
         reason,
         effect,
+        undo=None if action == "reset-gpu" else actions.WithdrawMode(gpu, enabled),
         harms=(f"{gpu.uuid} mode",),
         needs=(FABRIC_UP,) if _needs_fabric(card, enabled) else (),
         remember=intent,
@@ -61,22 +62,6 @@ def reboot_required(card: Card, enabled: bool, record: Record, boot_id: str) -> 
         f"({failed['detail']})",
         "reboot the node; gpud carries on from there",
     )
-
-
-def obstacles(card: Card, around: Surroundings) -> Iterator[Blocker]:
-    if not card.resets_to_change_mode:
-        return
-    if around.drm_loaded:
-        yield Blocker(
-            "the mode change resets the GPU, which the kernel module nvidia_drm prevents",
-            "stop any display manager and run `modprobe -r nvidia_drm`",
-        )
-    if holders := around.holders_of(card):
-        # They may be at work on another GPU, so `kill` does not cover them.
-        yield Blocker(
-            f"the mode change resets the GPU, which is open in {', '.join(map(str, holders))}",
-            "stop those processes, then apply again",
-        )
 
 
 def requirements(card: Card, enabled: bool, around: Surroundings) -> Iterator[Requirement]:

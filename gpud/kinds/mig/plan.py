@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 
 from gpud.core.addresses import address, name_of
 from gpud.core.kind import Context
-from gpud.core.steps import Blocker, Nothing, Record, ResourcePlan, Step, forget
+from gpud.core.steps import Blocker, Nothing, Record, Requirement, ResourcePlan, Step, forget
 from gpud.kinds.gpu.probe import Card
 from gpud.kinds.gpu.spec import ALL, GpuEntry
 from gpud.kinds.gpu.surroundings import Surroundings
 from gpud.kinds.mig import catalog, geometry
-from gpud.kinds.mig.gpu_plan import plan_gpu
+from gpud.kinds.mig.gpu_plan import RIVAL, RIVAL_DISABLED, plan_gpu
 from gpud.kinds.mig.spec import MigEntry
 
 
@@ -20,6 +20,7 @@ from gpud.kinds.mig.spec import MigEntry
 class Observed:
     cards: tuple[Card, ...] = ()
     around: Surroundings = field(default_factory=Surroundings)
+    rival_enabled: bool = False
 
 
 def plan(observed: Observed, context: Context) -> list[ResourcePlan]:
@@ -62,7 +63,19 @@ def _plan_card(card: Card, observed: Observed, context: Context) -> ResourcePlan
         blocker = Blocker(f"{origins} both claim this GPU", "name it in only one of them")
         return ResourcePlan(resource, blockers=(blocker,), title=card.name)
     found = plan_gpu(card, entries[0], observed.around, context)
+    if observed.rival_enabled:
+        found = _contested(found)
     return _pinned(found, card, entries[0], observed.cards, context)
+
+
+def _contested(found: ResourcePlan) -> ResourcePlan:
+    blocker = Blocker(
+        f"{RIVAL} is enabled, and would undo gpud at every boot",
+        f"run `systemctl disable {RIVAL}`, or add a [[unit]] for it with enabled = false",
+    )
+    if not found.steps:
+        return replace(found, blockers=(blocker, *found.blockers))
+    return replace(found, requires=(Requirement(RIVAL_DISABLED, blocker), *found.requires))
 
 
 def _pinned(
@@ -152,3 +165,7 @@ def _idle_entries(cards: Sequence[Card], context: Context) -> Iterator[str]:
         if broad and not any(_claims(entry, card) for card in cards):
             wanted = entry.model or "MIG-capable GPU"
             yield f"{entry.origin}: [[mig]] matches no {wanted} here; this node has {names}"
+    for ignore in context.desired.of(GpuEntry) if cards else ():
+        for selector in ignore.gpus:
+            if not any(card.named_by([selector]) for card in cards):
+                yield f"{ignore.origin}: [[gpu]] ignores {selector}, which is no GPU of this node"

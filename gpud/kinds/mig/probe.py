@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from gpud.core.addresses import address
 from gpud.core.kind import Context
 from gpud.host.base import Host
 from gpud.kinds.gpu.probe import read_cards
 from gpud.kinds.gpu.surroundings import look_around
+from gpud.kinds.mig.gpu_plan import RIVAL
 from gpud.kinds.mig.plan import Observed, plan
 from gpud.kinds.mig.records import layouts_by_address
 from gpud.kinds.mig.spec import MigEntry
+from gpud.kinds.systemd.probe import read_enablement, systemd_runs
 
 
 def probe(host: Host, context: Context) -> Observed:
     if not context.desired.of(MigEntry):
         return Observed()
     known = {pci: record["uuid"] for pci, record in layouts_by_address(context.ledger).items()}
-    observed = Observed(read_cards(host, known))
+    rival = read_enablement(host, [RIVAL]).get(RIVAL, "") if systemd_runs(host) else ""
+    observed = Observed(read_cards(host, known), rival_enabled=rival.startswith("enabled"))
     unsettled = {each.resource for each in plan(observed, context) if not each.in_sync}
     if not unsettled:
         return observed
@@ -29,4 +34,4 @@ def probe(host: Host, context: Context) -> Observed:
         and address("mig", card.number) in unsettled
         and any(card.named_by(entry.gpus) and entry.enabled != card.gpu.mig for entry in entries)
     ]
-    return Observed(observed.cards, look_around(host, to_reset))
+    return replace(observed, around=look_around(host, to_reset))

@@ -42,7 +42,7 @@ class InstanceTable(Table):
 
 
 def _as_tables(value: object) -> object:
-    if isinstance(value, dict):
+    if isinstance(value, dict) and "profile" not in value:
         return [{"profile": name, "count": count} for name, count in _dotted(value, "")]
     return [item if isinstance(item, dict) else {"profile": item} for item in listed(value)]
 

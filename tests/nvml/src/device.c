@@ -48,6 +48,10 @@ EXPORT Result nvmlDeviceGetHandleByIndex_v2(unsigned index, Handle *device)
 EXPORT Result nvmlDeviceGetHandleByUUID(const char *uuid, Handle *device)
 {
     QUERY(0, 0);
+    /* Unlike the other lookups, this one fails for any lost GPU. */
+    for (int index = 0; index < call.state->gpu_count; index++)
+        if (call.state->gpus[index].lost)
+            return GPU_IS_LOST;
     for (int index = 0; index < call.state->gpu_count; index++)
         if (strcmp(call.state->gpus[index].uuid, uuid) == 0)
             return hand_out(call.state, index, device);

@@ -1,4 +1,4 @@
-"""nvidia-smi and modinfo, as far as gpud runs them."""
+"""nvidia-smi, as far as gpud runs it."""
 
 from __future__ import annotations
 
@@ -22,12 +22,6 @@ def nvidia_smi(machine: Machine, args: Sequence[str]) -> Completed:
         case ["-r", "-i", pci]:
             return _reset(machine, [gpu for gpu in state.gpus if gpu.pci == pci])
     return Completed(2, "ERROR: Option is not recognized. Please run 'nvidia-smi -h'.\n")
-
-
-def modinfo(machine: Machine, args: Sequence[str]) -> Completed:
-    if list(args) == ["-F", "version", "nvidia"] and machine.state.driver_fault != "missing":
-        return Completed(0, f"{machine.state.driver_on_disk}\n")
-    return Completed(1, stderr=f"modinfo: ERROR: Module {args[-1]} not found.\n")
 
 
 def _make_nodes(machine: Machine) -> None:
@@ -56,6 +50,7 @@ def _reset(machine: Machine, gpus: list[SimGpu]) -> Completed:
             if gpu.reset != "ineffective":
                 gpu.instances.clear()
                 gpu.mig = gpu.pending_mig
+                gpu.registered, gpu.nccl_broken = fabric_up, False
 
     machine.mutate(f"reset {' '.join(gpu.pci for gpu in gpus)}", change)
     return Completed(0, "".join(f"GPU 0000{gpu.pci} was successfully reset.\n" for gpu in gpus))

@@ -1,0 +1,77 @@
+"""What `apply` and `restore` share: showing the plan, running it, and reporting the outcome."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from gpud.cli import exits, terminal
+from gpud.cli.invocation import Invocation
+from gpud.cli.plan_text import outcome_lines, plan_lines
+from gpud.core import summary
+from gpud.core.loop import Reconciler
+from gpud.core.plan import Plan
+from gpud.daemon import control
+
+if TYPE_CHECKING:
+    from structlog.typing import FilteringBoundLogger
+
+
+def carry_out(
+    call: Invocation,
+    reconciler: Reconciler,
+    log: FilteringBoundLogger,
+    approved: Plan | None = None,
+    out_of_time: Callable[[], bool] = lambda: False,
+) -> int:
+    """The caller holds the lock."""
+
+    def show(found: Plan) -> None:
+        if not call.json:
+            terminal.print_lines(plan_lines(found, call.heading))
+
+    with _stop_requests() as requested:
+        outcome = reconciler.apply(
+            log, approved=approved, on_plan=show, should_stop=lambda: requested() or out_of_time()
+        )
+    if not reconciler.selection.partial:
+        control.report_pass(
+            reconciler.store,
+            reconciler.trigger,
+            reconciler.desired.revision,
+            summary.of_outcome(outcome),
+        )
+    shown, left = outcome.approved, outcome.remaining
+    if call.json:
+        terminal.print_json({**call.json_heading, **summary.of_outcome(outcome)})
+    elif shown.steps or outcome.results or left.blocked != shown.blocked:
+        terminal.print_lines(outcome_lines(outcome))
+    return exit_status(left)
+
+
+def exit_status(found: Plan) -> int:
+    if found.failed:
+        return exits.FAILED
+    return exits.DONE if found.converged else exits.NOT_IN_SYNC
+
+
+@contextmanager
+def _stop_requests() -> Iterator[Callable[[], bool]]:
+    """Ctrl-C or a dropped connection ends the run between steps; a second Ctrl-C, at once."""
+    received: list[int] = []
+
+    def receive(number: int, frame: object) -> None:
+        if number == signal.SIGINT and number in received:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    numbers = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
+    wanted = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, receive) for number in wanted}
+    try:
+        yield lambda: bool(received)
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -1,0 +1,65 @@
+"""install and uninstall."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+
+import gpud
+from gpud.cli import exits, terminal
+from gpud.cli.exits import UsageError
+from gpud.cli.invocation import DEFAULT_CONFIG, Invocation
+from gpud.core.store import SYSTEM_FOLDER
+from gpud.daemon import units
+from gpud.daemon.source import require_private
+
+
+def install(call: Invocation) -> int:
+    call.cluster()
+    command = [*_program(), *_options(call)]
+    with call.store(writable=True) as store:
+        if not call.board:
+            for path in (os.path.abspath(call.config), command[0], gpud.__file__):
+                require_private(call.local, path)
+        return _report(call, units.install(store.host, command, start=not call.args.no_start))
+
+
+def uninstall(call: Invocation) -> int:
+    with call.store(writable=True) as store:
+        return _report(call, units.uninstall(store.host))
+
+
+def _program() -> list[str]:
+    script = Path(sys.executable).with_name("gpud")
+    # Outside a virtual environment, a `gpud` beside Python may be NVIDIA's monitor of that name.
+    if sys.prefix != sys.base_prefix and script.exists():
+        return [str(script)]
+    return [sys.executable, "-I", "-m", "gpud"]
+
+
+def _options(call: Invocation) -> list[str]:
+    chosen = {
+        "--config": os.path.abspath(call.config),
+        "--state-dir": call.state_dir,
+        "--node": call.named_node,
+    }
+    words = [
+        word
+        for option, value in chosen.items()
+        if value and value not in (DEFAULT_CONFIG, SYSTEM_FOLDER)
+        for word in (option, value)
+    ]
+    if not all(word.isprintable() for word in words):
+        raise UsageError("a path or name holds a control character; choose another")
+    return words
+
+
+def _report(call: Invocation, done: list[str]) -> int:
+    if call.json:
+        terminal.print_json({**call.json_heading, "done": done})
+    else:
+        terminal.print_lines(
+            [f"{call.heading}:", *(f"  {each}" for each in done or ["nothing to do"])]
+        )
+    return exits.DONE

@@ -1,0 +1,48 @@
+"""restore."""
+
+from __future__ import annotations
+
+import time
+from contextlib import suppress
+
+from gpud.cli.carrying_out import carry_out
+from gpud.cli.invocation import Invocation
+from gpud.cli.logs import progress_log
+from gpud.config import cluster
+from gpud.config.problems import ConfigError
+from gpud.core.kind import Desired
+from gpud.core.loop import Reconciler
+from gpud.core.store import Store
+from gpud.host.errors import DeadlineError
+from gpud.kinds.gpu.spec import GpuEntry
+from gpud.kinds.mig.records import entries_to_restore
+from gpud.kinds.registry import AT_BOOT
+
+
+def run(call: Invocation) -> int:
+    end = time.monotonic() + call.duration("--deadline", call.args.deadline)
+
+    def out_of_time() -> bool:
+        return time.monotonic() > end
+
+    def give_up_in_time() -> None:
+        if out_of_time():
+            raise DeadlineError("another gpud held the lock until the deadline", "run it again")
+
+    with call.store(writable=True) as store, store.lock(give_up_in_time):
+        ignored, warnings = _ignored_gpus(call, store)
+        entries = (*entries_to_restore(store.load_ledger()), *ignored)
+        desired = Desired(call.node, entries, warnings=warnings)
+        reconciler = Reconciler(store, AT_BOOT, desired, trigger="restore")
+        return carry_out(call, reconciler, progress_log(call.json), out_of_time=out_of_time)
+
+
+def _ignored_gpus(call: Invocation, store: Store) -> tuple[tuple[GpuEntry, ...], tuple[str, ...]]:
+    """The layouts come from the ledger, so this is all that the file is read for."""
+    try:
+        return call.cluster().desired(call.node).of(GpuEntry), ()
+    except ConfigError as error:
+        warnings = (f"{error.problems[0]}; going by what was last applied",)
+    with suppress(ConfigError):
+        return cluster.load(store.host, store.kept_config).desired(call.node).of(GpuEntry), warnings
+    return (), warnings

@@ -1,0 +1,139 @@
+"""One pass of the daemon, and what it says about it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from gpud.core import summary
+from gpud.core.loop import Reconciler
+from gpud.core.plan import Plan
+from gpud.core.steps import Blocker, ResourcePlan
+from gpud.core.store import Store
+from gpud.daemon import control
+from gpud.daemon.source import Choice, Source
+from gpud.host.errors import HostError
+from gpud.kinds.registry import KINDS
+
+if TYPE_CHECKING:
+    from structlog.typing import FilteringBoundLogger
+
+_LOOK_AGAIN = 10.0
+
+
+class StoppedError(Exception):
+    """The daemon was told to stop while it waited for the lock."""
+
+
+@dataclass(frozen=True)
+class Passed:
+    state: str
+    """One line, for `systemctl status`."""
+    sleep: float
+    watches: frozenset[str]
+
+
+class Passes:
+    def __init__(
+        self,
+        open_store: Callable[[], AbstractContextManager[Store]],
+        source: Source,
+        log: FilteringBoundLogger,
+    ) -> None:
+        self.source = source
+        self._open_store = open_store
+        self._log = log
+        self._said: set[tuple[str, str]] = set()
+
+    def run(
+        self, *, reloaded: bool = False, stopping: Callable[[], bool] = lambda: False
+    ) -> Passed:
+        def wait_unless_stopping() -> None:
+            if stopping():
+                raise StoppedError
+
+        with self._open_store() as store, store.lock(wait_unless_stopping):
+            ours = {self.source.file, store.kept_config, control.pause_file(store)}
+            if pause := control.current_pause(store):
+                control.announce(store, self.source.file, "paused")
+                state = f"paused by {pause.user}" + (f": {pause.reason}" if pause.reason else "")
+                self._say_once([("info", "state", {"text": state})])
+                left = pause.until - store.host.now() if pause.until else _LOOK_AGAIN
+                return Passed(state, min(left, _LOOK_AGAIN), frozenset(ours))
+            try:
+                choice = self.source.choose(store, reloaded=reloaded)
+                control.announce(store, self.source.file, choice.policy.mode)
+                plan, result = self._reconcile(store, choice, stopping)
+                sleep = _until_next_pass(store, choice, plan)
+                revision = choice.cluster.revision if choice.cluster else ""
+            except HostError as error:
+                plan = self._stalled(Blocker.from_error(error))
+                result, sleep, revision = summary.of_plan(plan), _LOOK_AGAIN, ""
+            control.report_pass(store, "daemon", revision, result)
+        state = _state(plan)
+        self._report(plan, state)
+        watched = {path for resource in plan.resources for path in resource.watches}
+        return Passed(state, sleep, frozenset(ours | watched))
+
+    def _reconcile(
+        self, store: Store, choice: Choice, stopping: Callable[[], bool]
+    ) -> tuple[Plan, dict[str, Any]]:
+        if choice.cluster is None:
+            plan = self._stalled(
+                Blocker(str(choice.notice), "see `gpud validate`, then run `gpud apply`")
+            )
+            return plan, summary.of_plan(plan)
+        desired = choice.cluster.desired(self.source.node)
+        desired = replace(desired, warnings=(*filter(None, [choice.notice]), *desired.warnings))
+        reconciler = Reconciler(store, KINDS, desired, choice.policy.allow, trigger="daemon")
+        if choice.policy.mode == "report":
+            plan = reconciler.plan()
+            return plan, summary.of_plan(plan)
+        outcome = reconciler.apply(
+            self._log, should_stop=lambda: stopping() or bool(control.current_pause(store))
+        )
+        return outcome.remaining, summary.of_outcome(outcome)
+
+    def _stalled(self, blocker: Blocker) -> Plan:
+        return Plan(self.source.node, (ResourcePlan("gpud", blockers=(blocker,)),), (), (), ())
+
+    def _report(self, plan: Plan, state: str) -> None:
+        result = summary.of_plan(plan)
+        self._say_once(
+            [
+                *(("warning", "notice", {"text": text}) for text in plan.warnings),
+                *(("warning", "drift", step) for step in result["steps"]),
+                *(
+                    ("error" if each["failed"] else "warning", "blocked", each)
+                    for each in result["blocked"]
+                ),
+                *(("info", "orphan", orphan) for orphan in result["orphans"]),
+                ("info", "state", {"text": state}),
+            ]
+        )
+
+    def _say_once(self, events: list[tuple[str, str, dict[str, Any]]]) -> None:
+        """What has not changed since the last pass is not logged again."""
+        for level, event, fields in events:
+            if (event, repr(fields)) not in self._said:
+                getattr(self._log, level)(event, **fields)
+        self._said = {(event, repr(fields)) for _, event, fields in events}
+
+
+def _until_next_pass(store: Store, choice: Choice, plan: Plan) -> float:
+    now = store.host.now()
+    moments = [
+        choice.take_up_at or 0,
+        *(each.until for each in store.load_ledger().strikes.values()),
+    ]
+    waits = [choice.policy.interval, *(moment - now for moment in moments if moment > now)]
+    return min(waits + [_LOOK_AGAIN] * any(why.waiting for _, why in plan.blocked))
+
+
+def _state(plan: Plan) -> str:
+    if plan.converged:
+        return f"in sync ({sum(each.declared for each in plan.resources)} resources)"
+    names = [each.resource for each in plan.resources if not each.in_sync]
+    return f"not in sync: {', '.join(names[:5])}" + (", ..." if len(names) > 5 else "")

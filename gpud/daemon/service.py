@@ -1,0 +1,92 @@
+"""The daemon's life under systemd: readiness, the watchdog, signals, and when to wake."""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from collections import deque
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from sdnotify import SystemdNotifier
+
+import gpud
+from gpud.core.store import Store
+from gpud.daemon import control
+from gpud.daemon.passes import Passed, Passes, StoppedError
+from gpud.host.errors import HostError
+from gpud.host.local import LocalHost
+from gpud.host.watch import Watcher
+
+if TYPE_CHECKING:
+    from structlog.typing import FilteringBoundLogger
+
+# Lets an editor or a script finish a burst of changes.
+_SETTLE = 0.2
+# However much happens on the node, events cause at most this many passes in this many seconds.
+_BURST, _BURST_SECONDS = 20, 30.0
+
+
+def serve(host: LocalHost, state_dir: str, passes: Passes, log: FilteringBoundLogger) -> None:
+    def refuse() -> None:
+        raise HostError("a gpud daemon already runs here", "see `gpud status`")
+
+    with host.lock(control.daemon_lock(Store(host, state_dir)), refuse):
+        service = _Service(host, passes)
+        log.info(
+            "started", version=gpud.__version__, config=passes.source.file, node=passes.source.node
+        )
+        log.info("stopped", why=service.run())
+
+
+class _Service:
+    def __init__(self, host: LocalHost, passes: Passes) -> None:
+        self._host = host
+        self._passes = passes
+        self._notify = SystemdNotifier().notify
+        # Children such as systemctl would write to the socket too, and systemd logs that.
+        os.environ.pop("NOTIFY_SOCKET", None)
+        self._longest_nap = int(os.environ.get("WATCHDOG_USEC") or 60e6) / 4e6
+        self._watcher = Watcher(host)
+        self._woken: deque[float] = deque([-_BURST_SECONDS] * _BURST, maxlen=_BURST)
+        self._stopping = self._reloading = False
+        host.heartbeat = lambda: self._notify("WATCHDOG=1")
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, self._receive)
+
+    def run(self) -> str:
+        installed = self._host.stat(gpud.__file__)
+        # Ready before the first pass, which may start units that are ordered after this one.
+        self._notify("READY=1\nSTATUS=first pass")
+        while not self._stopping:
+            if self._host.stat(gpud.__file__) != installed:
+                return "gpud has been upgraded"
+            reloaded, self._reloading = self._reloading, False
+            if reloaded:
+                self._notify("RELOADING=1")
+                self._notify("READY=1")
+            with suppress(StoppedError):
+                passed = self._passes.run(reloaded=reloaded, stopping=lambda: self._stopping)
+                self._notify(f"STATUS={ascii(passed.state.replace(chr(10), ' '))[1:-1]}")
+                self._sleep(passed)
+        self._notify("STOPPING=1")
+        return "asked to"
+
+    def _receive(self, number: int, frame: object) -> None:
+        if number == signal.SIGHUP:
+            self._reloading = True
+        else:
+            self._stopping = True
+
+    def _sleep(self, passed: Passed) -> None:
+        due = time.monotonic() + passed.sleep
+        changed, woken = self._watcher.watch(passed.watches), False
+        while not (self._stopping or self._reloading) and (now := time.monotonic()) < due:
+            if changed and not woken:
+                woken = True
+                due = min(due, max(now + _SETTLE, self._woken[0] + _BURST_SECONDS))
+                self._woken.append(due)
+            self._host.heartbeat()
+            changed = self._watcher.wait(min(due - now, self._longest_nap))
+        self._host.heartbeat()

@@ -1,0 +1,126 @@
+"""Which file the daemon enforces: the last one taken up, until an edit replaces it."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from pathlib import PurePath
+from typing import TYPE_CHECKING
+
+from gpud.config import cluster
+from gpud.config.cluster import Cluster
+from gpud.config.policy import Policy
+from gpud.config.problems import ConfigError
+from gpud.core.store import Store
+from gpud.host.base import Host
+from gpud.host.errors import HostError
+
+if TYPE_CHECKING:
+    from structlog.typing import FilteringBoundLogger
+
+_DEADLINE = 10.0
+_STICKY = 0o1000
+
+
+@dataclass(frozen=True)
+class Choice:
+    cluster: Cluster | None
+    policy: Policy
+    notice: str | None = None
+    take_up_at: float | None = None
+
+
+def require_private(host: Host, path: str) -> None:
+    """Whoever can write the file, or a folder above it, decides what root does."""
+    for name in {path, os.path.realpath(path)}:
+        for place in map(str, (name, *PurePath(name).parents)):
+            info = host.stat(place)
+            if info is None or info.type == "symlink":
+                continue
+            shared = info.mode & 0o002 or (info.mode & 0o020 and info.gid != os.getegid())
+            if info.uid not in (0, os.geteuid()) or (shared and not info.mode & _STICKY):
+                raise HostError(
+                    f"others can write {place}", f"run `chown root {place}; chmod go-w {place}`"
+                )
+
+
+class Source:
+    def __init__(self, disk: Host, file: str, node: str, log: FilteringBoundLogger) -> None:
+        self.file = file
+        self.node = node
+        self._disk = disk
+        self._log = log
+        self._parse = lru_cache(maxsize=2)(cluster.parse)
+        self._first_seen: tuple[bytes, float] | None = None
+
+    def choose(self, store: Store, *, reloaded: bool) -> Choice:
+        """Called under the lock, so that an `apply` cannot take up a newer file meanwhile."""
+        data = store.host.read(store.kept_config)
+        try:
+            kept = None if data is None else self._parse(data, self.file)
+        except ConfigError:
+            kept = None
+        policy = self._policy(kept)
+        try:
+            modified = self._disk.isolated(
+                self.file, _DEADLINE, partial(_modified_if_private, self._disk, self.file)
+            )
+            edited = self._parse(cluster.read_source(self._disk, self.file), self.file)
+        except (ConfigError, HostError) as error:
+            self._first_seen = None
+            why = (
+                error.problems[0]
+                if isinstance(error, ConfigError)
+                else f"{error.reason}; {error.fix}"
+            )
+            fallback = (
+                f"using revision {kept.revision}, the last good one" if kept else "doing nothing"
+            )
+            return Choice(kept, policy, f"{why}; {fallback}")
+        if kept and kept.source == edited.source:
+            self._first_seen = None
+            return Choice(kept, policy)
+        # With nothing to fall back on, a file that has long been there need not rest again.
+        return self._consider(store, kept, edited, reloaded, None if kept else modified)
+
+    def _consider(
+        self,
+        store: Store,
+        kept: Cluster | None,
+        edited: Cluster,
+        reloaded: bool,
+        since: float | None,
+    ) -> Choice:
+        now = store.host.now()
+        if self._first_seen is None or self._first_seen[0] != edited.source:
+            self._first_seen = edited.source, min(since or now, now)
+        new = self._policy(edited)
+        old = self._policy(kept) if kept else new
+        # Where the two files disagree, the more careful policy holds.
+        policy = old.model_copy(
+            update={
+                "allow": old.allow & new.allow,
+                "mode": "report" if new.mode == "report" else old.mode,
+            }
+        )
+        if "on-apply" in (old.changes, new.changes):
+            return Choice(
+                kept, policy, f"revision {edited.revision} of {self.file} waits for `gpud apply`"
+            )
+        due = self._first_seen[1] + old.interval
+        if now < due and not reloaded:
+            notice = f"revision {edited.revision} of {self.file} is taken up once it has rested"
+            return Choice(kept, policy, notice, due)
+        store.keep_config(edited.source)
+        self._log.info("config-taken-up", file=self.file, revision=edited.revision)
+        return Choice(edited, new)
+
+    def _policy(self, loaded: Cluster | None) -> Policy:
+        return next(iter(loaded.desired(self.node).of(Policy) if loaded else ()), Policy())
+
+
+def _modified_if_private(host: Host, path: str) -> float | None:
+    require_private(host, path)
+    info = host.stat(os.path.realpath(path))
+    return info.modified if info else None

@@ -1,0 +1,79 @@
+"""Installing and removing gpud's own units."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from gpud.host.base import Host
+from gpud.host.errors import HostError
+from gpud.kinds.systemd.actions import RELOAD, Start, systemctl
+from gpud.kinds.systemd.dropins import UNIT_FOLDER
+from gpud.kinds.systemd.probe import read_configured, read_units
+from gpud.kinds.systemd.spec import OWN_UNITS
+
+_DAEMON = "gpud-reconcile.service"
+_MARK = "# Installed by `gpud install`."
+_SHIPPED_PROGRAM = "/opt/gpud/bin/gpud"
+
+
+def install(host: Host, command: Sequence[str], *, start: bool) -> list[str]:
+    """Returns what was done."""
+    read_units(host, OWN_UNITS)
+    present = {name: _own_file(host, name) for name in OWN_UNITS}
+    program = " ".join(map(_quoted, command))
+    done = []
+    for name, old in present.items():
+        text = _shipped(name).replace(_SHIPPED_PROGRAM, program)
+        if text != old:
+            host.write_text(f"{UNIT_FOLDER}/{name}", text)
+            done.append(f"wrote {UNIT_FOLDER}/{name}")
+    if changed := bool(done):
+        RELOAD.run(host)
+    units = read_configured(host, OWN_UNITS)
+    for name, found in units.items():
+        if found.enablement != "enabled":
+            systemctl("enable", "--no-reload", unit=name).run(host)
+            done.append(f"enabled {name}")
+    if start and (changed or not units[_DAEMON].unit.running):
+        Start(_DAEMON, "restart").run(host)
+        done.append(f"started {_DAEMON}")
+    return done
+
+
+def uninstall(host: Host) -> list[str]:
+    """Leaves the GPUs, gpud's drop-ins and files, and the state folder as they are."""
+    ours = [name for name in OWN_UNITS if _own_file(host, name) is not None]
+    for name in reversed(ours):
+        # The daemon finishes the step in hand first, and that may take long.
+        replace(systemctl("stop", unit=name), deadline=960).run(host)
+        systemctl("disable", "--no-reload", unit=name).run(host)
+        host.remove(f"{UNIT_FOLDER}/{name}")
+    if ours:
+        RELOAD.run(host)
+    return [f"removed {name}" for name in ours]
+
+
+def _own_file(host: Host, name: str) -> str | None:
+    path = f"{UNIT_FOLDER}/{name}"
+    info, text = host.stat(path), host.read_text(path)
+    if info and (info.type != "file" or not (text or "").startswith(_MARK)):
+        raise HostError(
+            f"{path} was not written by gpud", "unmask the unit, or move that file away"
+        )
+    return text
+
+
+def _shipped(name: str) -> str:
+    package = Path(__file__).parents[1]
+    in_wheel = package / "units" / name
+    return (in_wheel if in_wheel.exists() else package.parent / "systemd" / name).read_text()
+
+
+def _quoted(word: str) -> str:
+    if re.fullmatch(r"[\w./-]+", word, re.ASCII):
+        return word
+    escaped = re.sub(r'[\\"]', r"\\\g<0>", word).replace("%", "%%").replace("$", "$$")
+    return f'"{escaped}"'

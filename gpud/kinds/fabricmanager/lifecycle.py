@@ -1,0 +1,121 @@
+"""Stopping and starting Fabric Manager.
+
+Stopping it aborts jobs on A100. From H100 on, starting it again without a GPU reset leaves NCCL
+broken. So a restart is always: an idle node, stop, reset every GPU, start.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from gpud.core.kind import Context
+from gpud.core.steps import Blocker, Debt, InTurn, Step
+from gpud.kinds.commands import Command
+from gpud.kinds.fabricmanager.actions import AwaitFabric, RequireIdle
+from gpud.kinds.fabricmanager.observed import Observed
+from gpud.kinds.fabricmanager.spec import RESOURCE
+from gpud.kinds.gpu.actions import RESET_DEADLINE
+from gpud.kinds.gpu.probe import name_users
+from gpud.kinds.gpu.surroundings import FABRIC_UP
+from gpud.kinds.mig.records import layouts_by_address
+from gpud.kinds.systemd import steps
+from gpud.kinds.systemd.actions import Start
+from gpud.kinds.systemd.spec import FABRIC_MANAGER
+
+START = Debt(RESOURCE, "start")
+RESET = Debt(RESOURCE, "reset")
+
+
+@dataclass(frozen=True)
+class Lifecycle:
+    found: Observed
+    context: Context
+
+    @property
+    def start_owed(self) -> bool:
+        return START in self.context.ledger.debts
+
+    @property
+    def reset_owed(self) -> bool:
+        debt = self.context.ledger.debt(RESOURCE, RESET.action)
+        return debt is not None and debt.note == self.context.boot_id
+
+    @property
+    def start_needs_reset(self) -> bool:
+        """The GPUs have known an earlier run of Fabric Manager."""
+        registered = any(card.gpu.fabric and card.gpu.fabric.completed for card in self.found.cards)
+        return registered or self.reset_owed or self.found.service.unit.active == "active"
+
+    def stop(self, reason: str, *, for_good: bool = False) -> Step:
+        step = steps.stop(self.found.service.unit, reason)
+        owes = (
+            ()
+            if for_good
+            else (START, *(replace(RESET, note=self.context.boot_id),) * self.start_needs_reset)
+        )
+        return replace(
+            step, resource=RESOURCE, effect=InTurn((RequireIdle(), step.effect)), owes=owes
+        )
+
+    def reset(self) -> Step:
+        cards = self.found.cards
+        instances = sum(len(card.gpu.instances) for card in cards)
+        loss = f", which removes their {instances} MIG instances until [[mig]] makes them anew"
+        command = Command(
+            ("nvidia-smi", "-r"),
+            "stop what holds the GPUs and apply again, or reboot",
+            RESET_DEADLINE,
+            killable=False,
+        )
+        return Step(
+            RESOURCE,
+            "reset-gpus",
+            "reset every GPU" + (loss if instances else ""),
+            "without it, NCCL fails after Fabric Manager starts again",
+            InTurn((RequireIdle(), command)),
+            # The consent that stopped Fabric Manager also covers bringing it back.
+            consent=None if self.start_owed and self.reset_owed else "restart",
+            harms=tuple(f"{card.uuid} {what}" for card in cards for what in ("reset", "mode")),
+            pays=(RESET,),
+        )
+
+    def start(self, reason: str) -> Step:
+        unit = self.found.service.unit
+        return replace(
+            steps.start(unit, reason),
+            resource=RESOURCE,
+            effect=InTurn((Start(FABRIC_MANAGER), AwaitFabric())),
+            recover=Start(FABRIC_MANAGER),
+            provides=(FABRIC_UP,),
+            pays=(START, steps.restart_debt(RESOURCE, unit)),
+            always=True,
+            replan=True,
+        )
+
+    def in_use(self) -> Iterator[Blocker]:
+        users = [user for card in self.found.cards for user in card.users]
+        if users:
+            yield Blocker(
+                f"Fabric Manager is stopped or restarted only on an idle node, and the GPUs "
+                f"are used by {name_users(users)}",
+                "wait for that work to finish, and apply with --allow restart; or reboot",
+            )
+        elif unseen := self.found.around.unseen_work():
+            yield unseen
+
+    def reset_obstacles(self) -> Iterator[Blocker]:
+        cards = self.found.cards
+        yield from self.in_use()
+        yield from self.found.around.reset_obstacles(
+            cards, "restarting Fabric Manager resets every GPU"
+        )
+        managed = layouts_by_address(self.context.ledger)
+        if foreign := [
+            str(card.number) for card in cards if card.gpu.instances and card.pci not in managed
+        ]:
+            yield Blocker(
+                f"restarting Fabric Manager resets every GPU, which would remove the MIG "
+                f"instances of GPU {', '.join(foreign)}",
+                "apply a [[mig]] entry for them first, so that gpud can bring them back",
+            )

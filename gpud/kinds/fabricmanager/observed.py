@@ -1,0 +1,28 @@
+"""What the probe finds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from gpud.kinds.fabricmanager.packages import Packages
+from gpud.kinds.gpu.probe import Card
+from gpud.kinds.gpu.surroundings import Surroundings
+from gpud.kinds.kernel_module.probe import Module
+from gpud.kinds.systemd.probe import Configured
+
+
+@dataclass(frozen=True)
+class Observed:
+    needed: bool
+    service: Configured
+    driver: str | None
+    config: str | None
+    unit_copy: str | None
+    vendor_unit: str | None
+    umad: Module | None
+    """Only on boards whose switches are managed over InfiniBand."""
+    version: str | None = None
+    """The driver version that the installed Fabric Manager works with."""
+    packages: Packages = field(default_factory=Packages)
+    cards: tuple[Card, ...] = ()
+    around: Surroundings = field(default_factory=Surroundings)

@@ -1,0 +1,170 @@
+"""Fabric Manager's package, through apt or dnf."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from gpud.core.steps import Blocker, Effect, InTurn
+from gpud.host.base import Host
+from gpud.kinds.commands import Command
+
+# From this driver branch on the manager has a version of its own, and a library follows the driver.
+OWN_VERSION_FROM = 620
+
+_MANAGER = re.compile(r"nvidia-fabric-?manager(-\d+)?")
+_LIBRARY = re.compile(r"libnvidia-fmdrv1?")
+_COMPANION = re.compile(
+    r"nvidia-fabric-?manager.*|libnvidia-(nscq|fmdrv).*|cuda-drivers-fabricmanager.*"
+)
+_DRIVER = re.compile(r"(lib)?nvidia-.*|cuda-drivers.*|linux-.*")
+_APT_GET = (
+    "apt-get",
+    "install",
+    "-y",
+    "--no-install-recommends",
+    "--allow-downgrades",
+    "--allow-change-held-packages",
+)
+_VERSION_LOCKS = "/etc/dnf/plugins/versionlock.list"
+_SEE_WHY = "run that by hand to see why"
+
+
+class Package(NamedTuple):
+    name: str
+    version: str
+    held: bool = False
+
+    @property
+    def upstream(self) -> str:
+        """Without epoch and revision. Compared as text, since 575.57.08 has a leading zero."""
+        return self.version.rpartition(":")[2].partition("-")[0]
+
+
+@dataclass(frozen=True)
+class Packages:
+    manager: str = ""
+    installed: Package | None = None
+    candidate: Package | None = None
+    obstacle: Blocker | None = None
+    """Why the driver's version cannot be installed."""
+
+    def install(self, package: Package) -> Effect:
+        if self.manager == "apt":
+            # The package asks about an edited fabricmanager.cfg, and there is no one to answer.
+            keep = "-o", "Dpkg::Options::=--force-confold"
+            return _change(*_APT_GET, *keep, f"{package.name}={package.version}")
+        install = _change("dnf", "install", "-y", f"{package.name}-{package.version}")
+        if self.installed and self.installed.held:
+            return InTurn((_change("dnf", "versionlock", "delete", self.installed.name), install))
+        return install
+
+    def hold(self, package: Package) -> Effect:
+        verb = ("apt-mark", "hold") if self.manager == "apt" else ("dnf", "versionlock", "add")
+        return _change(*verb, package.name)
+
+
+def branch_of(version: str) -> int:
+    return int(version.partition(".")[0])
+
+
+def read_installed(host: Host, driver: str) -> Packages:
+    ours = _LIBRARY if branch_of(driver) >= OWN_VERSION_FROM else _MANAGER
+    patterns = "nvidia-fabric*", "libnvidia-fmdrv*"
+    if host.has_program("apt-get"):
+        form = "${Package} ${Version} ${db:Status-Want} ${db:Status-Status}\\n"
+        rows = _rows(host.run(["dpkg-query", "-W", "-f", form, *patterns], 60).stdout, 4)
+        manager, found = (
+            "apt",
+            [Package(r[0], r[1], r[2] == "hold") for r in rows if r[3] == "installed"],
+        )
+    elif host.has_program("dnf"):
+        rows = _rows(
+            host.run(
+                ["rpm", "-qa", "--qf", "%{NAME} %{VERSION}-%{RELEASE}\\n", *patterns], 60
+            ).stdout,
+            2,
+        )
+        locks = host.read_text(_VERSION_LOCKS) or ""
+        manager = "dnf"
+        found = [
+            Package(name, version, bool(re.search(rf"(?m)^{name}-\d", locks)))
+            for name, version in rows
+        ]
+    else:
+        return Packages()
+    return Packages(manager, next((each for each in found if ours.fullmatch(each.name)), None))
+
+
+def find_candidate(host: Host, known: Packages, driver: str) -> Packages:
+    """From the package lists as they are: planning never refreshes them."""
+    if not known.manager:
+        obstacle = Blocker(
+            "neither apt nor dnf is here", f"install Fabric Manager {driver} by hand"
+        )
+        return replace(known, obstacle=obstacle)
+    branch = branch_of(driver)
+    names = [f"nvidia-fabricmanager-{branch}", "nvidia-fabricmanager", "nvidia-fabric-manager"]
+    if branch >= OWN_VERSION_FROM:
+        names = ["libnvidia-fmdrv1", "libnvidia-fmdrv"]
+    if known.manager == "apt":
+        listing = Command(("apt-cache", "madison", *names), _SEE_WHY).output(host)
+        offered = re.findall(r"(?m)^\s*(\S+) \|\s*(\S+) \|.*Packages$", listing)
+    else:
+        query = (
+            "dnf",
+            "-q",
+            "-C",
+            "--disableplugin=versionlock",
+            "repoquery",
+            "--qf",
+            "%{name} %{version}-%{release}\n",
+        )
+        offered = _rows(Command((*query, *names), "run `dnf makecache`").output(host), 2)
+    matching = [
+        each for name, version in offered if (each := Package(name, version)).upstream == driver
+    ]
+    if not matching:
+        refresh = "apt-get update" if known.manager == "apt" else "dnf makecache"
+        cure = f"run `{refresh}`; if it is still missing, change to a driver that has one"
+        return replace(
+            known, obstacle=Blocker(f"no repository offers Fabric Manager {driver}", cure)
+        )
+    # Staying with the installed name keeps to its repository.
+    candidate = min(
+        matching,
+        key=lambda each: (
+            not known.installed or each.name != known.installed.name,
+            names.index(each.name),
+        ),
+    )
+    side_effects = _side_effects(host, candidate) if known.manager == "apt" else None
+    return replace(known, candidate=candidate, obstacle=side_effects)
+
+
+def _side_effects(host: Host, package: Package) -> Blocker | None:
+    """Ubuntu's package depends on a driver, which apt would swap under the running one."""
+    wanted = f"{package.name}={package.version}"
+    trial = host.run([*_APT_GET, "--simulate", wanted], 120)
+    cure = f"see `apt-get install --simulate {wanted}`, and install it by hand"
+    if trial.status:
+        return Blocker(f"apt cannot install {wanted}: {trial.complaint}", cure)
+    others = [
+        name
+        for verb, name in re.findall(r"(?m)^(Inst|Remv) (\S+)", trial.stdout)
+        if not _COMPANION.fullmatch(name) and (verb == "Remv" or _DRIVER.fullmatch(name))
+    ]
+    return (
+        Blocker(f"installing {wanted} would also change {', '.join(others)}", cure)
+        if others
+        else None
+    )
+
+
+def _change(*argv: str) -> Command:
+    return Command(argv, _SEE_WHY, deadline=840, killable=False)
+
+
+def _rows(text: str, width: int) -> list[list[str]]:
+    return [row for row in map(str.split, text.splitlines()) if len(row) == width]

@@ -1,0 +1,95 @@
+"""Reads the board, Fabric Manager's files, and the GPUs that depend on it."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+
+from gpud.core.kind import Context
+from gpud.host.base import Host
+from gpud.host.errors import HostError, MissingToolError
+from gpud.kinds.fabricmanager import packages
+from gpud.kinds.fabricmanager.observed import Observed
+from gpud.kinds.fabricmanager.plan import plan
+from gpud.kinds.fabricmanager.spec import CONFIG_FILE, UNIT_COPY, FabricManagerEntry
+from gpud.kinds.gpu.probe import read_cards
+from gpud.kinds.gpu.surroundings import (
+    driver_in_flux,
+    has_nvswitches,
+    has_switch_management_port,
+    loaded_driver,
+    look_around,
+)
+from gpud.kinds.kernel_module.probe import read_modules
+from gpud.kinds.systemd.probe import read_configured
+from gpud.kinds.systemd.spec import FABRIC_MANAGER
+
+_VENDOR_UNITS = f"/usr/lib/systemd/system/{FABRIC_MANAGER}", f"/lib/systemd/system/{FABRIC_MANAGER}"
+
+
+def probe(host: Host, context: Context) -> Observed | None:
+    """None where there is nothing to manage."""
+    entry = next(iter(context.desired.of(FabricManagerEntry)), None)
+    managed_over_infiniband = has_switch_management_port(host)
+    needed = managed_over_infiniband or has_nvswitches(host) or _has_switch_on_pci(host)
+    if entry and entry.state == "auto" and not needed:
+        return None
+    copy = host.stat(UNIT_COPY)
+    observed = Observed(
+        needed,
+        read_configured(host, [FABRIC_MANAGER])[FABRIC_MANAGER],
+        driver=loaded_driver(host),
+        config=host.read_text(CONFIG_FILE),
+        unit_copy=host.read_text(UNIT_COPY) if copy and copy.type == "file" else None,
+        vendor_unit=next(filter(None, map(host.read_text, _VENDOR_UNITS)), None),
+        umad=read_modules(host, ["ib_umad"])["ib_umad"] if managed_over_infiniband else None,
+    )
+    if observed.driver is None:
+        return observed
+    observed = _with_versions(host, observed, observed.driver, entry)
+    try:
+        observed = replace(observed, cards=read_cards(host))
+    except HostError:
+        # A driver that waits for a reboot explains itself better than NVML's error does.
+        if flux := driver_in_flux(host):
+            return replace(observed, around=replace(observed.around, wait=flux))
+        raise
+    if all(each.in_sync for each in plan(observed, context)):
+        return observed
+    return replace(observed, around=look_around(host, observed.cards))
+
+
+def _with_versions(
+    host: Host, observed: Observed, driver: str, entry: FabricManagerEntry | None
+) -> Observed:
+    version = _program_version(host)
+    own_version = packages.branch_of(driver) >= packages.OWN_VERSION_FROM
+    observed = replace(observed, version=version)
+    if not entry or entry.state == "stopped" or (version == driver and not entry.hold):
+        return observed
+    known = packages.read_installed(host, driver)
+    if own_version and version:
+        version = known.installed.upstream if known.installed else None
+    if entry.match_driver and version != driver:
+        known = packages.find_candidate(host, known, driver)
+    return replace(observed, version=version, packages=known)
+
+
+def _program_version(host: Host) -> str | None:
+    with suppress(MissingToolError):
+        answer = host.run(["nv-fabricmanager", "--version"], 30)
+        if found := re.search(r"version is\s*:\s*(\S+)", answer.stdout + answer.stderr):
+            return found[1]
+        raise HostError(
+            f"nv-fabricmanager gives no version: {answer.complaint}", "reinstall its package"
+        )
+    return None
+
+
+def _has_switch_on_pci(host: Host) -> bool:
+    return any(
+        (host.read(f"/sys/bus/pci/devices/{device}/class") or b"").strip() == b"0x068000"
+        and (host.read(f"/sys/bus/pci/devices/{device}/vendor") or b"").strip() == b"0x10de"
+        for device in host.listdir("/sys/bus/pci/devices")
+    )

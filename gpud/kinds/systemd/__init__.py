@@ -1,0 +1,1 @@
+"""systemd units: their state, drop-ins and steps. Shared by the kinds that need them."""

@@ -1,0 +1,178 @@
+"""Planning one unit's drop-in and its enablement."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from gpud.core.kind import Context
+from gpud.core.steps import Blocker, Debt, InTurn, Record, ResourcePlan, Step
+from gpud.kinds.systemd import actions, dropins, steps
+from gpud.kinds.systemd.probe import Configured, Unit
+from gpud.kinds.systemd.spec import Setting
+from gpud.kinds.writing import Replace, digest, replacing
+
+_CAN_CHANGE = "enabled", "enabled-runtime", "disabled", "linked", "linked-runtime"
+
+
+def disabled(unit: str) -> str:
+    """The token of the step that disables a unit."""
+    return f"disabled {unit}"
+
+
+def veto(unit: Unit) -> Blocker | None:
+    """Why gpud cannot configure or start this unit."""
+    if unit.load == "masked":
+        return Blocker(
+            f"{unit.name} is masked",
+            f"gpud never unmasks; run `systemctl unmask {unit.name}`, or remove the entry",
+        )
+    if not unit.exists:
+        return Blocker(f"there is no unit {unit.name}", "install its package, or correct the name")
+    if unit.real_name != unit.name:
+        return Blocker(f"{unit.name} is an alias", f"write {unit.real_name}")
+    return None
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A unit's drop-in, together with any other text that the unit reads when it starts."""
+
+    owner: str
+    found: Configured
+    override: Sequence[Setting]
+    context: Context
+    other_now: str = ""
+    other_wanted: str = ""
+
+    @property
+    def text(self) -> str | None:
+        return dropins.render(self.override)
+
+    @property
+    def differs(self) -> bool:
+        if self.text is None:
+            return self.found.dropin is not None
+        return dropins.parse(self.found.dropin) != dropins.parse(self.text)
+
+    @property
+    def needs_restart(self) -> bool:
+        unit = self.found.unit
+        known = self.context.ledger.records.get(self.owner, {}).get("running")
+        # What a run is known to have started with outlasts any meddling with the files.
+        if known and known["invocation"] == unit.invocation and unit.running:
+            return bool(known["settings"] != self._wanted)
+        on_disk = _fingerprint(self.found.dropin, self.other_now)
+        changing = unit.running and on_disk != self._wanted
+        return changing or steps.restart_is_owed(self.owner, unit, self.context)
+
+    @property
+    def record(self) -> Record:
+        unit = self.found.unit
+        return (
+            {"running": {"invocation": unit.invocation, "settings": self._wanted}}
+            if unit.running
+            else {}
+        )
+
+    @property
+    def owed_restart(self) -> tuple[Debt, ...]:
+        return (steps.restart_debt(self.owner, self.found.unit),) * self.needs_restart
+
+    def plan(self, *, reload_anyway: bool = False) -> ResourcePlan:
+        unit = self.found.unit
+        path = dropins.path_for(unit.name)
+        unloaded = unit.load == "loaded" and (path in unit.dropins) != (
+            self.found.dropin is not None
+        )
+        needed = self.differs or unloaded or reload_anyway
+        reload = steps.reloading(self.owner, needed, self.context, self.owed_restart)
+        check = Step(
+            self.owner,
+            "check-unit",
+            "check that systemd accepts it",
+            "its drop-in changed",
+            actions.RequireLoaded(unit.name),
+        )
+        written = ResourcePlan(
+            self.owner, (self._write(path),) * self.differs, watches=(path, *unit.watches)
+        )
+        checked = ResourcePlan(
+            self.owner, (check,) * bool(self.differs and self.text), self._defeats()
+        )
+        return written.then(reload, checked)
+
+    @property
+    def _wanted(self) -> str:
+        return _fingerprint(self.text, self.other_wanted)
+
+    def _write(self, path: str) -> Step:
+        old, new, name = self.found.dropin, self.text, self.found.unit.name
+        put = replacing(self.context, path, new)
+        if new is None:
+            told, effect = (
+                ("remove-drop-in", f"remove {path}", "the file asks for no override"),
+                put,
+            )
+        else:
+            keys = ", ".join(dropins.changed_keys(old, new))
+            told = (
+                "write-drop-in",
+                f"write {path}",
+                f"to set {keys}" if old is None else f"it differs in {keys}",
+            )
+            effect = InTurn((actions.TryDropIn(name, new), put))
+        return Step(
+            self.owner,
+            *told,
+            effect,
+            undo=InTurn((Replace(path, old), actions.RELOAD)),
+            provides=(steps.configured(name),),
+            remember={"drop_in": True},
+            owes=(steps.reload_debt(self.owner, self.context), *self.owed_restart),
+        )
+
+    def _defeats(self) -> tuple[Blocker, ...]:
+        return tuple(
+            Blocker(
+                f"{path} is read later, and overrides {', '.join(keys)}",
+                "remove that from it, or from `override`",
+            )
+            for path, text in self.found.later_dropins
+            if (keys := list(dropins.defeated_keys(self.text, text)))
+        )
+
+
+def enabling(owner: str, found: Configured, wanted: bool | None) -> ResourcePlan:
+    name, state = found.unit.name, found.enablement or "disabled"
+    plan = ResourcePlan(owner, watches=(f"{dropins.UNIT_FOLDER}/multi-user.target.wants/{name}",))
+    if wanted is None or (state == "enabled") == wanted:
+        return plan
+    if state not in _CAN_CHANGE:
+        if not wanted:
+            return plan
+        return replace(
+            plan,
+            blockers=(Blocker(f"{name} is {state}, so it cannot be enabled", "remove `enabled`"),),
+        )
+    verb = "enable" if wanted else "disable"
+    # The links matter at the next boot, so no reload is needed.
+    effect = actions.systemctl(verb, "--no-reload", unit=name)
+    provides = () if wanted else (disabled(name),)
+    return replace(
+        plan,
+        steps=(
+            Step(
+                owner,
+                f"{verb}-unit",
+                f"{verb} it at boot",
+                f"it is {state}",
+                effect,
+                provides=provides,
+            ),
+        ),
+    )
+
+
+def _fingerprint(dropin: str | None, other: str) -> str:
+    return digest(dropins.process_settings(dropin) + other)

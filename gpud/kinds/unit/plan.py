@@ -1,0 +1,81 @@
+"""One plan a unit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gpud.core.addresses import address
+from gpud.core.kind import Context
+from gpud.core.steps import Blocker, ResourcePlan, forget
+from gpud.kinds.systemd import steps
+from gpud.kinds.systemd.probe import Configured
+from gpud.kinds.systemd.settings import Settings, enabling, veto
+from gpud.kinds.unit.spec import UnitEntry
+
+
+def plan(units: dict[str, Configured], context: Context) -> Iterator[ResourcePlan]:
+    entries = {entry.name: entry for entry in context.desired.of(UnitEntry)}
+    for name, found in units.items():
+        resource = address("unit", name)
+        if name in entries:
+            yield _declared(resource, entries[name], found, context)
+        else:
+            yield _left_behind(resource, found, context)
+
+
+def _declared(resource: str, entry: UnitEntry, found: Configured, context: Context) -> ResourcePlan:
+    unit = found.unit
+    must_load = bool(entry.state == "running" or entry.enabled or entry.override)
+    blocker = veto(unit)
+    if blocker and (must_load or unit.real_name != unit.name):
+        return ResourcePlan(
+            resource, blockers=(blocker,), watches=(f"/etc/systemd/system/{unit.name}",)
+        )
+    settings = Settings(resource, found, entry.override, context)
+    files = settings.plan()
+    if must_load and unit.load != "loaded" and not files.steps:
+        cure = f"see `systemd-analyze verify {unit.name}`"
+        return files.then(
+            ResourcePlan(resource, blockers=(Blocker(f"systemd calls it {unit.load}", cure),))
+        )
+    restart = settings.needs_restart and entry.state != "stopped"
+    return ResourcePlan(resource, record=None if entry.state == "absent" else settings.record).then(
+        files,
+        enabling(resource, found, entry.enabled),
+        steps.restarting(resource, unit, restart, context),
+        ResourcePlan(resource) if restart else _running(resource, entry, found, context),
+    )
+
+
+def _running(resource: str, entry: UnitEntry, found: Configured, context: Context) -> ResourcePlan:
+    unit = found.unit
+    if entry.state == "stopped" and unit.running:
+        if "restart" in context.allow:
+            return ResourcePlan(resource, (steps.stop(unit, "the file wants it stopped"),))
+        blocker = Blocker(
+            f"{unit.name} is running, and the file wants it stopped", "apply with --allow restart"
+        )
+        return ResourcePlan(resource, blockers=(blocker,))
+    if entry.state != "running" or unit.active in ("active", "reloading"):
+        return ResourcePlan(resource)
+    if unit.in_transition:
+        return ResourcePlan(resource, blockers=(steps.waiting_for(unit),))
+    reason = f"it has failed ({unit.result})" if unit.active == "failed" else f"it is {unit.active}"
+    return ResourcePlan(resource, (steps.start(unit, reason),))
+
+
+def _left_behind(resource: str, found: Configured, context: Context) -> ResourcePlan:
+    settings = Settings(resource, found, (), context)
+    if found.dropin is not None and "prune" in context.allow:
+        removal = steps.restarting(resource, found.unit, settings.needs_restart, context)
+        return ResourcePlan(resource).then(settings.plan(), removal)
+    # Whatever became of the entry, what is owed for it is paid first.
+    restart = steps.restart_is_owed(resource, found.unit, context)
+    owed = steps.reloading(resource, False, context).then(
+        steps.restarting(resource, found.unit, restart, context)
+    )
+    if not owed.in_sync or resource not in context.ledger.records:
+        return owed
+    stays = "gpud's drop-in is still in place" if found.dropin else "the unit stays as it is"
+    return replace(owed, steps=(forget(resource, "the unit as it is"),), orphan=stays)

@@ -1,0 +1,67 @@
+"""Replacing and removing files, for every kind that does."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass, field
+from functools import partial
+
+from gpud.core.kind import Context
+from gpud.core.steps import Effect
+from gpud.host.base import Host
+
+_DEADLINE = 120.0
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:16]
+
+
+def backup_path(context: Context, path: str) -> str:
+    """Less its suffix: `.first` is what gpud found, and `.previous` what it last replaced."""
+    return f"{context.state_dir}/backups{path}"
+
+
+@dataclass(frozen=True)
+class Replace:
+    path: str
+    content: str | None = field(repr=False)
+    """None removes the file."""
+    backup: str | None = None
+    mode: int | None = None
+    uid: int = -1
+    gid: int = -1
+
+    def run(self, host: Host) -> None:
+        host.isolated(self.path, _DEADLINE, partial(self._replace, host))
+
+    def _replace(self, host: Host) -> None:
+        found = host.stat(self.path)
+        if self.backup and found and found.type == "file":
+            old = host.read(self.path) or b""
+            suffix = "previous" if host.stat(f"{self.backup}.first") else "first"
+            host.write(f"{self.backup}.{suffix}", old, mode=0o600)
+        if self.content is None:
+            host.remove(self.path)
+        else:
+            data = self.content.encode(errors="surrogateescape")
+            host.write(self.path, data, self.mode, self.uid, self.gid)
+
+
+@dataclass(frozen=True)
+class SetAttributes:
+    path: str
+    mode: int | None
+    uid: int
+    gid: int
+    make_folder: bool = False
+
+    def run(self, host: Host) -> None:
+        change = host.make_folder if self.make_folder else host.set_attributes
+        host.isolated(
+            self.path, _DEADLINE, partial(change, self.path, self.mode, self.uid, self.gid)
+        )
+
+
+def replacing(context: Context, path: str, content: str | None) -> Effect:
+    return Replace(path, content, backup_path(context, path))

@@ -1,0 +1,95 @@
+"""What is installed on a simulated node, and how it boots."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from gpud.host.base import Completed
+from gpud.sim import boards, kernel, packages, systemctl, units
+from gpud.sim.driver import is_ampere
+from gpud.sim.machine import Machine
+from gpud.sim.nvidia_smi import nvidia_smi
+from gpud.sim.state import NodeState
+
+Program = Callable[[Machine, Sequence[str]], Completed]
+
+_BASE: dict[str, Program] = {
+    "nvidia-smi": nvidia_smi,
+    "modinfo": kernel.modinfo,
+    "modprobe": kernel.modprobe,
+}
+_SYSTEMD: dict[str, Program] = {
+    "systemctl": systemctl.systemctl,
+    "systemd-analyze": systemctl.verify,
+    "env": systemctl.verify,
+}
+_PACKAGE_TOOLS: dict[str, dict[str, Program]] = {
+    "apt": {
+        "apt-get": packages.apt_get,
+        "apt-cache": packages.apt_cache,
+        "apt-mark": packages.apt_mark,
+        "dpkg-query": packages.dpkg_query,
+    },
+    "dnf": {"dnf": packages.dnf, "rpm": packages.rpm},
+}
+
+
+def build(board: str) -> NodeState:
+    machine = Machine(boards.bare(*boards.BOARDS[board], board))
+    for name in ("nvidia-persistenced.service", "docker.service"):
+        add_service(machine, name)
+    if machine.state.nvswitches or machine.state.switch_port:
+        add_fabric_manager(machine)
+    return machine.state
+
+
+def programs(state: NodeState) -> dict[str, Program]:
+    installed: dict[str, Program] = (
+        {"nv-fabricmanager": packages.nv_fabricmanager} if state.packages else {}
+    )
+    return (
+        _BASE
+        | (_SYSTEMD if state.systemd else {})
+        | _PACKAGE_TOOLS.get(state.package_manager, {})
+        | installed
+    )
+
+
+def add_service(machine: Machine, name: str, *, running: bool = True) -> None:
+    stem = name.removesuffix(".service")
+    machine.put_file(
+        f"/lib/systemd/system/{name}",
+        f"[Service]\nEnvironment=VENDOR=1\nEnvironmentFile=/etc/default/{stem}\nExecStart=/usr/bin/{stem}\n"
+        "[Install]\nWantedBy=multi-user.target\n",
+    )
+    units.loaded(machine.state, name)
+    if running:
+        machine.state.enabled.append(name)
+        units.start(machine, name)
+
+
+def add_fabric_manager(machine: Machine) -> None:
+    if machine.state.switch_port:
+        machine.put_file("/etc/modules-load.d/ib_umad.conf", "ib_umad\n")
+        kernel.load_boot_modules(machine.state)
+    packages.install(machine, machine.state.driver)
+    machine.state.enabled.append(units.FABRIC_MANAGER)
+    units.start(machine, units.FABRIC_MANAGER)
+
+
+def reboot(machine: Machine) -> None:
+    state = machine.state
+    state.boots += 1
+    state.driver, state.driver_fault = state.driver_on_disk, None
+    state.processes, state.locks, state.units = [], {}, {}
+    state.files = {
+        path: file for path, file in state.files.items() if not path.startswith(("/run/", "/dev/"))
+    }
+    for gpu in state.gpus:
+        gpu.instances.clear()
+        gpu.mig = gpu.pending_mig = gpu.pending_mig and is_ampere(gpu)
+        gpu.registered = gpu.nccl_broken = False
+    kernel.load_boot_modules(state)
+    for name in state.enabled:
+        if units.load_state(state, name, units.loaded(state, name)) == "loaded":
+            units.start(machine, name)

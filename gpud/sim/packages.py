@@ -1,0 +1,117 @@
+"""A repository of Fabric Manager packages, and the apt and dnf commands that gpud runs on it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+from gpud.host.base import Completed
+from gpud.sim import units
+from gpud.sim.machine import Machine
+from gpud.sim.units import FABRIC_CONFIG, FABRIC_MANAGER
+
+_VERSIONS = "570.133.20", "575.57.08", "575.64.03", "580.95.05"
+# As in Ubuntu's own archive, this one pulls a driver in with it.
+_NEEDS_OTHER_DRIVER = "575.64.03"
+_POSITIONAL = "$FM_CONFIG_FILE $FM_PID_FILE $NVLSM_CONFIG_FILE $NVLSM_PID_FILE"
+_NAMED = "--fm-config-file $FM_CONFIG_FILE --fm-pid-file $FM_PID_FILE"
+_VERSION_LOCKS = "/etc/dnf/plugins/versionlock.list"
+
+
+def package_name(machine: Machine, version: str) -> str:
+    if version >= "580":
+        return "nvidia-fabricmanager"
+    return (
+        f"nvidia-fabricmanager-{version[:3]}"
+        if machine.state.package_manager == "apt"
+        else "nvidia-fabric-manager"
+    )
+
+
+def install(machine: Machine, version: str) -> None:
+    state, name = machine.state, package_name(machine, version)
+    if state.packages and name not in state.packages:
+        units.stop(state, FABRIC_MANAGER)
+    state.packages, state.held = {name: f"{version}-1"}, []
+    arguments = _NAMED if version >= "575" else _POSITIONAL
+    machine.put_file(
+        f"/lib/systemd/system/{FABRIC_MANAGER}",
+        f"[Service]\nType=forking\nTimeoutStartSec=720\nEnvironment=FM_CONFIG_FILE={FABRIC_CONFIG}\n"
+        f"ExecStart=/usr/bin/nvidia-fabricmanager-start.sh {arguments}\n"
+        "[Install]\nWantedBy=multi-user.target\n",
+    )
+    if machine.text(FABRIC_CONFIG) is None:
+        machine.put_file(
+            FABRIC_CONFIG, "# Logging\nLOG_LEVEL=4\n\nFABRIC_MODE=0 \nUNIX_SOCKET_PATH=\n"
+        )
+    units.reload(state)
+
+
+def nv_fabricmanager(machine: Machine, args: Sequence[str]) -> Completed:
+    return Completed(
+        0, f"Fabric Manager version is : {units.fabric_manager_version(machine.state)}\n"
+    )
+
+
+def dpkg_query(machine: Machine, args: Sequence[str]) -> Completed:
+    state = machine.state
+    rows = [
+        f"{name} {version} {'hold' if name in state.held else 'install'} installed\n"
+        for name, version in state.packages.items()
+    ]
+    return Completed(1, "".join(rows), "dpkg-query: no packages found matching libnvidia-fmdrv*\n")
+
+
+def apt_cache(machine: Machine, args: Sequence[str]) -> Completed:
+    rows = [
+        f"{name} | {version}-1 | https://repo.example/cuda  Packages\n"
+        for name, version in _offered(machine)
+        if name in args
+    ]
+    return Completed(0, "".join(rows))
+
+
+def apt_get(machine: Machine, args: Sequence[str]) -> Completed:
+    name, _, version = args[-1].removesuffix("-1").partition("=")
+    if (name, version) not in _offered(machine):
+        return Completed(100, stderr=f"E: Version '{version}' for '{name}' was not found\n")
+    if "--simulate" in args:
+        driver = "Inst nvidia-kernel-common-575-server\n" * (version == _NEEDS_OTHER_DRIVER)
+        removed = "".join(f"Remv {old}\n" for old in machine.state.packages if old != name)
+        return Completed(0, f"{removed}{driver}Inst {name} ({version}-1)\n")
+    machine.mutate(f"install {name} {version}", partial(install, machine, version))
+    return Completed(0)
+
+
+def apt_mark(machine: Machine, args: Sequence[str]) -> Completed:
+    machine.mutate(f"hold {args[-1]}", lambda: machine.state.held.append(args[-1]))
+    return Completed(0, f"{args[-1]} set on hold.\n")
+
+
+def rpm(machine: Machine, args: Sequence[str]) -> Completed:
+    return Completed(
+        0, "".join(f"{name} {version}\n" for name, version in machine.state.packages.items())
+    )
+
+
+def dnf(machine: Machine, args: Sequence[str]) -> Completed:
+    if "repoquery" in args:
+        return Completed(
+            0,
+            "".join(
+                f"{name} {version}-1\n\n" for name, version in _offered(machine) if name in args
+            ),
+        )
+    if args[0] == "versionlock":
+        lock = f"{args[2]}-0:{machine.state.packages[args[2]]}.*\n" * (args[1] == "add")
+        machine.mutate(f"versionlock {args[1]}", partial(machine.put_file, _VERSION_LOCKS, lock))
+        return Completed(0)
+    for name, version in _offered(machine):
+        if args[-1] == f"{name}-{version}-1" and not machine.text(_VERSION_LOCKS):
+            machine.mutate(f"install {name} {version}", partial(install, machine, version))
+            return Completed(0)
+    return Completed(1, stderr=f"Error: Unable to find a match: {args[-1]}\n")
+
+
+def _offered(machine: Machine) -> list[tuple[str, str]]:
+    return [(package_name(machine, version), version) for version in _VERSIONS]

@@ -1,0 +1,113 @@
+"""systemctl and systemd-analyze, as far as gpud runs them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+from gpud.host.base import Completed
+from gpud.host.errors import DeadlineError
+from gpud.sim import units
+from gpud.sim.machine import Machine
+from gpud.sim.state import NodeState
+
+
+def systemctl(machine: Machine, args: Sequence[str]) -> Completed:
+    state = machine.state
+    match [word for word in args if not word.startswith("--")]:
+        case ["show", "-p", properties, *names]:
+            return Completed(
+                0, "\n".join(_show(state, name, properties.split(",")) for name in names)
+            )
+        case ["is-enabled", *names]:
+            return _is_enabled(state, names)
+        case ["daemon-reload"]:
+            machine.mutate("daemon-reload", partial(units.reload, state))
+        case ["reset-failed", name]:
+            machine.mutate(
+                f"reset-failed {name}",
+                partial(setattr, units.loaded(state, name), "active", "inactive"),
+            )
+        case ["stop", name]:
+            machine.mutate(f"stop {name}", partial(units.stop, state, name))
+        case ["start" | "restart" as verb, name]:
+            return _start(machine, verb, name, "--no-block" in args)
+        case ["enable" | "reenable" | "disable" as verb, name]:
+            others = [each for each in state.enabled if each != name]
+            machine.mutate(
+                f"{verb} {name}",
+                partial(setattr, state, "enabled", others + [name] * (verb != "disable")),
+            )
+        case _:
+            return Completed(1, stderr="Unknown command verb.\n")
+    return Completed(0)
+
+
+def verify(machine: Machine, args: Sequence[str]) -> Completed:
+    """`env SYSTEMD_UNIT_PATH=FOLDER: systemd-analyze verify UNIT`."""
+    extra, name = args[0].removeprefix("SYSTEMD_UNIT_PATH=").rstrip(":"), args[-1]
+    unit, said = units.read_unit(machine.state, name, (extra, *units.SEARCH_PATH))
+    refused = units.load_state(machine.state, name, unit) != "loaded"
+    if refused:
+        said.append(f"{name}: Service has more than one ExecStart= setting, or none. Refusing.")
+    return Completed(int(refused), stderr="".join(f"{line}\n" for line in said))
+
+
+def _show(state: NodeState, name: str, properties: list[str]) -> str:
+    unit = units.loaded(state, name)
+    known = {
+        "Id": name,
+        "LoadState": units.load_state(state, name, unit),
+        "ActiveState": unit.active,
+        "SubState": {"active": "running", "inactive": "dead", "activating": "start"}.get(
+            unit.active, "failed"
+        ),
+        "Result": unit.result,
+        "FragmentPath": "".join(unit.files[:1]),
+        "DropInPaths": " ".join(unit.files[1:]),
+        "InvocationID": f"{unit.invocation:032x}" if unit.active != "inactive" else "",
+        "Job": "",
+    }
+    return "".join(f"{key}={known[key]}\n" for key in properties)
+
+
+def _is_enabled(state: NodeState, names: list[str]) -> Completed:
+    said = ""
+    for name in names:
+        unit, _ = units.read_unit(state, name)
+        if not unit.files:
+            return Completed(
+                1, said, f"Failed to get unit file state for {name}: No such file or directory\n"
+            )
+        word = (
+            "enabled"
+            if name in state.enabled
+            else "disabled"
+            if "WantedBy" in unit.settings
+            else "static"
+        )
+        said += "masked\n" if name in state.masked else f"{word}\n"
+    return Completed(0 if "enabled" in said.split() else 1, said)
+
+
+def _start(machine: Machine, verb: str, name: str, no_block: bool) -> Completed:
+    state = machine.state
+    unit = units.loaded(state, name)
+    if (load := units.load_state(state, name, unit)) != "loaded":
+        return Completed(1, stderr=f"Failed to {verb} {name}: Unit {name} is {load}.\n")
+
+    def change() -> None:
+        if verb == "restart":
+            units.stop(state, name)
+        units.start(machine, name)
+
+    machine.mutate(f"{verb} {name}" + " --no-block" * no_block, change)
+    if unit.active == "activating" and not no_block:
+        raise DeadlineError(
+            f"`systemctl {verb} {name}` did not finish", "run it by hand to see why"
+        )
+    if unit.active == "failed" and not no_block:
+        return Completed(
+            1, stderr=f"Job for {name} failed because the control process exited with error code.\n"
+        )
+    return Completed(0)

@@ -1,0 +1,139 @@
+"""The simulated systemd: unit files, what it has loaded of them, and services' lives."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Sequence
+
+from gpud.sim.machine import Machine
+from gpud.sim.state import NodeState, SimUnit
+
+FABRIC_MANAGER = "nvidia-fabricmanager.service"
+FABRIC_CONFIG = "/usr/share/nvidia/nvswitch/fabricmanager.cfg"
+SEARCH_PATH = "/etc/systemd/system", "/lib/systemd/system"
+
+_LISTS = {
+    "Environment",
+    "EnvironmentFile",
+    "ExecStart",
+    "ExecStartPre",
+    "ExecStop",
+    "After",
+    "Before",
+    "WantedBy",
+}
+_SCALARS = {
+    *("Description", "JobTimeoutSec", "StartLimitIntervalSec", "Type", "User", "Nice", "CPUQuota"),
+    *("Restart", "RestartSec", "TimeoutStartSec", "TimeoutStopSec", "LimitNOFILE", "LimitMEMLOCK"),
+    *("RemainAfterExit", "KillMode", "SyslogIdentifier", "WatchdogSec", "ExecReload"),
+}
+_GPU_CLIENTS = {
+    FABRIC_MANAGER: "nv-fabricmanager",
+    "nvidia-persistenced.service": "nvidia-persistenced",
+    "nvidia-dcgm.service": "nv-hostengine",
+    "nvsm.service": "nvsm",
+}
+
+
+def read_unit(
+    state: NodeState, name: str, search: Sequence[str] = SEARCH_PATH
+) -> tuple[SimUnit, list[str]]:
+    """The unit as its files are now, and systemd's warnings about them."""
+    main = next((path for folder in search if (path := f"{folder}/{name}") in state.files), None)
+    if main is None:
+        return SimUnit(), []
+    by_name = {
+        posixpath.basename(path): path
+        for folder in reversed(search)
+        for path in state.files
+        if path.startswith(f"{folder}/{name}.d/") and path.endswith(".conf")
+    }
+    unit, warnings = SimUnit([main, *(by_name[each] for each in sorted(by_name))]), []
+    for path in unit.files:
+        for number, line in enumerate((state.files[path].content or "").split("\n"), 1):
+            key, equals, value = line.partition("=")
+            if not equals or line.startswith("#"):
+                continue
+            if key not in _LISTS | _SCALARS:
+                warnings.append(
+                    f"{path}:{number}: Unknown key '{key}' in section [Service], ignoring."
+                )
+            else:
+                earlier = unit.settings.get(key, []) if key in _LISTS else []
+                unit.settings[key] = [*earlier, value.replace("%%", "%")] if value else []
+    return unit, warnings
+
+
+def loaded(state: NodeState, name: str) -> SimUnit:
+    """One that systemd has not found yet is looked for again."""
+    unit = state.units.get(name) or SimUnit()
+    if not unit.files:
+        fresh, _ = read_unit(state, name)
+        unit.files, unit.settings = fresh.files, fresh.settings
+    if unit.files:
+        state.units[name] = unit
+    return unit
+
+
+def load_state(state: NodeState, name: str, unit: SimUnit) -> str:
+    if name in state.masked:
+        return "masked"
+    if not unit.files:
+        return "not-found"
+    commands = len(unit.settings.get("ExecStart", ()))
+    return (
+        "loaded"
+        if commands == 1 or (commands and unit.settings.get("Type") == ["oneshot"])
+        else "bad-setting"
+    )
+
+
+def reload(state: NodeState) -> None:
+    for name, unit in state.units.items():
+        fresh, _ = read_unit(state, name)
+        unit.files, unit.settings = fresh.files, fresh.settings
+
+
+def start(machine: Machine, name: str) -> None:
+    state, unit = machine.state, loaded(machine.state, name)
+    if unit.active in ("active", "activating"):
+        return
+    reads = [FABRIC_CONFIG] if name == FABRIC_MANAGER else unit.settings.get("EnvironmentFile", [])
+    unit.started_with = {**unit.settings, **{path: [machine.text(path) or ""] for path in reads}}
+    unit.invocation = state.next_serial()
+    unit.active = _fabric_manager_start(state, unit) if name == FABRIC_MANAGER else "active"
+    if "/bin/false" in unit.settings["ExecStart"] or ["crash\n"] in unit.started_with.values():
+        unit.active = "failed"
+    unit.result = "exit-code" if unit.active == "failed" else "success"
+    if unit.active != "active" or name not in _GPU_CLIENTS:
+        return
+    process = machine.spawn(_GPU_CLIENTS[name])
+    process.unit, process.opens_gpus = name, True
+    process.lets_go_for_reset = process.name in ("nv-fabricmanager", "nvidia-persistenced")
+    for gpu in state.gpus if name == FABRIC_MANAGER else ():
+        gpu.nccl_broken, gpu.registered = gpu.registered, True
+
+
+def stop(state: NodeState, name: str) -> None:
+    loaded(state, name).active = "inactive"
+    # Without Fabric Manager, the jobs on the GPUs abort.
+    state.processes[:] = [
+        each
+        for each in state.processes
+        if each.unit != name and not (name == FABRIC_MANAGER and each.gpu)
+    ]
+
+
+def fabric_manager_version(state: NodeState) -> str | None:
+    return next(
+        (version.partition("-")[0] for name, version in state.packages.items() if "fabric" in name),
+        None,
+    )
+
+
+def _fabric_manager_start(state: NodeState, unit: SimUnit) -> str:
+    version = fabric_manager_version(state) or "0"
+    if version >= "575" and " $FM_CONFIG_FILE $FM_PID_FILE" in unit.settings["ExecStart"][0]:
+        return "activating"
+    has_switches = state.nvswitches or (state.switch_port and "ib_umad" in state.modules)
+    return "active" if version == state.driver and has_switches else "failed"

@@ -1,0 +1,83 @@
+"""[[unit]], [[file]] and [[kernel_module]] against real systemd."""
+
+import pytest
+
+from .node import DEMO, DEMO_DROP_IN, actions
+
+ENTRY = '[[unit]]\nname = "demo"\nstate = "running"\n'
+
+
+def test_overrides_take_effect_as_written_with_one_reload(guest, node):
+    node.add_demo()
+    node.configure(
+        ENTRY + "enabled = true\n"
+        'override.Service = { ExecStart = "/bin/sleep 12345", Environment = ["A=%h", "B=5%"], CPUQuota = "50%" }\n'
+        '[[unit]]\nname = "nvsm"\noverride.Unit = { Description = "Other" }\n'
+        '[[file]]\npath = "/etc/demo/demo.conf"\ncontent = "x"\nmode = "0640"\ngroup = "adm"\nrestart = "demo"\n'
+        '[[kernel_module]]\nname = "dummy"'
+    )
+    node.mark_journal()
+    try:
+        result = node.apply("restart")
+        assert node.journal().count("Reloading") == 1
+        assert (node.demo_starts(), actions(result).count("restart-unit")) == (2, 1)
+        assert {"VENDOR=1", "A=%h", "B=5%"} <= set(node.environment_of(DEMO))
+        assert "sleep 12345" in node.show(DEMO, "ExecStart")
+        assert node.show(DEMO, "CPUQuotaPerSecUSec") == "500ms"
+        assert guest.run("stat -c '%a %G' /etc/demo/demo.conf").stdout == "640 adm\n"
+        guest.run(f"systemctl is-enabled {DEMO} && grep ^dummy /proc/modules /etc/modules-load.d/*")
+        assert node.apply()["steps"] == []
+
+        node.configure("")
+        node.apply("prune,restart")
+        assert "A=%h" not in node.environment_of(DEMO)
+        guest.run("! ls /etc/systemd/system/*.d/90-gpud.conf && ! test -e /etc/demo/demo.conf")
+    finally:
+        guest.run("rm -rf /etc/systemd/system/nvsm.service.d; modprobe -r dummy")
+
+
+@pytest.mark.parametrize(
+    ("override", "said"),
+    [
+        ('Restrat = "always"', "Unknown key"),
+        ('ExecStart = ["/bin/true", "/bin/true"]', "more than one ExecStart"),
+        ('User = "no-such-user"', "could not restart it"),
+    ],
+)
+def test_a_refused_override_leaves_the_unit_running_as_it_was(guest, node, override, said):
+    node.add_demo()
+    node.configure(ENTRY + f"override.Service = {{ {override} }}")
+    assert said in node.apply("restart", status=1)["blocked"][0]["reason"]
+    guest.run(f"! test -e {DEMO_DROP_IN}")
+    assert (node.show(DEMO, "ActiveState"), node.show(DEMO, "DropInPaths")) == ("active", "")
+
+
+def test_a_mask_is_respected_and_a_later_drop_in_is_reported(guest, node):
+    node.add_demo()
+    guest.write(f"/etc/systemd/system/{DEMO}.d/override.conf", "[Service]\nRestart=no\n")
+    guest.run("systemctl daemon-reload")
+    node.configure(ENTRY + 'override.Service = { Restart = "always" }')
+    assert (
+        "override.conf is read later, and overrides Restart"
+        in node.apply(status=3)["blocked"][0]["reason"]
+    )
+    assert (node.show(DEMO, "Restart"), node.demo_starts()) == ("no", 1)
+
+    guest.run(f"systemctl mask --now {DEMO}")
+    result = node.apply("restart", status=3)
+    assert (result["steps"], result["blocked"][0]["reason"]) == ([], f"{DEMO} is masked")
+
+
+@pytest.mark.parametrize("fatal", ['"$@"; kill -9 $PPID', "kill -9 $PPID"], ids=["after", "before"])
+@pytest.mark.parametrize("verb", ["daemon-reload", "restart"])
+def test_killed_around_the_restart_it_still_restarts_exactly_once(guest, node, verb, fatal):
+    node.add_demo()
+    node.configure(ENTRY + 'override.Service = { Environment = "NEW=1" }')
+    trap = f'#!/bin/sh\nset -- /bin/systemctl "$@"\n[ "$2" = {verb} ] || exec "$@"\n{fatal}\n'
+    guest.write("/tmp/systemctl", trap, mode=0o755)
+    assert guest.run("PATH=/tmp:$PATH gpud apply --yes --allow restart; echo $?").stdout.endswith(
+        "137\n"
+    )
+    guest.run(f"rm /tmp/systemctl; test -e {DEMO_DROP_IN}")
+    assert node.apply("restart")["converged"]
+    assert (node.demo_starts(), "NEW=1" in node.environment_of(DEMO)) == (2, True)
