@@ -5,6 +5,7 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Sequence
 
+from gpud.sim.driver import is_ampere
 from gpud.sim.machine import Machine
 from gpud.sim.state import NodeState, SimUnit
 
@@ -111,16 +112,15 @@ def start(machine: Machine, name: str) -> None:
     process.unit, process.opens_gpus = name, True
     process.lets_go_for_reset = process.name in ("nv-fabricmanager", "nvidia-persistenced")
     for gpu in state.gpus if name == FABRIC_MANAGER else ():
-        gpu.nccl_broken, gpu.registered = gpu.registered, True
+        gpu.nccl_broken, gpu.registered = gpu.registered and not is_ampere(gpu), True
 
 
 def stop(state: NodeState, name: str) -> None:
-    loaded(state, name).active = "inactive"
-    # Without Fabric Manager, the jobs on the GPUs abort.
+    unit = loaded(state, name)
+    aborts_jobs = name == FABRIC_MANAGER and unit.active == "active"
+    unit.active = "inactive"
     state.processes[:] = [
-        each
-        for each in state.processes
-        if each.unit != name and not (name == FABRIC_MANAGER and each.gpu)
+        each for each in state.processes if each.unit != name and not (aborts_jobs and each.gpu)
     ]
 
 

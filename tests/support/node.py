@@ -57,10 +57,10 @@ def _equipped(models, nvswitches):
 
 
 class Node:
-    def __init__(self, *models, nvswitches=0, state=None):
+    def __init__(self, *models, nvswitches=0, state=None, name="dgx01"):
         self.state = state or _equipped(models or [H200], nvswitches)
         self.machine = Machine(self.state)
-        self.host = SimHost(self.machine)
+        self.host = SimHost(self.machine, name)
         self.store = Store(self.host)
         self.gpus = self.state.gpus
 
@@ -71,7 +71,7 @@ class Node:
 
     def reconciler(self, body, allow=(), trigger="apply", only=(), skip=()):
         selection = Selection(frozenset(only), frozenset(skip))
-        desired = parse(body).desired("dgx01")
+        desired = parse(body).desired(self.host.hostname())
         return Reconciler(self.store, KINDS, desired, frozenset(allow), selection, trigger)
 
     def plan(self, body, **options):

@@ -33,7 +33,10 @@ def shadowing(found: Observed) -> str:
     return f"it is a full copy that hides every update of the vendor's unit{differs}"
 
 
-def warnings(found: Observed, retiring: bool) -> Iterator[str]:
+def warnings(found: Observed, *, retiring: bool, holding: bool) -> Iterator[str]:
+    package = found.packages.installed
+    if found.upgrades_unattended and package and not package.held and not holding:
+        yield f"unattended upgrades could move {package.name} away from the driver; set hold = true"
     if found.unit_copy is not None and found.vendor_unit is not None and not retiring:
         yield f"{UNIT_COPY}: {shadowing(found)}; {_RETIRE}"
     if not found.needed:

@@ -39,7 +39,14 @@ class Lifecycle:
     @property
     def reset_owed(self) -> bool:
         debt = self.context.ledger.debt(RESOURCE, RESET.action)
-        return debt is not None and debt.note == self.context.boot_id
+        if debt is None or not debt.note.startswith(f"{self.context.boot_id} "):
+            return False
+        # If the run that was to be stopped still goes on, the stop never happened.
+        return debt.note != self._this_run or self.found.service.unit.active != "active"
+
+    @property
+    def _this_run(self) -> str:
+        return f"{self.context.boot_id} {self.found.service.unit.invocation}"
 
     @property
     def start_needs_reset(self) -> bool:
@@ -49,13 +56,10 @@ class Lifecycle:
 
     def stop(self, reason: str, *, for_good: bool = False) -> Step:
         step = steps.stop(self.found.service.unit, reason)
-        owes = (
-            ()
-            if for_good
-            else (START, *(replace(RESET, note=self.context.boot_id),) * self.start_needs_reset)
-        )
+        reset = (replace(RESET, note=self._this_run),) * self.start_needs_reset
+        effect = InTurn((RequireIdle(), step.effect))
         return replace(
-            step, resource=RESOURCE, effect=InTurn((RequireIdle(), step.effect)), owes=owes
+            step, resource=RESOURCE, effect=effect, owes=() if for_good else (START, *reset)
         )
 
     def reset(self) -> Step:
@@ -88,7 +92,7 @@ class Lifecycle:
             effect=InTurn((Start(FABRIC_MANAGER), AwaitFabric())),
             recover=Start(FABRIC_MANAGER),
             provides=(FABRIC_UP,),
-            pays=(START, steps.restart_debt(RESOURCE, unit)),
+            pays=(START,),
             always=True,
             replan=True,
         )

@@ -21,6 +21,7 @@ class Observed:
     vendor_unit: str | None
     umad: Module | None
     """Only on boards whose switches are managed over InfiniBand."""
+    upgrades_unattended: bool = False
     version: str | None = None
     """The driver version that the installed Fabric Manager works with."""
     packages: Packages = field(default_factory=Packages)

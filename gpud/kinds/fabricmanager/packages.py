@@ -69,6 +69,19 @@ def branch_of(version: str) -> int:
     return int(version.partition(".")[0])
 
 
+def upgrades_unattended(host: Host) -> bool:
+    """apt upgrades by itself here, and has not been told to leave NVIDIA's packages alone."""
+    folder = "/etc/apt/apt.conf.d"
+    files = [name for name in host.listdir(folder) if "upgrade" in name or "periodic" in name]
+    text = re.sub(
+        r"(?m)^\s*(//|#).*",
+        "",
+        "\n".join(host.read_text(f"{folder}/{name}") or "" for name in files),
+    )
+    periods = re.findall(r'APT::Periodic::Unattended-Upgrade\s+"(\w+)"', text)
+    return periods[-1:] not in ([], ["0"]) and "nvidia" not in text
+
+
 def read_installed(host: Host, driver: str) -> Packages:
     ours = _LIBRARY if branch_of(driver) >= OWN_VERSION_FROM else _MANAGER
     patterns = "nvidia-fabric*", "libnvidia-fmdrv*"

@@ -109,7 +109,7 @@ class _Planner:
             RESOURCE,
             record=self.settings.record,
             settles=(RESET,) * (not self.life.reset_owed),
-            warnings=tuple(health.warnings(found, self.retiring)),
+            warnings=tuple(health.warnings(found, retiring=self.retiring, holding=self.entry.hold)),
             watches=(UNIT_COPY, CONFIG_FILE, *unit.watches),
         )
         module = loading(found.umad) if found.umad else _NOTHING
@@ -224,6 +224,8 @@ class _Planner:
     def _copy(self) -> ResourcePlan:
         if not self.retiring:
             return _NOTHING
+        unit = self.found.service.unit
+        hung = (steps.restart_debt(RESOURCE, unit),) * (unit.active == "activating")
         effects: list[Effect] = [replacing(self.context, UNIT_COPY, None)]
         if self.found.service.enablement == "enabled":
             # The link that enables it still points at the copy.
@@ -236,7 +238,7 @@ class _Planner:
                 health.shadowing(self.found),
                 InTurn(tuple(effects)),
                 undo=InTurn((Replace(UNIT_COPY, self.found.unit_copy), actions.RELOAD)),
-                owes=(steps.reload_debt(RESOURCE, self.context),),
+                owes=(steps.reload_debt(RESOURCE, self.context), *hung),
             )
         )
 

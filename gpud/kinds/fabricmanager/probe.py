@@ -43,6 +43,7 @@ def probe(host: Host, context: Context) -> Observed | None:
         config=host.read_text(CONFIG_FILE),
         unit_copy=host.read_text(UNIT_COPY) if copy and copy.type == "file" else None,
         vendor_unit=next(filter(None, map(host.read_text, _VENDOR_UNITS)), None),
+        upgrades_unattended=packages.upgrades_unattended(host),
         umad=read_modules(host, ["ib_umad"])["ib_umad"] if managed_over_infiniband else None,
     )
     if observed.driver is None:
@@ -66,7 +67,11 @@ def _with_versions(
     version = _program_version(host)
     own_version = packages.branch_of(driver) >= packages.OWN_VERSION_FROM
     observed = replace(observed, version=version)
-    if not entry or entry.state == "stopped" or (version == driver and not entry.hold):
+    if (
+        not entry
+        or entry.state == "stopped"
+        or (version == driver and not entry.hold and not observed.upgrades_unattended)
+    ):
         return observed
     known = packages.read_installed(host, driver)
     if own_version and version:

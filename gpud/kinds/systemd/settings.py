@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from gpud.core.kind import Context
@@ -90,42 +90,36 @@ class Settings:
         check = Step(
             self.owner,
             "check-unit",
-            "check that systemd accepts it",
+            "check that systemd has loaded it",
             "its drop-in changed",
             actions.RequireLoaded(unit.name),
         )
-        written = ResourcePlan(
-            self.owner, (self._write(path),) * self.differs, watches=(path, *unit.watches)
+        written = ResourcePlan(self.owner, tuple(self._write(path)), watches=(path, *unit.watches))
+        unchecked = bool(self.text) and (
+            self.differs or steps.reload_is_owed(self.owner, self.context)
         )
-        checked = ResourcePlan(
-            self.owner, (check,) * bool(self.differs and self.text), self._defeats()
-        )
-        return written.then(reload, checked)
+        return written.then(reload, ResourcePlan(self.owner, (check,) * unchecked, self._defeats()))
 
     @property
     def _wanted(self) -> str:
         return _fingerprint(self.text, self.other_wanted)
 
-    def _write(self, path: str) -> Step:
+    def _write(self, path: str) -> Iterator[Step]:
+        if not self.differs:
+            return
         old, new, name = self.found.dropin, self.text, self.found.unit.name
-        put = replacing(self.context, path, new)
         if new is None:
-            told, effect = (
-                ("remove-drop-in", f"remove {path}", "the file asks for no override"),
-                put,
-            )
+            told = "remove-drop-in", f"remove {path}", "the file asks for no override"
         else:
             keys = ", ".join(dropins.changed_keys(old, new))
-            told = (
-                "write-drop-in",
-                f"write {path}",
-                f"to set {keys}" if old is None else f"it differs in {keys}",
-            )
-            effect = InTurn((actions.TryDropIn(name, new), put))
-        return Step(
+            reason = f"to set {keys}" if old is None else f"it differs in {keys}"
+            told = "write-drop-in", f"write {path}", reason
+            trial = actions.TryDropIn(name, new)
+            yield Step(self.owner, "check-drop-in", "check the new drop-in", reason, trial)
+        yield Step(
             self.owner,
             *told,
-            effect,
+            replacing(self.context, path, new),
             undo=InTurn((Replace(path, old), actions.RELOAD)),
             provides=(steps.configured(name),),
             remember={"drop_in": True},

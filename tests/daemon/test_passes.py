@@ -1,0 +1,132 @@
+"""What the daemon enforces, and says, pass by pass. The clock is the simulator's."""
+
+from contextlib import nullcontext
+
+import pytest
+import structlog
+from structlog.testing import LogCapture
+
+from gpud.daemon import control
+from gpud.daemon.passes import Passes
+from gpud.daemon.source import Source
+from tests.support.node import Node
+
+CONFIG = "/etc/gpud/cluster.toml"
+
+
+class Daemon:
+    def __init__(self):
+        self.node = Node()
+        self.captured = LogCapture()
+        self.restart()
+
+    def restart(self):
+        log = structlog.wrap_logger(None, [self.captured]).bind()
+        self.passes = Passes(
+            lambda: nullcontext(self.node.store), Source(self.node.host, CONFIG, "dgx01", log), log
+        )
+
+    def edit(self, content, policy=""):
+        text = (
+            f'version = 1\n[policy]\n{policy}\n[[file]]\npath = "/etc/x"\ncontent = "{content}"\n'
+        )
+        self.node.machine.put_file(CONFIG, text)
+
+    def after(self, seconds, **options):
+        """One pass. Returns what the managed file then holds."""
+        self.node.host.sleep(seconds)
+        self.passed = self.passes.run(**options)
+        return self.node.machine.text("/etc/x")
+
+    def warnings(self):
+        return " ".join(control.last_pass(self.node.store)["warnings"])
+
+
+@pytest.fixture
+def daemon():
+    daemon = Daemon()
+    daemon.edit("one")
+    assert daemon.after(61) == "one"
+    return daemon
+
+
+def test_an_edit_is_taken_up_once_it_has_rested_for_an_interval(daemon):
+    daemon.edit("half")
+    assert daemon.after(1) == "one"
+    daemon.edit("two")
+    assert [daemon.after(50), daemon.after(45)] == ["one", "one"]
+    assert daemon.passed.sleep == pytest.approx(15, abs=1)
+    assert daemon.after(16) == "two"
+
+
+def test_a_reload_takes_it_up_at_once(daemon):
+    daemon.edit("two")
+    assert daemon.after(0, reloaded=True) == "two"
+
+
+def test_on_apply_takes_up_nothing_by_itself_not_even_the_edit_that_asks_for_it(daemon):
+    daemon.edit("two", 'changes = "on-apply"')
+    assert [daemon.after(1), daemon.after(999, reloaded=True)] == ["one", "one"]
+    assert "waits for `gpud apply`" in daemon.warnings()
+    daemon.node.store.keep_config(daemon.node.host.read(CONFIG))
+    assert daemon.after(1) == "two"
+
+
+def test_report_mode_holds_from_the_moment_it_is_written(daemon):
+    daemon.edit("one", 'mode = "report"')
+    daemon.node.machine.put_file("/etc/x", "drift")
+    assert [daemon.after(1), daemon.after(99)] == ["drift", "drift"]
+    assert control.last_pass(daemon.node.store)["steps"][0]["action"] == "write-file"
+
+
+@pytest.mark.parametrize(
+    ("spoil", "said"),
+    [
+        (lambda files: files.pop(CONFIG), "no such file"),
+        (lambda files: setattr(files[CONFIG], "content", "version = 1\n[[fi"), "not valid TOML"),
+        (lambda files: setattr(files[CONFIG], "mode", 0o666), f"others can write {CONFIG}"),
+        (lambda files: setattr(files["/etc/gpud"], "uid", 4242), "others can write /etc/gpud;"),
+    ],
+)
+def test_it_falls_back_on_the_last_good_file_also_after_a_restart(daemon, spoil, said):
+    daemon.edit("two")
+    spoil(daemon.node.state.files)
+    daemon.restart()
+    daemon.node.machine.put_file("/etc/x", "drift")
+    assert [daemon.after(1), daemon.after(999)] == ["one", "one"]
+    assert said in daemon.warnings()
+
+
+def test_with_no_good_file_or_a_newer_ledger_it_does_nothing_and_says_why(daemon):
+    fresh = Daemon()
+    assert fresh.after(99) is None
+    assert "no such file" in control.last_pass(fresh.node.store)["blocked"][0]["reason"]
+    daemon.node.machine.put_file(f"{daemon.node.store.folder}/ledger.json", '{"format": 9}')
+    daemon.node.machine.put_file("/etc/x", "drift")
+    assert daemon.after(1) == "drift"
+    assert "newer gpud" in control.last_pass(daemon.node.store)["blocked"][0]["reason"]
+
+
+def test_a_pause_outlasts_a_reboot_and_ends_in_time(daemon):
+    store = daemon.node.store
+    control.set_pause(store, control.Pause("alice", "firmware", 0, store.host.now() + 100))
+    daemon.node.reboot()
+    daemon.restart()
+    daemon.node.machine.put_file("/etc/x", "drift")
+    assert (daemon.after(50), daemon.passed.state) == ("drift", "paused by alice: firmware")
+    assert daemon.after(51) == "one"
+
+
+def test_a_state_is_logged_once_and_quiet_passes_write_only_the_runtime_folder(daemon):
+    daemon.node.machine.put_file("/etc/x", None)
+    daemon.captured.entries.clear()
+    daemon.after(1)
+    assert [entry["event"] for entry in daemon.captured.entries] == ["blocked", "state"]
+    daemon.after(3600)
+    daemon.node.forget_changes()
+    for _ in range(100):
+        daemon.after(60)
+    assert len(daemon.captured.entries) == 2
+    assert all(
+        what.startswith("write /run/gpud-reconcile/") for what in daemon.node.machine.journal
+    )

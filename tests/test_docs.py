@@ -1,0 +1,49 @@
+"""The manual stays true to the code."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from gpud.cli.parser import build_parser
+from gpud.config.cluster import SECTIONS
+from gpud.sim import dgx_os
+from tests.support.node import Node, parse
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_are_valid_and_links_lead_somewhere(page):
+    text = page.read_text()
+    for example in re.findall(r"```toml\n(.*?)```", text, re.DOTALL):
+        assert not parse(example.removeprefix("version = 1\n")).warnings
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
+        linked = (page.parent / target).read_text() if target else text
+        headings = [
+            re.sub(r"[^\w -]", "", each).lower().replace(" ", "-")
+            for each in re.findall(r"(?m)^#+ (.*)", linked)
+        ]
+        assert not anchor or anchor in headings, (target, anchor)
+
+
+def test_the_reference_has_every_key_and_command():
+    reference = (ROOT / "docs/cluster-toml.md").read_text()
+    for name, model in SECTIONS.items():
+        section = re.search(rf"(?ms)^## \[+{name}\]+$(.*?)(?=^## |\Z)", reference)[1]
+        assert [key for key in model.model_fields if f"`{key}`" not in section] == []
+    commands = re.findall(
+        r"(?m)^    (\w+) ", build_parser().format_help().partition("commands:")[2]
+    )
+    assert "apply" in commands
+    assert [
+        name for name in commands if f"`{name}" not in (ROOT / "docs/commands.md").read_text()
+    ] == []
+
+
+@pytest.mark.parametrize("name", ["dgx03", "dgx09"])
+def test_the_example_converges_on_a_new_dgx_without_any_consent(name):
+    body = (ROOT / "cluster.toml.example").read_text().replace("version = 1\n", "")
+    node = Node(state=dgx_os.build("dgx-h200"), name=name)
+    assert node.converge(body)
