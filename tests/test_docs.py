@@ -1,11 +1,14 @@
 """The manual stays true to the code."""
 
+import io
 import re
 from pathlib import Path
 
 import pytest
 
 from gpud.cli.parser import build_parser
+from gpud.cli.plan_text import plan_lines
+from gpud.cli.terminal import print_lines
 from gpud.config.cluster import SECTIONS
 from gpud.sim import dgx_os
 from tests.support.node import Node, parse
@@ -47,3 +50,14 @@ def test_the_example_converges_on_a_new_dgx_without_any_consent(name):
     body = (ROOT / "cluster.toml.example").read_text().replace("version = 1\n", "")
     node = Node(state=dgx_os.build("dgx-h200"), name=name)
     assert node.converge(body)
+
+
+def test_the_readme_shows_a_real_plan():
+    text = (ROOT / "README.md").read_text()
+    node = Node()
+    node.set_layout("2g.35gb@0 1g.18gb@2 1g.18gb@3 3g.71gb@4")
+    node.run_job(4)
+    plan = node.plan(re.search(r"(?s)```toml\nversion = 1(.*?)```", text)[1], only=["mig[0]"])
+    printed = io.StringIO()
+    print_lines(plan_lines(plan, "dgx01"), printed)
+    assert re.search(r"(?s)\$ gpud plan\n(.*?)```", text)[1] in printed.getvalue()

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
 
 from gpud.cli.terminal import plural
-from gpud.core.addresses import fold, kind_of
+from gpud.core.addresses import fold, kind_of, name_of
 from gpud.core.figures import Line, Span, Tone
 from gpud.core.loop import Outcome
 from gpud.core.plan import Plan
-from gpud.core.steps import Blocker, ResourcePlan, Step
+from gpud.core.steps import Blocker, ResourcePlan
 
 _MARKS: dict[str, tuple[str, Tone]] = {
     **dict.fromkeys(("create", "install", "start", "load"), ("+", "added")),
@@ -49,15 +50,13 @@ def outcome_lines(outcome: Outcome) -> Iterator[Line | str]:
 
 
 def _details(plan: Plan) -> Iterator[Line | str]:
-    steps = defaultdict(list)
-    for step in plan.steps:
-        steps[step.resource].append(step)
-    resources = {each.resource: each for each in plan.resources}
+    position = {step.key: number for number, step in enumerate(plan.steps)}
+    shown = {step.key for each in plan.resources if each.declared for step in each.steps}
     alike: dict[tuple[str, str, tuple[Line, ...]], list[str]] = defaultdict(list)
-    for name in dict.fromkeys([*steps, *(name for name, _ in plan.blocked)]):
-        resource = resources.get(name, ResourcePlan(name))
-        body = (*resource.figure, *_step_lines(steps[name]), *_blocker_lines(resource.blockers))
-        alike[kind_of(name), resource.title, body].append(name)
+    for each in sorted(plan.resources, key=lambda each: _turn(each, position)):
+        if each.blockers or (each.steps and (each.declared or each.steps[0].key not in shown)):
+            body = (*each.figure, *_step_lines(each), *_blocker_lines(each.blockers))
+            alike[kind_of(each.resource), each.title, body].append(each.resource)
     for (_, title, body), names in alike.items():
         yield ""
         yield Span(fold(names), "strong"), Span(f"  {title}")
@@ -65,17 +64,31 @@ def _details(plan: Plan) -> Iterator[Line | str]:
     if plan.orphans:
         yield ""
         yield "No longer in the file, and left in place (see --allow prune):"
-        yield from (f"  {orphan.resource}: {orphan.orphan}" for orphan in plan.orphans)
+    for (_, left), orphans in groupby(plan.orphans, lambda o: (kind_of(o.resource), o.orphan)):
+        yield f"  {fold(orphan.resource for orphan in orphans)}: {left}"
     if plan.warnings:
         yield ""
         yield from ((Span("warning: ", "attention"), Span(text)) for text in plan.warnings)
 
 
-def _step_lines(steps: Sequence[Step]) -> Iterator[Line]:
-    width = min(max((len(step.summary) for step in steps), default=0), _SUMMARY_WIDTH)
-    for step in steps:
+def _turn(resource: ResourcePlan, position: dict[tuple[str, str, str], int]) -> int:
+    """Resources are shown as their own steps come, and the blocked ones last."""
+    own = [position[step.key] for step in resource.steps if step.resource == resource.resource]
+    return min(own, default=len(position))
+
+
+def _step_lines(resource: ResourcePlan) -> Iterator[Line]:
+    """A step that several resources share is shown in each, and runs once."""
+    summaries = [
+        f"{step.resource}: {step.summary}"
+        if name_of(step.resource) and step.resource != resource.resource
+        else step.summary
+        for step in resource.steps
+    ]
+    width = max((len(text) for text in summaries if len(text) <= _SUMMARY_WIDTH), default=0)
+    for step, text in zip(resource.steps, summaries, strict=True):
         mark, tone = _MARKS.get(step.action.partition("-")[0], ("~", "attention"))
-        yield Span(f"{mark} {step.summary:<{width}}", tone), Span(f"  ({step.reason})", "faint")
+        yield Span(f"{mark} {text:<{width}}", tone), Span(f"  ({step.reason})", "faint")
 
 
 def _blocker_lines(blockers: Sequence[Blocker]) -> Iterator[Line]:

@@ -47,6 +47,7 @@ mig[0-1]  NVIDIA A100-SXM4-40GB
                            keep     create   keep
   - destroy 2g.10gb at slots 0-1  (none wanted, 1 there)
   + create 1g.5gb at slot 3       (2 wanted, 1 there)
+  ~ make the device nodes         (new instances have none yet)
 
 mig[2]  NVIDIA A100-SXM4-40GB
   slot   0        1        2        3        4        5        6        7
@@ -56,9 +57,7 @@ mig[2]  NVIDIA A100-SXM4-40GB
                            keep     create   busy
   - destroy 2g.10gb at slots 0-1  (none wanted, 1 there)
   + create 1g.5gb at slot 3       (2 wanted, 1 there)
-
-mig
-  ~ make the device nodes  (new instances have none in /dev/nvidia-caps yet)
+  ~ make the device nodes         (new instances have none yet)
 
 Total: 7 steps (3 destroy-instance, 3 create-instance, 1 make-device-nodes), 0 in sync.
 """

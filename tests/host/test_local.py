@@ -1,15 +1,18 @@
 """The real host, on scratch paths."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
 from dataclasses import replace
 
+import psutil
 import pytest
 
 from gpud.host.errors import DeadlineError, HostError, MissingToolError
 from gpud.host.local import LocalHost
+from tests.support.command import eventually
 
 
 @pytest.fixture
@@ -87,3 +90,13 @@ def test_a_process_that_ignores_term_is_killed_but_a_reused_pid_is_not(host):
         assert stubborn.poll() is None
         host.end_process(process, grace=1)
         assert stubborn.wait() == -9
+
+
+@pytest.mark.parametrize(("title", "is_job"), [("[12.batch]", True), ("infinity", False)])
+def test_a_step_daemon_with_a_job_is_told_from_the_idle_one(host, tmp_path, title, is_job):
+    (tmp_path / "slurmstepd").symlink_to(shutil.which("cat"))
+    with subprocess.Popen(
+        [f"slurmstepd: {title}"], executable=tmp_path / "slurmstepd", stdin=subprocess.PIPE
+    ) as daemon:
+        eventually(lambda: psutil.Process(daemon.pid).cmdline())
+        assert host.process(daemon.pid).slurm_job == is_job

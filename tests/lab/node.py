@@ -68,9 +68,10 @@ class LabNode:
         self.guest.nvml.clear_faults()
         self.guest.run(
             f"systemctl stop {DAEMON} gpud-restore {DEMO} nvidia-dcgm nvsm meddler 2>/dev/null;"
-            f" rm -rf /etc/systemd/system/{{,*.wants/}}{{gpud-*,{DEMO}*,nvidia-mig-manager*}} /etc/gpud"
-            f" /lib/systemd/system/{DEMO} /{{var/lib,run}}/gpud-reconcile /run/demo-starts /etc/demo*"
-            " /etc/modules-load.d/gpud-*; systemctl daemon-reload; systemctl reset-failed"
+            f" rm -rf /etc/systemd/system/{{,*.wants/}}{{gpud-*,{DEMO}*,nvidia-mig-manager*}}"
+            f" /lib/systemd/system/{DEMO} /{{var/lib,run}}/gpud-reconcile /run/demo-starts"
+            " /etc/{gpud,demo*,modules-load.d/gpud-*};"
+            " systemctl daemon-reload; systemctl reset-failed"
         )
         self.guest.reset_gpus()
 

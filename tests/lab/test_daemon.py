@@ -94,7 +94,8 @@ def test_100_passes_on_a_converged_node_write_nothing_and_say_nothing(guest, nod
     node.add_demo()
     guest.install_fabric_manager(DRIVER)
     try:
-        rest = '[fabricmanager]\n[[kernel_module]]\nname = "nvidia"\n[[mig]]\ngpus = 0\ninstances = "7g"\n'
+        rest = '[fabricmanager]\n[[kernel_module]]\nname = "nvidia"\n'
+        rest += '[[mig]]\ngpus = 0\ninstances = "7g"\n'
         node.configure('[policy]\ninterval = "100ms"\n' + UNIT + FILE + rest)
         node.apply("restart")
         node.start_daemon()

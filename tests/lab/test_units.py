@@ -11,9 +11,11 @@ def test_overrides_take_effect_as_written_with_one_reload(guest, node):
     node.add_demo()
     node.configure(
         ENTRY + "enabled = true\n"
-        'override.Service = { ExecStart = "/bin/sleep 12345", Environment = ["A=%h", "B=5%"], CPUQuota = "50%" }\n'
+        'override.Service = { ExecStart = "/bin/sleep 12345", '
+        'Environment = ["A=%h", "B=5%"], CPUQuota = "50%" }\n'
         '[[unit]]\nname = "nvsm"\noverride.Unit = { Description = "Other" }\n'
-        '[[file]]\npath = "/etc/demo/demo.conf"\ncontent = "x"\nmode = "0640"\ngroup = "adm"\nrestart = "demo"\n'
+        '[[file]]\npath = "/etc/demo/demo.conf"\ncontent = "x"\nmode = "0640"\n'
+        'group = "adm"\nrestart = "demo"\n'
         '[[kernel_module]]\nname = "dummy"'
     )
     node.mark_journal()

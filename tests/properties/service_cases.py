@@ -51,7 +51,8 @@ class Wanted:
             found.append("[[unit]]\n" + "".join(lines))
         for name, content in self.defaults.items():
             found.append(
-                f'[[file]]\npath = "{defaults_of(name)}"\ncontent = "{content}"\nrestart = "{name}"\n'
+                f'[[file]]\npath = "{defaults_of(name)}"\ncontent = "{content}"\n'
+                f'restart = "{name}"\n'
             )
         if self.module:
             found.append('[[kernel_module]]\nname = "nvidia_peermem"\n')

@@ -48,6 +48,15 @@ def test_any_other_version_is_replaced_by_the_loaded_drivers_exactly(installed, 
     assert len(node.changes("hold", "versionlock")) == 1
 
 
+def test_from_driver_620_on_a_library_follows_the_driver_and_the_manager_does_not():
+    node = board()
+    node.state.driver = node.state.driver_on_disk = "620.12"
+    node.state.packages = {"nvidia-fabricmanager-direct": "2.0.0-1", "libnvidia-fmdrv1": "620.12-1"}
+    assert node.plan(AUTO).converged
+    node.state.packages["libnvidia-fmdrv1"] = "620.10-1"
+    assert "620.10 does not work with" in only_blocker(node.plan(AUTO)).reason
+
+
 def test_versions_are_compared_without_epoch_and_revision():
     assert Package("x", "3:575.57.08-0ubuntu0.22.04.1").upstream == "575.57.08"
 

@@ -6,7 +6,7 @@ import pytest
 
 from gpud.sim import dgx_os
 from tests.config.test_file import only_error
-from tests.support.node import Crash, Node, actions, only_blocker
+from tests.support.node import Crash, Node, actions, mig, only_blocker
 
 NAME = "demo.service"
 DROP_IN = f"/etc/systemd/system/{NAME}.d/90-gpud.conf"
@@ -179,10 +179,7 @@ def test_an_orphans_drop_in_goes_only_with_prune_and_the_unit_keeps_running(node
 
 def test_without_systemd_units_fail_and_files_and_mig_still_work(node):
     node.state.systemd = False
-    body = (
-        unit()
-        + '[[file]]\npath = "/etc/x"\ncontent = ""\nrestart = "demo"\n[[mig]]\ngpus = 0\ninstances = "7g"'
-    )
+    body = unit() + '[[file]]\npath = "/etc/x"\ncontent = ""\nrestart = "demo"\n' + mig('"7g"')
     assert only_blocker(node.apply(body).remaining).reason == "systemd is not running here"
     assert (node.machine.text("/etc/x"), node.layout()) == ("", "7g.141gb@0")
 

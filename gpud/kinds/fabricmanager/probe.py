@@ -58,7 +58,9 @@ def probe(host: Host, context: Context) -> Observed | None:
         raise
     if all(each.in_sync for each in plan(observed, context)):
         return observed
-    return replace(observed, around=look_around(host, observed.cards))
+    # A busy node is not reset anyway, so it is spared the search for open devices.
+    idle = not any(card.users for card in observed.cards)
+    return replace(observed, around=look_around(host, observed.cards if idle else ()))
 
 
 def _with_versions(

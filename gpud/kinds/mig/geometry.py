@@ -67,7 +67,7 @@ def make_device_nodes() -> Step:
         "mig",
         DEVICE_NODES.action,
         "make the device nodes",
-        "new instances have none in /dev/nvidia-caps yet",
+        "new instances have none yet",
         actions.MakeDeviceNodes(),
         pays=(DEVICE_NODES,),
         always=True,

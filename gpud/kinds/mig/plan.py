@@ -151,7 +151,7 @@ def _left_behind(planned: Sequence[ResourcePlan], context: Context) -> list[Reso
         else ResourcePlan(
             resource,
             (forget(resource, "the GPU as it is"),),
-            orphan=f"the GPU at {record['pci']} keeps its layout, and gets it back at boot",
+            orphan="the layout stays, and `restore` still brings it back",
         )
         for resource, record in context.ledger.records_of("mig").items()
         if resource not in taken
