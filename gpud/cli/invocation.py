@@ -35,7 +35,7 @@ class Invocation:
         self.config: str = given.get("config") or os.environ.get("GPUD_CONFIG") or DEFAULT_CONFIG
         self.named_node: str | None = given.get("node")
         chosen = given.get("state_dir") or os.environ.get("GPUD_STATE_DIR")
-        self._chosen_dir = bool(chosen)
+        self.uses_own_folder = not (chosen or self.board or os.geteuid() == 0)
         self.state_dir = os.path.abspath(chosen) if chosen else _default_state_dir()
 
     @cached_property
@@ -72,7 +72,7 @@ class Invocation:
     def reports(self) -> Iterator[Store]:
         """For reading only. A user with no state of their own is shown the service's."""
         with self.store() as store:
-            borrowed = not (self.board or self._chosen_dir or store.host.stat(store.folder))
+            borrowed = self.uses_own_folder and not store.host.stat(store.kept_config)
             yield Store(self.local) if borrowed else store
 
     def duration(self, option: str, text: str) -> float:

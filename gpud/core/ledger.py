@@ -24,6 +24,8 @@ class Strikes:
     until: float
     reason: str
     revision: str
+    barred: bool = False
+    """It failed after a step that needed consent, so the daemon uses no consent on it again."""
 
 
 @dataclass(frozen=True)

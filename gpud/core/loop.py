@@ -104,7 +104,7 @@ class Reconciler:
                 return blocker
             if self.trigger != "daemon":
                 return None
-            return backoff.hold(ledger, plan.resource, self.desired.revision, host.now())
+            return backoff.hold(ledger, plan, self.desired.revision, host.now())
 
         return assemble(self.desired.node, selected, self.allow, held, self.desired.warnings)
 
@@ -144,9 +144,12 @@ class Reconciler:
         changed = {name for result in executor.results for name in result.serves}
         if self.trigger == "daemon":
             declared = changed & {each.resource for each in plan.resources if each.declared}
+            disrupted = {
+                name for each in executor.results if each.step.consent for name in each.serves
+            }
             now = self.store.host.now()
             return backoff.after_pass(
-                ledger, declared, executor.failures, self.desired.revision, now
+                ledger, declared, executor.failures, disrupted, self.desired.revision, now
             )
         kept = {name: strikes for name, strikes in ledger.strikes.items() if name not in changed}
         return replace(ledger, strikes=kept)

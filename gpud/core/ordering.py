@@ -80,6 +80,9 @@ def _merged(first: Step, second: Step) -> Step:
     return replace(
         first,
         reason=first.reason if second.reason in reasons else f"{first.reason}; {second.reason}",
+        # A step that pays a debt knows best what that takes.
+        effect=second.effect if second.always and not first.always else first.effect,
+        undo=first.undo or second.undo,
         harms=tuple({*first.harms, *second.harms}),
         provides=tuple({*first.provides, *second.provides}),
         needs=tuple({*first.needs, *second.needs}),

@@ -97,6 +97,7 @@ def _lacks_consent(plan: ResourcePlan, allow: frozenset[str]) -> Blocker | None:
 def _block_dependents(plans: list[ResourcePlan]) -> list[ResourcePlan]:
     while True:
         provided = {token for plan in plans for step in plan.steps for token in step.provides}
+        provided |= {token for plan in plans if not plan.blockers for token in plan.provides}
         withheld = {
             token: plan.resource
             for plan in plans

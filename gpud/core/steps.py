@@ -117,7 +117,7 @@ class Blocker:
 
 @dataclass(frozen=True)
 class Requirement:
-    """Something missing, which blocks the resource unless a step in the plan provides it."""
+    """Something missing, which blocks the resource unless the plan provides it."""
 
     token: str
     otherwise: Blocker
@@ -157,6 +157,7 @@ class ResourcePlan:
             self,
             steps=tuple({step.key: step for part in every for step in part.steps}.values()),
             blockers=tuple(dict.fromkeys(each for part in every for each in part.blockers)),
+            requires=tuple(each for part in every for each in part.requires),
             settles=tuple(each for part in every for each in part.settles),
             warnings=tuple(each for part in every for each in part.warnings),
             watches=tuple(each for part in every for each in part.watches),

@@ -20,7 +20,13 @@ T = TypeVar("T")
 
 _TICK = 1.0
 _ADMIN_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_QUIET = {"LC_ALL": "C", "DEBIAN_FRONTEND": "noninteractive", "SYSTEMD_COLORS": "0"}
+_QUIET = {
+    # On Ubuntu 24.04 apt would otherwise restart every service that has stale libraries.
+    "NEEDRESTART_SUSPEND": "1",
+    "LC_ALL": "C",
+    "DEBIAN_FRONTEND": "noninteractive",
+    "SYSTEMD_COLORS": "0",
+}
 
 
 def send(descriptor: int, message: object) -> None:

@@ -55,10 +55,11 @@ def programs(state: NodeState) -> dict[str, Program]:
     )
 
 
-def add_service(machine: Machine, name: str, *, running: bool = True) -> None:
+def add_service(machine: Machine, name: str, *, running: bool = True, requires: str = "") -> None:
     stem = name.removesuffix(".service")
     machine.put_file(
         f"/lib/systemd/system/{name}",
+        f"[Unit]\nRequires={requires}\n"
         f"[Service]\nEnvironment=VENDOR=1\nEnvironmentFile=/etc/default/{stem}\nExecStart=/usr/bin/{stem}\n"
         "[Install]\nWantedBy=multi-user.target\n",
     )

@@ -19,8 +19,8 @@ def systemctl(machine: Machine, args: Sequence[str]) -> Completed:
             return Completed(
                 0, "\n".join(_show(state, name, properties.split(",")) for name in names)
             )
-        case ["is-enabled", *names]:
-            return _is_enabled(state, names)
+        case ["is-enabled", name]:
+            return _is_enabled(state, name)
         case ["daemon-reload"]:
             machine.mutate("daemon-reload", partial(units.reload, state))
         case ["reset-failed", name]:
@@ -67,27 +67,22 @@ def _show(state: NodeState, name: str, properties: list[str]) -> str:
         "DropInPaths": " ".join(unit.files[1:]),
         "InvocationID": f"{unit.invocation:032x}" if unit.active != "inactive" else "",
         "Job": "",
+        "RequiredBy": " ".join(units.required_by(state, name)),
+        "BoundBy": "",
+        "ConsistsOf": "",
     }
     return "".join(f"{key}={known[key]}\n" for key in properties)
 
 
-def _is_enabled(state: NodeState, names: list[str]) -> Completed:
-    said = ""
-    for name in names:
-        unit, _ = units.read_unit(state, name)
-        if not unit.files:
-            return Completed(
-                1, said, f"Failed to get unit file state for {name}: No such file or directory\n"
-            )
-        word = (
-            "enabled"
-            if name in state.enabled
-            else "disabled"
-            if "WantedBy" in unit.settings
-            else "static"
-        )
-        said += "masked\n" if name in state.masked else f"{word}\n"
-    return Completed(0 if "enabled" in said.split() else 1, said)
+def _is_enabled(state: NodeState, name: str) -> Completed:
+    unit, _ = units.read_unit(state, name)
+    if not unit.files:
+        return Completed(1, stderr=f"Failed to get unit file state for {name}: No such file\n")
+    if name in state.masked:
+        return Completed(1, "masked\n")
+    if "WantedBy" not in unit.settings:
+        return Completed(0, "static\n")
+    return Completed(0, "enabled\n") if name in state.enabled else Completed(1, "disabled\n")
 
 
 def _start(machine: Machine, verb: str, name: str, no_block: bool) -> Completed:
@@ -97,9 +92,11 @@ def _start(machine: Machine, verb: str, name: str, no_block: bool) -> Completed:
         return Completed(1, stderr=f"Failed to {verb} {name}: Unit {name} is {load}.\n")
 
     def change() -> None:
+        was_active = [each for each, other in state.units.items() if other.active == "active"]
         if verb == "restart":
             units.stop(state, name)
-        units.start(machine, name)
+        for each in (name, *was_active):
+            units.start(machine, each)
 
     machine.mutate(f"{verb} {name}" + " --no-block" * no_block, change)
     if unit.active == "activating" and not no_block:

@@ -22,6 +22,7 @@ _LISTS = {
     "After",
     "Before",
     "WantedBy",
+    "Requires",
 }
 _SCALARS = {
     *("Description", "JobTimeoutSec", "StartLimitIntervalSec", "Type", "User", "Nice", "CPUQuota"),
@@ -119,8 +120,16 @@ def stop(state: NodeState, name: str) -> None:
     unit = loaded(state, name)
     aborts_jobs = name == FABRIC_MANAGER and unit.active == "active"
     unit.active = "inactive"
+    for other in required_by(state, name):
+        stop(state, other)
     state.processes[:] = [
         each for each in state.processes if each.unit != name and not (aborts_jobs and each.gpu)
+    ]
+
+
+def required_by(state: NodeState, name: str) -> list[str]:
+    return [
+        other for other, unit in state.units.items() if name in unit.settings.get("Requires", ())
     ]
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from gpud.cli.main import main
 from gpud.sim.boards import BOARDS
+from gpud.sim.host import SimHost
 from tests.support.node import mig
 
 SIMULATE = ["--simulate", "dgx-a100"]
@@ -131,6 +132,35 @@ def test_a_bad_file_changes_nothing_and_is_reported_in_json_too(run, tmp_path):
 )
 def test_bad_usage(run, words, said):
     assert said in run(*words, body=mig("{}"), status=2).err
+
+
+def test_a_pause_without_root_is_refused_rather_than_stored_where_it_holds_nothing(
+    monkeypatch, tmp_path, capsys
+):
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    monkeypatch.delenv("GPUD_STATE_DIR", raising=False)
+    assert main(["pause"]) == 1
+    assert "needs root" in capsys.readouterr().err
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_pause_resume_and_status(run):
+    run("apply", "--yes", body=mig("{}"))
+    run("pause", "--for", "2h", "--reason", "firmware")
+    status = json.loads(run("status", "--json").out)
+    assert (status["pause"]["reason"], status["last_pass"]["converged"]) == ("firmware", True)
+    assert "resumed" in run("resume").out
+    assert "pause" not in run("status").out
+
+
+def test_restore_honours_a_new_ignore_and_waits_out_the_package_manager(run, monkeypatch):
+    run("apply", "--yes", body=mig('["7g"]', "[0, 1]"))
+    run("sim", "reboot")
+    holders = iter([7, 7, 7])
+    monkeypatch.setattr(SimHost, "lock_holder", lambda self, path: next(holders, None))
+    restored = json.loads(run("restore", "--json", body='[[gpu]]\ngpus = 1\nignore = "flaky"').out)
+    assert [step["resource"] for step in restored["steps"]] == ["mig[0]", "mig"]
 
 
 def test_validate_warns_of_nodes_that_nothing_applies_to(run):

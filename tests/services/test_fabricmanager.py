@@ -203,6 +203,35 @@ def test_the_reset_spares_instances_that_gpud_could_not_bring_back():
     assert (len(node.changes("reset")), node.layout()) == (1, "3g.71gb@0")
 
 
+@pytest.mark.parametrize(
+    ("body", "only"), [(QUIETER, []), (QUIETER + mig('["7g"]'), ["fabricmanager"])]
+)
+def test_the_reset_spares_instances_whose_entry_is_gone_or_not_selected(body, only):
+    node = board()
+    node.converge(AUTO + mig('["7g"]'))
+    assert "for good" in only_blocker(node.apply(body, allow=BOTH, only=only).remaining).reason
+    assert node.layout() == "7g.141gb@0"
+
+
+def test_a_service_that_requires_it_or_a_lost_gpu_blocks_a_restart_by_name():
+    node = board()
+    dgx_os.add_service(node.machine, "slurmd.service", requires=FABRIC_MANAGER)
+    node.gpus[1].lost = True
+    lost, needing = node.apply(QUIETER, allow=BOTH).remaining.blocked
+    assert ("GPU 1 is lost" in lost[1].reason, "slurmd.service" in needing[1].reason) == (
+        True,
+        True,
+    )
+    assert node.changes("stop") == []
+
+
+def test_a_hold_without_consent_does_not_keep_it_from_starting():
+    node = board(A100)
+    node.systemctl("stop", FABRIC_MANAGER)
+    assert "is not held" in only_blocker(node.apply(AUTO + "hold = true").remaining).reason
+    assert_healthy(node)
+
+
 def test_killed_after_the_stop_the_next_run_resets_and_starts_without_asking_again():
     node = board(A100)
 

@@ -46,6 +46,19 @@ def test_a_reshape_pauses_only_dcgm_and_no_change_pauses_nothing():
     assert node.changes("stop", "start") == [f"stop {DCGM}", f"start {DCGM}"]
 
 
+def test_parts_of_a_monitor_come_back_with_it_and_no_other_service_is_taken_down():
+    node = watched(A100)
+    dgx_os.add_service(node.machine, "dcgm_exporter.service", requires=DCGM)
+    node.converge(mig("{}"))
+    assert node.state.units["dcgm_exporter.service"].active == "active"
+
+    dgx_os.add_service(node.machine, "fans.service", requires=DCGM)
+    node.forget_changes()
+    assert "open in nv-hostengine" in only_blocker(node.apply(mig("{}", 1)).remaining).reason
+    node.converge(mig('["7g"]'))
+    assert node.changes("stop") == []
+
+
 def test_they_come_back_after_a_failure():
     node = watched(H200)
     node.set_layout("7g.141gb@0")

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 import pytest
 
+from gpud.kinds.systemd import dropins
 from gpud.sim import dgx_os
 from tests.config.test_file import only_error
 from tests.support.node import Crash, Node, actions, mig, only_blocker
@@ -202,3 +203,42 @@ def test_without_systemd_units_fail_and_files_and_mig_still_work(node):
 )
 def test_bad_entries(body, said):
     assert said in only_error(body)[1]
+
+
+def test_a_restart_names_the_units_that_go_with_it(node):
+    dgx_os.add_service(node.machine, "b.service", requires=NAME)
+    approved = node.plan(unit(override="Nice = 5"), allow=RESTART)
+    assert approved.steps[-1].summary == "restart it, and with it b.service"
+    dgx_os.add_service(node.machine, "c.service", requires="b.service")
+    left = node.apply(unit(override="Nice = 5"), allow=RESTART, approved=approved).remaining
+    assert "b.service, c.service, which the approved plan did not show" in only_blocker(left).reason
+
+
+def test_limits_on_a_slice_need_no_restart():
+    assert dropins.process_settings("[Slice]\nMemoryMax=90%") == dropins.process_settings(None)
+
+
+def test_a_restart_consented_to_later_still_falls_back_on_the_working_drop_in(node):
+    node.converge(unit(override="Nice = 5"), allow=RESTART)
+    node.apply(unit(override="Nice = 6"), trigger="daemon")
+    broken = unit(override='ExecStart = "/bin/false"')
+    node.apply(broken, trigger="daemon")
+    assert node.apply(broken, allow=RESTART).remaining.failed
+    assert running_with(node, "Nice") == ["5"]
+
+
+def test_the_daemon_does_not_keep_bouncing_a_unit_for_a_change_it_had_to_undo(node):
+    for _ in range(30):
+        left = node.apply(
+            unit(override='ExecStart = "/bin/false"'), allow=RESTART, trigger="daemon"
+        ).remaining
+        node.host.sleep(3600)
+    assert len(node.changes("restart")) == 1
+    assert "not trying again unattended" in only_blocker(left).reason
+
+
+def test_a_unit_that_a_package_upgrade_has_stopped_is_left_until_that_is_over(node):
+    node.systemctl("stop", NAME)
+    node.state.locks["/var/lib/dpkg/lock"] = 7
+    assert only_blocker(node.apply(unit('state = "running"')).remaining).waiting
+    assert node.changes() == []

@@ -16,11 +16,13 @@ from gpud.core.store import Store
 from gpud.host.errors import DeadlineError
 from gpud.kinds.gpu.spec import GpuEntry
 from gpud.kinds.mig.records import entries_to_restore
+from gpud.kinds.package_lock import package_manager_at_work
 from gpud.kinds.registry import AT_BOOT
 
 
 def run(call: Invocation) -> int:
-    end = time.monotonic() + call.duration("--deadline", call.args.deadline)
+    deadline = call.duration("--deadline", call.args.deadline)
+    end = time.monotonic() + deadline
 
     def out_of_time() -> bool:
         return time.monotonic() > end
@@ -31,7 +33,13 @@ def run(call: Invocation) -> int:
 
     with call.store(writable=True) as store, store.lock(give_up_in_time):
         ignored, warnings = _ignored_gpus(call, store)
-        entries = (*entries_to_restore(store.load_ledger()), *ignored)
+        layouts = entries_to_restore(store.load_ledger())
+        # A boot's package jobs are usually short, and there is no second chance before Docker.
+        for _ in range(round(deadline / 2) if layouts else 0):
+            if out_of_time() or not package_manager_at_work(store.host):
+                break
+            store.host.sleep(1)
+        entries = (*layouts, *ignored)
         desired = Desired(call.node, entries, warnings=warnings)
         reconciler = Reconciler(store, AT_BOOT, desired, trigger="restore")
         return carry_out(call, reconciler, progress_log(call.json), out_of_time=out_of_time)

@@ -11,8 +11,10 @@ from gpud.cli import exits, terminal
 from gpud.cli.invocation import Invocation
 from gpud.cli.terminal import moment, plural, timestamp
 from gpud.core.figures import Line, Span
+from gpud.core.store import Store
 from gpud.daemon import control
 from gpud.daemon.control import Pause
+from gpud.host.errors import HostError
 
 
 def status(call: Invocation) -> int:
@@ -60,6 +62,7 @@ def status(call: Invocation) -> int:
 def pause(call: Invocation) -> int:
     duration = None if call.args.duration is None else call.duration("--for", call.args.duration)
     with call.store(writable=True) as store:
+        _require_the_daemons_folder(call, store)
         now = store.host.now()
         paused = Pause(
             store.host.operator(),
@@ -76,9 +79,16 @@ def pause(call: Invocation) -> int:
 
 def resume(call: Invocation) -> int:
     with call.store(writable=True) as store:
+        _require_the_daemons_folder(call, store)
         was_paused = control.current_pause(store)
         control.set_pause(store, None)
     return _say(call, None, "resumed" if was_paused else "was not paused")
+
+
+def _require_the_daemons_folder(call: Invocation, store: Store) -> None:
+    """Without sudo, a pause would land in the user's own folder and hold nothing."""
+    if call.uses_own_folder and not control.running_daemon(store):
+        raise HostError("pausing and resuming the service needs root", "run gpud with sudo")
 
 
 def _say(call: Invocation, paused: dict[str, Any] | None, text: str) -> int:

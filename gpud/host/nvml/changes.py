@@ -24,8 +24,13 @@ def require_unused(driver: Driver, target: Identity) -> None:
 
 
 def require_no_clients(driver: Driver) -> None:
-    if any(driver.clients(driver.gpu(number)) for number in range(driver.count())):
-        raise NvmlError(errors.IN_USE)
+    for number in range(driver.count()):
+        try:
+            if driver.clients(driver.gpu(number)):
+                raise NvmlError(errors.IN_USE)
+        except NvmlError as error:
+            if error.code != errors.GPU_IS_LOST:
+                raise
 
 
 def set_mode(driver: Driver, target: Identity, enabled: bool) -> int:

@@ -11,7 +11,7 @@ from gpud.host.errors import HostError
 from gpud.kinds.fabricmanager.spec import CONFIG_FILE
 from gpud.kinds.writing import Replace
 
-Keys = Sequence[tuple[str, str | None]]
+Keys = Sequence[tuple[str, str]]
 
 
 def values_of(text: str | None, key: str) -> set[str]:
@@ -26,20 +26,18 @@ def value_of(text: str | None, key: str) -> str | None:
 
 
 def with_keys(text: str, keys: Keys) -> str:
-    """A value of None removes the key."""
     lines = text.removesuffix("\n").split("\n") if text else []
     for key, value in keys:
         places = [number for number, line in enumerate(lines) if values_of(line, key)]
         lines = [line for number, line in enumerate(lines) if number not in places]
-        if value is not None:
-            lines.insert(places[0] if places else len(lines), f"{key}={value}")
+        lines.insert(places[0] if places else len(lines), f"{key}={value}")
     return "".join(f"{line}\n" for line in lines)
 
 
 @dataclass(frozen=True)
 class SetKeys:
     keys: Keys
-    backup: str | None = None
+    backup: str
 
     def run(self, host: Host) -> None:
         text = host.read_text(CONFIG_FILE)

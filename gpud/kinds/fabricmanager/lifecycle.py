@@ -10,14 +10,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from gpud.core.kind import Context
-from gpud.core.steps import Blocker, Debt, InTurn, Step
+from gpud.core.steps import Blocker, Debt, InTurn, Requirement, Step
 from gpud.kinds.commands import Command
 from gpud.kinds.fabricmanager.actions import AwaitFabric, RequireIdle
 from gpud.kinds.fabricmanager.observed import Observed
 from gpud.kinds.fabricmanager.spec import RESOURCE
 from gpud.kinds.gpu.actions import RESET_DEADLINE
+from gpud.kinds.gpu.monitors import is_monitor
 from gpud.kinds.gpu.probe import name_users
-from gpud.kinds.gpu.surroundings import FABRIC_UP
+from gpud.kinds.gpu.surroundings import FABRIC_UP, layout_managed
 from gpud.kinds.mig.records import layouts_by_address
 from gpud.kinds.systemd import steps
 from gpud.kinds.systemd.actions import Start
@@ -98,7 +99,11 @@ class Lifecycle:
         )
 
     def in_use(self) -> Iterator[Blocker]:
-        users = [user for card in self.found.cards for user in card.users]
+        needing = [name for name in self.found.service.unit.dependents if not is_monitor(name)]
+        if needing:
+            reason = f"stopping Fabric Manager would also stop {', '.join(needing)}"
+            yield Blocker(reason, "stop those first, and start them again afterwards; or reboot")
+        users = [user for card in self.found.cards if card.gpu.identity for user in card.users]
         if users:
             yield Blocker(
                 f"Fabric Manager is stopped or restarted only on an idle node, and the GPUs "
@@ -108,8 +113,18 @@ class Lifecycle:
         elif unseen := self.found.around.unseen_work():
             yield unseen
 
+    def reset_requirements(self) -> Iterator[Requirement]:
+        """The same run must be able to make the instances anew. Once stopped, it has to go on."""
+        for card in self.found.cards:
+            if card.gpu.instances and not self.start_owed:
+                yield Requirement(layout_managed(card), _loses_instances(str(card.number)))
+
     def reset_obstacles(self) -> Iterator[Blocker]:
         cards = self.found.cards
+        if lost := [str(card.number) for card in cards if card.gpu.identity is None]:
+            yield Blocker(
+                f"it needs a reset of every GPU, and GPU {', '.join(lost)} is lost", "reboot"
+            )
         yield from self.in_use()
         yield from self.found.around.reset_obstacles(
             cards, "restarting Fabric Manager resets every GPU"
@@ -118,8 +133,12 @@ class Lifecycle:
         if foreign := [
             str(card.number) for card in cards if card.gpu.instances and card.pci not in managed
         ]:
-            yield Blocker(
-                f"restarting Fabric Manager resets every GPU, which would remove the MIG "
-                f"instances of GPU {', '.join(foreign)}",
-                "apply a [[mig]] entry for them first, so that gpud can bring them back",
-            )
+            yield _loses_instances(", ".join(foreign))
+
+
+def _loses_instances(gpus: str) -> Blocker:
+    return Blocker(
+        f"restarting Fabric Manager resets every GPU, and would remove the MIG instances "
+        f"of GPU {gpus} for good",
+        "apply a [[mig]] entry for them first, and keep it selected and unblocked; or reboot",
+    )

@@ -187,7 +187,12 @@ class _Planner:
         running = self.found.around.monitors if resets else ()
         cycle = monitors.around((*stop, *within, *start), running, self.context, resets=True)
         cautions = self.found.around.cautions() if resets else ()
-        return replace(files, steps=(*before, *cycle), warnings=(*files.warnings, *cautions))
+        return replace(
+            files,
+            steps=(*before, *cycle),
+            requires=tuple(life.reset_requirements() if resets else ()),
+            warnings=(*files.warnings, *cautions),
+        )
 
     def _package(self) -> ResourcePlan:
         known = self.found.packages
@@ -209,6 +214,11 @@ class _Planner:
                 )
             )
         if self.entry.hold and not package.held:
+            if not self.installing and "packages" not in self.context.allow:
+                # As a step it would also hold up a start that needs no consent.
+                return _blocked(
+                    Blocker(f"{package.name} is not held", "apply with --allow packages")
+                )
             own.append(
                 Step(
                     RESOURCE,

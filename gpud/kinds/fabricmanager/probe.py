@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from gpud.core.kind import Context
+from gpud.core.steps import Blocker
 from gpud.host.base import Host
 from gpud.host.errors import HostError, MissingToolError
 from gpud.kinds.fabricmanager import packages
@@ -76,7 +77,12 @@ def _with_versions(
     ):
         return observed
     known = packages.read_installed(host, driver)
-    if own_version and version:
+    if own_version and version is None:
+        by_hand = Blocker(
+            "gpud installs only its driver library", "install nvidia-fabricmanager by hand"
+        )
+        return replace(observed, packages=replace(known, obstacle=by_hand))
+    if own_version:
         version = known.installed.upstream if known.installed else None
     if entry.match_driver and version != driver:
         known = packages.find_candidate(host, known, driver)

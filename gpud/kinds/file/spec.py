@@ -69,6 +69,10 @@ class FileEntry(Entry):
             yield Finding(
                 "content", 'it is missing; add it, or write state = "directory" or "absent"'
             )
+        if groups := [name for name in self.restart if name.endswith((".slice", ".target"))]:
+            yield Finding(
+                "restart", f"that would restart everything in {groups[0]}; name the services"
+            )
         if self.state == "directory" and self.content is not None:
             yield Finding("content", "a directory has none; remove one of the two")
 

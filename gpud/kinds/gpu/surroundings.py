@@ -12,6 +12,7 @@ from gpud.host.errors import HostError, MissingToolError
 from gpud.kinds.gpu import monitors
 from gpud.kinds.gpu.probe import Card
 from gpud.kinds.kernel_module.probe import loaded_modules
+from gpud.kinds.package_lock import package_manager_at_work
 from gpud.kinds.systemd.probe import Unit
 
 FABRIC_UP = "fabric up"
@@ -21,12 +22,6 @@ _FABRIC_MANAGER = "nv-fabricmanager"
 # Both let go of a GPU when it is reset.
 _COOPERATIVE = _FABRIC_MANAGER, "nvidia-persistenced"
 _CONTAINER_SHIMS = "containerd-shim-runc-v2", "containerd-shim", "conmon"
-_PACKAGE_LOCKS = (
-    "/var/lib/dpkg/lock-frontend",
-    "/var/lib/dpkg/lock",
-    "/var/lib/rpm/.rpm.lock",
-    "/usr/lib/sysimage/rpm/.rpm.lock",
-)
 
 
 @dataclass(frozen=True)
@@ -78,10 +73,16 @@ class Surroundings:
         return (slurm,) * self.slurmd + (containers,) * self.containers
 
 
+def layout_managed(card: Card) -> str:
+    """Provided by a GPU's [[mig]] resource, while that is in the plan and not blocked."""
+    return f"layout of {card.uuid}"
+
+
 def look_around(host: Host, to_reset: Iterable[Card]) -> Surroundings:
     running = host.processes_named({_FABRIC_MANAGER, "slurmd", "slurmstepd", *_CONTAINER_SHIMS})
     names = {process.name for process in running}
     watching = monitors.read_running(host)
+    paused = {name for unit in watching for name in (unit.name, *unit.dependents)}
     return Surroundings(
         monitors=watching,
         wait=driver_in_flux(host),
@@ -98,8 +99,7 @@ def look_around(host: Host, to_reset: Iterable[Card]) -> Surroundings:
             for card in to_reset
             if card.gpu.identity
             for process in host.holders(f"/dev/nvidia{card.gpu.identity.minor}")
-            if process.name not in _COOPERATIVE
-            and all(process.unit != unit.name for unit in watching)
+            if process.name not in _COOPERATIVE and process.unit not in paused
         ),
     )
 
@@ -125,13 +125,8 @@ def loaded_driver(host: Host) -> str | None:
 
 
 def driver_in_flux(host: Host) -> Blocker | None:
-    for lock in _PACKAGE_LOCKS:
-        if host.lock_holder(lock) is not None:
-            return Blocker(
-                f"the package manager is running (it holds {lock}), and may be changing the driver",
-                "wait for it to finish",
-                waiting=True,
-            )
+    if wait := package_manager_at_work(host):
+        return wait
     loaded = loaded_driver(host)
     on_disk = loaded and _driver_on_disk(host)
     if on_disk and on_disk != loaded:

@@ -12,7 +12,7 @@ from gpud.host.nvml.model import Identity, Profile
 from gpud.kinds.gpu import monitors
 from gpud.kinds.gpu.actions import EndProcess
 from gpud.kinds.gpu.probe import Card, User, name_users
-from gpud.kinds.gpu.surroundings import FABRIC_UP, Surroundings
+from gpud.kinds.gpu.surroundings import FABRIC_UP, Surroundings, layout_managed
 from gpud.kinds.mig import catalog, geometry, mode, records
 from gpud.kinds.mig.computes import pack
 from gpud.kinds.mig.names import placed_name, split_name
@@ -114,6 +114,7 @@ class _GpuPlanner:
             self._among_the_rest(steps),
             blockers=tuple(self._pending_under_users()),
             requires=tuple(needs),
+            provides=(layout_managed(self.card),),
             record=record,
             warnings=(*(self.around.cautions() if harmful else ()), *self._warnings()),
             title=self.card.name,

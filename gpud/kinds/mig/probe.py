@@ -20,7 +20,7 @@ def probe(host: Host, context: Context) -> Observed:
     if not context.desired.of(MigEntry):
         return Observed()
     known = {pci: record["uuid"] for pci, record in layouts_by_address(context.ledger).items()}
-    rival = read_enablement(host, [RIVAL]).get(RIVAL, "") if systemd_runs(host) else ""
+    rival = read_enablement(host, RIVAL) if systemd_runs(host) else ""
     observed = Observed(read_cards(host, known), rival_enabled=rival.startswith("enabled"))
     unsettled = {each.resource for each in plan(observed, context) if not each.in_sync}
     if not unsettled:

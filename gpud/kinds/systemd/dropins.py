@@ -65,7 +65,7 @@ def process_settings(text: str | None) -> str:
             [
                 each
                 for each in parse(text)
-                if each[0] != "Unit" and not _NEEDS_NO_RESTART.fullmatch(each[1])
+                if each[0] not in ("Unit", "Slice") and not _NEEDS_NO_RESTART.fullmatch(each[1])
             ]
         )
     )

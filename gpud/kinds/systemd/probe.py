@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpud.host.base import Host
 from gpud.host.errors import HostError
@@ -13,6 +13,7 @@ from gpud.kinds.systemd import dropins
 
 ASK_SYSTEMD = "check that `systemctl status` works"
 _PROPERTIES = "Id,LoadState,ActiveState,SubState,Result,FragmentPath,DropInPaths,InvocationID,Job"
+_DEPENDENTS = "RequiredBy", "BoundBy", "ConsistsOf"
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Unit:
     dropins: tuple[str, ...]
     invocation: str
     has_job: bool
+    dependents: tuple[str, ...]
+    """The running units that systemd would stop or restart along with it."""
 
     @property
     def exists(self) -> bool:
@@ -61,26 +64,26 @@ def systemd_runs(host: Host) -> bool:
 
 
 def read_units(host: Host, names: Collection[str]) -> dict[str, Unit]:
-    if not names:
-        return {}
-    if not systemd_runs(host):
+    if names and not systemd_runs(host):
         raise HostError("systemd is not running here", "limit the entry with `nodes`, or --skip it")
-    text = Command(("systemctl", "show", "-p", _PROPERTIES, "--", *names), ASK_SYSTEMD, 60).output(
-        host
-    )
-    blocks = text.strip().split("\n\n")
-    if len(blocks) != len(names):
-        raise HostError(f"systemctl described {len(blocks)} of {len(names)} units", ASK_SYSTEMD)
-    return {name: _unit(name, block) for name, block in zip(names, blocks, strict=True)}
+    units = _show(host, names)
+    known = dict(units)
+    while unread := {
+        name for unit in known.values() if unit.running for name in unit.dependents
+    } - {*known}:
+        known |= _show(host, sorted(unread))
+    return {
+        name: replace(unit, dependents=_running_dependents(unit, known))
+        for name, unit in units.items()
+    }
 
 
 def read_configured(host: Host, names: Collection[str]) -> dict[str, Configured]:
     units = read_units(host, names)
-    enablement = read_enablement(host, [name for name in names if units[name].fragment])
     return {
         name: Configured(
             unit,
-            enablement.get(name, ""),
+            read_enablement(host, name) if unit.fragment else "",
             host.read_text(dropins.path_for(name)),
             tuple(
                 (path, host.read_text(path) or "")
@@ -92,16 +95,39 @@ def read_configured(host: Host, names: Collection[str]) -> dict[str, Configured]
     }
 
 
-def read_enablement(host: Host, names: Collection[str]) -> dict[str, str]:
-    """Asked apart, because `systemctl show` keeps its old answer until the next reload."""
+def read_enablement(host: Host, name: str) -> str:
+    # `systemctl show` keeps its old answer until the next reload, and `is-enabled` of several
+    # units answers for init scripts out of turn.
+    return host.run(["systemctl", "is-enabled", "--", name], 60).stdout.strip()
+
+
+def _show(host: Host, names: Collection[str]) -> dict[str, Unit]:
     if not names:
         return {}
-    words = host.run(["systemctl", "is-enabled", "--", *names], 60).stdout.split()
-    if len(words) == len(names):
-        return dict(zip(names, words, strict=True))
-    # It stops at the first unit whose file is gone.
-    several = names if len(names) > 1 else ()
-    return {name: word for each in several for name, word in read_enablement(host, [each]).items()}
+    properties = ",".join((_PROPERTIES, *_DEPENDENTS))
+    text = Command(("systemctl", "show", "-p", properties, "--", *names), ASK_SYSTEMD, 60).output(
+        host
+    )
+    blocks = text.strip().split("\n\n")
+    if len(blocks) != len(names):
+        raise HostError(f"systemctl described {len(blocks)} of {len(names)} units", ASK_SYSTEMD)
+    return {name: _unit(name, block) for name, block in zip(names, blocks, strict=True)}
+
+
+def _running_dependents(unit: Unit, known: dict[str, Unit]) -> tuple[str, ...]:
+    reached = [unit.name] * unit.running
+    for name in reached:
+        reached += [
+            each
+            for each in dict.fromkeys(known[name].dependents)
+            if known[each].running and each not in reached
+        ]
+    return tuple(sorted(name for name in reached[1:] if not name.endswith(".target")))
+
+
+def _words(shown: str) -> tuple[str, ...]:
+    # A name with a backslash is shown in quotes, with the backslash doubled.
+    return tuple(word.strip('"').replace("\\\\", "\\") for word in shown.split())
 
 
 def _unit(name: str, block: str) -> Unit:
@@ -114,10 +140,8 @@ def _unit(name: str, block: str) -> Unit:
         sub=shown.get("SubState", ""),
         result=shown.get("Result", ""),
         fragment=shown.get("FragmentPath", ""),
-        # A name with a backslash is shown in quotes, with the backslash doubled.
-        dropins=tuple(
-            path.strip('"').replace("\\\\", "\\") for path in shown.get("DropInPaths", "").split()
-        ),
+        dropins=_words(shown.get("DropInPaths", "")),
         invocation=shown.get("InvocationID", ""),
         has_job=shown.get("Job", "") not in ("", "0"),
+        dependents=tuple(name for key in _DEPENDENTS for name in _words(shown.get(key, ""))),
     )

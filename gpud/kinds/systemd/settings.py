@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from gpud.core.kind import Context
-from gpud.core.steps import Blocker, Debt, InTurn, Record, ResourcePlan, Step
+from gpud.core.steps import Blocker, Debt, Effect, InTurn, Record, ResourcePlan, Step
 from gpud.kinds.systemd import actions, dropins, steps
 from gpud.kinds.systemd.probe import Configured, Unit
 from gpud.kinds.systemd.spec import Setting
@@ -101,6 +101,23 @@ class Settings:
         return written.then(reload, ResourcePlan(self.owner, (check,) * unchecked, self._defeats()))
 
     @property
+    def fallback(self) -> Effect | None:
+        """Puts back the drop-in that the unit still runs with, if an earlier run replaced it."""
+        record = self.context.ledger.records.get(self.owner, {})
+        if self.differs or "replaced" not in record:
+            return None
+        path = dropins.path_for(self.found.unit.name)
+        return InTurn((Replace(path, record["replaced"]), actions.RELOAD))
+
+    @property
+    def _fallback_record(self) -> Record:
+        record = self.context.ledger.records.get(self.owner, {})
+        still_owed = "replaced" in record and steps.restart_is_owed(
+            self.owner, self.found.unit, self.context
+        )
+        return {"replaced": record["replaced"] if still_owed else self.found.dropin}
+
+    @property
     def _wanted(self) -> str:
         return _fingerprint(self.text, self.other_wanted)
 
@@ -122,7 +139,7 @@ class Settings:
             replacing(self.context, path, new),
             undo=InTurn((Replace(path, old), actions.RELOAD)),
             provides=(steps.configured(name),),
-            remember={"drop_in": True},
+            remember=self._fallback_record,
             owes=(steps.reload_debt(self.owner, self.context), *self.owed_restart),
         )
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from gpud.core.addresses import address
 from gpud.core.kind import Context
-from gpud.core.steps import Blocker, Debt, ResourcePlan, Step
+from gpud.core.steps import Blocker, Debt, Effect, ResourcePlan, Step
 from gpud.kinds.systemd import actions
 from gpud.kinds.systemd.probe import Unit
 
@@ -66,7 +66,9 @@ def reloading(
     return ResourcePlan(owner, (step,))
 
 
-def restarting(owner: str, unit: Unit, needed: bool, context: Context) -> ResourcePlan:
+def restarting(
+    owner: str, unit: Unit, needed: bool, context: Context, undo: Effect | None = None
+) -> ResourcePlan:
     """Without the consent the restart stays owed, and the unit's next start pays it too."""
     debt = restart_debt(owner, unit)
     if not needed:
@@ -79,12 +81,13 @@ def restarting(owner: str, unit: Unit, needed: bool, context: Context) -> Resour
     step = Step(
         address("unit", unit.name),
         "restart-unit",
-        "restart it",
+        f"restart it{_and_dependents(unit)}",
         f"{owner} changed",
         actions.Start(unit.name, "restart"),
+        undo=undo,
         recover=actions.Start(unit.name),
         consent="restart",
-        harms=(f"stop {unit.name}",),
+        harms=_interrupts(unit),
         after=_start_after(unit.name),
         pays=(debt,),
     )
@@ -108,11 +111,11 @@ def stop(unit: Unit, reason: str) -> Step:
     return Step(
         address("unit", unit.name),
         "stop-unit",
-        "stop it",
+        f"stop it{_and_dependents(unit)}",
         reason,
         effect,
         consent="restart",
-        harms=(f"stop {unit.name}",),
+        harms=_interrupts(unit),
     )
 
 
@@ -121,6 +124,14 @@ def waiting_for(unit: Unit) -> Blocker:
     return Blocker(
         f"{unit.name} is {state}", f"wait, or see `systemctl status {unit.name}`", waiting=True
     )
+
+
+def _interrupts(unit: Unit) -> tuple[str, ...]:
+    return tuple(f"stop {name}" for name in (unit.name, *unit.dependents))
+
+
+def _and_dependents(unit: Unit) -> str:
+    return f", and with it {', '.join(unit.dependents)}" if unit.dependents else ""
 
 
 def _start_after(unit: str) -> tuple[str, ...]:

@@ -11,20 +11,23 @@ from gpud.core.steps import Blocker, ResourcePlan, forget
 from gpud.kinds.systemd import steps
 from gpud.kinds.systemd.probe import Configured
 from gpud.kinds.systemd.settings import Settings, enabling, veto
+from gpud.kinds.unit.probe import Observed
 from gpud.kinds.unit.spec import UnitEntry
 
 
-def plan(units: dict[str, Configured], context: Context) -> Iterator[ResourcePlan]:
+def plan(observed: Observed, context: Context) -> Iterator[ResourcePlan]:
     entries = {entry.name: entry for entry in context.desired.of(UnitEntry)}
-    for name, found in units.items():
+    for name, found in observed.units.items():
         resource = address("unit", name)
         if name in entries:
-            yield _declared(resource, entries[name], found, context)
+            yield _declared(resource, entries[name], found, observed.upgrading, context)
         else:
             yield _left_behind(resource, found, context)
 
 
-def _declared(resource: str, entry: UnitEntry, found: Configured, context: Context) -> ResourcePlan:
+def _declared(
+    resource: str, entry: UnitEntry, found: Configured, upgrading: Blocker | None, context: Context
+) -> ResourcePlan:
     unit = found.unit
     must_load = bool(entry.state == "running" or entry.enabled or entry.override)
     blocker = veto(unit)
@@ -43,12 +46,14 @@ def _declared(resource: str, entry: UnitEntry, found: Configured, context: Conte
     return ResourcePlan(resource, record=None if entry.state == "absent" else settings.record).then(
         files,
         enabling(resource, found, entry.enabled),
-        steps.restarting(resource, unit, restart, context),
-        ResourcePlan(resource) if restart else _running(resource, entry, found, context),
+        steps.restarting(resource, unit, restart, context, settings.fallback),
+        ResourcePlan(resource) if restart else _running(resource, entry, found, upgrading, context),
     )
 
 
-def _running(resource: str, entry: UnitEntry, found: Configured, context: Context) -> ResourcePlan:
+def _running(
+    resource: str, entry: UnitEntry, found: Configured, upgrading: Blocker | None, context: Context
+) -> ResourcePlan:
     unit = found.unit
     if entry.state == "stopped" and unit.running:
         if "restart" in context.allow:
@@ -59,8 +64,8 @@ def _running(resource: str, entry: UnitEntry, found: Configured, context: Contex
         return ResourcePlan(resource, blockers=(blocker,))
     if entry.state != "running" or unit.active in ("active", "reloading"):
         return ResourcePlan(resource)
-    if unit.in_transition:
-        return ResourcePlan(resource, blockers=(steps.waiting_for(unit),))
+    if upgrading or unit.in_transition:
+        return ResourcePlan(resource, blockers=(upgrading or steps.waiting_for(unit),))
     reason = f"it has failed ({unit.result})" if unit.active == "failed" else f"it is {unit.active}"
     return ResourcePlan(resource, (steps.start(unit, reason),))
 

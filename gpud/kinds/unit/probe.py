@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from gpud.core.addresses import name_of
 from gpud.core.kind import Context
+from gpud.core.steps import Blocker
 from gpud.host.base import Host
+from gpud.kinds.package_lock import package_manager_at_work
 from gpud.kinds.systemd.probe import Configured, read_configured
 from gpud.kinds.unit.spec import UnitEntry
 
 
-def probe(host: Host, context: Context) -> dict[str, Configured]:
+@dataclass(frozen=True)
+class Observed:
+    units: dict[str, Configured]
+    upgrading: Blocker | None
+    """A package's scripts stop its units while they replace its files."""
+
+
+def probe(host: Host, context: Context) -> Observed:
     declared = {entry.name for entry in context.desired.of(UnitEntry)}
-    return read_configured(
-        host, sorted(declared | {*map(name_of, context.ledger.resources_of("unit"))})
-    )
+    names = sorted(declared | {*map(name_of, context.ledger.resources_of("unit"))})
+    return Observed(read_configured(host, names), package_manager_at_work(host))
