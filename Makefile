@@ -20,14 +20,18 @@ test-install: $(VENV)/.installed-test
 	$(BIN)/pytest -q tests/install
 
 lab: $(VENV)/.installed-test
-	$(BIN)/pytest -v --durations=5 tests/lab
+	$(BIN)/python -m tests.lab image
+	GPUD_LAB_KEEP= $(BIN)/pytest -v -n 2 --dist worksteal --durations=5 tests/lab
 
 bench: $(VENV)/.installed-test
 	$(BIN)/python -m tests.bench.planning
 
-# Debian and Ubuntu leave venv without pip unless python3-venv is installed.
+# Without python3-venv, which takes root to install, Debian and Ubuntu make a venv that has no pip.
+# The system's pip can put one there.
+SYSTEM_PIP = $(PYTHON) -c 'import os, pip; print(os.path.dirname(pip.__path__[0]))'
 $(BIN)/pip:
-	$(PYTHON) -m venv $(VENV) || $(PYTHON) -m virtualenv $(VENV) || \
+	$(PYTHON) -m venv $(VENV) >/dev/null || { $(PYTHON) -m venv --without-pip $(VENV) && \
+		PYTHONPATH=$$($(SYSTEM_PIP)) $(BIN)/python -m pip install -q --ignore-installed pip; } || \
 		{ echo "Cannot make a virtual environment: install python3-venv." >&2; exit 1; }
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/pip

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Generic, Literal, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, TypeVar
 
 from gpud.core.ledger import Ledger
 from gpud.core.spec import Entry
 from gpud.core.steps import ResourcePlan
 from gpud.core.store import SYSTEM_FOLDER
 from gpud.host.base import Host
+from gpud.host.errors import HostError
 
 E = TypeVar("E", bound=Entry)
+T = TypeVar("T")
 Observed = TypeVar("Observed")
 
 Trigger = Literal["apply", "daemon", "restore"]
@@ -39,6 +41,19 @@ class Context:
     trigger: Trigger
     boot_id: str
     state_dir: str = SYSTEM_FOLDER
+    _readings: dict[object, Any] = field(default_factory=dict, repr=False, compare=False)
+
+    def read_once(self, read: Callable[[Host], T], host: Host) -> T:
+        """For a costly reading that the probes of several kinds need. It lasts for one plan."""
+        if read not in self._readings:
+            try:
+                self._readings[read] = read(host)
+            except HostError as error:
+                self._readings[read] = error
+        reading: T | HostError = self._readings[read]
+        if isinstance(reading, HostError):
+            raise reading
+        return reading
 
 
 @dataclass(frozen=True)

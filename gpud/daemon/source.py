@@ -39,7 +39,8 @@ def require_private(host: Host, path: str) -> None:
             if info is None or info.type == "symlink":
                 continue
             shared = info.mode & 0o002 or (info.mode & 0o020 and info.gid != os.getegid())
-            if info.uid not in (0, os.geteuid()) or (shared and not info.mode & _STICKY):
+            guarded = info.type == "directory" and info.mode & _STICKY
+            if info.uid not in (0, os.geteuid()) or (shared and not guarded):
                 raise HostError(
                     f"others can write {place}", f"run `chown root {place}; chmod go-w {place}`"
                 )

@@ -1,4 +1,4 @@
-"""One guest, booted once, for all of the lab's scenarios.
+"""One guest for each pytest process, booted once for all its scenarios.
 
 With GPUD_LAB_KEEP=FOLDER the guest stays up after the run, and later runs attach to it and only
 reinstall gpud. `python -m tests.lab --help` shows how to look into that guest and stop it.

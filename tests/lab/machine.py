@@ -14,7 +14,9 @@ from .wire import decode, encode
 
 _KERNEL_OPTIONS = (
     "console=ttyS0 quiet systemd.show_status=yes panic=-1 mitigations=off nokaslr "
-    "cryptomgr.notests init_on_alloc=0 audit=0 tsc=reliable no_timer_check"
+    "cryptomgr.notests init_on_alloc=0 audit=0 tsc=reliable no_timer_check "
+    # At fixed addresses, QEMU translates a program once instead of at each start.
+    "norandmaps"
 )
 
 
@@ -42,7 +44,8 @@ class Machine:
         command = [
             *(() if outlive_caller else ("setpriv", "--pdeathsig", "KILL")),
             *("qemu-system-x86_64", "-nodefaults", "-display", "none", "-nic", "none"),
-            *("-accel", "tcg,thread=multi", "-cpu", "qemu64", "-smp", "2", "-m", "2048"),
+            # Emulating one CPU needs no barriers, and leaves a core for a second guest.
+            *("-accel", "tcg,thread=single", "-cpu", "qemu64", "-smp", "1", "-m", "2048"),
             *("-kernel", image / "kernel", "-initrd", image / "initramfs"),
             *("-append", _KERNEL_OPTIONS),
             *("-drive", f"file={overlay},if=virtio,cache=unsafe"),

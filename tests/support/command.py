@@ -7,15 +7,26 @@ import sys
 import time
 
 
+# Keeps a test that runs as root on a real node away from that node's units.
+_NO_UNITS = """#!/bin/sh
+[ "$1" = show ] || exit 1
+shift 4
+for unit; do printf 'Id=%s\\nLoadState=not-found\\n\\n' "$unit"; done
+"""
+
+
 class Gpud:
     def __init__(self, folder, env, program=(sys.executable, "-m", "gpud")):
         self.folder = folder
         self.program = list(program)
         self.config = folder / "cluster.toml"
         self.state = folder / "state"
+        (folder / "systemctl").write_text(_NO_UNITS)
+        (folder / "systemctl").chmod(0o755)
         self.env = {
             **os.environ,
             **env,
+            "PATH": f"{folder}:{env['PATH']}",
             "GPUD_CONFIG": str(self.config),
             "GPUD_STATE_DIR": str(self.state),
             "GPUD_LOCK": str(self.state / "lock"),

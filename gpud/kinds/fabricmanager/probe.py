@@ -51,7 +51,7 @@ def probe(host: Host, context: Context) -> Observed | None:
         return observed
     observed = _with_versions(host, observed, observed.driver, entry)
     try:
-        observed = replace(observed, cards=read_cards(host))
+        observed = replace(observed, cards=context.read_once(read_cards, host))
     except HostError:
         # A driver that waits for a reboot explains itself better than NVML's error does.
         if flux := driver_in_flux(host):

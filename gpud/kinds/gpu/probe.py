@@ -60,8 +60,7 @@ class Card:
         )
 
 
-def read_cards(host: Host, known_uuids: dict[str, str] | None = None) -> tuple[Card, ...]:
-    """`known_uuids`, by PCI address, names the GPUs that no longer answer."""
+def read_cards(host: Host) -> tuple[Card, ...]:
     try:
         gpus = host.nvml(read_gpus)
     finally:
@@ -70,7 +69,7 @@ def read_cards(host: Host, known_uuids: dict[str, str] | None = None) -> tuple[C
     cards = []
     for gpu in gpus:
         pci = gpu.identity.pci if gpu.identity else lost.get(gpu.number)
-        uuid = gpu.identity.uuid if gpu.identity else (known_uuids or {}).get(pci or "")
+        uuid = gpu.identity.uuid if gpu.identity else None
         cards.append(Card(gpu, pci, uuid, _users(host, gpu, gpus)))
     return tuple(cards)
 

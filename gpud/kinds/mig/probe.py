@@ -21,7 +21,12 @@ def probe(host: Host, context: Context) -> Observed:
         return Observed()
     known = {pci: record["uuid"] for pci, record in layouts_by_address(context.ledger).items()}
     rival = read_enablement(host, RIVAL) if systemd_runs(host) else ""
-    observed = Observed(read_cards(host, known), rival_enabled=rival.startswith("enabled"))
+    # A lost GPU no longer tells its UUID, by which the file may name it.
+    cards = tuple(
+        replace(card, uuid=card.uuid or known.get(card.pci or ""))
+        for card in context.read_once(read_cards, host)
+    )
+    observed = Observed(cards, rival_enabled=rival.startswith("enabled"))
     unsettled = {each.resource for each in plan(observed, context) if not each.in_sync}
     if not unsettled:
         return observed
