@@ -256,6 +256,12 @@ def test_only_single_keys_are_compared_and_written():
     assert node.machine.text(FABRIC_CONFIG) == stock.replace("LEVEL=4", "LEVEL=2") + "NEW=1\n"
 
 
+def test_naming_or_dropping_a_key_that_is_already_right_restarts_nothing():
+    node = board()
+    for body in (AUTO, AUTO + "config.LOG_LEVEL = 4", AUTO):
+        assert node.converge(body, allow=BOTH) == []
+
+
 def test_it_starts_before_a_mode_change_that_needs_it():
     node = board(A100)
     node.systemctl("stop", FABRIC_MANAGER)

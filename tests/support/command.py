@@ -6,7 +6,6 @@ import subprocess
 import sys
 import time
 
-
 # Keeps a test that runs as root on a real node away from that node's units.
 _NO_UNITS = """#!/bin/sh
 [ "$1" = show ] || exit 1

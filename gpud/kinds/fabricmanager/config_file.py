@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,21 +15,18 @@ from gpud.kinds.writing import Replace
 Keys = Sequence[tuple[str, str]]
 
 
-def values_of(text: str | None, key: str) -> set[str]:
-    return {
-        value.strip() for value in re.findall(rf"^[ \t]*{key}[ \t]*=(.*)", text or "", re.MULTILINE)
-    }
-
-
-def value_of(text: str | None, key: str) -> str | None:
+def parse(text: str | None) -> dict[str, str]:
     """A key that stands twice with different values equals neither."""
-    return " and ".join(sorted(found)) if (found := values_of(text, key)) else None
+    values = defaultdict(set)
+    for key, value in re.findall(r"(?m)^[ \t]*(\w+)[ \t]*=(.*)", text or ""):
+        values[key].add(value.strip())
+    return {key: " and ".join(sorted(found)) for key, found in values.items()}
 
 
 def with_keys(text: str, keys: Keys) -> str:
     lines = text.removesuffix("\n").split("\n") if text else []
     for key, value in keys:
-        places = [number for number, line in enumerate(lines) if values_of(line, key)]
+        places = [number for number, line in enumerate(lines) if key in parse(line)]
         lines = [line for number, line in enumerate(lines) if number not in places]
         lines.insert(places[0] if places else len(lines), f"{key}={value}")
     return "".join(f"{line}\n" for line in lines)

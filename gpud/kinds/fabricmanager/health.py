@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from gpud.core.kind import Context
 from gpud.core.steps import Blocker
-from gpud.kinds.fabricmanager.config_file import value_of
+from gpud.kinds.fabricmanager import config_file
 from gpud.kinds.fabricmanager.observed import Observed
 from gpud.kinds.fabricmanager.spec import UNIT_COPY
 from gpud.kinds.gpu.spec import GpuEntry
@@ -59,7 +59,7 @@ def faults(found: Observed, context: Context) -> Iterator[Blocker]:
         if card.gpu.fabric and not card.ignored_by(ignored)
     }
     # In the shared and vGPU modes a GPU registers only once its partition is activated.
-    bare_metal = value_of(found.config, "FABRIC_MODE") in (None, "0")
+    bare_metal = config_file.parse(found.config).get("FABRIC_MODE", "0") == "0"
     if failed := [
         f"{gpu} (status {f.status})" for gpu, f in fabrics.items() if f.completed and f.status
     ]:

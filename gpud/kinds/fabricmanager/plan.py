@@ -97,11 +97,8 @@ class _Planner:
 
     @cached_property
     def settings(self) -> Settings:
-        now = [(key, config_file.value_of(self.found.config, key)) for key, _ in self.entry.config]
-        wanted = list(self.entry.config)
-        return Settings(
-            RESOURCE, self.found.service, self.entry.override, self.context, repr(now), repr(wanted)
-        )
+        keys = config_file.parse(self.found.config), dict(self.entry.config)
+        return Settings(RESOURCE, self.found.service, self.entry.override, self.context, *keys)
 
     def plan(self) -> ResourcePlan:
         found, unit = self.found, self.found.service.unit
@@ -151,13 +148,7 @@ class _Planner:
         if self.installing:
             return health.mismatch(self.found)
         if not unit.running:
-            if unit.in_transition:
-                return None
-            return (
-                f"it has failed ({unit.result})"
-                if unit.active == "failed"
-                else f"it is {unit.active}"
-            )
+            return None if unit.in_transition else unit.why_down
         if self.settings.needs_restart:
             return "its settings changed"
         if unit.active == "activating":
@@ -253,8 +244,8 @@ class _Planner:
         )
 
     def _config(self) -> ResourcePlan:
-        old = {key: config_file.value_of(self.found.config, key) for key, _ in self.entry.config}
-        wrong = [(key, value) for key, value in self.entry.config if old[key] != value]
+        old = self.settings.keys_now
+        wrong = [(key, value) for key, value in self.entry.config if old.get(key) != value]
         if not wrong:
             return _NOTHING
         return _only(
@@ -262,10 +253,7 @@ class _Planner:
                 RESOURCE,
                 "set-config",
                 f"set {', '.join(f'{key}={value}' for key, value in wrong)} in fabricmanager.cfg",
-                ", ".join(
-                    f"{key} is {'not set' if old[key] is None else old[key] or 'empty'}"
-                    for key, _ in wrong
-                ),
+                ", ".join(f"{key} is {old.get(key, 'not set') or 'empty'}" for key, _ in wrong),
                 config_file.SetKeys(wrong, backup_path(self.context, CONFIG_FILE)),
                 undo=Replace(CONFIG_FILE, self.found.config) if self.found.config else None,
                 owes=self.settings.owed_restart,

@@ -44,6 +44,12 @@ class Unit:
         return self.has_job or self.active in ("activating", "deactivating", "reloading")
 
     @property
+    def why_down(self) -> str:
+        return (
+            f"it has failed ({self.result})" if self.active == "failed" else f"it is {self.active}"
+        )
+
+    @property
     def watches(self) -> tuple[str, ...]:
         # systemd keeps this link for as long as the unit runs.
         return (f"/run/systemd/units/invocation:{self.name}",)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from gpud.core.kind import Context
 from gpud.core.steps import Blocker, Debt, Effect, InTurn, Record, ResourcePlan, Step
 from gpud.kinds.systemd import actions, dropins, steps
 from gpud.kinds.systemd.probe import Configured, Unit
 from gpud.kinds.systemd.spec import Setting
-from gpud.kinds.writing import Replace, digest, replacing
+from gpud.kinds.writing import Replace, replacing
 
 _CAN_CHANGE = "enabled", "enabled-runtime", "disabled", "linked", "linked-runtime"
 
@@ -36,14 +36,14 @@ def veto(unit: Unit) -> Blocker | None:
 
 @dataclass(frozen=True)
 class Settings:
-    """A unit's drop-in, together with any other text that the unit reads when it starts."""
+    """A unit's drop-in, together with the keys of a file that the unit reads when it starts."""
 
     owner: str
     found: Configured
     override: Sequence[Setting]
     context: Context
-    other_now: str = ""
-    other_wanted: str = ""
+    keys_now: Mapping[str, str] = field(default_factory=dict)
+    keys_wanted: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def text(self) -> str | None:
@@ -58,21 +58,17 @@ class Settings:
     @property
     def needs_restart(self) -> bool:
         unit = self.found.unit
-        known = self.context.ledger.records.get(self.owner, {}).get("running")
-        # What a run is known to have started with outlasts any meddling with the files.
-        if known and known["invocation"] == unit.invocation and unit.running:
-            return bool(known["settings"] != self._wanted)
-        on_disk = _fingerprint(self.found.dropin, self.other_now)
-        changing = unit.running and on_disk != self._wanted
-        return changing or steps.restart_is_owed(self.owner, unit, self.context)
+        run = self._known_run or self._run_from_disk
+        stale = run["settings"] != dropins.process_settings(self.text) or not (
+            self.keys_wanted.items() <= run["keys"].items()
+        )
+        owed = not self._known_run and steps.restart_is_owed(self.owner, unit, self.context)
+        return owed or (unit.running and stale)
 
     @property
     def record(self) -> Record:
-        unit = self.found.unit
         return (
-            {"running": {"invocation": unit.invocation, "settings": self._wanted}}
-            if unit.running
-            else {}
+            {"running": self._known_run or self._run_from_disk} if self.found.unit.running else {}
         )
 
     @property
@@ -118,8 +114,19 @@ class Settings:
         return {"replaced": record["replaced"] if still_owed else self.found.dropin}
 
     @property
-    def _wanted(self) -> str:
-        return _fingerprint(self.text, self.other_wanted)
+    def _known_run(self) -> Record | None:
+        """What the present run started with. That outlasts any meddling with the files."""
+        unit = self.found.unit
+        run: Record | None = self.context.ledger.records.get(self.owner, {}).get("running")
+        return run if run and unit.running and run["invocation"] == unit.invocation else None
+
+    @property
+    def _run_from_disk(self) -> Record:
+        return {
+            "invocation": self.found.unit.invocation,
+            "settings": dropins.process_settings(self.found.dropin),
+            "keys": dict(self.keys_now),
+        }
 
     def _write(self, path: str) -> Iterator[Step]:
         if not self.differs:
@@ -183,7 +190,3 @@ def enabling(owner: str, found: Configured, wanted: bool | None) -> ResourcePlan
             ),
         ),
     )
-
-
-def _fingerprint(dropin: str | None, other: str) -> str:
-    return digest(dropins.process_settings(dropin) + other)

@@ -66,8 +66,7 @@ def _running(
         return ResourcePlan(resource)
     if upgrading or unit.in_transition:
         return ResourcePlan(resource, blockers=(upgrading or steps.waiting_for(unit),))
-    reason = f"it has failed ({unit.result})" if unit.active == "failed" else f"it is {unit.active}"
-    return ResourcePlan(resource, (steps.start(unit, reason),))
+    return ResourcePlan(resource, (steps.start(unit, unit.why_down),))
 
 
 def _left_behind(resource: str, found: Configured, context: Context) -> ResourcePlan:
