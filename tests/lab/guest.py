@@ -1,5 +1,6 @@
 """What a scenario does with the guest: commands, files, reboots and the stand-ins."""
 
+import json
 import shlex
 import sys
 import tempfile
@@ -10,7 +11,7 @@ from subprocess import CompletedProcess
 from typing import Any
 
 from .machine import Machine
-from .tools import CHECKOUT, run_on_host
+from .tools import CHECKOUT, LAB, run_on_host
 
 
 class GuestNvml:
@@ -106,12 +107,26 @@ class Guest:
             run_on_host(sys.executable, "-m", "build", "--wheel", "--outdir", folder, CHECKOUT)
             (wheel,) = Path(folder).iterdir()
             self.write(f"/opt/lab/wheels/{wheel.name}", wheel.read_bytes())
+        self.write("/opt/lab/warm.py", (LAB / "warm.py").read_bytes())
+        self.run("pkill -f /opt/lab/warm.py; rm -rf /run/lab-warm")
         self.run(
             "rm -rf /opt/gpud/bin/gpud /opt/gpud/lib/python3*/site-packages/gpud{,-*.dist-info}"
             " && PYTHONPATH=/opt/lab/installer /opt/gpud/bin/python -m installer"
             f" --compile-bytecode 0 /opt/lab/wheels/{wheel.name}"
             " && ln -sf /opt/gpud/bin/gpud /usr/local/bin/gpud",
             timeout=300,
+        )
+
+    def run_gpud(self, words: str, timeout: float = 400) -> CompletedProcess[str]:
+        """Like running `gpud WORDS`, less the time that its imports take."""
+        arguments = shlex.quote(json.dumps(shlex.split(words)))
+        return self.run(
+            "cd /run; if mkdir lab-warm 2>/dev/null; then mkfifo lab-warm/requests;"
+            " (cd /root; setsid /opt/gpud/bin/python -I /opt/lab/warm.py &>/dev/null &); fi;"
+            f" mkfifo lab-warm/$$; echo [$$, {arguments}] >lab-warm/requests;"
+            " read status <lab-warm/$$; rm lab-warm/$$; exit $status",
+            check=False,
+            timeout=timeout,
         )
 
     def install_driver(self, version: str) -> None:

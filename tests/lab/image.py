@@ -17,7 +17,7 @@ from .tools import CHECKOUT, LAB, run_on_host
 OLD_DRIVER = "570.133.20"
 DRIVER = "575.57.08"
 
-_PROVISION_STEPS = ("initramfs", "driver", "consumers", "fabricmanager", "venv", "system")
+_PROVISION_STEPS = "initramfs driver servers consumers fabricmanager venv system"
 _GUEST_WHEEL_TAGS = (
     "--python-version=3.11",
     *(f"--platform=manylinux_2_{glibc}_x86_64" for glibc in range(17, 37)),
@@ -63,7 +63,7 @@ def _build(folder: Path, tarball: Path, requirements: str) -> None:
     _fetch_wheels(lab / "requirements.txt", lab / "wheels", scratch=root / "tmp/wheels")
 
     clean_environment = ("/usr/bin/env", "-i", "PATH=/usr/sbin:/usr/bin")
-    for step in _PROVISION_STEPS:
+    for step in _PROVISION_STEPS.split():
         script = f"/opt/lab/tests/lab/provision/{step}.sh"
         run_on_host("chroot", root, *clean_environment, "sh", script)
     nvml = FakeNvml(root / "usr/bin", root / "var/lib/fake-nvml/state")

@@ -14,7 +14,7 @@ from .wire import decode, encode
 
 _KERNEL_OPTIONS = (
     "console=ttyS0 quiet systemd.show_status=yes panic=-1 mitigations=off nokaslr "
-    "cryptomgr.notests init_on_alloc=0 audit=0 tsc=reliable no_timer_check "
+    "cryptomgr.notests init_on_alloc=0 audit=0 apparmor=0 tsc=reliable no_timer_check "
     # At fixed addresses, QEMU translates a program once instead of at each start.
     "norandmaps"
 )

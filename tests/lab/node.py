@@ -26,7 +26,7 @@ class LabNode:
         self.guest.write(CONFIG, f"version = 1\n{body}\n")
 
     def gpud(self, words, status=0):
-        done = self.guest.run(f"gpud {words} --json", check=False, timeout=400)
+        done = self.guest.run_gpud(f"{words} --json")
         assert "Traceback" not in done.stderr
         assert done.returncode == status, done.stdout + done.stderr
         return json.loads(done.stdout)

@@ -22,7 +22,7 @@ systemctl mask apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer e2sc
 # Generators run at every daemon-reload too.
 mkdir -p /etc/systemd/system-generators
 for generator in cryptsetup getty gpt-auto hibernate-resume integritysetup rc-local \
-    system-update sysv veritysetup; do
+    system-update veritysetup; do
     ln -s /dev/null "/etc/systemd/system-generators/systemd-$generator-generator"
 done
 

@@ -1,0 +1,55 @@
+"""Runs inside the guest: forks gpud commands from a process that has already imported gpud.
+
+Under emulation the imports take several times as long as most commands do.
+"""
+
+import json
+import os
+import pkgutil
+import sys
+import traceback
+from importlib import import_module
+
+REQUESTS = "/run/lab-warm/requests"
+
+
+def _preload():
+    import gpud
+    from gpud.config.cluster import SECTIONS
+
+    for module in pkgutil.walk_packages(gpud.__path__, "gpud."):
+        if not module.name.startswith(("gpud.sim", "gpud.fleet")) and "__main__" not in module.name:
+            import_module(module.name)
+    for model in SECTIONS.values():
+        model.model_rebuild()
+
+
+def _run(caller, words):
+    from gpud.cli.main import main
+
+    for descriptor in (1, 2):
+        os.dup2(os.open(f"/proc/{caller}/fd/{descriptor}", os.O_WRONLY | os.O_APPEND), descriptor)
+    try:
+        status = main(words)
+    except BaseException:
+        traceback.print_exc()
+        status = 70
+    sys.stdout.flush()
+    sys.stderr.flush()
+    with open(f"/run/lab-warm/{caller}", "w") as answer:
+        answer.write(f"{status}\n")
+
+
+def _serve():
+    _preload()
+    with open(os.open(REQUESTS, os.O_RDWR)) as requests:
+        for line in requests:
+            if os.fork() == 0:
+                try:
+                    _run(*json.loads(line))
+                finally:
+                    os._exit(0)
+
+
+if __name__ == "__main__":
+    _serve()
