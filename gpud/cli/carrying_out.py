@@ -11,7 +11,7 @@ from gpud.cli import exits, terminal
 from gpud.cli.invocation import Invocation
 from gpud.cli.plan_text import outcome_lines, plan_lines
 from gpud.core import summary
-from gpud.core.loop import Reconciler
+from gpud.core.loop import Outcome, Reconciler
 from gpud.core.plan import Plan
 from gpud.daemon import control
 
@@ -27,15 +27,28 @@ def carry_out(
     out_of_time: Callable[[], bool] = lambda: False,
 ) -> int:
     """The caller holds the lock."""
+    with stop_requests() as requested:
+        outcome = run(call, reconciler, log, approved, lambda: requested() or out_of_time())
+    return report(call, outcome)
+
+
+def run(
+    call: Invocation,
+    reconciler: Reconciler,
+    log: FilteringBoundLogger,
+    approved: Plan | None,
+    should_stop: Callable[[], bool],
+    earlier: Outcome | None = None,
+) -> Outcome:
+    """The caller holds the lock."""
 
     def show(found: Plan) -> None:
         if not call.json:
             terminal.print_lines(plan_lines(found, call.heading))
 
-    with _stop_requests() as requested:
-        outcome = reconciler.apply(
-            log, approved=approved, on_plan=show, should_stop=lambda: requested() or out_of_time()
-        )
+    outcome = reconciler.apply(
+        log, approved=approved, on_plan=show, should_stop=should_stop, earlier=earlier
+    )
     if not reconciler.selection.partial:
         control.report_pass(
             reconciler.store,
@@ -43,6 +56,10 @@ def carry_out(
             reconciler.desired.revision,
             summary.of_outcome(outcome),
         )
+    return outcome
+
+
+def report(call: Invocation, outcome: Outcome) -> int:
     shown, left = outcome.approved, outcome.remaining
     if call.json:
         terminal.print_json({**call.json_heading, **summary.of_outcome(outcome)})
@@ -58,7 +75,7 @@ def exit_status(found: Plan) -> int:
 
 
 @contextmanager
-def _stop_requests() -> Iterator[Callable[[], bool]]:
+def stop_requests() -> Iterator[Callable[[], bool]]:
     """Ctrl-C or a dropped connection ends the run between steps; a second Ctrl-C, at once."""
     received: list[int] = []
 

@@ -13,6 +13,8 @@ from gpud.cli import terminal
 
 _PROGRESS = {
     "lock-wait": "waiting for another gpud to finish its pass",
+    "awaiting": "{resource}: {reason}",
+    "superseded": "another file has been taken up meanwhile, so this run stops waiting",
     "step-started": "[{number}/{of}] {resource}: {summary}",
     "step-failed": "      failed: {error}",
     "step-put-back": '      undid "{summary}" on {resource}',

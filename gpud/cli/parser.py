@@ -128,6 +128,9 @@ def _add_reconciling(commands: _Commands) -> None:
     apply.add_argument(
         "-y", "--yes", action="store_true", help="do not ask; required without a terminal"
     )
+    apply.add_argument(
+        "--no-wait", action="store_true", help="do not stay for the end of a drain or a build"
+    )
     for parser in (plan, apply):
         for option, metavar, text in (
             ("--only", "SEL", "only this kind or resource, like mig or 'mig[0]'"),

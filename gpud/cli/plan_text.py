@@ -15,8 +15,10 @@ from gpud.core.plan import Plan
 from gpud.core.steps import Blocker, ResourcePlan
 
 _MARKS: dict[str, tuple[str, Tone]] = {
-    **dict.fromkeys(("create", "install", "start", "load"), ("+", "added")),
-    **dict.fromkeys(("destroy", "kill", "remove", "stop", "forget"), ("-", "removed")),
+    **dict.fromkeys(("create", "install", "start", "load", "mount", "login"), ("+", "added")),
+    **dict.fromkeys(
+        ("destroy", "kill", "remove", "stop", "forget", "unmount", "logout"), ("-", "removed")
+    ),
 }
 _SUMMARY_WIDTH = 48
 
@@ -93,7 +95,13 @@ def _step_lines(resource: ResourcePlan) -> Iterator[Line]:
 
 def _blocker_lines(blockers: Sequence[Blocker]) -> Iterator[Line]:
     for blocker in blockers:
-        label = "failed" if blocker.failed else "waiting" if blocker.waiting else "blocked"
+        label = (
+            "failed"
+            if blocker.failed
+            else "waiting"
+            if blocker.waiting or blocker.awaited
+            else "blocked"
+        )
         yield Span(f"{label}: ", "removed"), Span(blocker.reason)
         yield (Span(f"{'fix':>{len(label)}}: {blocker.fix}"),)
 

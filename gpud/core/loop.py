@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +28,7 @@ class Outcome:
     results: tuple[Result, ...]
     remaining: Plan
     """From a probe made after the last step."""
+    failures: Mapping[str, Blocker] = field(default_factory=dict)
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -54,11 +55,19 @@ class Reconciler:
         approved: Plan | None = None,
         on_plan: Callable[[Plan], None] = lambda plan: None,
         should_stop: Callable[[], bool] = lambda: False,
+        earlier: Outcome | None = None,
     ) -> Outcome:
-        """The caller holds the store's lock. With no `approved` plan, the first one counts."""
+        """The caller holds the store's lock. With no `approved` plan, the first one counts.
+
+        `earlier` is this same apply up to a wait: what failed then is not tried again.
+        """
         host = self.store.host
         stamp = {"by": self.trigger, "user": host.operator(), "revision": self.desired.revision}
         executor = Executor(self.store, log, stamp, should_stop)
+        if earlier:
+            approved = earlier.approved
+            executor.results += earlier.results
+            executor.failures.update(earlier.failures)
 
         def hold(resource: ResourcePlan) -> Blocker | None:
             return _hold_within_apply(resource, executor, approved)
@@ -80,7 +89,7 @@ class Reconciler:
         executor.save(self._settled(executor, plan))
         if executor.results:
             self.store.trim_history()
-        return Outcome(approved, tuple(executor.results), plan)
+        return Outcome(approved, tuple(executor.results), plan, executor.failures)
 
     def _plan(self, ledger: Ledger, hold: Hold, *, first: bool = False) -> Plan:
         host = self.store.host

@@ -31,7 +31,12 @@ class Plan:
 
     @property
     def harms(self) -> frozenset[str]:
-        return frozenset(harm for step in self.steps for harm in step.harms)
+        announced = [harm for _, why in self.awaited for harm in why.harms]
+        return frozenset([*announced, *(harm for step in self.steps for harm in step.harms)])
+
+    @property
+    def awaited(self) -> tuple[tuple[str, Blocker], ...]:
+        return tuple((resource, why) for resource, why in self.blocked if why.awaited)
 
     @property
     def converged(self) -> bool:

@@ -63,6 +63,10 @@ class Entry(Table):
         """Names what this entry owns on a node. Two entries may not claim the same."""
         return ()
 
+    def mount_point(self) -> str | None:
+        """The folder that this entry puts a filesystem on. What lies within it waits for that."""
+        return None
+
     def contested(self, other: Entry) -> str | None:
         """Names what both entries own, for overlaps that equal claims cannot express."""
         return None

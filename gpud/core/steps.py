@@ -109,6 +109,10 @@ class Blocker:
     """A probe or a step failed, as opposed to gpud choosing not to act."""
     waiting: bool = False
     """It should clear by itself, so the daemon looks again soon."""
+    awaited: bool = False
+    """gpud set it going, such as a drain or a build, so `apply` stays for its end."""
+    harms: tuple[str, ...] = ()
+    """What the steps after an awaited end will destroy or stop. The reason must say so too."""
 
     @classmethod
     def from_error(cls, error: HostError) -> Blocker:

@@ -129,7 +129,7 @@ def _until_next_pass(store: Store, choice: Choice, plan: Plan) -> float:
         *(each.until for each in store.load_ledger().strikes.values()),
     ]
     waits = [choice.policy.interval, *(moment - now for moment in moments if moment > now)]
-    return min(waits + [_LOOK_AGAIN] * any(why.waiting for _, why in plan.blocked))
+    return min(waits + [_LOOK_AGAIN] * any(why.waiting or why.awaited for _, why in plan.blocked))
 
 
 def _state(plan: Plan) -> str:

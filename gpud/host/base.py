@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import posixpath
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Concatenate, Literal, ParamSpec, TypeVar
 
+from gpud.host.errors import HostError
 from gpud.host.nvml.driver import Driver
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_MOST_SYMLINKS = 40
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,16 @@ class FileInfo:
     uid: int
     gid: int
     modified: float
+    target: str = ""
+    """What a symlink holds."""
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Of a filesystem, in bytes."""
+
+    size: int
+    available: int
 
 
 @dataclass(frozen=True)
@@ -49,6 +63,14 @@ class Process:
 
     def __str__(self) -> str:
         return f"{self.name} (pid {self.pid}, {self.user})"
+
+
+@dataclass(frozen=True)
+class MountUsers:
+    processes: tuple[Process, ...] = ()
+    """Each has a file on it open or mapped, or its working folder there."""
+    containers: tuple[Process, ...] = ()
+    """One process of each namespace whose copy of the mount would outlast an unmount."""
 
 
 class Host(ABC):
@@ -107,6 +129,22 @@ class Host(ABC):
         """Removes a file or an empty folder, if it is there."""
 
     @abstractmethod
+    def rename(self, path: str, new_path: str) -> None:
+        """Atomically, within one filesystem."""
+
+    @abstractmethod
+    def link(self, path: str, target: str) -> None:
+        """Makes a symlink, or replaces one atomically."""
+
+    @abstractmethod
+    def usage(self, path: str) -> Usage:
+        """Asks the filesystem's server if it has one, so call it within `isolated`."""
+
+    @abstractmethod
+    def accepts(self, server: str, port: int, deadline: float) -> bool:
+        """Whether a TCP connection opens. Looking the name up can outlast the deadline."""
+
+    @abstractmethod
     def lock(self, path: str, on_wait: Callable[[], None]) -> AbstractContextManager[None]:
         """Excludes other processes. Calls `on_wait` repeatedly while one of them has the lock."""
 
@@ -146,8 +184,45 @@ class Host(ABC):
         """The processes that have this file open."""
 
     @abstractmethod
+    def mount_users(self, path: str) -> MountUsers:
+        """Touches no file on the mount, but a stuck process can hold it up: use `isolated`."""
+
+    @abstractmethod
     def end_process(self, process: Process, grace: float) -> None:
         """Sends SIGTERM, then SIGKILL after `grace` seconds, and waits for the end."""
+
+    def isolated_each(
+        self, works: Mapping[str, Callable[[], T]], deadline: float
+    ) -> dict[str, T | HostError]:
+        """Like `isolated`, by subject. On a real node they run side by side, to one deadline."""
+        outcomes: dict[str, T | HostError] = {}
+        for subject, work in works.items():
+            try:
+                outcomes[subject] = self.isolated(subject, deadline, work)
+            except HostError as error:
+                outcomes[subject] = error
+        return outcomes
+
+    def resolve(self, path: str, *, trusted: bool = False) -> str:
+        """Follows symlinks as far as the path exists; if `trusted`, only those that root made."""
+        ahead, found, symlinks = path.split("/"), "/", 0
+        while ahead:
+            inner = posixpath.normpath(posixpath.join(found, ahead.pop(0)))
+            info = self.stat(inner)
+            if info is None or info.type != "symlink":
+                found = inner
+                continue
+            if (symlinks := symlinks + 1) > _MOST_SYMLINKS:
+                raise HostError(f"{path} leads through too many symlinks", "check that path")
+            folder = self.stat(found)
+            if trusted and folder and (folder.uid or folder.mode & 0o022):
+                raise HostError(
+                    f"{path} leads through the symlink {inner}, in a folder that others can write",
+                    "name the real path instead",
+                )
+            ahead[:0] = info.target.split("/")
+            found = "/" if info.target.startswith("/") else found
+        return found
 
     def read_text(self, path: str) -> str | None:
         """Bytes that are not UTF-8 survive a round trip through `write_text`."""

@@ -9,7 +9,7 @@ import shutil
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -19,6 +19,7 @@ from gpud.host.errors import DeadlineError, HostError, MissingToolError
 T = TypeVar("T")
 
 _TICK = 1.0
+_HANDOVER = 0.2
 _ADMIN_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _QUIET = {
     # On Ubuntu 24.04 apt would otherwise restart every service that has stale libraries.
@@ -76,28 +77,47 @@ class Children:
         )
 
     def isolated(self, subject: str, deadline: float, work: Callable[[], T]) -> T:
-        self.refuse_if_stuck(subject)
-        reader, writer = os.pipe()
-        pid = os.fork()
-        if pid == 0:
-            _work_and_exit(work, writer)
-        os.close(writer)
+        outcome = self.isolated_each({subject: work}, deadline)[subject]
+        if isinstance(outcome, HostError):
+            raise outcome
+        return outcome
+
+    def isolated_each(
+        self, works: Mapping[str, Callable[[], T]], deadline: float
+    ) -> dict[str, T | HostError]:
+        outcomes: dict[str, Any] = {}
+        started = {}
+        for subject, work in works.items():
+            try:
+                self.refuse_if_stuck(subject)
+                started[subject] = _fork(work)
+            except HostError as error:
+                outcomes[subject] = error
+        end = time.monotonic() + deadline
+        for subject, (pid, reader) in started.items():
+            # One that has finished still gets time to hand its answer over.
+            left = max(end - time.monotonic(), min(deadline, _HANDOVER))
+            outcomes[subject] = self._collect(subject, pid, reader, left, deadline)
+        for outcome in outcomes.values():
+            if isinstance(outcome, Exception) and not isinstance(outcome, HostError):
+                raise outcome
+        return outcomes
+
+    def _collect(self, subject: str, pid: int, reader: int, left: float, deadline: float) -> Any:
         try:
-            outcome: T | Exception = self.receive(reader, deadline)
+            outcome = self.receive(reader, left)
         except TimeoutError:
             os.kill(pid, signal.SIGKILL)
             self._stuck[subject] = pid, lambda: os.waitpid(pid, os.WNOHANG)[0] != 0
-            raise DeadlineError(
+            return DeadlineError(
                 f"{subject} did not answer within {deadline:g} s",
                 "check the server or disk that it is on",
-            ) from None
+            )
         except EOFError:
             outcome = HostError(f"the helper for {subject} died", "look for the cause in dmesg")
         finally:
             os.close(reader)
         os.waitpid(pid, 0)
-        if isinstance(outcome, Exception):
-            raise outcome
         return outcome
 
     def receive(self, descriptor: int, deadline: float) -> Any:
@@ -133,6 +153,15 @@ class Children:
                 f"{subject} is still stuck in an earlier call (pid {self._stuck[subject][0]})",
                 "look for the cause in dmesg; gpud tries again once that process has ended",
             )
+
+
+def _fork(work: Callable[[], object]) -> tuple[int, int]:
+    reader, writer = os.pipe()
+    pid = os.fork()
+    if pid == 0:
+        _work_and_exit(work, writer)
+    os.close(writer)
+    return pid, reader
 
 
 def _work_and_exit(work: Callable[[], object], writer: int) -> None:

@@ -21,5 +21,9 @@ class DriverHungError(DeadlineError):
     """Whatever else needs the driver would hang too, perhaps halfway through a change."""
 
 
+class BrokenMountError(HostError):
+    """The filesystem is mounted, but answers only with errors until it is mounted anew."""
+
+
 class MissingToolError(HostError):
     """A program is not installed."""

@@ -8,8 +8,8 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from gpud.host.base import FileInfo
-from gpud.host.errors import HostError
+from gpud.host.base import FileInfo, Usage
+from gpud.host.errors import BrokenMountError, HostError
 
 _MOST_SYMLINKS = 40
 _FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -28,7 +28,8 @@ def explained(verb: str, path: str) -> Iterator[None]:
         yield
     except OSError as error:
         cure = _CURES.get(error.errno or 0, "check that path")
-        raise HostError(f"cannot {verb} {path}: {error.strerror}", cure) from error
+        failure = BrokenMountError if error.errno in (errno.ESTALE, errno.EIO) else HostError
+        raise failure(f"cannot {verb} {path}: {error.strerror}", cure) from error
 
 
 def read(path: str, limit: int) -> bytes | None:
@@ -45,8 +46,16 @@ def describe(path: str) -> FileInfo | None:
             return FileInfo("file", *details)
         if stat.S_ISDIR(found.st_mode):
             return FileInfo("directory", *details)
-        return FileInfo("symlink" if stat.S_ISLNK(found.st_mode) else "other", *details)
+        if stat.S_ISLNK(found.st_mode):
+            return FileInfo("symlink", *details, target=os.readlink(path))
+        return FileInfo("other", *details)
     return None
+
+
+def usage(path: str) -> Usage:
+    with explained("measure", path):
+        found = os.statvfs(path)
+    return Usage(found.f_blocks * found.f_frsize, found.f_bavail * found.f_frsize)
 
 
 def listdir(path: str) -> list[str]:
@@ -57,10 +66,7 @@ def listdir(path: str) -> list[str]:
 
 def write(path: str, data: bytes, mode: int | None, uid: int, gid: int) -> None:
     with explained("write", path), _parent(path, create=True) as (folder, name):
-        # A fixed name, so that what a crash leaves behind is removed by the next write.
-        draft = f".{name[:200]}.gpud-draft"
-        with suppress(FileNotFoundError):
-            os.unlink(draft, dir_fd=folder)
+        draft = _fresh_draft(folder, name)
         try:
             handle = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
             with open(handle, "wb") as file:
@@ -119,6 +125,32 @@ def remove(path: str) -> None:
         else:
             os.unlink(name, dir_fd=folder)
         _sync(folder)
+
+
+def rename(path: str, new_path: str) -> None:
+    with (
+        explained("move", path),
+        _parent(path) as (folder, name),
+        _parent(new_path) as (new_folder, new_name),
+    ):
+        os.rename(name, new_name, src_dir_fd=folder, dst_dir_fd=new_folder)
+        _sync(new_folder)
+
+
+def link(path: str, target: str) -> None:
+    with explained("link", path), _parent(path, create=True) as (folder, name):
+        draft = _fresh_draft(folder, name)
+        os.symlink(target, draft, dir_fd=folder)
+        os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+        _sync(folder)
+
+
+def _fresh_draft(folder: int, name: str) -> str:
+    # A fixed name, so that what a crash leaves behind is removed by the next write.
+    draft = f".{name[:200]}.gpud-draft"
+    with suppress(FileNotFoundError):
+        os.unlink(draft, dir_fd=folder)
+    return draft
 
 
 def _inherit(draft: int, folder: int, name: str) -> int:

@@ -8,13 +8,14 @@ import grp
 import os
 import pwd
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Concatenate, Literal
 
 from gpud.host import files
-from gpud.host.base import Completed, FileInfo, Host, P, Process, T
+from gpud.host.base import Completed, FileInfo, Host, MountUsers, P, Process, T, Usage
 from gpud.host.children import Children, find_program
+from gpud.host.errors import HostError
 from gpud.host.nvml.driver import Driver
 from gpud.host.nvml.session import DEFAULT_DEADLINE, Session
 
@@ -72,6 +73,22 @@ class LocalHost(Host):
     def remove(self, path: str) -> None:
         files.remove(path)
 
+    def rename(self, path: str, new_path: str) -> None:
+        files.rename(path, new_path)
+
+    def link(self, path: str, target: str) -> None:
+        files.link(path, target)
+
+    def usage(self, path: str) -> Usage:
+        return files.usage(path)
+
+    def accepts(self, server: str, port: int, deadline: float) -> bool:
+        import socket
+
+        with suppress(OSError, UnicodeError), socket.create_connection((server, port), deadline):
+            return True
+        return False
+
     @contextmanager
     def lock(self, path: str, on_wait: Callable[[], None]) -> Iterator[None]:
         with files.explained("lock", path):
@@ -105,6 +122,12 @@ class LocalHost(Host):
         self.close_nvml()
         return self._children.isolated(subject, deadline, work)
 
+    def isolated_each(
+        self, works: Mapping[str, Callable[[], T]], deadline: float
+    ) -> dict[str, T | HostError]:
+        self.close_nvml()
+        return self._children.isolated_each(works, deadline)
+
     def nvml(
         self, operation: Callable[Concatenate[Driver, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
@@ -128,6 +151,11 @@ class LocalHost(Host):
 
         self.close_nvml()
         return processes.holders(path)
+
+    def mount_users(self, path: str) -> MountUsers:
+        from gpud.host import mount_users
+
+        return mount_users.find(path)
 
     def end_process(self, process: Process, grace: float) -> None:
         from gpud.host import processes

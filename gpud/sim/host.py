@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Concatenate, Literal
 
-from gpud.host.base import Completed, FileInfo, Host, P, Process, T
+from gpud.host.base import Completed, FileInfo, Host, MountUsers, P, Process, T, Usage
 from gpud.host.errors import DriverHungError, HostError, MissingToolError
 from gpud.host.nvml import errors
 from gpud.host.nvml.driver import Driver
@@ -47,7 +48,7 @@ class SimHost(Host):
         self.machine.clock += seconds
 
     def read(self, path: str, limit: int = -1) -> bytes | None:
-        file = self._file(path)
+        file = self._file(self._real(path))
         if file is None:
             return None
         if file.content is None:
@@ -56,13 +57,16 @@ class SimHost(Host):
         return data if limit < 0 else data[:limit]
 
     def stat(self, path: str) -> FileInfo | None:
-        file = self._file(path)
+        file = self._file(self._real_folder(path))
         if file is None:
             return None
         details = file.mode, file.uid, file.gid, file.modified
+        if file.target:
+            return FileInfo("symlink", *details, target=file.target)
         return FileInfo("directory" if file.content is None else "file", *details)
 
     def listdir(self, path: str) -> list[str]:
+        path = self._real(path)
         paths = virtual_files(self._state) if _is_virtual(path) else self._state.files
         inside = [each[len(path) + 1 :] for each in paths if each.startswith(f"{path}/")]
         return sorted({each.partition("/")[0] for each in inside})
@@ -70,6 +74,7 @@ class SimHost(Host):
     def write(
         self, path: str, data: bytes, mode: int | None = None, uid: int = -1, gid: int = -1
     ) -> None:
+        path = self._real_folder(path)
         old = self._file(path) or SimFile("")
         if old.content is None:
             raise HostError(f"cannot write {path}: Is a directory", "check that path")
@@ -81,12 +86,13 @@ class SimHost(Host):
         )
 
     def make_folder(self, path: str, mode: int | None = None, uid: int = -1, gid: int = -1) -> None:
+        path = self._real_folder(path)
         if path not in self._state.files:
             self.machine.mutate(f"mkdir {path}", lambda: self.machine.put_file(path, None, 0o755))
         self.set_attributes(path, mode, uid, gid)
 
     def set_attributes(self, path: str, mode: int | None, uid: int, gid: int) -> None:
-        file = self._state.files[path]
+        file = self._state.files[self._real_folder(path)]
 
         def change() -> None:
             file.mode = file.mode if mode is None else mode
@@ -101,10 +107,34 @@ class SimHost(Host):
         self.write(path, (self.read(path) or b"") + data)
 
     def remove(self, path: str) -> None:
-        if self.listdir(path):
+        path = self._real_folder(path)
+        if self._real(path) == path and self.listdir(path):
             raise HostError(f"cannot remove {path}: Directory not empty", "empty the folder first")
         if path in self._state.files:
             self.machine.mutate(f"remove {path}", lambda: self._state.files.pop(path))
+
+    def rename(self, path: str, new_path: str) -> None:
+        path, new_path = self._real_folder(path), self._real_folder(new_path)
+        files = self._state.files
+        if path not in files:
+            raise HostError(f"cannot move {path}: No such file or directory", "check that path")
+
+        def move() -> None:
+            for each in [each for each in files if f"{each}/".startswith(f"{path}/")]:
+                files[new_path + each[len(path) :]] = files.pop(each)
+
+        self.machine.mutate(f"write {new_path}", move)
+
+    def link(self, path: str, target: str) -> None:
+        path = self._real_folder(path)
+        self.machine.mutate(f"link {path}", lambda: self.machine.put_link(path, target))
+
+    def usage(self, path: str) -> Usage:
+        self._real(path)
+        return Usage(1 << 41, self._state.free_bytes)
+
+    def accepts(self, server: str, port: int, deadline: float) -> bool:
+        return True
 
     def lock(self, path: str, on_wait: Callable[[], None]) -> AbstractContextManager[None]:
         # One process at a time has the machine: see `sim.folder`.
@@ -153,11 +183,28 @@ class SimHost(Host):
             if each.gpu in uuids or (uuids and each.opens_gpus)
         ]
 
+    def mount_users(self, path: str) -> MountUsers:
+        def within(paths: list[str]) -> bool:
+            return any(f"{each}/".startswith(f"{path}/") for each in paths)
+
+        return MountUsers(
+            tuple(_describe(each) for each in self._state.processes if within(each.paths)),
+            tuple(_describe(each) for each in self._state.processes if within(each.volumes)),
+        )
+
     def end_process(self, process: Process, grace: float) -> None:
         for doomed in [each for each in self._state.processes if each.pid == process.pid]:
             self.machine.mutate(
                 f"kill {process.pid}", partial(self._state.processes.remove, doomed)
             )
+
+    def _real(self, path: str) -> str:
+        return self.machine.follow(path)
+
+    def _real_folder(self, path: str) -> str:
+        """Leaves the last name alone, which may be a symlink."""
+        folder, name = posixpath.split(path)
+        return posixpath.join(self._real(folder), name)
 
     def _file(self, path: str) -> SimFile | None:
         if not _is_virtual(path):

@@ -34,6 +34,21 @@ class Machine:
             self.put_file(folder, None, 0o755)
         self.state.files[path] = SimFile(content, mode, uid, gid, self.clock)
 
+    def put_link(self, path: str, target: str) -> None:
+        self.put_file(path, "", 0o777)
+        self.state.files[path].target = target
+
+    def follow(self, path: str) -> str:
+        """The path without its symlinks."""
+        found = "/"
+        for name in filter(None, path.split("/")):
+            inner = posixpath.normpath(posixpath.join(found, name))
+            link = self.state.files.get(inner)
+            found = (
+                self.follow(posixpath.join(found, link.target)) if link and link.target else inner
+            )
+        return found if path.startswith("/") else path
+
     def text(self, path: str) -> str | None:
         return self.state.files[path].content if path in self.state.files else None
 

@@ -65,6 +65,10 @@ class SimProcess:
     lets_go_for_reset: bool = False
     slurm_job: bool = False
     unit: str = ""
+    paths: list[str] = field(default_factory=list)
+    """The files that it has open."""
+    volumes: list[str] = field(default_factory=list)
+    """The mounts that it has copies of, as a container does."""
 
 
 @dataclass
@@ -75,6 +79,8 @@ class SimFile:
     uid: int = 0
     gid: int = 0
     modified: float = 0
+    target: str = ""
+    """Makes it a symlink."""
 
 
 @dataclass
@@ -116,6 +122,7 @@ class NodeState:
     processes: list[SimProcess] = field(default_factory=list)
     files: dict[str, SimFile] = field(default_factory=dict)
     locks: dict[str, int] = field(default_factory=dict)
+    free_bytes: int = 1 << 40
 
     def next_serial(self) -> int:
         self.last_serial += 1

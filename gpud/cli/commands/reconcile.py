@@ -8,7 +8,8 @@ from dataclasses import replace
 from functools import cache
 
 from gpud.cli import choices, exits, terminal
-from gpud.cli.carrying_out import carry_out, exit_status
+from gpud.cli.awaiting import see_through
+from gpud.cli.carrying_out import exit_status, report, run, stop_requests
 from gpud.cli.exits import UsageError
 from gpud.cli.invocation import Invocation
 from gpud.cli.plan_text import plan_lines
@@ -56,7 +57,12 @@ def apply(call: Invocation) -> int:
             store.load_ledger()
             if not partial:
                 store.keep_config(cluster.source)
-            return carry_out(call, reconciler, log, approved)
+            taken_up = store.host.read(store.kept_config)
+            with stop_requests() as requested:
+                outcome = run(call, reconciler, log, approved, requested)
+        if not requested() and not call.args.no_wait:
+            outcome = see_through(call, reconciler, log, outcome, taken_up)
+        return report(call, outcome)
 
 
 def _reconciler(call: Invocation, store: Store, cluster: Cluster) -> Reconciler:

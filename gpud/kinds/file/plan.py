@@ -15,6 +15,7 @@ from gpud.core.steps import Blocker, InTurn, Record, Requirement, ResourcePlan, 
 from gpud.host.errors import HostError
 from gpud.kinds.file.probe import Found, Observed
 from gpud.kinds.file.spec import FileEntry
+from gpud.kinds.filesystems import on_its_mount
 from gpud.kinds.systemd import steps as units
 from gpud.kinds.systemd.actions import RELOAD
 from gpud.kinds.systemd.dropins import UNIT_FOLDER
@@ -37,6 +38,7 @@ def plan(observed: Observed, context: Context) -> Iterator[ResourcePlan]:
         else:
             own = _present(resource, entry, found, context)
         own = replace(own, provides=(_exists(path),), watches=(path,) if entry else ())
+        own = on_its_mount(own, path, observed.mounts, context)
         yield _with_units(own, path, entry.restart if entry else (), observed, context)
 
 

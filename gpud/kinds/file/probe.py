@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,6 +12,7 @@ from gpud.core.kind import Context
 from gpud.host.base import FileInfo, Host
 from gpud.host.errors import HostError
 from gpud.kinds.file.spec import FileEntry
+from gpud.kinds.filesystems import Mounted, holding, read_mounts
 from gpud.kinds.systemd.probe import Unit, read_units, systemd_runs
 from gpud.kinds.systemd.steps import units_owed_restarts
 
@@ -36,6 +36,7 @@ class Observed:
     files: dict[str, Found | HostError]
     units: dict[str, Unit]
     systemd: bool
+    mounts: tuple[Mounted, ...] = ()
 
 
 def probe(host: Host, context: Context) -> Observed:
@@ -44,31 +45,21 @@ def probe(host: Host, context: Context) -> Observed:
     )
     entries.update({entry.path: entry for entry in context.desired.of(FileEntry)})
     # One child a filesystem, so that a dead server holds up only the files on it.
-    mounts = _mount_points(host)
+    mounts = context.read_once(read_mounts, host)
     by_mount: dict[str, dict[str, FileEntry | None]] = defaultdict(dict)
     for path, entry in entries.items():
-        by_mount[next((m for m in mounts if f"{path}/".startswith(f"{m}/")), "/")][path] = entry
+        by_mount[holding(mounts, path).path][path] = entry
     files: dict[str, Found | HostError] = {}
-    for mount, group in by_mount.items():
-        try:
-            files |= host.isolated(
-                f"the filesystem at {mount}", _DEADLINE, partial(_read_all, host, group)
-            )
-        except HostError as error:
-            files |= dict.fromkeys(group, error)
+    groups = {f"the filesystem at {mount}": group for mount, group in by_mount.items()}
+    works = {subject: partial(_read_all, host, group) for subject, group in groups.items()}
+    for subject, read in host.isolated_each(works, _DEADLINE).items():
+        files |= dict.fromkeys(groups[subject], read) if isinstance(read, HostError) else read
     names = {unit for entry in entries.values() if entry for unit in entry.restart}
     names |= {
         unit for path in entries for unit in units_owed_restarts(address("file", path), context)
     }
     systemd = systemd_runs(host)
-    return Observed(files, read_units(host, sorted(names)) if systemd else {}, systemd)
-
-
-def _mount_points(host: Host) -> list[str]:
-    lines = (host.read_text("/proc/self/mountinfo") or "").split("\n")
-    points = [line.split(" ")[4] for line in lines if line]
-    plain = [re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), point) for point in points]
-    return sorted(plain, key=len, reverse=True)
+    return Observed(files, read_units(host, sorted(names)) if systemd else {}, systemd, mounts)
 
 
 def _read_all(host: Host, entries: dict[str, FileEntry | None]) -> dict[str, Found | HostError]:

@@ -1,0 +1,67 @@
+"""Which filesystem holds a path, and making a plan wait for the one that should."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gpud.core.kind import Context
+from gpud.core.steps import Blocker, Requirement, ResourcePlan
+from gpud.host import mountinfo
+from gpud.host.base import Host
+from gpud.host.mountinfo import Mounted as Mounted
+from gpud.host.mountinfo import is_within as is_within
+
+NFS_TYPES = frozenset({"nfs", "nfs4"})
+KNOWN_TO_SYSTEMD = NFS_TYPES | {"cifs", "smb3", "ceph", "glusterfs", "lustre", "gfs2", "ocfs2"}
+"""The types that systemd mounts after the network even without `_netdev`."""
+_NETWORK_TYPES = KNOWN_TO_SYSTEMD | {"beegfs", "gpfs", "wekafs", "panfs", "sshfs", "afs", "davfs"}
+
+
+def is_network(filesystem_type: str) -> bool:
+    return filesystem_type.removeprefix("fuse.") in _NETWORK_TYPES
+
+
+def read_mounts(host: Host) -> tuple[Mounted, ...]:
+    """Never touches a filesystem, so it answers when a server is dead."""
+    return mountinfo.parse(host.read_text("/proc/self/mountinfo") or "")
+
+
+def holding(mounts: Sequence[Mounted], path: str) -> Mounted:
+    """`path` has no symlinks. Of mounts on one folder, the last hides the others."""
+    above = [mount for mount in reversed(mounts) if is_within(path, mount.path)]
+    return max(above, key=lambda mount: len(mount.path), default=Mounted("/"))
+
+
+def mounted(path: str) -> str:
+    """The token of the step that mounts a filesystem on this folder."""
+    return f"mounted {path}"
+
+
+def unmounted(path: str) -> str:
+    return f"unmounted {path}"
+
+
+def declared_mounts(path: str, context: Context) -> list[str]:
+    """The mount points in the file that hold this path, outermost first."""
+    points = filter(None, (entry.mount_point() for entry in context.desired.entries))
+    return sorted(point for point in points if is_within(path, point))
+
+
+def on_its_mount(
+    plan: ResourcePlan, path: str, mounts: Sequence[Mounted], context: Context
+) -> ResourcePlan:
+    """Makes the first step wait for each `[[mount]]` that holds the path.
+
+    The loop probes again after a mount, so the steps need only be the expected ones.
+    """
+    points = declared_mounts(path, context) if plan.steps else []
+    if not points:
+        return plan
+    first = replace(plan.steps[0], needs=(*plan.steps[0].needs, *map(mounted, points)))
+    missing = [
+        Requirement(mounted(point), Blocker(f"{point} is not mounted", f"apply mount[{point}] too"))
+        for point in points
+        if holding(mounts, point).path != point
+    ]
+    return replace(plan, steps=(first, *plan.steps[1:]), requires=(*plan.requires, *missing))
