@@ -156,6 +156,7 @@ def _add_looking(commands: _Commands) -> None:
     gpus.add_argument(
         "--gpus", default="all", help="only these: indexes, ranges, UUIDs or PCI addresses"
     )
+    show.add("storage", "show_storage:show", "iSCSI LUNs, network mounts and the cache")
     history = commands.add("history", "history:show", "what changed, when and why")
     history.add_argument(
         "--only", metavar="SEL", action="append", default=[], help="only this kind or resource"

@@ -7,7 +7,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import TextIO
 
@@ -52,6 +52,17 @@ def note(line: Line | str) -> None:
 
 def plural(count: int, noun: str, nouns: str = "") -> str:
     return f"{count} {noun if count == 1 else nouns or noun + 's'}"
+
+
+def size(count: int) -> str:
+    power = min(max(count.bit_length() - 1, 0) // 10, 5)
+    return f"{count / 1024**power:.1f} {'KMGTP'[power - 1]}iB" if power else f"{count} B"
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]], indent: str = "") -> list[Line]:
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    texts = [indent + "  ".join(map(str.ljust, row, widths)) for row in (header, *rows)]
+    return [(Span(texts[0].rstrip(), "faint"),), *((Span(text),) for text in texts[1:])]
 
 
 def moment(seconds: float) -> str:

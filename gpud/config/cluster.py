@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpud.config import document, hostlists
+from gpud.config.across import check_across
 from gpud.config.combine import Combiner, Conflict, Placed
 from gpud.config.hostlists import BrokenGroupError, Hostlists
 from gpud.config.policy import Policy
@@ -23,7 +24,7 @@ from gpud.kinds.registry import KINDS
 VERSION = 1
 _MODELS: list[type[Entry]] = [Policy, *(model for kind in KINDS for model in kind.sections)]
 SECTIONS = {model.section: model for model in _MODELS}
-_RESERVED = {"iscsi", "mount", "cachefilesd", "conda", "slurm", "ldap"}
+_RESERVED = {"conda", "slurm", "ldap"}
 _READ_DEADLINE = 10.0
 _ANY_OTHER_NODE = ""
 
@@ -82,6 +83,8 @@ def parse(source: bytes, file: str) -> Cluster:
     lists = _groups(top.pop("groups", {}), report)
     tables = [placed for name in top for placed in _section(name, top[name], lists, report)]
     by_node = _by_node(tables, lists.named, report)
+    if not report.errors:
+        check_across(tables, by_node, _ANY_OTHER_NODE, report)
     if report.errors:
         raise ConfigError(report.errors)
     return Cluster(file, source, len(tables), tuple(dict.fromkeys(report.warnings)), by_node)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import Annotated, Any, ClassVar, NamedTuple
 
@@ -39,6 +39,13 @@ class Finding(NamedTuple):
     fatal: bool = True
 
 
+class Exclusive(NamedTuple):
+    subject: str
+    danger: str
+    variant: str | None = None
+    """Two claims on one subject are on different things if each has its own variant."""
+
+
 class Entry(Table):
     """One table of a section, less its `nodes`."""
 
@@ -61,6 +68,14 @@ class Entry(Table):
 
     def claims(self) -> Iterable[str]:
         """Names what this entry owns on a node. Two entries may not claim the same."""
+        return ()
+
+    def findings_beside(self, others: Sequence[Entry]) -> Iterable[Finding]:
+        """Problems that depend on a node's other entries."""
+        return ()
+
+    def exclusives(self, others: Sequence[Entry]) -> Iterable[Exclusive]:
+        """What this entry may own on only one node of the cluster."""
         return ()
 
     def mount_point(self) -> str | None:

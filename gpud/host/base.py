@@ -203,12 +203,15 @@ class Host(ABC):
                 outcomes[subject] = error
         return outcomes
 
-    def resolve(self, path: str, *, trusted: bool = False) -> str:
-        """Follows symlinks as far as the path exists; if `trusted`, only those that root made."""
+    def resolve(self, path: str, *, trusted: bool = False, untouched: Collection[str] = ()) -> str:
+        """Follows symlinks as far as the path exists; if `trusted`, only those that root made.
+
+        The folders in `untouched` are known to be no symlinks, and are not touched.
+        """
         ahead, found, symlinks = path.split("/"), "/", 0
         while ahead:
             inner = posixpath.normpath(posixpath.join(found, ahead.pop(0)))
-            info = self.stat(inner)
+            info = None if inner in untouched else self.stat(inner)
             if info is None or info.type != "symlink":
                 found = inner
                 continue

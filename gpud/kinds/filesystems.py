@@ -28,9 +28,19 @@ def read_mounts(host: Host) -> tuple[Mounted, ...]:
 
 
 def holding(mounts: Sequence[Mounted], path: str) -> Mounted:
-    """`path` has no symlinks. Of mounts on one folder, the last hides the others."""
-    above = [mount for mount in reversed(mounts) if is_within(path, mount.path)]
-    return max(above, key=lambda mount: len(mount.path), default=Mounted("/"))
+    """`path` has no symlinks. A mount that a later one covers holds nothing."""
+    above = [mount for mount in mounts if is_within(path, mount.path)]
+    found = Mounted("/")
+    inner = [each for each in above if all(each.parent != m.id or m is each for m in above)]
+    while inner:
+        found = min(inner, key=lambda mount: len(mount.path))
+        inner = [each for each in above if each.parent == found.id and each is not found]
+    return found
+
+
+def mounted_at(mounts: Sequence[Mounted], path: str) -> Mounted | None:
+    found = holding(mounts, path)
+    return found if found.path == path else None
 
 
 def mounted(path: str) -> str:
@@ -62,6 +72,6 @@ def on_its_mount(
     missing = [
         Requirement(mounted(point), Blocker(f"{point} is not mounted", f"apply mount[{point}] too"))
         for point in points
-        if holding(mounts, point).path != point
+        if not mounted_at(mounts, point)
     ]
     return replace(plan, steps=(first, *plan.steps[1:]), requires=(*plan.requires, *missing))

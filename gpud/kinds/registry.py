@@ -5,16 +5,20 @@ from __future__ import annotations
 from typing import Any
 
 from gpud.core.kind import Kind
-from gpud.kinds import fabricmanager, file, kernel_module, mig, unit
+from gpud.kinds import cachefilesd, fabricmanager, file, iscsi, kernel_module, mig, mount, unit
 from gpud.kinds.gpu import monitors
 
 KINDS: tuple[Kind[Any], ...] = (
     file.KIND,
     kernel_module.KIND,
+    mount.KIND,
+    cachefilesd.KIND,
     unit.KIND,
     fabricmanager.KIND,
     mig.KIND,
     monitors.KIND,
+    # Last, so that a slow portal holds up only what needs it.
+    iscsi.KIND,
 )
 
 AT_BOOT: tuple[Kind[Any], ...] = (mig.KIND, monitors.KIND)

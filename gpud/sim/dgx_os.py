@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from gpud.host.base import Completed
-from gpud.sim import boards, kernel, packages, systemctl, units
+from gpud.sim import boards, cachefilesd, iscsi, kernel, mounts, packages, systemctl, units
 from gpud.sim.driver import is_ampere
 from gpud.sim.machine import Machine
 from gpud.sim.nvidia_smi import nvidia_smi
@@ -17,6 +17,15 @@ _BASE: dict[str, Program] = {
     "nvidia-smi": nvidia_smi,
     "modinfo": kernel.modinfo,
     "modprobe": kernel.modprobe,
+}
+_STORAGE: dict[str, Program] = {
+    "mount": mounts.mount,
+    "mount.nfs": mounts.mount,
+    "mount.lustre": mounts.mount,
+    "umount": mounts.umount,
+    "findmnt": mounts.findmnt,
+    "iscsiadm": iscsi.iscsiadm,
+    "blkid": iscsi.blkid,
 }
 _SYSTEMD: dict[str, Program] = {
     "systemctl": systemctl.systemctl,
@@ -40,6 +49,7 @@ def build(board: str) -> NodeState:
         add_service(machine, name)
     if machine.state.nvswitches or machine.state.switch_port:
         add_fabric_manager(machine)
+    add_storage(machine)
     return machine.state
 
 
@@ -52,6 +62,7 @@ def programs(state: NodeState) -> dict[str, Program]:
         | (_SYSTEMD if state.systemd else {})
         | _PACKAGE_TOOLS.get(state.package_manager, {})
         | installed
+        | {name: run for name, run in _STORAGE.items() if name not in state.storage.uninstalled}
     )
 
 
@@ -78,8 +89,20 @@ def add_fabric_manager(machine: Machine) -> None:
     units.start(machine, units.FABRIC_MANAGER)
 
 
+def add_storage(machine: Machine) -> None:
+    machine.put_file("/etc/fstab", "/dev/md0 / ext4 defaults 0 1\n")
+    machine.put_file(cachefilesd.CONFIG, cachefilesd.AS_SHIPPED)
+    machine.put_file(cachefilesd.SWITCH, "#RUN=yes\n")
+    machine.put_file("/var/cache/fscache", None, 0o755)
+    add_service(machine, iscsi.UNIT)
+    add_service(machine, cachefilesd.UNIT)
+    iscsi.run_udev(machine)
+    units.reload(machine.state)
+
+
 def reboot(machine: Machine) -> None:
     state = machine.state
+    mounts.unmount_all(state)
     state.boots += 1
     state.driver, state.driver_fault = state.driver_on_disk, None
     state.processes, state.locks, state.units = [], {}, {}
@@ -91,6 +114,8 @@ def reboot(machine: Machine) -> None:
         gpu.mig = gpu.pending_mig = gpu.pending_mig and is_ampere(gpu)
         gpu.registered = gpu.nccl_broken = False
     kernel.load_boot_modules(state)
+    iscsi.log_in_at_boot(machine)
+    mounts.mount_at_boot(machine)
     for name in state.enabled:
         if units.load_state(state, name, units.loaded(state, name)) == "loaded":
             units.start(machine, name)

@@ -9,11 +9,17 @@ from functools import partial
 from typing import Concatenate, Literal
 
 from gpud.host.base import Completed, FileInfo, Host, MountUsers, P, Process, T, Usage
-from gpud.host.errors import DriverHungError, HostError, MissingToolError
+from gpud.host.errors import (
+    BrokenMountError,
+    DeadlineError,
+    DriverHungError,
+    HostError,
+    MissingToolError,
+)
 from gpud.host.nvml import errors
 from gpud.host.nvml.driver import Driver
 from gpud.host.nvml.errors import NvmlError
-from gpud.sim import dgx_os
+from gpud.sim import dgx_os, mounts
 from gpud.sim.driver import SimDriver
 from gpud.sim.kernel import virtual_files
 from gpud.sim.machine import Machine
@@ -34,6 +40,7 @@ class SimHost(Host):
         self.nvml_open = False
         self._state = machine.state
         self._name = name
+        self._isolated = False
 
     def hostname(self) -> str:
         return self._name
@@ -134,7 +141,7 @@ class SimHost(Host):
         return Usage(1 << 41, self._state.free_bytes)
 
     def accepts(self, server: str, port: int, deadline: float) -> bool:
-        return True
+        return server not in self._state.storage.down
 
     def lock(self, path: str, on_wait: Callable[[], None]) -> AbstractContextManager[None]:
         # One process at a time has the machine: see `sim.folder`.
@@ -153,7 +160,11 @@ class SimHost(Host):
         return dgx_os.programs(self._state)[argv[0]](self.machine, argv[1:])
 
     def isolated(self, subject: str, deadline: float, work: Callable[[], T]) -> T:
-        return work()
+        outer, self._isolated = self._isolated, True
+        try:
+            return work()
+        finally:
+            self._isolated = outer
 
     def nvml(
         self, operation: Callable[Concatenate[Driver, P], T], *args: P.args, **kwargs: P.kwargs
@@ -199,12 +210,22 @@ class SimHost(Host):
             )
 
     def _real(self, path: str) -> str:
-        return self.machine.follow(path)
+        return self._answering(self.machine.follow(path))
 
     def _real_folder(self, path: str) -> str:
         """Leaves the last name alone, which may be a symlink."""
         folder, name = posixpath.split(path)
-        return posixpath.join(self._real(folder), name)
+        return self._answering(posixpath.join(self.machine.follow(folder), name))
+
+    def _answering(self, path: str) -> str:
+        mount = mounts.holder(self._state, path)
+        if mounts.is_hung(self._state, mount) and not self._isolated:
+            raise RuntimeError(f"on a real node, touching {path} would have hung gpud for ever")
+        if mounts.is_hung(self._state, mount):
+            raise DeadlineError(f"{path} did not answer", "check the server or disk that it is on")
+        if mount.stale:
+            raise BrokenMountError(f"cannot inspect {path}: Stale file handle", "check that path")
+        return path
 
     def _file(self, path: str) -> SimFile | None:
         if not _is_virtual(path):

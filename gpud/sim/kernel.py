@@ -5,10 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gpud.host.base import Completed
+from gpud.sim import cachefilesd, iscsi, mounts
 from gpud.sim.machine import Machine
 from gpud.sim.state import NodeState
 
-_MODULES = "nvidia", "nvidia_drm", "nvidia_uvm", "nvidia_peermem", "ib_umad", "mlx5_core"
+_MODULES = (
+    "nvidia",
+    "nvidia_drm",
+    "nvidia_uvm",
+    "nvidia_peermem",
+    "ib_umad",
+    "mlx5_core",
+    "ib_iser",
+    "rpcrdma",
+)
 _BUILT_IN = ("ext4",)
 
 
@@ -41,9 +51,11 @@ def virtual_files(state: NodeState) -> dict[str, str]:
         "/proc/sys/kernel/random/boot_id": f"boot-{state.boots}\n",
         "/proc/modules": "".join(f"{name} 16384 0 - Live 0x0\n" for name in state.modules),
     }
-    found["/sys/class/infiniband/mlx5_0/device/vpd"] = (
-        "SMDL=SW_MNG" if state.switch_port else "PN=MCX755"
-    )
+    found |= iscsi.sysfs(state) | cachefilesd.proc_files(state)
+    found["/proc/self/mountinfo"] = mounts.mountinfo(state)
+    if state.storage.rdma:
+        vpd = "SMDL=SW_MNG" if state.switch_port else "PN=MCX755"
+        found["/sys/class/infiniband/mlx5_0/device/vpd"] = vpd
     for switch in range(state.nvswitches):
         found[f"/sys/bus/pci/devices/0000:{5 + switch:02x}:00.0/vendor"] = "0x10de\n"
         found[f"/sys/bus/pci/devices/0000:{5 + switch:02x}:00.0/class"] = "0x068000\n"

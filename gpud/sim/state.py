@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from gpud.sim.storage import SimStorage
+
 
 @dataclass
 class SimCompute:
@@ -123,6 +125,7 @@ class NodeState:
     files: dict[str, SimFile] = field(default_factory=dict)
     locks: dict[str, int] = field(default_factory=dict)
     free_bytes: int = 1 << 40
+    storage: SimStorage = field(default_factory=SimStorage)
 
     def next_serial(self) -> int:
         self.last_serial += 1

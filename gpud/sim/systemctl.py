@@ -70,7 +70,11 @@ def _show(state: NodeState, name: str, properties: list[str]) -> str:
         "RequiredBy": " ".join(units.required_by(state, name)),
         "BoundBy": "",
         "ConsistsOf": "",
+        "NeedDaemonReload": "no",
     }
+    if name.endswith(".mount"):
+        changed = state.storage.loaded_fstab != units.fstab_text(state)
+        known |= {"LoadState": "loaded", "NeedDaemonReload": "yes" if changed else "no"}
     return "".join(f"{key}={known[key]}\n" for key in properties)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Sequence
 
+from gpud.sim import cachefilesd
 from gpud.sim.driver import is_ampere
 from gpud.sim.machine import Machine
 from gpud.sim.state import NodeState, SimUnit
@@ -23,6 +24,7 @@ _LISTS = {
     "Before",
     "WantedBy",
     "Requires",
+    "RequiresMountsFor",
 }
 _SCALARS = {
     *("Description", "JobTimeoutSec", "StartLimitIntervalSec", "Type", "User", "Nice", "CPUQuota"),
@@ -91,9 +93,14 @@ def load_state(state: NodeState, name: str, unit: SimUnit) -> str:
 
 
 def reload(state: NodeState) -> None:
+    state.storage.loaded_fstab = fstab_text(state)
     for name, unit in state.units.items():
         fresh, _ = read_unit(state, name)
         unit.files, unit.settings = fresh.files, fresh.settings
+
+
+def fstab_text(state: NodeState) -> str | None:
+    return state.files["/etc/fstab"].content if "/etc/fstab" in state.files else None
 
 
 def start(machine: Machine, name: str) -> None:
@@ -104,6 +111,8 @@ def start(machine: Machine, name: str) -> None:
     unit.started_with = {**unit.settings, **{path: [machine.text(path) or ""] for path in reads}}
     unit.invocation = state.next_serial()
     unit.active = _fabric_manager_start(state, unit) if name == FABRIC_MANAGER else "active"
+    if name == cachefilesd.UNIT:
+        unit.active = cachefilesd.start(machine)
     if "/bin/false" in unit.settings["ExecStart"] or ["crash\n"] in unit.started_with.values():
         unit.active = "failed"
     unit.result = "exit-code" if unit.active == "failed" else "success"

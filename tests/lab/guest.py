@@ -69,16 +69,19 @@ class Guest:
                 raise TimeoutError(f"Waited {timeout} s for {condition}; last result: {result}")
             time.sleep(0.5)
 
-    def reboot(self, timeout: float = 300, wait_for_boot: bool = True) -> str | None:
+    def reboot(
+        self, timeout: float = 300, wait_for_boot: bool = True, force: bool = False
+    ) -> str | None:
         """Reboot through systemd, and return "running" or "degraded".
 
         With `wait_for_boot=False` it returns None as soon as commands can run, which lets a
-        scenario look into a boot that hangs.
+        scenario look into a boot that hangs. `force` is like a reset, once the disk is written.
         """
         deadline = time.monotonic() + timeout
         self._machine.exit_at_next_reboot()
         # In the background, because the shutdown could take the agent's reply with it.
-        self.run("(sleep 0.2; systemctl reboot) &")
+        reboot = "sync -f /; echo b >/proc/sysrq-trigger" if force else "systemctl reboot"
+        self.run(f"(sleep 0.2; {reboot}) &")
         self._machine.relaunch_after_exit(timeout)
         self.wait_for(self._agent_answers, deadline - time.monotonic())
         return self.wait_for_boot(deadline - time.monotonic()) if wait_for_boot else None

@@ -30,6 +30,8 @@ class Unit:
     has_job: bool
     dependents: tuple[str, ...]
     """The running units that systemd would stop or restart along with it."""
+    outdated: bool = False
+    """Its files have changed since systemd read them."""
 
     @property
     def exists(self) -> bool:
@@ -110,7 +112,7 @@ def read_enablement(host: Host, name: str) -> str:
 def _show(host: Host, names: Collection[str]) -> dict[str, Unit]:
     if not names:
         return {}
-    properties = ",".join((_PROPERTIES, *_DEPENDENTS))
+    properties = ",".join((_PROPERTIES, "NeedDaemonReload", *_DEPENDENTS))
     text = Command(("systemctl", "show", "-p", properties, "--", *names), ASK_SYSTEMD, 60).output(
         host
     )
@@ -150,4 +152,5 @@ def _unit(name: str, block: str) -> Unit:
         invocation=shown.get("InvocationID", ""),
         has_job=shown.get("Job", "") not in ("", "0"),
         dependents=tuple(name for key in _DEPENDENTS for name in _words(shown.get(key, ""))),
+        outdated=shown.get("NeedDaemonReload") == "yes",
     )

@@ -1,0 +1,100 @@
+"""Reading /etc/fstab as libmount does, and changing one line of it with every other byte kept."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from gpud.host.base import Host
+from gpud.host.mountinfo import is_within, unescape
+
+PATH = "/etc/fstab"
+
+_NUMBER = re.compile(r"[+-]?\d{1,9}", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Line:
+    source: str
+    target: str
+    type: str
+    options: tuple[str, ...] = ()
+    dump: int = 0
+    check: int = 0
+    valid: bool = True
+    """`mount` skips an invalid line, but systemd may still make the boot depend on it."""
+    number: int = field(default=0, compare=False)
+    text: str = field(default="", compare=False)
+    remark: str = field(default="", compare=False)
+    """What follows the sixth field."""
+
+    @property
+    def path(self) -> str:
+        return normal_path(self.target)
+
+    def option(self, key: str) -> str | None:
+        """A flag gives the empty string."""
+        pairs = (each.partition("=") for each in self.options)
+        return next((value for name, _, value in pairs if name == key), None)
+
+    def render(self) -> str:
+        words = self.source, self.target, self.type, ",".join(self.options) or "defaults"
+        return " ".join(
+            [*map(_escape, words), str(self.dump), str(self.check), self.remark]
+        ).rstrip(" ")
+
+
+def normal_path(path: str) -> str:
+    return posixpath.normpath("/" + path.lstrip("/")) if path.startswith("/") else path
+
+
+def split_options(text: str) -> tuple[str, ...]:
+    """A comma within double quotes, as in an SELinux context, divides nothing."""
+    return tuple(re.findall(r'(?:"[^"]*"|[^,])+', text))
+
+
+def read(host: Host) -> tuple[Line, ...]:
+    return parse(host.read_text(PATH) or "")
+
+
+def parse(text: str) -> tuple[Line, ...]:
+    lines = (_line(number, raw) for number, raw in enumerate(text.split("\n"), 1))
+    return tuple(line for line in lines if line)
+
+
+def with_line(text: str, paths: Collection[str], new: str | None) -> str:
+    """Replaces the lines for these mount points, or adds one ahead of any mount within it."""
+    rows: list[str | None] = [*text.split("\n")]
+    lines = parse(text)
+    own = [line.number - 1 for line in lines if line.path in paths]
+    for index in own:
+        rows[index] = None
+    if new is not None and own:
+        rows[own[0]] = new
+    elif new is not None:
+        rows += [""] * bool(rows[-1])
+        inner = [line for line in lines if any(is_within(line.path, path) for path in paths)]
+        rows.insert(inner[0].number - 1 if inner else len(rows) - 1, new)
+    if rows[-1] is None:
+        rows[-1] = ""
+    return "\n".join(row for row in rows if row is not None)
+
+
+def _line(number: int, raw: str) -> Line | None:
+    fields = re.split(r"[ \t]+", raw.removesuffix("\r").strip(" \t"), maxsplit=6)
+    if len(fields) < 2 or fields[0].startswith("#"):
+        return None
+    source, target, kind, options = map(unescape, [*fields, "", ""][:4])
+    numbers = [int(word) for word in fields[4:6] if _NUMBER.fullmatch(word)]
+    valid = len(fields) > 2 and len(numbers) == len(fields[4:6])
+    dump, check = [*numbers, 0, 0][:2] if valid else (0, 0)
+    remark = "".join(fields[6:]) if valid else ""
+    return Line(
+        source, target, kind, split_options(options), dump, check, valid, number, raw, remark
+    )
+
+
+def _escape(word: str) -> str:
+    return re.sub(r"^#|[ \t\n\\]", lambda found: f"\\{ord(found[0]):03o}", word)

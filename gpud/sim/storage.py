@@ -1,0 +1,70 @@
+"""A simulated node's mounts, and the servers around it, as plain data.
+
+Any server, export or target that is asked for exists, unless it is listed as down or gone.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class SimMount:
+    id: int
+    parent: int
+    path: str
+    source: str
+    type: str
+    device: str
+    flags: list[str]
+    volume: str
+    """Where its files are kept while it is not mounted."""
+    root: str = "/"
+    server: str = ""
+    stale: bool = False
+
+
+@dataclass
+class SimDisk:
+    wwid: str
+    type: str = ""
+    """Of its filesystem. Empty if it is blank."""
+    label: str = ""
+
+
+@dataclass
+class SimTarget:
+    luns: list[SimDisk]
+    chap: list[str] = field(default_factory=list)
+    """The user and the secret that it demands."""
+
+
+@dataclass
+class SimSession:
+    id: int
+    target: str
+    address: str
+    port: int
+    interface: str
+
+
+@dataclass
+class SimStorage:
+    mounts: list[SimMount] = field(default_factory=list)
+    superblocks: dict[str, list[str]] = field(default_factory=dict)
+    """The options of each, by device number."""
+    disks: dict[str, SimDisk] = field(
+        default_factory=lambda: {"md1": SimDisk("raid", "ext4", "raid")}
+    )
+    targets: dict[str, SimTarget] = field(default_factory=dict)
+    sessions: list[SimSession] = field(default_factory=list)
+    down: list[str] = field(default_factory=list)
+    """Addresses that do not answer."""
+    gone: list[str] = field(default_factory=list)
+    """Exports that the server refuses."""
+    uninstalled: list[str] = field(default_factory=list)
+    rdma: bool = True
+    loaded_fstab: str | None = None
+    """As systemd last read it."""
+    emergency: bool = False
+    """The last boot stopped at a mount."""
