@@ -2,7 +2,7 @@ import os
 import shutil
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 from tests.nvml import fake
 from tests.support.command import Gpud
@@ -13,6 +13,8 @@ settings.register_profile(
     database=None,
     deadline=None,
     max_examples=int(os.environ.get("GPUD_TEST_EXAMPLES", 100)),
+    # Shrinking a failure can take minutes, which only a person who will read it should spend.
+    phases=[Phase.explicit, Phase.generate, *[Phase.shrink] * ("GPUD_TEST_SHRINK" in os.environ)],
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")

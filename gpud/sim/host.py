@@ -21,7 +21,7 @@ from gpud.host.nvml.driver import Driver
 from gpud.host.nvml.errors import NvmlError
 from gpud.sim import dgx_os, mounts
 from gpud.sim.driver import SimDriver
-from gpud.sim.kernel import virtual_files
+from gpud.sim.kernel import files_near
 from gpud.sim.machine import Machine
 from gpud.sim.state import SimFile, SimProcess
 
@@ -74,7 +74,7 @@ class SimHost(Host):
 
     def listdir(self, path: str) -> list[str]:
         path = self._real(path)
-        paths = virtual_files(self._state) if _is_virtual(path) else self._state.files
+        paths = files_near(self._state, path) if _is_virtual(path) else self._state.files
         inside = [each[len(path) + 1 :] for each in paths if each.startswith(f"{path}/")]
         return sorted({each.partition("/")[0] for each in inside})
 
@@ -230,7 +230,7 @@ class SimHost(Host):
     def _file(self, path: str) -> SimFile | None:
         if not _is_virtual(path):
             return self._state.files.get(path)
-        content = virtual_files(self._state).get(path)
+        content = files_near(self._state, path).get(path)
         return None if content is None else SimFile(content, 0o444)
 
 

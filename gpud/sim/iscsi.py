@@ -46,6 +46,7 @@ def devices(state: NodeState) -> Iterator[Device]:
 
 def run_udev(machine: Machine) -> None:
     files = machine.state.files
+    machine.state.storage.sysfs = _describe(machine.state)
     for path in [path for path in files if path.startswith(("/dev/disk/", "/dev/sd"))]:
         del files[path]
     for device in devices(machine.state):
@@ -55,6 +56,15 @@ def run_udev(machine: Machine) -> None:
 
 
 def sysfs(state: NodeState) -> dict[str, str]:
+    return state.storage.sysfs | {
+        f"/sys/class/iscsi_session/session{session.id}/state": (
+            "FAILED\n" if session.address in state.storage.down else "LOGGED_IN\n"
+        )
+        for session in state.storage.sessions
+    }
+
+
+def _describe(state: NodeState) -> dict[str, str]:
     found: dict[str, str] = {}
     for session in state.storage.sessions:
         folder = f"/sys/class/iscsi_session/session{session.id}"
@@ -62,7 +72,6 @@ def sysfs(state: NodeState) -> dict[str, str]:
         found |= {
             f"{folder}/targetname": session.target,
             f"{folder}/ifacename": session.interface,
-            f"{folder}/state": "FAILED" if session.address in state.storage.down else "LOGGED_IN",
             f"{connection}/persistent_address": session.address,
             f"{connection}/persistent_port": str(session.port),
         }

@@ -46,13 +46,22 @@ def load_boot_modules(state: NodeState) -> None:
     state.modules = [name for name in _MODULES if name == "nvidia" or name in listed]
 
 
+def files_near(state: NodeState, path: str) -> dict[str, str]:
+    """The part of /proc and /sys that holds the path. Making all of it for each read is slow."""
+    if path.startswith(("/sys/class/block", "/sys/class/iscsi")):
+        return iscsi.sysfs(state)
+    if path.startswith("/proc/fs/"):
+        return cachefilesd.proc_files(state)
+    if path == "/proc/self/mountinfo":
+        return {path: mounts.mountinfo(state)}
+    return virtual_files(state)
+
+
 def virtual_files(state: NodeState) -> dict[str, str]:
     found = {
         "/proc/sys/kernel/random/boot_id": f"boot-{state.boots}\n",
         "/proc/modules": "".join(f"{name} 16384 0 - Live 0x0\n" for name in state.modules),
     }
-    found |= iscsi.sysfs(state) | cachefilesd.proc_files(state)
-    found["/proc/self/mountinfo"] = mounts.mountinfo(state)
     if state.storage.rdma:
         vpd = "SMDL=SW_MNG" if state.switch_port else "PN=MCX755"
         found["/sys/class/infiniband/mlx5_0/device/vpd"] = vpd

@@ -40,9 +40,11 @@ class Machine:
 
     def follow(self, path: str) -> str:
         """The path without its symlinks."""
+        if path.startswith(("/proc/", "/sys/")):
+            return path
         found = "/"
         for name in filter(None, path.split("/")):
-            inner = posixpath.normpath(posixpath.join(found, name))
+            inner = posixpath.dirname(found) if name == ".." else f"{found.rstrip('/')}/{name}"
             link = self.state.files.get(inner)
             found = (
                 self.follow(posixpath.join(found, link.target)) if link and link.target else inner

@@ -33,7 +33,7 @@ def superblock(state: NodeState, source: str, asked: dict[str, str]) -> tuple[st
     shown = _negotiated(asked, rdma)
     for other in (each for each in storage.mounts if each.server == server and not each.stale):
         theirs = dict(word.partition("=")[::2] for word in storage.superblocks[other.device])
-        if theirs["vers"] != shown["vers"]:
+        if theirs.get("vers") != shown["vers"]:
             continue
         if shown["vers"] != "3" or theirs["proto"] == shown["proto"]:
             shown.pop("nconnect", None)

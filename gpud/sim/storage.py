@@ -58,6 +58,8 @@ class SimStorage:
     )
     targets: dict[str, SimTarget] = field(default_factory=dict)
     sessions: list[SimSession] = field(default_factory=list)
+    sysfs: dict[str, str] = field(default_factory=dict)
+    """What the kernel shows of the disks and sessions, as of the last login or logout."""
     down: list[str] = field(default_factory=list)
     """Addresses that do not answer."""
     gone: list[str] = field(default_factory=list)

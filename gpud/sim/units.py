@@ -108,6 +108,7 @@ def start(machine: Machine, name: str) -> None:
     if unit.active in ("active", "activating"):
         return
     reads = [FABRIC_CONFIG] if name == FABRIC_MANAGER else unit.settings.get("EnvironmentFile", [])
+    reads = [cachefilesd.CONFIG] if name == cachefilesd.UNIT else reads
     unit.started_with = {**unit.settings, **{path: [machine.text(path) or ""] for path in reads}}
     unit.invocation = state.next_serial()
     unit.active = _fabric_manager_start(state, unit) if name == FABRIC_MANAGER else "active"

@@ -28,7 +28,7 @@ class LabNode:
     def gpud(self, words, status=0):
         done = self.guest.run_gpud(f"{words} --json")
         assert "Traceback" not in done.stderr
-        assert done.returncode == status, done.stdout + done.stderr
+        assert done.returncode == status, done.stdout or done.stderr
         return json.loads(done.stdout)
 
     def apply(self, allow="", status=0):

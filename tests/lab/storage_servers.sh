@@ -9,15 +9,8 @@ disks() {
     cd /srv/luns
     truncate -s 300M iser0
     mkfs.xfs -q iser0
-    for name in tcp0 tcp1 tcp2 multi0 raid; do truncate -s 64M $name; done
-    # Equal in size, and with one UUID, as a clone has.
-    mkfs.ext4 -q tcp0
-    cp --sparse=always tcp0 tcp1
-    e2label tcp0 first
-    e2label tcp1 second
-    mkfs.ext4 -q -L raid raid
-    echo ',,L' | sfdisk -q multi0
-    mkfs.ext4 -q -E offset=1048576 multi0 60M
+    gunzip ./*.gz
+    truncate -s 8M tcp2
     printf '/srv/%s *(rw,no_root_squash,no_subtree_check,insecure)\n' data home >/etc/exports
 }
 

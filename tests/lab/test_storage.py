@@ -75,7 +75,10 @@ def test_a_blank_node_comes_up_stays_up_and_is_torn_down(guest, node):
     assert torn_down == steps_of(twin.result_of(whole_node("absent"), "restart"))
     assert guest.read("/etc/fstab") == fstab
     assert guest.run("iscsiadm -m session; iscsiadm -m node", check=False).stdout == ""
-    assert guest.run("debugfs -R 'cat result' /srv/luns/tcp1").stdout == "precious\n"
+    assert guest.run("grep -ac precious /srv/luns/tcp[01]").stdout.split() == [
+        "/srv/luns/tcp0:0",
+        "/srv/luns/tcp1:1",
+    ]
 
 
 def test_edits_take_the_same_steps_as_in_the_simulator(guest, node):

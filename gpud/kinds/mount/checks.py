@@ -86,7 +86,7 @@ def _snippet(line: fstab.Line, context: Context, *added: str) -> str:
         "type": line.type,
         "options": [*(each for each in line.options if each != "defaults"), *added],
     }
-    if any(each.startswith(("pass", "secret=")) for each in line.options):
+    if any(map(options.is_secret, line.options)):
         return ""
     rows = [f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in keys.items()]
     return "".join(["[[mount]]\n", *rows])

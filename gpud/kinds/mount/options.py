@@ -46,6 +46,17 @@ _DEFAULTS = _NFS_VALUES | {key: words[0] for key, words in (_SWITCHES | _NFS_SWI
 _SILENT = "defaults", "auto"
 _UNITS = "bkmgtpe"
 
+# From nfs(5) and mount(8).
+_OTHER_NFS = (
+    "acl actimeo addr alignwrite atime bg clientaddr comment context defcontext dirsync fg fscontext "
+    "intr lazytime local_lock max_connect migration minorversion mounthost mountport mountproto "
+    "mountvers namlen noacl noalignwrite noauto nofail nointr nomigration nordirplus nosoftreval "
+    "nosymfollow notrunkdiscovery nouser port rdirplus retry rootcontext rsize sloppy softreval "
+    "trunkdiscovery auto user users vers wsize write xprtsec _netdev"
+)
+NFS_WORDS = frozenset(
+    [*_SETTING, *_NFS_VALUES, *_OTHER_NFS.split(), "nfsvers", "tcp", "udp", "rdma"]
+)
 PER_MOUNT = "access", "suid", "dev", "exec", "atime", "diratime"
 RESTRICTING = "ro", "nosuid", "nodev", "noexec"
 
@@ -58,6 +69,10 @@ class Difference(NamedTuple):
     def __str__(self) -> str:
         wanted, found = (_word(self.setting, value) for value in (self.wanted, self.found))
         return f"{wanted} wanted, {found} there"
+
+
+def is_secret(option: str) -> bool:
+    return option.partition("=")[0] in ("password", "password2", "pass", "secret")
 
 
 def setting_of(option: str) -> tuple[str, str]:

@@ -151,10 +151,11 @@ class _Planner:
             remember=None if absent else {"created": created, "line": text, "before": site.before},
             owes=(units.reload_debt(self.resource, self.context),) * self.observed.systemd,
         )
-        # A line written by hand may hold a password.
-        shown = [Span(f"  -{_masked(line)}", "removed") for line in site.lines]
-        shown += [Span(f"  +{text}", "added")] * bool(text and not expected)
-        own = ResourcePlan(self.resource, (step,), figure=tuple((span,) for span in shown))
+        shown = [Span(f"-{_masked(line)}", "removed") for line in site.lines]
+        shown += [Span(f"+{text}", "added")] * bool(text and not expected)
+        own = ResourcePlan(
+            self.resource, (step,), figure=tuple((Span("  "), span) for span in shown)
+        )
         return own if expected else own.then(self._reload(needed=True))
 
     def _why_write(self) -> str:
@@ -306,9 +307,6 @@ class _Planner:
 
 
 def _masked(line: fstab.Line) -> str:
-    keys = [each.partition("=")[0] for each in line.options]
-    words = [
-        f"{key}=..." if key.startswith(("pass", "secret")) and key != "secretfile" else option
-        for key, option in zip(keys, line.options, strict=True)
-    ]
+    """A line written by hand may hold a password."""
+    words = [f"{w.partition('=')[0]}=..." if options.is_secret(w) else w for w in line.options]
     return replace(line, options=tuple(words)).render()

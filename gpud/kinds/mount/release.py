@@ -9,6 +9,7 @@ from gpud.host.errors import HostError
 from gpud.kinds.cachefilesd.spec import CACHE_STOPPED, cache_entry
 from gpud.kinds.filesystems import unmounted
 from gpud.kinds.mount import actions
+from gpud.kinds.mount.options import is_secret
 from gpud.kinds.mount.probe import Occupancy, unit_name
 from gpud.kinds.mount.site import Site
 from gpud.kinds.slurm.jobs import name_jobs
@@ -94,7 +95,7 @@ def unmounting(
 
 def _as_it_was(site: Site) -> actions.Mount | None:
     live, line = site.live, site.line
-    if live is None:
+    if live is None or (line and any(map(is_secret, line.options))):
         return None
     if line and not site.source.is_live and not site.line_matches:
         source, kind, words = line.source, line.type, [*line.options]

@@ -103,9 +103,11 @@ class Site:
         return options.same_in_fstab(own, entry.fstab_options)
 
     @property
-    def before(self) -> list[str]:
-        """The options of the line that the present mount was probably made from."""
-        return [*self.record.get("before", self.line.options if self.line else ())]
+    def before(self) -> dict[str, str]:
+        """The settings of the line that the present mount was probably made from."""
+        asked = options.meaning(self.line.options if self.line else ())
+        shown = options.shown_by_kernel(self.live) if self.live else {}
+        return {**self.record.get("before", {key: asked[key] for key in asked if key in shown})}
 
     @property
     def attempt(self) -> str:
@@ -126,7 +128,7 @@ class Site:
         else:
             wanted.setdefault("access", "rw")
         other = [Difference("source", str(entry.source), live.source)] * (not self.source.is_live)
-        return other + options.differences(wanted, options.meaning(self.before), found)
+        return other + options.differences(wanted, self.before, found)
 
     @property
     def lasting(self) -> list[Difference]:

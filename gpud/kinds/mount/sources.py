@@ -89,7 +89,10 @@ def _device(
         or (live.type == "btrfs" and host.resolve(live.source) == device)
         or (not exists and in_fstab and live.source.startswith("/dev/"))
     )
-    luns = [lun for session in context.read_once(read_sessions, host) for lun in session.luns]
+    sessions = (
+        context.read_once(read_sessions, host) if device.startswith(("/dev/sd", "/dev/dm-")) else ()
+    )
+    luns = [lun for session in sessions for lun in session.luns]
     return Source(
         source,
         is_live,

@@ -18,6 +18,7 @@ from gpud.core.spec import (
     Table,
     listed,
     lower_keys,
+    nearest,
     one_or_many,
     shown,
 )
@@ -37,7 +38,6 @@ _REFUSED_OPTIONS = {
     "x-systemd.required-by": f"{_STOPS_BOOT}; use x-systemd.wanted-by",
     "x-initrd.mount": _STOPS_BOOT,
     **dict.fromkeys(("remount", "move"), "it is an action, not a state"),
-    **dict.fromkeys(("password", "pass", "password2", "secret"), _SECRET),
 }
 
 
@@ -63,8 +63,8 @@ def _options(value: object) -> tuple[str, ...]:
     options = [*dict.fromkeys(_spelled(word) for word in words if word)]
     for option in options:
         key = option.partition("=")[0]
-        if key in _REFUSED_OPTIONS:
-            raise ValueError(f"`{key}` is refused: {_REFUSED_OPTIONS[key]}")
+        if key in _REFUSED_OPTIONS or meanings.is_secret(option):
+            raise ValueError(f"`{key}` is refused: {_REFUSED_OPTIONS.get(key, _SECRET)}")
         if not re.fullmatch(r'\w[!#-\[\]-~]*(?:"[!#-\[\]-~]*")?', option, re.ASCII):
             raise ValueError(f"{shown(option)} is not one option; separate options with commas")
     if pair := meanings.contradiction(options):
@@ -164,9 +164,19 @@ class MountEntry(Entry):
             yield Finding("source", 'an NFS source is written like "nas:/datasets"')
         elif re.match(r"/dev/disk/by-path/.*-iscsi-", self.source):
             yield Finding("source", 'name a LUN like { iscsi = "scratch", lun = 0 }')
-        if self.type in NFS_TYPES and not {"soft", "softerr"}.isdisjoint(self.options):
-            writable = "ro" not in self.options
-            yield from [Finding("options", "a soft mount can lose writes", False)] * writable
+        if self.type in NFS_TYPES:
+            yield from (Finding("options", doubt, fatal=False) for doubt in self._nfs_doubts())
+
+    def _nfs_doubts(self) -> Iterator[str]:
+        """A misspelt option would otherwise show only at the next boot."""
+        if not {"soft", "softerr"}.isdisjoint(self.options) and "ro" not in self.options:
+            yield "a soft mount can lose writes"
+        for key in (option.partition("=")[0] for option in self.options):
+            if key not in meanings.NFS_WORDS and not re.match(r"[xX]-|v\d", key):
+                guess = nearest(key, meanings.NFS_WORDS)
+                yield f"gpud knows no NFS option `{key}`" + f"; did you mean `{guess}`?" * bool(
+                    guess
+                )
 
     def findings_beside(self, others: Sequence[Entry]) -> Iterator[Finding]:
         if isinstance(self.source, LunSource) and self.state != "absent":

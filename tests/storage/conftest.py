@@ -1,0 +1,8 @@
+import pytest
+
+from .world import StorageNode
+
+
+@pytest.fixture
+def node():
+    return StorageNode()
