@@ -20,7 +20,6 @@ Before=network.target network-online.target remote-fs-pre.target iscsid.service
 [Service]
 Type=oneshot
 RemainAfterExit=yes
-KillMode=none
 ExecStart={SERVERS} boot
 
 [Install]

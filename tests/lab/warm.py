@@ -6,6 +6,7 @@ Under emulation the imports take several times as long as most commands do.
 import json
 import os
 import pkgutil
+import signal
 import sys
 import traceback
 from importlib import import_module
@@ -27,6 +28,8 @@ def _preload():
 def _run(caller, words):
     from gpud.cli.main import main
 
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+
     for descriptor in (1, 2):
         os.dup2(os.open(f"/proc/{caller}/fd/{descriptor}", os.O_WRONLY | os.O_APPEND), descriptor)
     try:
@@ -41,6 +44,7 @@ def _run(caller, words):
 
 
 def _serve():
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     _preload()
     with open(os.open(REQUESTS, os.O_RDWR)) as requests:
         for line in requests:
