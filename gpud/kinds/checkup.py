@@ -1,0 +1,19 @@
+"""Every check of `gpud doctor`, by area. Causes come before what follows from them."""
+
+from __future__ import annotations
+
+from gpud.core.faults import Check
+from gpud.kinds.fabricmanager import checks as fabricmanager
+from gpud.kinds.fabricmanager import package_checks
+from gpud.kinds.gpu import checks as gpu
+from gpud.kinds.kernel_module import checks as kernel_module
+from gpud.kinds.mig import checks as mig
+
+CHECKS: dict[str, tuple[Check, ...]] = {
+    "driver": gpu.DRIVER_CHECKS,
+    "gpu": gpu.CHECKS,
+    "kernel_module": kernel_module.CHECKS,
+    "fabricmanager": fabricmanager.CHECKS,
+    "packages": package_checks.CHECKS,
+    "mig": mig.CHECKS,
+}

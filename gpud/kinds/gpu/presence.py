@@ -1,0 +1,109 @@
+"""Whether NVIDIA's checks apply to this node, and to which of its GPUs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+from gpud.core.addresses import address, fold, name_of
+from gpud.core.faults import NO_DRIVER, NotApplicableError
+from gpud.core.kind import Context
+from gpud.host.base import Host
+from gpud.host.errors import HostError
+from gpud.host.nvml.errors import NvmlError
+from gpud.kinds.gpu.probe import Card, read_cards
+from gpud.kinds.gpu.spec import ALL, GpuEntry
+from gpud.kinds.gpu.surroundings import loaded_driver
+
+_NVIDIA, _HYGON = "0x10de", "0x1d94"
+_VENDORS = {
+    "0x1002": "AMD",
+    "0x19e5": "Huawei",
+    "0x1da3": "Intel",
+    "0x8086": "Intel",
+    _HYGON: "Hygon",
+}
+# 3D controllers, other display controllers, and processing accelerators.
+_ACCELERATORS = "0x0302", "0x0380", "0x1200"
+# For other vendors these classes hold the BMC's screen and crypto engines.
+_ALSO = (_NVIDIA, "0x0300"), (_HYGON, "0x0b40")
+
+
+class Accelerator(NamedTuple):
+    pci: str
+    vendor: str
+
+
+def read_accelerators(host: Host) -> tuple[Accelerator, ...]:
+    """From the PCI bus, so without any driver. Those given to virtual machines are left out."""
+    passed_through = host.listdir("/sys/bus/pci/drivers/vfio-pci")
+    found = []
+    for pci in host.listdir("/sys/bus/pci/devices"):
+        vendor, kind = (
+            (host.read_text(f"/sys/bus/pci/devices/{pci}/{name}") or "")[:6]
+            for name in ("vendor", "class")
+        )
+        if (kind in _ACCELERATORS or (vendor, kind) in _ALSO) and pci not in passed_through:
+            found.append(Accelerator(pci, vendor))
+    return tuple(found)
+
+
+def nvidia_addresses(host: Host, context: Context) -> list[str]:
+    on_bus = context.read_once(read_accelerators, host)
+    return [each.pci for each in on_bus if each.vendor == _NVIDIA]
+
+
+def ignored_selectors(context: Context) -> set[str]:
+    return {selector for entry in context.desired.of(GpuEntry) for selector in entry.gpus}
+
+
+def require_nvidia(host: Host, context: Context) -> None:
+    if ALL in ignored_selectors(context):
+        raise NotApplicableError("cluster.toml ignores every GPU of this node")
+    if loaded_driver(host) or nvidia_addresses(host, context):
+        return
+    if others := context.read_once(read_accelerators, host):
+        vendors = {_VENDORS.get(each.vendor, f"PCI vendor {each.vendor}") for each in others}
+        raise NotApplicableError(
+            f"this node's accelerators are from {' and '.join(sorted(vendors))}, not NVIDIA"
+        )
+    # In a sandbox, NVML may answer where /sys shows nothing.
+    if nvml_code(host, context) in NO_DRIVER:
+        raise NotApplicableError("this node has no NVIDIA GPU")
+
+
+def nvml_error(host: Host, context: Context) -> HostError | None:
+    """Why the GPUs cannot be surveyed at all."""
+    try:
+        context.read_once(read_cards, host)
+    except HostError as error:
+        return error
+    return None
+
+
+def nvml_code(host: Host, context: Context) -> int | None:
+    error = nvml_error(host, context)
+    return error.code if isinstance(error, NvmlError) else None
+
+
+def cards_to_check(host: Host, context: Context) -> tuple[Card, ...]:
+    require_nvidia(host, context)
+    # A lost GPU no longer tells its UUID, by which the file may name it.
+    known = {
+        each.get("pci"): each.get("uuid") for each in context.ledger.records_of("mig").values()
+    }
+    cards = [
+        replace(card, uuid=card.uuid or known.get(card.pci or ""))
+        for card in context.read_once(read_cards, host)
+    ]
+    return tuple(card for card in cards if not card.ignored_by(context.desired.of(GpuEntry)))
+
+
+def name_gpus(cards: Iterable[Card]) -> str:
+    """Like "GPU 0-3,6"."""
+    return f"GPU {numbers_of(cards)}"
+
+
+def numbers_of(cards: Iterable[Card]) -> str:
+    return name_of(fold(address("gpu", card.number) for card in cards))

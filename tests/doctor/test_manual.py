@@ -1,0 +1,44 @@
+"""docs/troubleshooting.md stays true to the checks."""
+
+import ast
+import io
+import re
+from pathlib import Path
+
+from gpud.cli.commands.doctor import fault_lines
+from gpud.cli.terminal import print_lines
+from tests.doctor import cases
+
+ROOT = Path(__file__).parents[2]
+MANUAL = (ROOT / "docs/troubleshooting.md").read_text()
+
+
+def codes_in_the_source():
+    calls = [
+        node
+        for path in ROOT.glob("gpud/kinds/**/*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "Fault"
+    ]
+    given = [
+        [*call.args, *(k.value for k in call.keywords if k.arg == "code")][0] for call in calls
+    ]
+    return {ast.literal_eval(code) for code in given}
+
+
+def test_the_manual_has_every_code_and_no_other():
+    assert {*re.findall(r"(?m)^\| `([a-z-]+)` \|", MANUAL)} == codes_in_the_source()
+
+
+def test_some_test_names_every_code():
+    tests = "".join(path.read_text() for path in ROOT.glob("tests/**/*.py"))
+    planted = {code for _, _, codes in cases.PLANTED for code in codes}
+    assert [code for code in codes_in_the_source() - planted if f'"{code}"' not in tests] == []
+
+
+def test_the_manual_shows_a_real_fault():
+    node = cases.dgx()
+    cases.manager_left_behind(node)
+    printed = io.StringIO()
+    print_lines(fault_lines(cases.only_fault(node)), printed)
+    assert printed.getvalue() in MANUAL
