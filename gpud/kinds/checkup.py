@@ -7,6 +7,7 @@ from gpud.kinds.fabricmanager import checks as fabricmanager
 from gpud.kinds.fabricmanager import package_checks
 from gpud.kinds.gpu import checks as gpu
 from gpud.kinds.kernel_module import checks as kernel_module
+from gpud.kinds.ldap import checks as ldap
 from gpud.kinds.mig import checks as mig
 
 CHECKS: dict[str, tuple[Check, ...]] = {
@@ -16,4 +17,5 @@ CHECKS: dict[str, tuple[Check, ...]] = {
     "fabricmanager": fabricmanager.CHECKS,
     "packages": package_checks.CHECKS,
     "mig": mig.CHECKS,
+    "ldap": ldap.CHECKS,
 }
