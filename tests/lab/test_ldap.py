@@ -38,7 +38,7 @@ for name, number, group in ("ana", 5001, "gpu-users"), ("bo", 5002, "guests"):
     ]
 
 
-def section(uri="ldaps://localhost", ca="server", group="gpu-users"):
+def section(uri="ldaps://dgx-lab", ca="server", group="gpu-users"):
     return (
         f'[ldap]\nuri = "{uri}"\nbase = "{BASE}"\nallow_groups = "{group}"\n'
         f'ca_file = "{HOME}/{ca}.pem"\nbind_dn = "cn=reader,{BASE}"\n'
@@ -56,11 +56,11 @@ def directory(guest, node):
         guest.run(
             f"set -e; cd {HOME}; cp /etc/nsswitch.conf .; sed -i 's/ sss//' /etc/nsswitch.conf;"
             " useradd -M local-admin; for name in server stranger; do openssl req -x509 -nodes"
-            " -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=localhost"
-            " -addext subjectAltName=DNS:localhost -keyout $name.key -out $name.pem; done;"
+            " -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=dgx-lab"
+            " -addext subjectAltName=DNS:dgx-lab -keyout $name.key -out $name.pem; done;"
             " slapadd -f slapd.conf -l entries.ldif;"
             f" systemd-run -q -u lab-slapd -p Type=forking slapd -f {HOME}/slapd.conf"
-            " -h 'ldaps://127.0.0.1 ldap://127.0.0.1'"
+            " -h 'ldaps://127.0.1.1 ldap://127.0.1.1'"
         )
         yield
     finally:
@@ -94,7 +94,7 @@ def admitted(guest, users="ana bo local-admin root"):
 def test_directory_users_own_files_on_nfs_and_only_allowed_ones_log_in(
     guest, node, directory, nfs_mount
 ):
-    for untrusted in (section(ca="stranger"), section(uri="ldap://127.0.0.1")):
+    for untrusted in (section(ca="stranger"), section(uri="ldap://127.0.1.1")):
         node.configure(untrusted)
         assert "verified TLS" in node.apply(status=1)["blocked"][0]["reason"]
     guest.run("! test -e /etc/sssd/sssd.conf && ! id ana")
@@ -111,13 +111,20 @@ def test_directory_users_own_files_on_nfs_and_only_allowed_ones_log_in(
 
     # With StartTLS, and with a responder that its socket starts, as Ubuntu ships it.
     guest.run("systemctl enable sssd-nss.socket")
-    node.configure(section(uri="ldap://localhost", group="guests") + folder)
+    node.configure(section(uri="ldap://dgx-lab", group="guests") + folder)
     results.append(node.apply("restart"))
     assert actions(results[-1]) == ["check-directory", "write-file", "restart-unit"]
     assert admitted(guest) == ["bo", "local-admin", "root"]
     kept = guest.run("find /{var/lib,run}/gpud-reconcile -type f -exec cat {} +").stdout
     assert "simple_allow_groups" in kept
     assert SECRET not in f"{results} {kept} {node.journal()}"
+
+    # sssd verifies by itself too, and not only gpud's trial.
+    guest.run(
+        f"systemctl stop sssd; rm /var/lib/sss/{{db,mc}}/*; cp {HOME}/stranger.pem {HOME}/server.pem;"
+        " systemctl start sssd"
+    )
+    assert "finds no group guests" in node.gpud("plan --only ldap")["blocked"][0]["reason"]
 
     guest.run("systemctl stop sssd lab-slapd")
     assert admitted(guest) == ["local-admin", "root"]
