@@ -4,6 +4,7 @@ import copy
 
 import pytest
 
+from gpud.host.base import Completed
 from gpud.sim import boards, dgx_os, packages
 from gpud.sim.units import FABRIC_MANAGER
 from tests.doctor import cases
@@ -120,6 +121,21 @@ def test_before_a_reboot_the_manager_is_compared_with_the_driver_on_disk():
     assert mismatch.cure == "reboot, then run `gpud apply --allow packages`"
     node.reboot()
     assert codes(node, follow(node, [mismatch])) == []
+
+
+def test_a_driver_that_came_with_a_new_kernel_waits_for_a_reboot(monkeypatch):
+    node = dgx()
+    cases.driver_upgraded(node)
+    node.state.driver_on_disk = node.state.driver
+    for release in ("6.8.0-99-generic", "6.8.0-101-generic"):
+        node.machine.put_file(f"/lib/modules/{release}/modules.dep", "")
+    run = node.host.run
+
+    def with_new_module(argv, *rest):
+        return Completed(0, "580.95.05\n") if "6.8.0-101-generic" in argv else run(argv, *rest)
+
+    monkeypatch.setattr(node.host, "run", with_new_module)
+    assert codes(node) == ["driver-reboot-pending"]
 
 
 @pytest.mark.parametrize(("library", "found"), [("620.10", False), ("620.05", True)])

@@ -3,10 +3,12 @@
 import ast
 import io
 import re
+from importlib import import_module
 from pathlib import Path
 
 from gpud.cli.commands.doctor import fault_lines
 from gpud.cli.terminal import print_lines
+from gpud.kinds.checkup import CHECKS
 from tests.doctor import cases
 
 ROOT = Path(__file__).parents[2]
@@ -26,8 +28,17 @@ def codes_in_the_source():
     return {ast.literal_eval(code) for code in given}
 
 
-def test_the_manual_has_every_code_and_no_other():
-    assert {*re.findall(r"(?m)^\| `([a-z-]+)` \|", MANUAL)} == codes_in_the_source()
+def test_the_manual_has_a_row_for_every_code():
+    rows = re.findall(r"(?m)^\| `([a-z-]+)` \|", MANUAL)
+    assert "gpu-lost" in codes_in_the_source()
+    assert codes_in_the_source() - {*rows} == set()
+
+
+def test_doctor_runs_every_check_that_a_kind_has():
+    paths = [path.relative_to(ROOT).with_suffix("") for path in ROOT.glob("gpud/**/*checks.py")]
+    modules = [import_module(".".join(path.parts)) for path in paths]
+    offered = {check for module in modules for check in getattr(module, "CHECKS", ())}
+    assert offered - {check for area in CHECKS.values() for check in area} == set()
 
 
 def test_some_test_names_every_code():

@@ -121,8 +121,8 @@ def test_directory_users_own_files_on_nfs_and_only_allowed_ones_log_in(
 
     # sssd verifies by itself too, and not only gpud's trial.
     guest.run(
-        f"systemctl stop sssd; rm /var/lib/sss/{{db,mc}}/*; cp {HOME}/stranger.pem {HOME}/server.pem;"
-        " systemctl start sssd"
+        f"systemctl stop sssd; rm /var/lib/sss/{{db,mc}}/*;"
+        f" cp {HOME}/stranger.pem {HOME}/server.pem; systemctl start sssd"
     )
     assert "finds no group guests" in node.gpud("plan --only ldap")["blocked"][0]["reason"]
 

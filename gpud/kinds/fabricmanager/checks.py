@@ -15,10 +15,9 @@ from gpud.kinds.fabricmanager.lifecycle import Lifecycle
 from gpud.kinds.fabricmanager.observed import Observed
 from gpud.kinds.fabricmanager.probe import _VENDOR_UNITS, _has_switch_on_pci, _program_version
 from gpud.kinds.fabricmanager.spec import CONFIG_FILE, RESOURCE, UNIT_COPY, FabricManagerEntry
-from gpud.kinds.gpu.presence import cards_to_check, require_nvidia
+from gpud.kinds.gpu.presence import cards_to_check, driver_after_reboot, require_nvidia
 from gpud.kinds.gpu.probe import read_cards
 from gpud.kinds.gpu.surroundings import (
-    _driver_on_disk,
     has_nvswitches,
     has_switch_management_port,
     loaded_driver,
@@ -147,7 +146,7 @@ def _read(host: Host) -> _Installation | None:
     if not systemd_runs(host):
         raise NotApplicableError("systemd is not running here")
     driver, works_with = loaded_driver(host), _program_version(host)
-    next_driver = _driver_on_disk(host) or driver
+    next_driver = driver_after_reboot(host) or driver
     if works_with and next_driver and packages.branch_of(next_driver) >= packages.OWN_VERSION_FROM:
         library = packages.read_installed(host, next_driver).installed
         works_with = library.upstream if library else None

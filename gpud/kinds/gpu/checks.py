@@ -50,7 +50,7 @@ def driver_loaded(host: Host, context: Context) -> Iterator[Fault]:
 def driver_version(host: Host, context: Context) -> Iterator[Fault]:
     presence.require_nvidia(host, context)
     loaded = loaded_driver(host)
-    on_disk = loaded and _driver_on_disk(host)
+    on_disk = loaded and presence.driver_after_reboot(host)
     refused = presence.nvml_code(host, context) == errors.VERSION_MISMATCH
     symptom = '"Driver/library version mismatch" from nvidia-smi, and CUDA error 803'
     evidence = (

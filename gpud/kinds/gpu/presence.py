@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from gpud.host.errors import HostError
 from gpud.host.nvml.errors import NvmlError
 from gpud.kinds.gpu.probe import Card, read_cards
 from gpud.kinds.gpu.spec import ALL, GpuEntry
-from gpud.kinds.gpu.surroundings import loaded_driver
+from gpud.kinds.gpu.surroundings import _driver_on_disk, loaded_driver
 
 _NVIDIA, _HYGON = "0x10de", "0x1d94"
 _VENDORS = {
@@ -71,6 +72,17 @@ def require_nvidia(host: Host, context: Context) -> None:
     # In a sandbox, NVML may answer where /sys shows nothing.
     if nvml_code(host, context) in NO_DRIVER:
         raise NotApplicableError("this node has no NVIDIA GPU")
+
+
+def driver_after_reboot(host: Host) -> str | None:
+    """An upgrade may bring its module only for the new kernel that came with it."""
+    kernels = host.listdir("/lib/modules")
+    if len(kernels) > 1 and host.has_program("modinfo"):
+        newest = max(kernels, key=lambda release: [*map(int, re.findall(r"\d+", release))])
+        answer = host.run(["modinfo", "-k", newest, "-F", "version", "nvidia"], 30)
+        if answer.status == 0:
+            return answer.stdout.strip()
+    return _driver_on_disk(host)
 
 
 def nvml_error(host: Host, context: Context) -> HostError | None:

@@ -37,10 +37,10 @@ def render(entry: LdapEntry, ca_file: str, secret: str | None, services: Sequenc
         "ldap_default_bind_dn": entry.bind_dn,
         "ldap_default_authtok": secret,
     }
-    sections = {"sssd": {"domains": "gpud", "services": ", ".join(services)}, DOMAIN: domain}
+    daemon = {"domains": "gpud", "services": ", ".join(services) or None}
     return _HEADER + "\n".join(
         f"[{name}]\n" + "".join(f"{key} = {value}\n" for key, value in keys.items() if value)
-        for name, keys in sections.items()
+        for name, keys in (("sssd", daemon), (DOMAIN, domain))
     )
 
 
