@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from gpud.core.faults import Check
+from gpud.kinds.cachefilesd import checks as cachefilesd
 from gpud.kinds.fabricmanager import checks as fabricmanager
 from gpud.kinds.fabricmanager import package_checks
 from gpud.kinds.gpu import checks as gpu
+from gpud.kinds.iscsi import checks as iscsi
 from gpud.kinds.kernel_module import checks as kernel_module
 from gpud.kinds.ldap import checks as ldap
 from gpud.kinds.mig import checks as mig
+from gpud.kinds.mount import checks as mount
 
 CHECKS: dict[str, tuple[Check, ...]] = {
     "driver": gpu.DRIVER_CHECKS,
@@ -17,5 +20,8 @@ CHECKS: dict[str, tuple[Check, ...]] = {
     "fabricmanager": fabricmanager.CHECKS,
     "packages": package_checks.CHECKS,
     "mig": mig.CHECKS,
+    "iscsi": iscsi.CHECKS,
+    "mount": mount.CHECKS,
+    "cachefilesd": cachefilesd.CHECKS,
     "ldap": ldap.CHECKS,
 }
