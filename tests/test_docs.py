@@ -35,7 +35,8 @@ def test_the_reference_has_every_key_and_command():
     reference = (ROOT / "docs/cluster-toml.md").read_text()
     for name, model in SECTIONS.items():
         section = re.search(rf"(?ms)^## \[+{name}\]+$(.*?)(?=^## |\Z)", reference)[1]
-        assert [key for key in model.model_fields if f"`{key}`" not in section] == []
+        keys = [field.alias or key for key, field in model.model_fields.items()]
+        assert [key for key in keys if f"`{key}`" not in section] == []
     commands = re.findall(
         r"(?m)^    (\w+) ", build_parser().format_help().partition("commands:")[2]
     )

@@ -157,6 +157,12 @@ def _add_looking(commands: _Commands) -> None:
         "--gpus", default="all", help="only these: indexes, ranges, UUIDs or PCI addresses"
     )
     show.add("storage", "show_storage:show", "iSCSI LUNs, network mounts and the cache")
+    commands.add(
+        "doctor",
+        "doctor:run",
+        "find what is wrong with this node, and how to cure it; change nothing",
+        "exit status:\n  0  no fault\n  1  no fault, but a check could not look\n  3  a fault",
+    )
     history = commands.add("history", "history:show", "what changed, when and why")
     history.add_argument(
         "--only", metavar="SEL", action="append", default=[], help="only this kind or resource"

@@ -24,7 +24,7 @@ from gpud.kinds.registry import KINDS
 VERSION = 1
 _MODELS: list[type[Entry]] = [Policy, *(model for kind in KINDS for model in kind.sections)]
 SECTIONS = {model.section: model for model in _MODELS}
-_RESERVED = {"conda", "slurm", "ldap"}
+_RESERVED = {"conda", "slurm"}
 _READ_DEADLINE = 10.0
 _ANY_OTHER_NODE = ""
 

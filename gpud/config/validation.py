@@ -70,7 +70,8 @@ def _keys_at(model: type[Table], location: Path) -> list[str]:
     for part in location:
         if isinstance(part, str) and part in model.model_fields:
             model = _table_in(model.model_fields[part].annotation) or model
-    return [*(["nodes"] if issubclass(model, Entry) else []), *model.model_fields]
+    keys = [field.alias or name for name, field in model.model_fields.items()]
+    return [*(["nodes"] if issubclass(model, Entry) else []), *keys]
 
 
 def _table_in(annotation: Any) -> type[Table] | None:

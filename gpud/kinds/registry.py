@@ -5,7 +5,17 @@ from __future__ import annotations
 from typing import Any
 
 from gpud.core.kind import Kind
-from gpud.kinds import cachefilesd, fabricmanager, file, iscsi, kernel_module, mig, mount, unit
+from gpud.kinds import (
+    cachefilesd,
+    fabricmanager,
+    file,
+    iscsi,
+    kernel_module,
+    ldap,
+    mig,
+    mount,
+    unit,
+)
 from gpud.kinds.gpu import monitors
 
 KINDS: tuple[Kind[Any], ...] = (
@@ -14,6 +24,7 @@ KINDS: tuple[Kind[Any], ...] = (
     mount.KIND,
     cachefilesd.KIND,
     unit.KIND,
+    ldap.KIND,
     fabricmanager.KIND,
     mig.KIND,
     monitors.KIND,

@@ -22,6 +22,11 @@ def backup_path(context: Context, path: str) -> str:
     return f"{context.state_dir}/backups{path}"
 
 
+def back_up(host: Host, backup: str, old: bytes) -> None:
+    suffix = "previous" if host.stat(f"{backup}.first") else "first"
+    host.write(f"{backup}.{suffix}", old, mode=0o600)
+
+
 @dataclass(frozen=True)
 class Replace:
     path: str
@@ -38,9 +43,7 @@ class Replace:
     def _replace(self, host: Host) -> None:
         found = host.stat(self.path)
         if self.backup and found and found.type == "file":
-            old = host.read(self.path) or b""
-            suffix = "previous" if host.stat(f"{self.backup}.first") else "first"
-            host.write(f"{self.backup}.{suffix}", old, mode=0o600)
+            back_up(host, self.backup, host.read(self.path) or b"")
         if self.content is None:
             host.remove(self.path)
         else:

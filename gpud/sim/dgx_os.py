@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from gpud.host.base import Completed
-from gpud.sim import boards, cachefilesd, iscsi, kernel, mounts, packages, systemctl, units
+from gpud.sim import boards, cachefilesd, iscsi, kernel, ldap, mounts, packages, systemctl, units
 from gpud.sim.driver import is_ampere
 from gpud.sim.machine import Machine
 from gpud.sim.nvidia_smi import nvidia_smi
@@ -15,6 +15,7 @@ Program = Callable[[Machine, Sequence[str]], Completed]
 
 _BASE: dict[str, Program] = {
     "nvidia-smi": nvidia_smi,
+    "getent": ldap.getent,
     "modinfo": kernel.modinfo,
     "modprobe": kernel.modprobe,
 }
@@ -50,6 +51,7 @@ def build(board: str) -> NodeState:
     if machine.state.nvswitches or machine.state.switch_port:
         add_fabric_manager(machine)
     add_storage(machine)
+    ldap.install(machine)
     return machine.state
 
 
@@ -61,6 +63,7 @@ def programs(state: NodeState) -> dict[str, Program]:
         _BASE
         | (_SYSTEMD if state.systemd else {})
         | _PACKAGE_TOOLS.get(state.package_manager, {})
+        | ({"ldapsearch": ldap.ldapsearch} if ldap.LDAPSEARCH in state.files else {})
         | installed
         | {name: run for name, run in _STORAGE.items() if name not in state.storage.uninstalled}
     )

@@ -19,7 +19,7 @@ from gpud.host.errors import (
 from gpud.host.nvml import errors
 from gpud.host.nvml.driver import Driver
 from gpud.host.nvml.errors import NvmlError
-from gpud.sim import dgx_os, mounts
+from gpud.sim import dgx_os, ldap, mounts
 from gpud.sim.driver import SimDriver
 from gpud.sim.kernel import files_near
 from gpud.sim.machine import Machine
@@ -108,7 +108,7 @@ class SimHost(Host):
         self.machine.mutate(f"chmod {path}", change)
 
     def account_id(self, kind: Literal["user", "group"], name: str) -> int | None:
-        return _ACCOUNTS.get(name)
+        return _ACCOUNTS[name] if name in _ACCOUNTS else ldap.user_id(self.machine, name)
 
     def append(self, path: str, data: bytes) -> None:
         self.write(path, (self.read(path) or b"") + data)

@@ -37,6 +37,8 @@ def modprobe(machine: Machine, args: Sequence[str]) -> Completed:
     if name not in _MODULES:
         return Completed(1, stderr=f"modprobe: FATAL: Module {name} not found.\n")
     machine.mutate(f"load-module {name}", lambda: machine.state.modules.append(name))
+    if name == "nvidia" and machine.state.driver_fault == "unloaded":
+        machine.state.driver_fault = None
     return Completed(0)
 
 
@@ -68,6 +70,10 @@ def virtual_files(state: NodeState) -> dict[str, str]:
     for switch in range(state.nvswitches):
         found[f"/sys/bus/pci/devices/0000:{5 + switch:02x}:00.0/vendor"] = "0x10de\n"
         found[f"/sys/bus/pci/devices/0000:{5 + switch:02x}:00.0/class"] = "0x068000\n"
+    devices = {gpu.pci: ("0x10de", "0x030200") for gpu in state.gpus} | state.other_pci
+    for pci, (vendor, pci_class) in devices.items():
+        found[f"/sys/bus/pci/devices/{pci}/vendor"] = f"{vendor}\n"
+        found[f"/sys/bus/pci/devices/{pci}/class"] = f"{pci_class}\n"
     if state.systemd:
         found["/run/systemd/system"] = ""
     if state.driver_fault in ("unloaded", "missing"):

@@ -100,12 +100,28 @@ class SimUnit:
 
 
 @dataclass
+class SimDirectory:
+    uris: list[str]
+    base: str
+    authority: str
+    """What a CA file must hold for the servers' certificate to verify."""
+    users: dict[str, int]
+    groups: dict[str, list[str]]
+    password: str | None = None
+    """Without one, anyone may read the directory."""
+
+
+@dataclass
 class NodeState:
     board: str
     gpus: list[SimGpu]
     nvswitches: int = 0
     switch_port: bool = False
     """The switches are managed over InfiniBand, and do not show on PCI."""
+    other_pci: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """Vendor and class by address, for devices that the NVIDIA driver does not run."""
+    directory: SimDirectory | None = None
+    """None stands for whatever directory the file describes."""
     systemd: bool = True
     package_manager: str = "apt"
     packages: dict[str, str] = field(default_factory=dict)

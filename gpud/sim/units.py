@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Sequence
 
-from gpud.sim import cachefilesd
+from gpud.sim import cachefilesd, ldap
 from gpud.sim.driver import is_ampere
 from gpud.sim.machine import Machine
 from gpud.sim.state import NodeState, SimUnit
@@ -114,6 +114,8 @@ def start(machine: Machine, name: str) -> None:
     unit.active = _fabric_manager_start(state, unit) if name == FABRIC_MANAGER else "active"
     if name == cachefilesd.UNIT:
         unit.active = cachefilesd.start(machine)
+    if name == ldap.SSSD:
+        unit.active = ldap.start_sssd(machine, unit)
     if "/bin/false" in unit.settings["ExecStart"] or ["crash\n"] in unit.started_with.values():
         unit.active = "failed"
     unit.result = "exit-code" if unit.active == "failed" else "success"

@@ -93,7 +93,6 @@ def test_all_errors_come_in_one_run_each_with_its_line():
 @pytest.mark.parametrize(
     ("body", "line", "said"),
     [
-        ("[ldap]\nbase = 'x'", 2, "cannot manage [ldap] yet"),
         ("mig = 3", 2, "`mig` is a section"),
         ("[[mig]]\ngpus = 0", 2, "instances: it is missing"),
         ("[[mig]]\ngpu = 0\ninstances = {}", 3, "did you mean `gpus`?"),
