@@ -5,7 +5,7 @@ from __future__ import annotations
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from gpud.cli import exits, terminal
 from gpud.cli.invocation import Invocation
@@ -17,6 +17,18 @@ from gpud.daemon import control
 
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
+
+
+def progress_log(as_json: bool) -> FilteringBoundLogger:
+    """A run with nothing to do logs nothing, and so does without structlog."""
+
+    class OnDemand:
+        def __getattr__(self, method: str) -> object:
+            from gpud.cli import logs
+
+            return getattr(logs.progress_log(as_json), method)
+
+    return cast("FilteringBoundLogger", OnDemand())
 
 
 def carry_out(

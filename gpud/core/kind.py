@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any, Generic, Literal, TypeVar
 
 from gpud.core.ledger import Ledger
@@ -64,3 +65,13 @@ class Kind(Generic[Observed]):
     """Reads the node and changes nothing. A `HostError` blocks the whole kind."""
     plan: Callable[[Observed, Context], Iterable[ResourcePlan]]
     """Pure. Covers each declared resource, and each of this kind's records and debts."""
+
+
+def kind_in(package: str, *sections: type[Entry]) -> Kind[Any]:
+    """The kind of a folder. Its `probe` and `plan` are imported only on a node that uses it."""
+    return Kind(
+        package.rpartition(".")[2],
+        sections,
+        lambda host, context: import_module(f"{package}.probe").probe(host, context),
+        lambda observed, context: import_module(f"{package}.plan").plan(observed, context),
+    )

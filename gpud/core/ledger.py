@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 
 from gpud.core.addresses import kind_of
 from gpud.core.steps import Debt, Record
@@ -62,7 +62,8 @@ class Ledger:
         return replace(self, debts=tuple(sorted({*self.debts} - {*debts})))
 
     def dump(self) -> bytes:
-        return json.dumps({"format": FORMAT, **asdict(self)}, indent=1, sort_keys=True).encode()
+        # It is written at every step, and `asdict` or an indent would take ten times as long.
+        return json.dumps({"format": FORMAT, **vars(self)}, default=vars, sort_keys=True).encode()
 
     @classmethod
     def parse(cls, data: bytes) -> Ledger:

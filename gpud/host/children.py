@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 from gpud.host.base import Completed
 from gpud.host.errors import DeadlineError, HostError, MissingToolError
+from gpud.host.messages import send
 
 T = TypeVar("T")
 
@@ -28,13 +29,6 @@ _QUIET = {
     "DEBIAN_FRONTEND": "noninteractive",
     "SYSTEMD_COLORS": "0",
 }
-
-
-def send(descriptor: int, message: object) -> None:
-    body = pickle.dumps(message)
-    data = len(body).to_bytes(8, "big") + body
-    while data:
-        data = data[os.write(descriptor, data) :]
 
 
 def find_program(name: str) -> str | None:

@@ -42,6 +42,7 @@ def test_a_blank_node_comes_up_stays_up_and_is_torn_down(guest, node):
     twin = StorageNode()
     guest.write("/usr/local/sbin/iscsiadm", _SPY, mode=0o755)
     guest.run("echo '# kept  as it is' >>/etc/fstab; head -c 2M /dev/urandom >/srv/data/epoch")
+    guest.run("mount LABEL=raid /mnt && rm -rf /mnt/cache && umount /mnt")
     fstab = guest.read("/etc/fstab")
     node.configure(whole_node())
     try:

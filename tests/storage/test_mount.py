@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpud.host.base import FileInfo
+from gpud.host.base import FileInfo, MountUsers
 from gpud.kinds.mount.probe import unit_name
 from tests.support.node import Crash, actions, only_blocker
 
@@ -159,7 +159,7 @@ def test_a_failed_unmount_is_not_forgotten(node):
     node.converge(nfs())
     approved = node.plan(ABSENT)
     node.open_file("/data/x")
-    node.host.mount_users = lambda path, idle=node.host.mount_users("/none"): idle
+    node.host.mount_users = lambda path: MountUsers()
     assert "busy" in only_blocker(node.apply(ABSENT, approved=approved).remaining).reason
     assert actions(node.plan(ABSENT).steps) == ["unmount", "remove-fstab-line", "daemon-reload"]
 

@@ -9,7 +9,7 @@ from functools import cache
 
 from gpud.cli import choices, exits, terminal
 from gpud.cli.awaiting import see_through
-from gpud.cli.carrying_out import exit_status, report, run, stop_requests
+from gpud.cli.carrying_out import exit_status, progress_log, report, run, stop_requests
 from gpud.cli.exits import UsageError
 from gpud.cli.invocation import Invocation
 from gpud.cli.plan_text import plan_lines
@@ -35,8 +35,6 @@ def plan(call: Invocation) -> int:
 
 
 def apply(call: Invocation) -> int:
-    from gpud.cli.logs import progress_log
-
     cluster = call.cluster()
     if not call.args.yes and not (sys.stdin and sys.stdin.isatty()):
         raise UsageError("there is no terminal to ask on; check `gpud plan`, then add --yes")

@@ -9,8 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from gpud.host.children import Children, send
+from gpud.host.children import Children
 from gpud.host.errors import DriverHungError, HostError
+from gpud.host.messages import send
 
 T = TypeVar("T")
 

@@ -7,8 +7,8 @@ import pickle
 import sys
 from contextlib import suppress
 
-from gpud.host.children import send
 from gpud.host.errors import HostError
+from gpud.host.messages import send
 from gpud.host.nvml.binding import PynvmlDriver
 
 

@@ -1,8 +1,6 @@
 """Fabric Manager: its package, configuration, unit and health."""
 
-from gpud.core.kind import Kind
-from gpud.kinds.fabricmanager.plan import plan
-from gpud.kinds.fabricmanager.probe import probe
+from gpud.core.kind import kind_in
 from gpud.kinds.fabricmanager.spec import FabricManagerEntry
 
-KIND = Kind("fabricmanager", (FabricManagerEntry,), probe, plan)
+KIND = kind_in(__name__, FabricManagerEntry)

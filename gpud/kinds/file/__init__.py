@@ -1,8 +1,6 @@
 """Files and folders."""
 
-from gpud.core.kind import Kind
-from gpud.kinds.file.plan import plan
-from gpud.kinds.file.probe import probe
+from gpud.core.kind import kind_in
 from gpud.kinds.file.spec import FileEntry
 
-KIND = Kind("file", (FileEntry,), probe, plan)
+KIND = kind_in(__name__, FileEntry)

@@ -47,13 +47,13 @@ _SILENT = "defaults", "auto"
 _UNITS = "bkmgtpe"
 
 # From nfs(5) and mount(8).
-_OTHER_NFS = (
-    "acl actimeo addr alignwrite atime bg clientaddr comment context defcontext dirsync fg fscontext "
-    "intr lazytime local_lock max_connect migration minorversion mounthost mountport mountproto "
-    "mountvers namlen noacl noalignwrite noauto nofail nointr nomigration nordirplus nosoftreval "
-    "nosymfollow notrunkdiscovery nouser port rdirplus retry rootcontext rsize sloppy softreval "
-    "trunkdiscovery auto user users vers wsize write xprtsec _netdev"
-)
+_OTHER_NFS = """
+_netdev acl actimeo addr alignwrite atime auto bg clientaddr comment context defcontext dirsync fg
+fscontext intr lazytime local_lock max_connect migration minorversion mounthost mountport mountproto
+mountvers namlen noacl noalignwrite noauto nofail nointr nomigration nordirplus nosoftreval
+nosymfollow notrunkdiscovery nouser port rdirplus retry rootcontext rsize sloppy softreval
+trunkdiscovery user users vers write wsize xprtsec
+"""
 NFS_WORDS = frozenset(
     [*_SETTING, *_NFS_VALUES, *_OTHER_NFS.split(), "nfsvers", "tcp", "udp", "rdma"]
 )
