@@ -69,9 +69,13 @@ def on_its_mount(
     if not points:
         return plan
     first = replace(plan.steps[0], needs=(*plan.steps[0].needs, *map(mounted, points)))
-    missing = [
+    requires = (*plan.requires, *missing_mounts(points, mounts))
+    return replace(plan, steps=(first, *plan.steps[1:]), requires=requires)
+
+
+def missing_mounts(points: Sequence[str], mounts: Sequence[Mounted]) -> tuple[Requirement, ...]:
+    return tuple(
         Requirement(mounted(point), Blocker(f"{point} is not mounted", f"apply mount[{point}] too"))
         for point in points
         if not mounted_at(mounts, point)
-    ]
-    return replace(plan, steps=(first, *plan.steps[1:]), requires=(*plan.requires, *missing))
+    )

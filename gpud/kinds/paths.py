@@ -1,4 +1,4 @@
-"""A path in cluster.toml."""
+"""Paths: how cluster.toml spells one, and the token of the step that makes one."""
 
 from __future__ import annotations
 
@@ -15,8 +15,12 @@ def absolute_path(value: object) -> str:
     if not isinstance(value, str) or not re.fullmatch(r"/[^\x00-\x1f\x7f]{0,4000}", value):
         raise ValueError(f'{shown(value)} is not an absolute path; begin it with "/"')
     if ".." in value.split("/"):
-        raise ValueError(f"{shown(value)} has a `..`; write the path without it")
+        raise ValueError(f"{shown(value)} is not direct; write it without `..`")
     return posixpath.normpath("/" + value.lstrip("/"))
 
 
 AbsolutePath = Annotated[str, BeforeValidator(absolute_path)]
+
+
+def exists(path: str) -> str:
+    return f"path {path}"

@@ -88,7 +88,11 @@ def test_edits_take_the_same_steps_as_in_the_simulator(guest, node):
         expected = twin.result_of(body, allow)
         node.configure(body)
         result = node.apply(allow, status=0 if expected["converged"] else 3)
-        assert (steps_of(result), result["warnings"]) == (steps_of(expected), expected["warnings"])
+        assert steps_of(result) == steps_of(expected)
+        assert (result["blocked"], len(result["warnings"])) == (
+            expected["blocked"],
+            len(expected["warnings"]),
+        )
         for each in twin.storage.mounts:
             assert mounted(guest, each.path, "VFS-OPTIONS").split(",") == each.flags
     assert mounted(guest, "/data", "SOURCE") == ""

@@ -16,6 +16,7 @@ from gpud.host.errors import HostError
 from gpud.kinds.file.probe import Found, Observed
 from gpud.kinds.file.spec import FileEntry
 from gpud.kinds.filesystems import on_its_mount
+from gpud.kinds.paths import exists
 from gpud.kinds.systemd import steps as units
 from gpud.kinds.systemd.actions import RELOAD
 from gpud.kinds.systemd.dropins import UNIT_FOLDER
@@ -37,7 +38,7 @@ def plan(observed: Observed, context: Context) -> Iterator[ResourcePlan]:
             own = _absent(resource, path, found, context)
         else:
             own = _present(resource, entry, found, context)
-        own = replace(own, provides=(_exists(path),), watches=(path,) if entry else ())
+        own = replace(own, provides=(exists(path),), watches=(path,) if entry else ())
         own = on_its_mount(own, path, observed.mounts, context)
         yield _with_units(own, path, entry.restart if entry else (), observed, context)
 
@@ -77,8 +78,8 @@ def _present(resource: str, entry: FileEntry, found: Found, context: Context) ->
         )
     else:
         return ResourcePlan(resource, record=record)
-    parents = tuple(_exists(str(parent)) for parent in PurePosixPath(path).parents)
-    step = replace(step, provides=(_exists(path),), needs=parents, remember=record)
+    parents = tuple(exists(str(parent)) for parent in PurePosixPath(path).parents)
+    step = replace(step, provides=(exists(path),), needs=parents, remember=record)
     return ResourcePlan(resource, (step,), record=record, figure=figure)
 
 
@@ -208,10 +209,6 @@ def _diff(entry: FileEntry, found: Found) -> Figure:
     ]
     more = len(lines) - _DIFF_LINES
     return (*shown, (Span(f"  ... and {more} more", "faint"),)) if more > 0 else tuple(shown)
-
-
-def _exists(path: str) -> str:
-    return f"path {path}"
 
 
 def _gone(path: str) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import posixpath
 import re
 from collections.abc import Iterator
 from typing import Annotated, Literal
@@ -10,15 +9,14 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from gpud.core.spec import Entry, Finding, Keyword, listed, one_or_many, shown
+from gpud.kinds.paths import absolute_path
 from gpud.kinds.systemd.spec import UnitName
 
 
 def _path(value: object) -> str:
-    if not isinstance(value, str) or not re.fullmatch(r"/[^\x00-\x1f\x7f]{1,4000}", value):
-        raise ValueError(f'{shown(value)} is not an absolute path; write it like "/etc/motd"')
-    path = posixpath.normpath("/" + value.lstrip("/"))
-    if ".." in value.split("/") or path == "/":
-        raise ValueError(f"{shown(value)} names no one file; write it without `..`")
+    path = absolute_path(value)
+    if path == "/":
+        raise ValueError('"/" names no one file; write it like "/etc/motd"')
     if path.split("/")[1] in ("proc", "sys"):
         raise ValueError(
             "the kernel's files cannot be replaced; write one in /etc/sysctl.d instead"

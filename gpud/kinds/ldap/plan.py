@@ -9,11 +9,11 @@ from functools import cached_property
 from gpud.core.kind import Context
 from gpud.core.steps import Blocker, Requirement, ResourcePlan, Step, forget
 from gpud.host.errors import HostError
-from gpud.kinds.file.plan import _exists
 from gpud.kinds.ldap import local_accounts, sssd_conf
 from gpud.kinds.ldap.actions import AddToNsswitch, TryDirectory, WriteConf
 from gpud.kinds.ldap.probe import CONF_FOLDER, Observed
 from gpud.kinds.ldap.spec import EVERYONE, NSSWITCH, RESOURCE, SSSD, SSSD_CONF, LdapEntry
+from gpud.kinds.paths import exists
 from gpud.kinds.systemd import steps
 from gpud.kinds.systemd.settings import enabling, veto
 from gpud.kinds.writing import SetAttributes, backup_path
@@ -152,7 +152,7 @@ class _Planner:
         )
         first, *rest = (trial, write) if found.can_try else (write,)
         # A [[file]] may be about to write the CA.
-        ca_file = _exists(found.ca_file)
+        ca_file = exists(found.ca_file)
         return ResourcePlan(
             RESOURCE,
             (replace(first, needs=(ca_file,)), *rest),

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from gpud.core.spec import Entry, Finding, Keyword, listed, one_or_many, shown
-from gpud.kinds.file.spec import _path
+from gpud.kinds.paths import absolute_path
 
 RESOURCE = "ldap"
 SSSD = "sssd.service"
@@ -62,7 +62,7 @@ def _groups(value: object) -> tuple[str, ...]:
 
 def _secret_path(value: object) -> str:
     try:
-        return _path(value)
+        return absolute_path(value)
     except ValueError:
         # It may be the secret itself, so it is not quoted.
         raise ValueError("write the absolute path of a file that holds the password") from None
@@ -85,7 +85,7 @@ class LdapEntry(Entry):
     allow_groups: Annotated[tuple[str, ...], BeforeValidator(_groups), _TEXTS] = Field(
         description='The directory\'s groups whose members may log in, or "all"'
     )
-    ca_file: Annotated[str, BeforeValidator(_path)] | None = Field(
+    ca_file: Annotated[str, BeforeValidator(absolute_path)] | None = Field(
         default=None, description="The CA that signed the servers; default: the system's bundle"
     )
     bind_dn: _Dn | None = Field(default=None, description="Default: anonymous")

@@ -9,8 +9,9 @@ from gpud.host.errors import HostError
 from gpud.kinds.cachefilesd.spec import CACHE_STOPPED, cache_entry
 from gpud.kinds.filesystems import unmounted
 from gpud.kinds.mount import actions
+from gpud.kinds.mount.case import Case
 from gpud.kinds.mount.options import is_secret
-from gpud.kinds.mount.probe import Occupancy, unit_name
+from gpud.kinds.mount.probe import unit_name
 from gpud.kinds.mount.site import Site
 from gpud.kinds.slurm.jobs import name_jobs
 from gpud.kinds.systemd.actions import systemctl
@@ -18,8 +19,9 @@ from gpud.kinds.systemd.actions import systemctl
 _NAMED = 8
 
 
-def vacating(resource: str, found: Occupancy | HostError, context: Context) -> ResourcePlan:
+def vacating(case: Case) -> ResourcePlan:
     """Nothing for an idle mount."""
+    resource, found, context = case.resource, case.occupancy, case.context
     if isinstance(found, HostError):
         return ResourcePlan(resource, blockers=(Blocker(found.reason, found.fix),))
     holders = [each for each in found.users.processes if not _is_stopping(each, context)]
@@ -54,13 +56,12 @@ def vacating(resource: str, found: Occupancy | HostError, context: Context) -> R
     return ResourcePlan(resource, tuple(steps))
 
 
-def unmounting(
-    resource: str, site: Site, found: Occupancy | HostError, reason: str, context: Context
-) -> ResourcePlan:
+def unmounting(case: Case, reason: str) -> ResourcePlan:
+    resource, site, found, context = case.resource, case.site, case.occupancy, case.context
     if len(site.stack) > 1:
         blocker = Blocker(f"{len(site.stack)} mounts are stacked there", "unmount the top by hand")
         return ResourcePlan(resource, blockers=(blocker,))
-    vacated = vacating(resource, found, context)
+    vacated = vacating(case)
     if vacated.blockers or isinstance(found, HostError):
         return vacated
     requires = [

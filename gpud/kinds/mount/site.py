@@ -72,6 +72,10 @@ class Site:
     def stale(self) -> bool:
         return isinstance(self.trouble, BrokenMountError)
 
+    @property
+    def hung(self) -> bool:
+        return self.trouble is not None and not self.stale
+
     @cached_property
     def wanted_line(self) -> Line:
         entry, old = self.entry, self.line
