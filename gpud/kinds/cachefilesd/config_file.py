@@ -65,13 +65,13 @@ def with_settings(text: str, wanted: Mapping[str, str]) -> str:
 
 
 def is_switched_on(text: str) -> bool:
-    values = re.findall(r"""^\s*(?:export\s+)?RUN=["']?(\w*)""", text, re.MULTILINE)
+    values = re.findall(r"""^[ \t]*(?:export[ \t]+)?RUN=["']?(\w*)""", text, re.MULTILINE)
     return values[-1:] == ["yes"]
 
 
 def switched_on(text: str) -> str:
-    changed = re.sub(r"^[ \t]*#?(export\s+)?RUN=.*", "RUN=yes", text, flags=re.MULTILINE)
-    return changed if is_switched_on(changed) else f"{text.rstrip()}\nRUN=yes\n".lstrip()
+    changed, count = re.subn(r"(?m)^[ \t]*#?(export[ \t]+)?RUN=.*", "RUN=yes", text)
+    return changed if count else text + "\n" * (text[-1:] not in ("", "\n")) + "RUN=yes\n"
 
 
 def _directive(row: str) -> tuple[str, str] | None:
