@@ -1,0 +1,1 @@
+"""Writing cluster.toml from a live node, or from the file of another tool."""

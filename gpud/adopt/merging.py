@@ -1,0 +1,159 @@
+"""Adding tables to a cluster.toml, and leaving the rest of it as its owner wrote it.
+
+tomlkit edits single lines only: given the whole file, it would gather the repeats of a section in
+one place.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import tomlkit
+from tomlkit.exceptions import TOMLKitError
+
+from gpud.adopt import rendering
+from gpud.config import cluster, document, hostlists
+from gpud.config.cluster import Cluster
+from gpud.config.problems import ConfigError, Path, Problem, Report
+from gpud.config.validation import heading
+from gpud.core.spec import listed, lower_keys
+from gpud.kinds.drafts import Draft
+
+
+@dataclass(frozen=True)
+class Manuscript:
+    """A valid file. What would make it invalid raises ConfigError."""
+
+    cluster: Cluster
+
+    @classmethod
+    def read(cls, source: bytes, file: str) -> Manuscript:
+        if b"\0" in source:
+            raise ConfigError([Problem(file, None, "this is not UTF-8; save it as UTF-8")])
+        return cls(cluster.parse(source, file))
+
+    @classmethod
+    def blank(cls, file: str, title: str) -> Manuscript:
+        lines = [*rendering.comment(title), f"version = {cluster.VERSION}", ""]
+        return cls.read("\n".join(lines).encode(), file)
+
+    @property
+    def source(self) -> bytes:
+        return self.cluster.source
+
+    def nodes_in(self, hostlist: str) -> frozenset[str]:
+        """Raises ValueError."""
+        return self._lists.resolve(hostlist)
+
+    def with_table(self, draft: Draft, nodes: str | None) -> Manuscript:
+        """A table that says the same for other nodes is extended instead of repeated."""
+        section = draft.model.section
+        wanted = self.nodes_in(nodes) if nodes else None
+        twins = self._twins(draft)
+        if any(given is None for _, given in twins):
+            return self
+        covered = frozenset().union(*(self._lists.resolve(given) for _, given in twins))
+        if wanted and wanted <= covered:
+            return self
+        if wanted and wanted & covered:
+            nodes = hostlists.fold(wanted - covered)
+        try:
+            for path, given in twins:
+                if wanted and (widened := self._widened(path, given, wanted - covered)):
+                    return widened
+            lines = rendering.table(draft, nodes, repeated=section in self._top)
+            return self._reread(self._followed_by(self._repeatable(section), lines))
+        except ConfigError as error:
+            raise ConfigError(map(_about_the_new_table, error.problems)) from None
+
+    def with_comment(self, lines: Sequence[str]) -> Manuscript:
+        return self._reread(self._followed_by(self._lines, lines))
+
+    @cached_property
+    def _document(self) -> tuple[dict[str, Any], Report]:
+        return document.parse(self.source, self.cluster.file)
+
+    @cached_property
+    def _top(self) -> dict[str, Any]:
+        return lower_keys(self._document[0])
+
+    @cached_property
+    def _lists(self) -> hostlists.Hostlists:
+        return hostlists.Hostlists(lower_keys(self._top.get("groups", {})))
+
+    @property
+    def _lines(self) -> list[bytes]:
+        return self.source.splitlines(keepends=True)
+
+    def _row(self, path: Path) -> int:
+        return self._document[1].line(path) - 1
+
+    def _reread(self, lines: Sequence[bytes]) -> Manuscript:
+        return self.read(b"".join(lines), self.cluster.file)
+
+    def _twins(self, draft: Draft) -> list[tuple[Path, object]]:
+        """Where the tables with the draft's meaning stand, and their `nodes`."""
+        section = draft.model.section
+        value = self._top.get(section, [])
+        meaning = _meaning(draft, dict(draft.keys))
+        found: list[tuple[Path, object]] = []
+        for index, item in enumerate(listed(value)):
+            table = lower_keys(item)
+            nodes = table.pop("nodes", None)
+            if meaning is not None and _meaning(draft, table) == meaning:
+                found.append(((section, index) if isinstance(value, list) else (section,), nodes))
+        return found
+
+    def _widened(self, path: Path, given: object, more: frozenset[str]) -> Manuscript | None:
+        # Groups and differences are the owner's way of thinking, and are not rewritten.
+        if not isinstance(given, str) or re.search("[@!&]", given):
+            return None
+        lines, row = self._lines, self._row((*path, "nodes"))
+        try:
+            line = tomlkit.parse(lines[row].decode())
+        except TOMLKitError:
+            return None
+        if [key.lower() for key in line] != ["nodes"]:
+            return None
+        line[next(iter(line))] = hostlists.fold(self.nodes_in(given) | more)
+        lines[row] = line.as_string().encode()
+        return self._reread(lines)
+
+    def _repeatable(self, section: str) -> list[bytes]:
+        """The lines, with `[section]` as `[[section]]`, which means the same."""
+        lines = self._lines
+        if section not in self._top:
+            return lines
+        row = self._row((section,))
+        found = re.match(rb"(?is)(\s*)\[?\[(\s*%b\s*)\]\]?(.*)" % section.encode(), lines[row])
+        if found is None or found[2].strip() != section.encode():
+            cure = f"start it with the line [[{section}]], so that tables can be added to it"
+            raise ConfigError([Problem(self.cluster.file, row + 1, f"`{section}`: {cure}")])
+        lines[row] = b"%b[[%b]]%b" % found.groups()
+        return lines
+
+    def _followed_by(self, lines: list[bytes], added: Sequence[str]) -> list[bytes]:
+        ending = b"\r\n" if lines[0].endswith(b"\r\n") else b"\n"
+        gap = [b""] * (not lines[-1].endswith(b"\n")) + [b""] * bool(lines[-1].strip())
+        # A name that is not UTF-8 cannot be written in TOML. The plan then shows the difference.
+        new = [*gap, *(line.encode(errors="replace") for line in added)]
+        return [*lines, *(line + ending for line in new)]
+
+
+def _meaning(draft: Draft, table: dict[str, Any]) -> dict[str, Any] | None:
+    try:
+        return vars(draft.model.model_validate(table))
+    except ValueError:
+        return None
+
+
+def _about_the_new_table(problem: Problem) -> Problem:
+    for model in cluster.SECTIONS.values():
+        if problem.message.startswith((f"this {heading(model)}", heading(model))):
+            # Its line is in a text that will not be written.
+            return Problem(problem.file, None, f"the new {problem.message.removeprefix('this ')}")
+    return problem

@@ -1,0 +1,181 @@
+"""Reading one configuration from a file of nvidia-mig-parted."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+from gpud.adopt.yaml_nodes import Value, YamlError, load
+from gpud.config.problems import ConfigError, Problem
+from gpud.core.spec import nearest, shown, whole_number
+from gpud.kinds.gpu.spec import ALL, parse_gpus
+from gpud.kinds.mig.names import parse_name
+
+T = TypeVar("T")
+
+_KEYS = "device-filter", "devices", "mig-enabled", "mig-devices"
+_ID = re.compile(r"0x([0-9a-f]{4})10de(?::0x([0-9a-f]{1,8}))?")
+_TRUTH = {
+    **dict.fromkeys(("true", "yes", "on", "y"), True),
+    **dict.fromkeys(("false", "no", "off", "n"), False),
+}
+
+Layout = tuple[tuple[str, int], ...] | None
+"""Counts by name, or None for MIG off."""
+
+
+class Board(NamedTuple):
+    device_id: int
+    subsystem: int | None = None
+
+    def __str__(self) -> str:
+        subsystem = "" if self.subsystem is None else f":0x{self.subsystem:08X}"
+        return f"0x{self.device_id:04X}10DE{subsystem}"
+
+
+@dataclass(frozen=True)
+class Rule:
+    line: int
+    boards: tuple[Board, ...]
+    """Empty for any."""
+    devices: frozenset[int] | None
+    """None for all."""
+    layout: Layout
+
+
+class Configuration(NamedTuple):
+    name: str
+    rules: tuple[Rule, ...]
+
+
+def parse_board(text: str) -> Board:
+    found = _ID.fullmatch(text.strip().lower())
+    if found is None:
+        raise ValueError(
+            f'{shown(text)} is not the id of an NVIDIA GPU; write it like "0x20B010DE"'
+        )
+    return Board(int(found[1], 16), int(found[2], 16) if found[2] else None)
+
+
+def read(source: bytes, file: str, selected: str | None) -> Configuration:
+    problems: list[YamlError] = []
+    rules = []
+    try:
+        name, entries = _select(_unwrapped(load(source)), selected)
+        for entry in entries:
+            try:
+                rules.append(_rule(entry))
+            except YamlError as error:
+                problems.append(error)
+    except YamlError as error:
+        problems.append(error)
+    if problems:
+        raise ConfigError(Problem(file, each.line, each.message) for each in problems)
+    return Configuration(name, tuple(rules))
+
+
+def _unwrapped(top: Value) -> Value:
+    """The GPU Operator keeps the same text in a Kubernetes ConfigMap."""
+    keys = top.mapping("a file of mig-parted starts with `version: v1` and `mig-configs:`")
+    if "kind" not in keys or "data" not in keys:
+        return top
+    files = keys["data"].mapping("`data` holds the file, as `config.yaml: |`")
+    if len(files) != 1 and "config.yaml" not in files:
+        raise keys["data"].error("this ConfigMap has no config.yaml; import the file that it holds")
+    return (files.get("config.yaml") or next(iter(files.values()))).embedded()
+
+
+def _select(top: Value, selected: str | None) -> tuple[str, list[Value]]:
+    keys = top.mapping("a file of mig-parted starts with `version: v1` and `mig-configs:`")
+    if "mig-configs" not in keys:
+        other = "hooks" in keys and "this is a hooks file, which gpud does not run"
+        cause = other or "there is no `mig-configs`"
+        raise top.error(f"{cause}; name the file with the layouts, usually config.yaml")
+    _require_known(keys, ("version", "mig-configs"))
+    if "version" not in keys or keys["version"].text("write `version: v1`").lower() != "v1":
+        raise keys.get("version", top).error("gpud reads version v1; write `version: v1`")
+    configs = keys["mig-configs"].mapping("write each configuration under its name")
+    if selected is None and len(configs) == 1:
+        [selected] = configs
+    if selected not in configs:
+        raise YamlError(None, _unselected(selected, [*configs]))
+    cure = "a configuration is a list, whose entries start like `- devices: all`"
+    entries = configs[selected].sequence(cure)
+    if not entries:
+        raise configs[selected].error(cure)
+    return selected, entries
+
+
+def _unselected(selected: str | None, names: list[str]) -> str:
+    if not names:
+        return "`mig-configs` is empty; name another file"
+    if selected is None:
+        return f"it has several configurations; choose with --select from {', '.join(names)}"
+    guess = nearest(selected, names)
+    cure = f'did you mean "{guess}"?' if guess else f"it has {', '.join(names)}"
+    return f"it has no configuration {shown(selected)}; {cure}"
+
+
+def _require_known(keys: dict[str, Value], known: tuple[str, ...]) -> None:
+    for key in (key for key in keys if key not in known):
+        guess = nearest(key, known)
+        cure = f"did you mean `{guess}`?" if guess else f"the keys are {', '.join(known)}"
+        raise keys[key].error(f"there is no key `{key[:60]}`; {cure}")
+
+
+def _rule(entry: Value) -> Rule:
+    keys = entry.mapping("an entry starts like `- devices: all`")
+    _require_known(keys, _KEYS)
+    for key in ("devices", "mig-enabled"):
+        if key not in keys:
+            raise entry.error(f"this entry needs `{key}`; add it")
+    boards = _each(keys["device-filter"], parse_board) if "device-filter" in keys else ()
+    return Rule(entry.line, tuple(boards), _devices(keys["devices"]), _layout(entry, keys))
+
+
+def _each(value: Value, parse: Callable[[str], T]) -> Iterator[T]:
+    """Of a list, or of one value that stands for a list of one."""
+    for item in value.items():
+        yield item.parsed(parse)
+
+
+def _devices(value: Value) -> frozenset[int] | None:
+    selectors = {each for parsed in _each(value, _indexes) for each in parsed}
+    if not selectors or (ALL in selectors and len(selectors) > 1):
+        raise value.error("write `devices: all`, or a list of indexes like [0, 1]")
+    return None if ALL in selectors else frozenset(map(int, selectors))
+
+
+def _indexes(text: str) -> tuple[str, ...]:
+    if not re.fullmatch(r"(?i)all|[0-9][0-9, -]*", text):
+        raise ValueError(f"{shown(text)} names no GPU; write all, or a list of indexes like [0, 1]")
+    return parse_gpus(text)
+
+
+def _truth(text: str) -> bool:
+    if text.lower() not in _TRUTH:
+        raise ValueError(f"{shown(text)} is not valid here; write true or false")
+    return _TRUTH[text.lower()]
+
+
+def _layout(entry: Value, keys: dict[str, Value]) -> Layout:
+    cure = 'write counts by profile, like "1g.5gb": 7, or {} for MIG on and empty'
+    given = keys["mig-devices"].mapping(cure) if "mig-devices" in keys else None
+    if not keys["mig-enabled"].parsed(_truth):
+        if given:
+            raise keys["mig-devices"].error("MIG is off here; remove `mig-devices`, or enable it")
+        return None
+    if given is None:
+        raise entry.error(f"this entry needs `mig-devices`; {cure}")
+    counts: Counter[str] = Counter()
+    for name, count in given.items():
+        try:
+            counts[str(parse_name(name))] += count.parsed(whole_number)
+        except ValueError as error:
+            raise count.error(str(error)) from None
+    if given and not counts.total():
+        raise keys["mig-devices"].error(f"every count is 0; {cure}")
+    return tuple(sorted((+counts).items(), reverse=True))

@@ -1,0 +1,139 @@
+"""export and import."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gpud.adopt import live, mig_parted, mig_parted_file, rendering
+from gpud.adopt.merging import Manuscript
+from gpud.cli import exits, terminal
+from gpud.cli.exits import UsageError
+from gpud.cli.invocation import Invocation
+from gpud.config.document import MOST_BYTES
+from gpud.config.problems import ConfigError, Problem
+from gpud.core.spec import shown
+from gpud.host.errors import HostError
+from gpud.kinds.drafts import Draft, Omission
+from gpud.kinds.mig import catalog
+
+_READ_DEADLINE = 10.0
+_MOST_GPUS = 256
+
+
+def export(call: Invocation) -> int:
+    target = _Target(call, f"Exported from {call.heading}.", default_nodes=call.node)
+    if target.nodes and call.node not in target.base.nodes_in(target.nodes):
+        raise UsageError(f"--nodes leaves out {call.node}, the node being exported; add it")
+    with call.store() as store:
+        found = live.export(store, call.node, target.base, target.nodes)
+    target.deliver(found.drafts, found.omissions)
+    return exits.FAILED if any(each.failed for each in found.omissions) else exits.DONE
+
+
+def import_mig_parted(call: Invocation) -> int:
+    file, hardware = call.args.file, _hardware(call)
+    source = sys.stdin.buffer.read(MOST_BYTES + 1) if file == "-" else _read(call, file)
+    if source is None:
+        cure = "mig-parted's is usually /etc/nvidia-mig-manager/config.yaml"
+        raise ConfigError([Problem(file, None, f"there is no such file; {cure}")])
+    name = "standard input" if file == "-" else file
+    chosen = mig_parted_file.read(source, name, call.args.select)
+    converted = mig_parted.convert(chosen.rules, hardware)
+    omissions = [each for each in converted if isinstance(each, Omission)]
+    drafts = [
+        replace(each, remark=f"{chosen.name}, from {each.remark} of {os.path.basename(name)}")
+        for each in converted
+        if isinstance(each, Draft)
+    ]
+    if not drafts:
+        causes = [each.text for each in omissions] or ["no entry is for such GPUs; check --model"]
+        texts = [f"nothing of {shown(chosen.name)} can be carried over", *causes]
+        raise ConfigError(Problem(name, None, text) for text in texts)
+    _Target(call, "Imported from nvidia-mig-parted.").deliver(drafts, omissions)
+    return exits.DONE
+
+
+def _hardware(call: Invocation) -> mig_parted.Hardware:
+    model, count = call.args.model, call.args.gpu_count
+    if count is not None and not 0 < count <= _MOST_GPUS:
+        raise UsageError(f"--gpu-count is {count}; give the number of GPUs in one node")
+    if model is None:
+        return mig_parted.Hardware(gpu_count=count)
+    if models := catalog.models_named(model):
+        return mig_parted.Hardware(models, gpu_count=count)
+    try:
+        return mig_parted.Hardware(board=mig_parted_file.parse_board(model), gpu_count=count)
+    except ValueError:
+        known = ", ".join(each.name for each in catalog.MODELS)
+        raise UsageError(
+            f"--model is {shown(model)}; give one of {known}, or an id like 0x232410DE"
+        ) from None
+
+
+def _read(call: Invocation, file: str) -> bytes | None:
+    host = call.local
+    try:
+        return host.isolated(file, _READ_DEADLINE, lambda: host.read(file, MOST_BYTES + 1))
+    except HostError as error:
+        raise ConfigError([Problem(file, None, f"{error.reason}; {error.fix}")]) from error
+
+
+class _Target:
+    """Standard output, or the file of --into."""
+
+    def __init__(self, call: Invocation, title: str, default_nodes: str | None = None) -> None:
+        self._call = call
+        self._file: str | None = call.args.into
+        if self._file is not None and not self._file.strip():
+            raise UsageError("--into is empty; name a file, or leave it out")
+        self._old = _read(call, self._file) if self._file else None
+        if self._file and self._old and self._old.strip():
+            self.base = Manuscript.read(self._old, self._file)
+        else:
+            self.base = Manuscript.blank(self._file or "the output", title)
+        nodes = default_nodes if call.args.nodes is None else call.args.nodes
+        self.nodes = None if nodes is None or nodes.strip().lower() == "all" else nodes
+        try:
+            if self.nodes is not None and not self.base.nodes_in(self.nodes):
+                raise ValueError("this comes to no node at all")
+        except ValueError as error:
+            raise UsageError(f"--nodes: {error}") from error
+
+    def deliver(self, drafts: Sequence[Draft], omissions: Sequence[Omission]) -> None:
+        text = self.base
+        # In the user's own file, comments on what is left out would pile up with every run.
+        is_new = text.source != self._old
+        for draft in drafts:
+            if not draft.obstacle:
+                text = text.with_table(draft, self.nodes)
+            elif is_new:
+                text = text.with_comment(rendering.table(draft, self.nodes, repeated=True))
+        for omission in omissions if is_new else ():
+            text = text.with_comment(rendering.comment(f"Note: {omission.text}"))
+        changed = self._file is not None and text.source != self._old
+        if self._file and changed:
+            self._write(self._file, text.source)
+        warnings = [*(each.obstacle for each in drafts if each.obstacle)]
+        self._report(text, changed, [*warnings, *(each.text for each in omissions)])
+
+    def _write(self, file: str, source: bytes) -> None:
+        if _read(self._call, file) != self._old:
+            raise HostError(f"{file} has changed meanwhile, and is left as it is", "run this again")
+        self._call.local.write(os.path.realpath(file), source)
+
+    def _report(self, text: Manuscript, changed: bool, warnings: list[str]) -> None:
+        if self._call.json:
+            result = {"toml": text.source.decode("utf-8-sig"), "warnings": warnings}
+            terminal.print_json({**result, "into": self._file, "changed": changed})
+            return
+        if self._file is None:
+            sys.stdout.buffer.write(text.source)
+            sys.stdout.flush()
+        for warning in warnings:
+            terminal.note(f"warning: {warning}")
+        if self._file:
+            told = f"Wrote {self._file}." if changed else f"Nothing to add to {self._file}."
+            terminal.print_lines([told])
