@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
@@ -91,6 +92,8 @@ class Value:
 def load(source: bytes, offset: int = 0) -> Value:
     if len(source) > MOST_BYTES:
         raise YamlError(None, "the file is larger than 1 MiB; keep only the part to import")
+    # What comes along when it is pasted from a web page.
+    source = re.sub(rb"(?m)^```\w*\r?$", b"", source.replace("\u00a0".encode(), b" "))
     try:
         _check_size(source, offset)
         documents = [Value(node, offset + 1, offset) for node in yaml.compose_all(source, _LOADER)]

@@ -189,6 +189,7 @@ def _in_a_config_map(text):
         lambda text: "\ufeff" + text.replace("\n", "\r\n"),
         lambda text: text.encode("utf-16"),
         lambda text: f"---\n{text}---\n",
+        lambda text: "```yaml\n" + text.replace(": ", ":\u00a0") + "```\n",
         lambda text: text.replace('"', ""),
         lambda text: text.replace("true", "Yes").replace("false", '"false"').replace("gb", "GB"),
         lambda text: json.dumps(yaml.safe_load(text)),
