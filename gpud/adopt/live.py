@@ -14,15 +14,21 @@ from gpud.core.plan import Plan
 from gpud.core.steps import ResourcePlan
 from gpud.core.store import Store
 from gpud.host.errors import HostError
+from gpud.kinds.cachefilesd import export as cachefilesd
 from gpud.kinds.drafts import Draft, Exporter, Omission
 from gpud.kinds.fabricmanager import export as fabricmanager
+from gpud.kinds.iscsi import export as iscsi
 from gpud.kinds.mig import export as mig
+from gpud.kinds.mount import export as mount
 from gpud.kinds.registry import KINDS
 
 # In the order of the file, where a table may refer to an earlier one.
 _EXPORTERS: dict[str, Exporter] = {
     "mig": mig.export,
     "fabricmanager": fabricmanager.export,
+    "iscsi": iscsi.export,
+    "mount": mount.export,
+    "cachefilesd": cachefilesd.export,
 }
 
 

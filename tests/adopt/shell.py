@@ -43,3 +43,13 @@ def tables(text, section):
 def body(text):
     """As `Node.apply` takes it."""
     return text.replace("version = 1\n", "", 1)
+
+
+def exported(node, folder, status=0):
+    """Having checked that the export changed nothing, and that its file would change nothing."""
+    node.forget_changes()
+    printed = gpud(node, "export", status=status)
+    (folder / "exported.toml").write_text(printed.out)
+    gpud(node, "plan", "--check", "-c", folder / "exported.toml")
+    assert node.machine.journal == []
+    return printed

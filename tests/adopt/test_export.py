@@ -6,21 +6,11 @@ from hypothesis import strategies as st
 
 from gpud.sim import boards, dgx_os
 from gpud.sim.units import FABRIC_CONFIG, FABRIC_MANAGER
-from tests.adopt.shell import FEWER, body, gpud, tables
+from tests.adopt.shell import FEWER, body, exported, gpud, tables
 from tests.properties import mig_cases, service_cases
 from tests.support.node import A100, H200, Node
 
 RIVAL = "nvidia-mig-manager.service"
-
-
-def exported(node, folder, status=0):
-    """Having checked that the export changed nothing, and that its file would change nothing."""
-    node.forget_changes()
-    printed = gpud(node, "export", status=status)
-    (folder / "exported.toml").write_text(printed.out)
-    gpud(node, "plan", "--check", "-c", folder / "exported.toml")
-    assert node.machine.journal == []
-    return printed
 
 
 def geometry(node, gpu):

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -260,3 +261,10 @@ def test_a_bad_file_gets_a_located_error_and_no_output(convert, text, message):
 )
 def test_bad_options_are_explained(words, message):
     assert message in gpud(None, "import", "mig-parted", SITE, *words, status=2).err
+
+
+def test_the_manual_shows_a_real_conversion(convert):
+    page = (Path(__file__).parents[2] / "docs/adopting.md").read_text()
+    theirs, ours = re.findall(r"(?s)```(?:yaml|toml)\n(.*?)```", page)
+    printed = convert(theirs, "--gpu-count", 8)
+    assert (tables(printed.out, "mig"), printed.err) == (tables(ours, "mig"), "")

@@ -41,7 +41,7 @@ class Timing(NamedTuple):
 
 
 def scratch_gpud(folder, env=None):
-    """It keeps its bytecode, as an installed gpud has it, even where the caller's Python does not."""
+    """It keeps its bytecode, as an installed gpud does, whatever the environment says."""
     folder.mkdir(exist_ok=True)
     compiled = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
     own = {"PATH": os.environ["PATH"], "PYTHONPATH": str(CHECKOUT)}
