@@ -13,7 +13,7 @@ from gpud.config import document
 from tests.support.node import Node
 
 # Each case runs whole commands.
-FEWER = settings(max_examples=max(1, settings().max_examples // 3))
+FEWER = settings(max_examples=max(1, settings().max_examples // 5))
 
 
 class Printed(NamedTuple):

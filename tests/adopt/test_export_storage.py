@@ -19,7 +19,6 @@ LINES = {
     "/a b": ("nas:/a\\040b /a\\040b/ nfs4 defaults,_netdev,nofail 0 0 # ours", True),
     "/old": ("nas:/old\t/old\tnfs\tvers=3,ro,noauto\t0\t0", True),
     "/lustre": ("10.0.0.1@o2ib:/fs /lustre lustre flock,_netdev 0 0", True),
-    "/share": ("//nas/share /share cifs credentials=/root/smb,uid=1000 0 0", True),
     "/leaky": (f"//nas/leaky /leaky cifs user=a,password=x,,{SECRET} 0 0", False),
     "/scratch": (f"{LUN}0 /scratch xfs _netdev 0 2", True),
     "/early": (f"{LUN}1 /early ext4 defaults 0 0", False),
@@ -164,6 +163,14 @@ def test_no_secret_in_fstab_is_printed(line, tmp_path):
     printed = exported(node, tmp_path)
     assert SECRET not in "".join(printed)
     assert "holds a secret" in printed.err
+
+
+def test_a_file_of_credentials_is_no_secret(tmp_path):
+    node = StorageNode()
+    node.add_to_fstab("//nas/share /share cifs credentials=/root/smb,uid=1000 0 0\n")
+    node.reboot()
+    [table] = tables(exported(node, tmp_path).out, "mount")
+    assert table["options"] == ["credentials=/root/smb", "uid=1000"]
 
 
 def test_a_lun_is_never_given_to_a_second_node(tmp_path):
