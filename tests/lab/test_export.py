@@ -11,8 +11,8 @@ from .storage import storage, storage_servers  # noqa: F401
 _BY_HAND = f"""
 set -e
 sed -i s/^LOG_LEVEL=.*/LOG_LEVEL=3/ /usr/share/nvidia/nvswitch/fabricmanager.cfg
-systemctl enable --now nvidia-fabricmanager
-systemctl enable open-iscsi cachefilesd
+systemctl enable --no-reload --now nvidia-fabricmanager
+systemctl enable --no-reload open-iscsi cachefilesd
 
 iscsiadm -m discovery -t sendtargets -p {SERVER}
 record() {{ iscsiadm -m node -T {TCP_TARGET} -p {SERVER} "$@"; }}
