@@ -76,7 +76,7 @@ def _for_model(
     rules: Sequence[Rule], model: catalog.Model, named: Sequence[Board], hardware: Hardware
 ) -> Iterator[Draft | Omission]:
     if not named:
-        tables = _tables(_outcome(rules, None), model.name, hardware.gpu_count)
+        tables = [*_tables(_outcome(rules, None), model.name, hardware.gpu_count)]
         # Nobody meant an A100's layout for every other model.
         yield from (each for each in tables if hardware.models or isinstance(each, Draft))
         return

@@ -133,5 +133,5 @@ def _check_size(source: bytes, offset: int) -> None:
         else:
             total += 1
         if total > _MOST_VALUES or len(opened) + depths[-1] > MOST_NESTING:
-            line = offset + event.start_mark.line + 1
+            line = offset + event.start_mark.line + 1 if event.start_mark else None
             raise YamlError(line, "it nests or repeats too much; keep only the part to import")
