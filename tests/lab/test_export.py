@@ -12,7 +12,7 @@ _BY_HAND = f"""
 set -e
 sed -i s/^LOG_LEVEL=.*/LOG_LEVEL=3/ /usr/share/nvidia/nvswitch/fabricmanager.cfg
 systemctl enable --no-reload --now nvidia-fabricmanager
-systemctl enable --no-reload open-iscsi cachefilesd
+SYSTEMCTL_SKIP_SYSV=1 systemctl enable --no-reload open-iscsi
 
 iscsiadm -m discovery -t sendtargets -p {SERVER}
 record() {{ iscsiadm -m node -T {TCP_TARGET} -p {SERVER} "$@"; }}
@@ -32,7 +32,8 @@ mount /scratch
 mount /raid
 sed -i 's|^dir .*|dir /raid|; s/^brun .*/brun 25%/' /etc/cachefilesd.conf
 echo RUN=yes >>/etc/default/cachefilesd
-systemctl restart cachefilesd
+# On a slow machine its init script can give up on a daemon that then runs.
+until systemctl restart cachefilesd; do sleep 2; kill $(cat /run/cachefilesd.pid) || true; done
 mount /data
 mount -t nfs -o vers=4.1 {SERVER}:/srv/home /mnt/home
 """
