@@ -2,6 +2,7 @@
 
 import io
 from contextlib import nullcontext, redirect_stderr, redirect_stdout
+from functools import cache
 from typing import NamedTuple
 from unittest import mock
 
@@ -9,11 +10,13 @@ from hypothesis import settings
 
 from gpud.cli.invocation import Invocation
 from gpud.cli.main import main
+from gpud.cli.parser import build_parser
 from gpud.config import document
 from tests.support.node import Node
 
 # Each case runs whole commands.
 FEWER = settings(max_examples=max(1, settings().max_examples // 5))
+_parser = cache(build_parser)
 
 
 class Printed(NamedTuple):
@@ -26,6 +29,7 @@ def gpud(node, *words, status=0):
     out, err = io.TextIOWrapper(io.BytesIO(), "utf-8"), io.StringIO()
     with (
         mock.patch.object(Invocation, "store", return_value=nullcontext(node.store)),
+        mock.patch("gpud.cli.main.build_parser", _parser),
         redirect_stdout(out),
         redirect_stderr(err),
     ):
