@@ -23,8 +23,10 @@ lab: $(VENV)/.installed-test
 	$(BIN)/python -m tests.lab image
 	GPUD_LAB_KEEP= $(BIN)/pytest -v -n 2 --dist worksteal --durations=5 tests/lab
 
+BENCHMARKS ?= planning startup scaling validation daemon peers
 bench: $(VENV)/.installed-test
-	$(BIN)/python -m tests.bench.planning
+	@status=0; for name in $(BENCHMARKS); do $(BIN)/python -m tests.bench.$$name || status=1; done; \
+		exit $$status
 
 # Without python3-venv, which takes root to install, Debian and Ubuntu make a venv that has no pip.
 # The system's pip can put one there.

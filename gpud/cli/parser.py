@@ -73,6 +73,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_reconciling(commands)
     _add_looking(commands)
     _add_service(commands)
+    _add_adopting(commands)
     _add_simulating(commands)
     commands.add("schema", "reference:schema", "print cluster.toml's JSON Schema, for editors")
     completion = commands.add(
@@ -193,6 +194,25 @@ def _add_service(commands: _Commands) -> None:
     pause.add_argument("--reason", metavar="R", default="", help="shown by `gpud status`")
     commands.add("resume", "service:resume", "end a pause")
     commands.add("daemon", "daemon:run", "keep the node in sync; what gpud-reconcile.service runs")
+
+
+def _add_adopting(commands: _Commands) -> None:
+    export = commands.add("export", "adopt:export", "print a cluster.toml of this node as it is")
+    importers = commands.group("import", "print a cluster.toml from another tool's file")
+    parted = importers.add(
+        "mig-parted", "adopt:import_mig_parted", "convert a configuration of nvidia-mig-parted"
+    )
+    file = parted.add_argument("file", metavar="FILE", help="its YAML file; - for standard input")
+    vars(file)["complete"] = _FILE
+    parted.add_argument("--select", metavar="NAME", help="the configuration, if it has several")
+    parted.add_argument("--model", help="only for these GPUs, like H200 or 0x233510DE")
+    parted.add_argument(
+        "--gpu-count", metavar="N", type=int, help="GPUs in a node, where that matters (default: 8)"
+    )
+    for parser, default in ((export, "this node"), (parted, "all")):
+        parser.add_argument("--nodes", help=f"a hostlist, a group, or all (default: {default})")
+        into = parser.add_argument("--into", metavar="FILE", help="add to this file instead")
+        vars(into)["complete"] = _FILE
 
 
 def _add_simulating(commands: _Commands) -> None:
