@@ -51,6 +51,10 @@ class Hostlists:
         found = [self._expression(each.lower()) for each in expressions]
         return found[0] if len(found) == 1 else self._counted(frozenset().union(*found))
 
+    @property
+    def groups(self) -> dict[str, frozenset[str]]:
+        return {name: self.group(name) for name in self._groups}
+
     def group(self, name: str) -> frozenset[str]:
         if f"@{name}" in self._known:
             return self._known[f"@{name}"]
@@ -121,12 +125,16 @@ class Hostlists:
         return nodes
 
 
+def require_modest(term: str) -> None:
+    """NodeSet would build a billion names before it could be asked for their number."""
+    if math.prod(map(_size, re.findall(r"\[(.*?)\]", term))) > MOST_NODES:
+        raise ValueError(_TOO_MANY)
+
+
 def _expand(term: str) -> frozenset[str]:
     if "[" not in term:
         return frozenset([term])
-    # Sized first, because NodeSet would build a billion names before it could be asked.
-    if math.prod(map(_size, re.findall(r"\[(.*?)\]", term))) > MOST_NODES:
-        raise ValueError(_TOO_MANY)
+    require_modest(term)
     from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
     from ClusterShell.RangeSet import RangeSetException
 

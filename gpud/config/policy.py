@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
@@ -20,6 +21,14 @@ def _consents(value: object) -> frozenset[str]:
         if word not in _UNATTENDED:
             raise ValueError(f"{shown(word)} is no consent; choose from {', '.join(_UNATTENDED)}")
     return frozenset(map(str, words))
+
+
+def _folder(value: object) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"/[^\x00-\x1f\x7f]{1,4000}", value):
+        raise ValueError(f"{shown(value)} is not an absolute path; name a folder")
+    if value.endswith(".prom"):
+        raise ValueError("name the collector's folder, not a file in it")
+    return value.rstrip("/") or "/"
 
 
 class Policy(Entry):
@@ -41,6 +50,9 @@ class Policy(Entry):
     allow: Annotated[
         frozenset[str], BeforeValidator(_consents), one_or_many({"enum": _UNATTENDED})
     ] = Field(default=frozenset(), description="Consents for unattended runs")
+    metrics_dir: Annotated[str, BeforeValidator(_folder)] | None = Field(
+        default=None, description="The folder of node_exporter's textfile collector"
+    )
 
     @field_validator("interval")
     @classmethod

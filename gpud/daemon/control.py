@@ -72,6 +72,18 @@ def last_pass(store: Store) -> dict[str, Any] | None:
     return _read(store, "status.json")
 
 
+def unsynced(result: dict[str, Any]) -> dict[str, list[str]]:
+    """The resources that a pass left out of sync, each in one state."""
+    failed = {each["resource"] for each in result["blocked"] if each["failed"]}
+    blocked = {each["resource"] for each in result["blocked"]} - failed
+    drifted = {step["resource"] for step in result["steps"] if step.get("result") != "done"}
+    return {
+        "drifted": sorted(drifted - blocked - failed),
+        "blocked": sorted(blocked),
+        "failed": sorted(failed),
+    }
+
+
 def _write(store: Store, name: str, content: dict[str, Any]) -> None:
     # These only inform, so a full disk is no reason to fail a pass.
     with suppress(HostError):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from gpud.core.plan import Plan
 from gpud.core.steps import Blocker, ResourcePlan
 from gpud.core.store import Store
 from gpud.daemon import control
+from gpud.daemon.metrics import Metrics, Reading
 from gpud.daemon.source import Choice, Source
 from gpud.host.errors import HostError
 from gpud.kinds.registry import KINDS
@@ -46,6 +48,7 @@ class Passes:
         self._open_store = open_store
         self._log = log
         self._said: set[tuple[str, str]] = set()
+        self._metrics = Metrics()
 
     def run(
         self, *, reloaded: bool = False, stopping: Callable[[], bool] = lambda: False
@@ -55,22 +58,28 @@ class Passes:
                 raise StoppedError
 
         with self._open_store() as store, store.lock(wait_unless_stopping):
+            began = time.monotonic()
             ours = {self.source.file, store.kept_config, control.pause_file(store)}
             if pause := control.current_pause(store):
                 control.announce(store, self.source.file, "paused")
                 state = f"paused by {pause.user}" + (f": {pause.reason}" if pause.reason else "")
-                self._say_once([("info", "state", {"text": state})])
+                notices = self._publish(store, None, None, began)
+                self._say_once([*map(_notice, notices), ("info", "state", {"text": state})])
                 left = pause.until - store.host.now() if pause.until else _LOOK_AGAIN
                 return Passed(state, min(left, _LOOK_AGAIN), frozenset(ours))
+            choice = None
             try:
                 choice = self.source.choose(store, reloaded=reloaded)
                 control.announce(store, self.source.file, choice.policy.mode)
                 plan, result = self._reconcile(store, choice, stopping)
                 sleep = _until_next_pass(store, choice, plan)
-                revision = choice.cluster.revision if choice.cluster else ""
+                revision = choice.revision
             except HostError as error:
                 plan = self._stalled(Blocker.from_error(error))
                 result, sleep, revision = summary.of_plan(plan), _LOOK_AGAIN, ""
+            notices = self._publish(store, choice, result, began)
+            plan = replace(plan, warnings=(*plan.warnings, *notices))
+            result["warnings"] += notices
             control.report_pass(store, "daemon", revision, result)
         state = _state(plan)
         self._report(plan, state)
@@ -96,6 +105,19 @@ class Passes:
         )
         return outcome.remaining, summary.of_outcome(outcome)
 
+    def _publish(
+        self, store: Store, choice: Choice | None, result: dict[str, Any] | None, began: float
+    ) -> list[str]:
+        """Returns warnings: metrics only inform, so they never fail a pass."""
+        seconds = time.monotonic() - began
+        try:
+            choice = choice or self.source.standing(store)
+            reading = Reading(choice.policy, choice.revision, not choice.notice, result, seconds)
+            self._metrics.publish(store.host, reading)
+        except HostError as error:
+            return [f"no metrics: {error.reason}; {error.fix}"]
+        return []
+
     def _stalled(self, blocker: Blocker) -> Plan:
         return Plan(self.source.node, (ResourcePlan("gpud", blockers=(blocker,)),), (), (), ())
 
@@ -103,7 +125,7 @@ class Passes:
         result = summary.of_plan(plan)
         self._say_once(
             [
-                *(("warning", "notice", {"text": text}) for text in plan.warnings),
+                *map(_notice, plan.warnings),
                 *(("warning", "drift", step) for step in result["steps"]),
                 *(
                     ("error" if each["failed"] else "warning", "blocked", each)
@@ -120,6 +142,10 @@ class Passes:
             if (event, repr(fields)) not in self._said:
                 getattr(self._log, level)(event, **fields)
         self._said = {(event, repr(fields)) for _, event, fields in events}
+
+
+def _notice(text: str) -> tuple[str, str, dict[str, Any]]:
+    return "warning", "notice", {"text": text}
 
 
 def _until_next_pass(store: Store, choice: Choice, plan: Plan) -> float:

@@ -30,6 +30,10 @@ class Choice:
     notice: str | None = None
     take_up_at: float | None = None
 
+    @property
+    def revision(self) -> str:
+        return self.cluster.revision if self.cluster else ""
+
 
 def require_private(host: Host, path: str) -> None:
     """Whoever can write the file, or a folder above it, decides what root does."""
@@ -57,12 +61,8 @@ class Source:
 
     def choose(self, store: Store, *, reloaded: bool) -> Choice:
         """Called under the lock, so that an `apply` cannot take up a newer file meanwhile."""
-        data = store.host.read(store.kept_config)
-        try:
-            kept = None if data is None else self._parse(data, self.file)
-        except ConfigError:
-            kept = None
-        policy = self._policy(kept)
+        standing = self.standing(store)
+        kept, policy = standing.cluster, standing.policy
         try:
             modified = self._disk.isolated(
                 self.file, _DEADLINE, partial(_modified_if_private, self._disk, self.file)
@@ -84,6 +84,15 @@ class Source:
             return Choice(kept, policy)
         # With nothing to fall back on, a file that has long been there need not rest again.
         return self._consider(store, kept, edited, reloaded, None if kept else modified)
+
+    def standing(self, store: Store) -> Choice:
+        """The last file taken up, with no look at any edit."""
+        data = store.host.read(store.kept_config)
+        try:
+            kept = None if data is None else self._parse(data, self.file)
+        except ConfigError:
+            kept = None
+        return Choice(kept, self._policy(kept))
 
     def _consider(
         self,

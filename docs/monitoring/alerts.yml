@@ -1,0 +1,83 @@
+groups:
+  - name: gpud
+    rules:
+      - alert: GpudSilent
+        # The file outlives the daemon, so its age is the only sign that the daemon has gone.
+        expr: >
+          time() - gpud_reconcile_last_pass_timestamp_seconds
+          > 2 * gpud_reconcile_interval_seconds + 900
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "gpud on {{ $labels.instance }} has stopped making passes"
+          description: "See `systemctl status gpud-reconcile` on the node."
+
+      - alert: GpudRepairFailed
+        # After a failure the daemon backs off, and counts the resource as blocked meanwhile.
+        expr: >
+          sum without (result) (increase(gpud_reconcile_steps_total{result="failed"}[1h])) > 0
+          and ignoring (kind) gpud_reconcile_in_sync == 0
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: "gpud on {{ $labels.instance }} cannot repair {{ $labels.kind }}"
+          description: "`gpud status` on the node gives the cause and the cure."
+
+      - alert: GpudCannotProbe
+        expr: gpud_reconcile_unsynced{state="failed"} == 1
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: "gpud on {{ $labels.instance }} keeps failing at {{ $labels.resource }}"
+          description: "`gpud doctor` on the node gives the cause and the cure."
+
+      - alert: GpudOutOfSync
+        expr: gpud_reconcile_in_sync == 0
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} has differed from cluster.toml for an hour"
+          description: "`gpud plan` on the node shows what is blocked or has drifted."
+
+      - alert: GpudKeepsRepairing
+        # One repair may be dozens of steps, so this counts the five-minute spans that had any.
+        expr: >
+          count_over_time((
+            sum without (result) (increase(gpud_reconcile_steps_total{result="done"}[5m])) > 0
+          )[3h:5m]) >= 5
+        labels:
+          severity: warning
+        annotations:
+          summary: "Something on {{ $labels.instance }} keeps changing {{ $labels.kind }}"
+          description: "`gpud history` on the node shows what is being repaired."
+
+      - alert: GpudFileNotInUse
+        expr: gpud_reconcile_file_in_use == 0
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "gpud on {{ $labels.instance }} does not enforce its cluster.toml"
+          description: "The file is broken, out of reach, or waits for `gpud apply`. See `gpud status`."
+
+      - alert: GpudPaused
+        expr: gpud_reconcile_paused == 1
+        for: 24h
+        labels:
+          severity: warning
+        annotations:
+          summary: "gpud on {{ $labels.instance }} has been paused for a day"
+          description: "`gpud status` on the node says who paused it, and why."
+
+      - alert: GpudRevisionsDiffer
+        expr: count by (job) (count by (job, revision) (gpud_reconcile_info)) > 1
+        for: 6h
+        labels:
+          severity: warning
+        annotations:
+          summary: "Nodes of {{ $labels.job }} enforce {{ $value }} revisions of cluster.toml"
+          description: "A rollout stopped halfway. `gpud fleet apply` resumes it."

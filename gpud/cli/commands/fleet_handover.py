@@ -1,0 +1,101 @@
+"""A node's side of `gpud fleet`: --stdin, which brings the file, and --approved."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import select
+import sys
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from gpud.cli.exits import UsageError
+from gpud.config import cluster, document
+from gpud.config.cluster import Cluster
+from gpud.core.plan import Plan
+from gpud.core.store import Store
+from gpud.daemon import control
+from gpud.host.base import Host
+from gpud.host.errors import DeadlineError, HostError
+from gpud.kinds.writing import Replace
+
+_DEADLINE = 60.0
+
+
+def receive(local: Host, revision: str, file: str) -> Cluster:
+    """The file on standard input, read as though it stood at `file`."""
+    try:
+        data = local.isolated("standard input", _DEADLINE, _read_input)
+    except DeadlineError as error:
+        raise HostError(error.reason, "check the connection, and run it again") from error
+    # Half a file is often a valid file.
+    if (arrived := cluster.revision_of(data)) != revision:
+        raise UsageError(
+            f"standard input holds revision {arrived}, not {revision}; it may have been cut short"
+        )
+    return cluster.parse(data, file)
+
+
+def outlook(store: Store, offered: Cluster, plan: Plan) -> dict[str, Any]:
+    """What a rollout needs to know beside the plan."""
+    in_place = _is_in_place(store.host, offered)
+    pause = control.current_pause(store)
+    paused = [f"its daemon is paused by {pause.user}: {pause.reason or 'no reason'}"] if pause else []
+    return {
+        "installed": in_place and store.host.read(store.kept_config) == offered.source,
+        "approval": _approval(plan),
+        "warnings": [*plan.warnings, *paused],
+    }
+
+
+def require_approved(plan: Plan, approvals: str) -> Plan:
+    if plan.harms and _approval(plan) not in approvals.split(","):
+        raise HostError(
+            "it would now destroy or stop other things than its plan showed; nothing was changed",
+            "run it again to see the new plan",
+        )
+    return plan
+
+
+def install(store: Store, offered: Cluster) -> None:
+    if not _is_in_place(store.host, offered):
+        path = os.path.abspath(offered.file)
+        text = offered.source.decode(errors="surrogateescape")
+        # It may hold the content of files that others may not read.
+        mode = None if store.host.stat(path) else 0o600
+        Replace(path, text, f"{store.folder}/backups{path}", mode).run(store.host)
+
+
+def caller_has_gone() -> bool:
+    """Without a terminal no SIGHUP comes when ssh ends, but the pipe to it breaks."""
+    with suppress(OSError, ValueError):
+        output = select.poll()
+        output.register(sys.stdout, 0)
+        return bool(output.poll(0))
+    return False
+
+
+def _read_input() -> bytes:
+    return sys.stdin.buffer.read(document.MOST_BYTES + 1) if sys.stdin else b""
+
+
+def _approval(plan: Plan) -> str:
+    return hashlib.sha256(ascii((plan.node, sorted(plan.harms))).encode()).hexdigest()[:12]
+
+
+def _is_in_place(host: Host, offered: Cluster) -> bool:
+    path = os.path.abspath(offered.file)
+    return host.isolated(path, _DEADLINE, partial(_compare, host, path, offered.source))
+
+
+def _compare(host: Host, path: str, source: bytes) -> bool:
+    """Raises where the file differs and is not this node's own to replace."""
+    if host.read(path) == source:
+        return True
+    if (found := host.stat(path)) and found.type == "symlink":
+        raise HostError(
+            f"{path} is a symlink to another revision",
+            "put the new file where it leads, or remove the link",
+        )
+    return False

@@ -1,0 +1,102 @@
+"""show node: one node's row of `gpud fleet status`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+from gpud.cli import exits, terminal
+from gpud.cli.commands.fleet_table import status_lines
+from gpud.cli.invocation import Invocation
+from gpud.config import cluster
+from gpud.config.problems import ConfigError
+from gpud.core import summary
+from gpud.core.loop import Reconciler
+from gpud.core.store import Store
+from gpud.daemon import control
+from gpud.host.base import Host
+from gpud.host.errors import HostError
+from gpud.host.nvml.errors import LIBRARY_NOT_FOUND, NvmlError
+from gpud.kinds.gpu.probe import Card, read_cards
+from gpud.kinds.gpu.surroundings import loaded_driver
+from gpud.kinds.mig.names import device_name
+from gpud.kinds.registry import KINDS
+
+
+def show(call: Invocation) -> int:
+    with call.reports() as store:
+        readings: dict[str, Callable[[], object]] = {
+            "gpus": lambda: _gpus(store.host),
+            "driver": lambda: loaded_driver(store.host),
+            "slurm": lambda: None,
+            "daemon": lambda: _daemon(store),
+            "file": lambda: _file(store, call),
+        }
+        node: dict[str, Any] = {**call.json_heading, **dict.fromkeys(readings), "unknown": {}}
+        for name, read in readings.items():
+            try:
+                node[name] = read()
+            except HostError as error:
+                node["unknown"][name] = f"{error.reason}; {error.fix}"
+            except ConfigError as error:
+                node["unknown"][name] = str(error.problems[0])
+    errors = [gpu["error"] for gpu in node["gpus"] or () if gpu["error"]]
+    if errors:
+        node["unknown"]["mig"] = errors[0]
+    if call.json:
+        terminal.print_json(node)
+    else:
+        heading = [f"Simulated {call.board}"] if call.board else []
+        terminal.print_lines([*heading, *status_lines({call.node: node}, None)])
+    return exits.FAILED if node["unknown"] else exits.DONE
+
+
+def _gpus(host: Host) -> list[dict[str, Any]]:
+    try:
+        return [_gpu(card) for card in read_cards(host)]
+    except NvmlError as error:
+        if error.code == LIBRARY_NOT_FOUND and not loaded_driver(host):
+            return []
+        raise
+
+
+def _gpu(card: Card) -> dict[str, Any]:
+    gpu = card.gpu
+    return {
+        "index": card.number,
+        "name": card.name,
+        "mig": gpu.mig,
+        "devices": [
+            device_name(instance.profile, compute.profile.slices)
+            for instance in gpu.instances
+            for compute in instance.computes
+        ],
+        "error": gpu.error and f"{gpu.error.reason}; {gpu.error.fix}",
+    }
+
+
+def _daemon(store: Store) -> dict[str, Any] | None:
+    daemon = control.running_daemon(store)
+    return daemon and asdict(daemon)
+
+
+def _file(store: Store, call: Invocation) -> dict[str, Any] | None:
+    """The file last taken up, and how the node compares with it now."""
+    try:
+        source = store.host.read(store.kept_config)
+    except HostError:
+        # Only root can read the kept file, but anyone can read the last pass.
+        if last := control.last_pass(store):
+            return _comparison(last["revision"], last)
+        raise
+    if source is None:
+        return None
+    daemon = control.running_daemon(store)
+    kept = cluster.parse(source, daemon.config if daemon else call.config)
+    plan = Reconciler(store, KINDS, kept.desired(call.node)).plan()
+    return _comparison(kept.revision, summary.of_plan(plan))
+
+
+def _comparison(revision: str, result: dict[str, Any]) -> dict[str, Any]:
+    return {"revision": revision, "converged": result["converged"], **control.unsynced(result)}

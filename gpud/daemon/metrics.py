@@ -1,0 +1,125 @@
+"""Each pass as metrics, in a file for node_exporter's textfile collector."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import gpud
+from gpud.config.policy import Policy
+from gpud.core.addresses import kind_of
+from gpud.daemon.control import unsynced
+from gpud.host.base import Host
+from gpud.kinds.registry import KINDS
+
+if TYPE_CHECKING:
+    from prometheus_client import Metric
+
+FILE = "gpud_reconcile.prom"
+_PREFIX = "gpud_reconcile_"
+_LAST_SUCCESS = "last_success_timestamp_seconds"
+_DEADLINE = 10.0
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One turn of the daemon."""
+
+    policy: Policy
+    revision: str
+    file_in_use: bool
+    result: dict[str, Any] | None
+    """None while paused."""
+    seconds: float
+
+
+class Metrics:
+    def __init__(self) -> None:
+        # A counter that first appears at 1 shows no increase.
+        self._steps = Counter(
+            {(kind.name, result): 0 for kind in KINDS for result in ("done", "failed")}
+        )
+        self._last_success: float | None = None
+        self._path: str | None = None
+        self._families: list[Metric] = []
+
+    def publish(self, host: Host, reading: Reading) -> None:
+        folder = reading.policy.metrics_dir
+        path = folder and f"{folder}/{FILE}"
+        if self._path not in (None, path):
+            # node_exporter would go on serving it.
+            old, self._path = self._path, None
+            host.isolated(str(old), _DEADLINE, partial(host.remove, str(old)))
+        if path is None:
+            return
+        from prometheus_client import generate_latest
+
+        self._count(host, path, reading)
+        self._families = [*self._of_daemon(host.now(), reading), *_of_pass(reading)]
+        host.isolated(path, _DEADLINE, partial(host.write, path, generate_latest(self), 0o644))
+        self._path = path
+
+    def collect(self) -> list[Metric]:
+        return self._families
+
+    def _count(self, host: Host, path: str, reading: Reading) -> None:
+        for step in reading.result["steps"] if reading.result else ():
+            if step.get("result") in ("done", "failed"):
+                self._steps[kind_of(step["resource"]), step["result"]] += 1
+        if reading.result and reading.result["converged"]:
+            self._last_success = host.now()
+        elif self._last_success is None:
+            # From before a restart or a reboot.
+            earlier = host.isolated(path, _DEADLINE, partial(host.read_text, path)) or ""
+            found = re.search(rf"(?m)^{_PREFIX}{_LAST_SUCCESS} (\d+\.\d+(e\+\d+)?)$", earlier)
+            self._last_success = float(found[1]) if found else 0.0
+
+    def _of_daemon(self, now: float, reading: Reading) -> Iterator[Metric]:
+        from prometheus_client.core import CounterMetricFamily, InfoMetricFamily
+
+        yield InfoMetricFamily(
+            _PREFIX.rstrip("_"),
+            "The daemon, and the revision of cluster.toml that it enforces.",
+            {"version": gpud.__version__, "revision": reading.revision, "mode": reading.policy.mode},
+        )
+        yield _gauge("paused", "Whether `gpud pause` holds the daemon.", reading.result is None)
+        yield _gauge("interval_seconds", "The time between passes.", reading.policy.interval)
+        yield _gauge("last_pass_timestamp_seconds", "When the daemon last woke, paused or not.", now)
+        yield _gauge(
+            _LAST_SUCCESS, "When a pass last ended in sync; 0 if never.", self._last_success or 0
+        )
+        steps = CounterMetricFamily(
+            f"{_PREFIX}steps", "Steps that the daemon has run.", labels=("kind", "result")
+        )
+        for labels, count in self._steps.items():
+            steps.add_metric(labels, count)
+        yield steps
+
+
+def _of_pass(reading: Reading) -> Iterator[Metric]:
+    """A paused daemon does not look, so it says nothing of the node."""
+    if (result := reading.result) is None:
+        return
+    yield _gauge("in_sync", "Whether the node is as the file says.", result["converged"])
+    yield _gauge("file_in_use", "Whether the file on disk is the one enforced.", reading.file_in_use)
+    yield _gauge("pass_duration_seconds", "How long the last pass took.", reading.seconds)
+    amiss = unsynced(result)
+    counts = _gauge("resources", "Resources in each state after the last pass.", None, "state")
+    for state, names in {"in_sync": result["in_sync"], **amiss, "orphan": result["orphans"]}.items():
+        counts.add_metric([state], len(names))
+    yield counts
+    each = _gauge("unsynced", "A resource that is not in sync.", None, "resource", "state")
+    for state, names in amiss.items():
+        for name in names:
+            each.add_metric([name.encode(errors="replace").decode(), state], 1)
+    yield each
+
+
+def _gauge(name: str, meaning: str, value: float | None, *labels: str) -> Any:
+    from prometheus_client.core import GaugeMetricFamily
+
+    return GaugeMetricFamily(_PREFIX + name, meaning, value, labels or None)

@@ -1,0 +1,76 @@
+"""One node, then batches, until the first failure.
+
+It keeps no state: a node that has the file and is in sync needs no turn, so a second run resumes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from gpud.fleet.answers import Answer, Answers
+
+
+@dataclass
+class Rollout:
+    plans: Answers
+    """Each node's `plan --stdin`."""
+    installs: bool = True
+    """False with --only and --skip, which leave each node its file."""
+    applied: Answers = field(default_factory=dict)
+    in_hand: Sequence[str] = ()
+
+    @property
+    def refusing(self) -> list[str]:
+        """The nodes whose gpud could not plan. While there is one, nothing is changed."""
+        return [name for name, plan in self.plans.items() if _could_not_plan(plan)]
+
+    @property
+    def pending(self) -> list[str]:
+        """Those that can try the file out in full come first."""
+        due = [name for name, plan in self.plans.items() if self._needs_turn(plan)]
+        return sorted(
+            (name for name in due if name not in self.applied),
+            key=lambda name: _untried(self.plans[name]),
+        )
+
+    @property
+    def stopped_by(self) -> list[str]:
+        return [name for name in self.applied if self._went_wrong(name)]
+
+    def run(self, batch: int, apply: Callable[[Sequence[str]], Answers]) -> None:
+        while not (self.refusing or self.stopped_by) and (pending := self.pending):
+            # A node that stays blocked has not shown that the file works.
+            proven = any(answer.result["converged"] for answer in self.applied.values())
+            self.in_hand = pending[: batch if proven else 1]
+            self.applied |= apply(self.in_hand)
+            self.in_hand = ()
+
+    def _needs_turn(self, plan: Answer) -> bool:
+        if plan.trouble:
+            return False
+        return not plan.result["converged"] or (self.installs and not plan.result["installed"])
+
+    def _went_wrong(self, name: str) -> bool:
+        """What the plan showed as blocked may stay so. Anything else left undone is a failure."""
+        answer = self.applied[name]
+        if answer.trouble or has_failed(answer):
+            return True
+        unfinished = any(step["result"] != "done" for step in answer.result["steps"])
+        return unfinished or not _blocked(answer) <= _blocked(self.plans[name])
+
+
+def has_failed(answer: Answer) -> bool:
+    return any(each["failed"] for each in answer.result.get("blocked", ()))
+
+
+def _could_not_plan(plan: Answer) -> bool:
+    return plan.trouble.cause == "error" if plan.trouble else has_failed(plan)
+
+
+def _blocked(answer: Answer) -> set[str]:
+    return {each["resource"] for each in answer.result["blocked"]}
+
+
+def _untried(plan: Answer) -> tuple[bool, bool]:
+    return plan.result["converged"], bool(plan.result["blocked"])
