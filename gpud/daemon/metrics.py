@@ -84,11 +84,17 @@ class Metrics:
         yield InfoMetricFamily(
             _PREFIX.rstrip("_"),
             "The daemon, and the revision of cluster.toml that it enforces.",
-            {"version": gpud.__version__, "revision": reading.revision, "mode": reading.policy.mode},
+            {
+                "version": gpud.__version__,
+                "revision": reading.revision,
+                "mode": reading.policy.mode,
+            },
         )
         yield _gauge("paused", "Whether `gpud pause` holds the daemon.", reading.result is None)
         yield _gauge("interval_seconds", "The time between passes.", reading.policy.interval)
-        yield _gauge("last_pass_timestamp_seconds", "When the daemon last woke, paused or not.", now)
+        yield _gauge(
+            "last_pass_timestamp_seconds", "When the daemon last woke, paused or not.", now
+        )
         yield _gauge(
             _LAST_SUCCESS, "When a pass last ended in sync; 0 if never.", self._last_success or 0
         )
@@ -105,11 +111,17 @@ def _of_pass(reading: Reading) -> Iterator[Metric]:
     if (result := reading.result) is None:
         return
     yield _gauge("in_sync", "Whether the node is as the file says.", result["converged"])
-    yield _gauge("file_in_use", "Whether the file on disk is the one enforced.", reading.file_in_use)
+    yield _gauge(
+        "file_in_use", "Whether the file on disk is the one enforced.", reading.file_in_use
+    )
     yield _gauge("pass_duration_seconds", "How long the last pass took.", reading.seconds)
     amiss = unsynced(result)
     counts = _gauge("resources", "Resources in each state after the last pass.", None, "state")
-    for state, names in {"in_sync": result["in_sync"], **amiss, "orphan": result["orphans"]}.items():
+    for state, names in {
+        "in_sync": result["in_sync"],
+        **amiss,
+        "orphan": result["orphans"],
+    }.items():
         counts.add_metric([state], len(names))
     yield counts
     each = _gauge("unsynced", "A resource that is not in sync.", None, "resource", "state")

@@ -49,7 +49,8 @@ class Rollout:
     def _needs_turn(self, plan: Answer) -> bool:
         if plan.trouble:
             return False
-        return not plan.result["converged"] or (self.installs and not plan.result["installed"])
+        work = plan.result["steps"] or any(each["awaited"] for each in plan.result["blocked"])
+        return bool(work) or (self.installs and not plan.result["installed"])
 
     def _went_wrong(self, name: str) -> bool:
         """What the plan showed as blocked may stay so. Anything else left undone is a failure."""
@@ -57,7 +58,10 @@ class Rollout:
         if answer.trouble or has_failed(answer):
             return True
         unfinished = any(step["result"] != "done" for step in answer.result["steps"])
-        return unfinished or not _blocked(answer) <= _blocked(self.plans[name])
+        foreseen = _blocked(self.plans[name])
+        return unfinished or any(
+            each["awaited"] or each["resource"] not in foreseen for each in answer.result["blocked"]
+        )
 
 
 def has_failed(answer: Answer) -> bool:
@@ -69,8 +73,8 @@ def _could_not_plan(plan: Answer) -> bool:
 
 
 def _blocked(answer: Answer) -> set[str]:
-    return {each["resource"] for each in answer.result["blocked"]}
+    return {each["resource"] for each in answer.result["blocked"] if not each["awaited"]}
 
 
 def _untried(plan: Answer) -> tuple[bool, bool]:
-    return plan.result["converged"], bool(plan.result["blocked"])
+    return plan.result["converged"], bool(_blocked(plan))

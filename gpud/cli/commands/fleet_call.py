@@ -20,7 +20,7 @@ _READ_SECONDS = 300.0
 # With a batch at work, each step would drown these.
 _RELAYED = {
     "lock-wait": "waiting for another gpud to finish its pass",
-    "waiting": "{resource}: {reason}",
+    "awaiting": "{resource}: {reason}",
     "step-failed": "{resource}: could not {summary}: {error}",
 }
 

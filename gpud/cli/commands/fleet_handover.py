@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
-import select
 import sys
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -18,6 +16,7 @@ from gpud.core.store import Store
 from gpud.daemon import control
 from gpud.host.base import Host
 from gpud.host.errors import DeadlineError, HostError
+from gpud.kinds import filesystems
 from gpud.kinds.writing import Replace
 
 _DEADLINE = 60.0
@@ -41,7 +40,9 @@ def outlook(store: Store, offered: Cluster, plan: Plan) -> dict[str, Any]:
     """What a rollout needs to know beside the plan."""
     in_place = _is_in_place(store.host, offered)
     pause = control.current_pause(store)
-    paused = [f"its daemon is paused by {pause.user}: {pause.reason or 'no reason'}"] if pause else []
+    paused = (
+        [f"its daemon is paused by {pause.user}: {pause.reason or 'no reason'}"] if pause else []
+    )
     return {
         "installed": in_place and store.host.read(store.kept_config) == offered.source,
         "approval": _approval(plan),
@@ -67,15 +68,6 @@ def install(store: Store, offered: Cluster) -> None:
         Replace(path, text, f"{store.folder}/backups{path}", mode).run(store.host)
 
 
-def caller_has_gone() -> bool:
-    """Without a terminal no SIGHUP comes when ssh ends, but the pipe to it breaks."""
-    with suppress(OSError, ValueError):
-        output = select.poll()
-        output.register(sys.stdout, 0)
-        return bool(output.poll(0))
-    return False
-
-
 def _read_input() -> bytes:
     return sys.stdin.buffer.read(document.MOST_BYTES + 1) if sys.stdin else b""
 
@@ -97,5 +89,11 @@ def _compare(host: Host, path: str, source: bytes) -> bool:
         raise HostError(
             f"{path} is a symlink to another revision",
             "put the new file where it leads, or remove the link",
+        )
+    mount = filesystems.holding(filesystems.read_mounts(host), host.resolve(path))
+    if filesystems.is_network(mount.type):
+        raise HostError(
+            f"{path} is on {mount.type}, so replacing it would reach every node that shares it",
+            'set changes = "on-apply" under [policy], then edit that file in place',
         )
     return False

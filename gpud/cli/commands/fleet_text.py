@@ -72,7 +72,7 @@ def doctor_body(diagnosis: dict[str, Any]) -> Iterator[Line]:
 
 def _resources(lines: dict[str, list[Line]], blocked: list[dict[str, Any]]) -> Iterator[Line]:
     for each in blocked:
-        label = "failed" if each["failed"] else "blocked"
+        label = "failed" if each["failed"] else "waiting" if each["awaited"] else "blocked"
         lines[each["resource"]] += _cause_and_cure(label, each["reason"], each["fix"])
     alike = defaultdict(list)
     for resource, body in lines.items():
