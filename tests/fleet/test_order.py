@@ -1,0 +1,63 @@
+"""The order of a rollout, for any mix of nodes."""
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpud.fleet.answers import Answer, unreachable
+from gpud.fleet.rollout import Rollout
+
+
+def answer(*, steps=(), blocked=(), installed=False):
+    blockers = [
+        {"resource": name, "failed": name == "broken", "awaited": name == "draining"}
+        for name in blocked
+    ]
+    left = [result for result in steps if result != "done"]
+    result = {"steps": [{"result": result} for result in steps], "blocked": blockers}
+    return Answer({**result, "converged": not (left or blocked), "installed": installed})
+
+
+PLANS = {
+    "done": answer(installed=True),
+    "done-but-busy": answer(blocked=["busy"], installed=True),
+    "dead": unreachable("dead"),
+    "old-file": answer(),
+    "drifted": answer(steps=[None]),
+    "busy": answer(steps=[None], blocked=["busy"]),
+    "draining": answer(blocked=["draining"], installed=True),
+}
+FAILURES = {
+    "dies": unreachable("dead"),
+    "fails": answer(steps=["failed"], blocked=["broken"]),
+    "is-interrupted": answer(steps=["done", "not-run"]),
+    "meets-a-surprise": answer(blocked=["surprise"]),
+    "stays-drained": answer(blocked=["draining"]),
+}
+NODES = st.tuples(st.sampled_from([*PLANS]), st.sampled_from([*["works"] * 15, *FAILURES]))
+
+
+@given(st.lists(NODES, max_size=12), st.integers(1, 5))
+def test_batches_follow_a_success_and_nothing_follows_a_failure(nodes, size):
+    before = {f"n{number}": plan for number, (plan, _) in enumerate(nodes)}
+    fate = {f"n{number}": fate for number, (_, fate) in enumerate(nodes)}
+    batches = []
+
+    def apply(names):
+        batches.append(names)
+        works = {name: answer(blocked=["busy"] * (before[name] == "busy")) for name in names}
+        return {name: FAILURES.get(fate[name], works[name]) for name in names}
+
+    Rollout({name: PLANS[plan] for name, plan in before.items()}).run(size, apply)
+
+    due = {name for name in before if before[name] in ("old-file", "drifted", "busy", "draining")}
+    reached = [name for batch in batches for name in batch]
+    assert len(reached) == len({*reached} & due)
+    for number, batch in enumerate(batches):
+        earlier = [name for each in batches[:number] for name in each]
+        assert all(fate[name] == "works" for name in earlier)
+        proven = any(before[name] != "busy" for name in earlier)
+        assert len(batch) == (min(size, len(due) - len(earlier)) if proven else 1)
+    if all(fate[name] == "works" for name in reached):
+        assert {*reached} == due
+    if {"drifted", "draining"} & {*before.values()}:
+        assert before[reached[0]] in ("drifted", "draining")

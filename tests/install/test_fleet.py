@@ -1,0 +1,163 @@
+"""`gpud fleet` through real ClusterShell, ssh and eight sshd servers."""
+
+import json
+import re
+import signal
+import socket
+import sys
+from functools import partial
+
+import psutil
+import pytest
+
+from tests.fleet.cluster import BREAKS_A_UNIT, INSTALLED, opened
+from tests.install.sshd import BOARD, CHECKOUT, Site
+from tests.services.test_file import file
+from tests.support.command import Gpud, eventually
+from tests.support.node import mig
+
+NODES = [f"dgx0{number}" for number in range(1, 9)]
+GROUPS = '[groups]\ntrain = "dgx[01-06]"\nserve = "dgx[07-08]"\n'
+MOTD = file("/etc/motd", "100% 'ours' $HOME\n")
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    site = Site(tmp_path_factory.mktemp("site"))
+    yield site
+    for name in [*site.servers]:
+        site.stop(name)
+
+
+class Admin(Gpud):
+    def run(self, *words, status=0):
+        return super().run("fleet", *words, "--no-sudo", status=status)
+
+
+@pytest.fixture
+def admin(site, tmp_path):
+    for name in NODES:
+        if name not in site.servers:
+            site.start(name)
+        site.install_gpud(name, tmp_path)
+    return Admin(tmp_path, site.client_environment(tmp_path))
+
+
+@pytest.fixture
+def node(tmp_path):
+    return partial(opened, tmp_path, board=BOARD)
+
+
+def installed(node):
+    found = {}
+    for name in NODES:
+        with node(name) as each:
+            found[name] = each.machine.text(INSTALLED)
+    return {name: text for name, text in found.items() if text}
+
+
+def test_a_rollout_converges_all_eight(admin, node):
+    # Larger than a pipe holds.
+    big = file("/etc/big", "0123456789" * 20_000)
+    admin.write(GROUPS + MOTD + big + mig('["4g", "3g"]', '"0-3"', 'nodes = "@serve"'))
+    ran = admin.run("apply", "--yes", "--batch", "4")
+    assert re.findall(r"applying to (\S+),", ran.stderr) == ["dgx01", "dgx[02-05]", "dgx[06-08]"]
+    assert installed(node) == dict.fromkeys(NODES, admin.config.read_text())
+    for name in NODES:
+        with node(name) as each:
+            assert each.machine.text("/etc/motd") == "100% 'ours' $HOME\n"
+            assert each.layout(3) == ("4g.71gb@0 3g.71gb@4" if name > "dgx06" else "")
+    with node("dgx03") as each:
+        each.machine.put_file("/etc/motd", "drift")
+    rows = admin.run("status").stdout.splitlines()[3:]
+    assert [(row.split()[0], row.rpartition("  ")[2]) for row in rows if row[0] != " "] == [
+        ("dgx[01-02,04-06]", "in sync"),
+        ("dgx03", "drifted: file[/etc/motd]"),
+        ("dgx[07-08]", "in sync"),
+    ]
+    assert admin.json("apply", "--yes")["applied"] == ["dgx03"]
+
+
+def test_a_file_that_fails_on_the_first_node_reaches_no_other(admin, node):
+    admin.write(GROUPS + BREAKS_A_UNIT)
+    ran = admin.run("apply", "--yes", "--allow", "restart", status=1)
+    assert "dgx01: unit[docker.service]: could not restart" in ran.stderr
+    assert "dgx[02-08] not started; dgx01 failed" in ran.stdout
+    assert [*installed(node)] == ["dgx01"]
+    for name in NODES[1:]:
+        with node(name) as each:
+            assert each.machine.text("/etc/default/docker") is None
+            assert each.state.units["docker.service"].active == "active"
+
+
+def test_each_kind_of_dead_node_is_named(admin, site):
+    """Two of them never answer, so the command ends only because it keeps its deadlines."""
+    admin.write(GROUPS)
+    site.stop("dgx02")
+    site.stop("dgx03")
+    site.install("dgx04", f"while [ ! -e {admin.folder}/over ]; do sleep 1; done")
+    site.install("dgx05", None)
+    site.install("dgx06", "echo gpud 0.0.1")
+    site.install_gpud("dgx07", admin.folder)
+    site.point("dgx07", site.ports["dgx08"])
+    with socket.create_server(("127.0.0.1", 0)) as frozen:
+        site.point("dgx03", frozen.getsockname()[1])
+        try:
+            result = admin.json("plan", "--timeout", "25s", status=1)
+        finally:
+            (admin.folder / "over").touch()
+            site.stop("dgx07")
+    assert [*result["nodes"]] == ["dgx01", "dgx08"]
+    expected = [
+        ("dgx02", "unreachable", "Connection refused"),
+        ("dgx03", "unreachable", "timed out"),
+        ("dgx04", "unreachable", "within 25 s"),
+        ("dgx05", "no-gpud", "not installed"),
+        ("dgx06", "other-version", "gpud 0.0.1"),
+        ("dgx07", "other-name", "dgx08"),
+    ]
+    for trouble, (name, cause, said) in zip(result["troubles"], expected, strict=True):
+        assert (trouble["node"], trouble["cause"]) == (name, cause)
+        assert said in trouble["reason"]
+
+
+def test_it_goes_through_gateways_and_round_dead_ones(admin, site, node):
+    for gateway in ("gw1", "gw2", "gw3"):
+        site.start(gateway)
+    site.stop("gw1")
+    site.stop("gw3")
+    here = socket.gethostname().partition(".")[0]
+    (admin.folder / "defaults.conf").write_text("[task.default]\nauto_tree: yes\n")
+    (admin.folder / "topology.conf").write_text(
+        f"[routes]\n{here}: gw[1-3]\ngw[1-2]: dgx[01-02]\ngw3: dgx03\n"
+    )
+    admin.write(GROUPS + MOTD)
+    direct = site.logins("dgx03")
+    result = admin.json("apply", "--yes", "-w", "dgx[01-04]", status=1)
+    assert [*installed(node)] == result["in_sync"] == ["dgx01", "dgx02", "dgx04"]
+    assert result["troubles"][0]["reason"] == "its gateway gw3 does not answer"
+    assert (site.logins("dgx03"), [*admin.folder.glob("*.gw.log")] != []) == (direct, True)
+
+
+def test_ctrl_c_stops_the_node_after_the_step_in_hand(admin, site, nvml):
+    """This node is the real host with stand-in GPUs, because a simulated step takes no time."""
+    folder = admin.folder / "dgx01"
+    folder.mkdir()
+    on_node = Gpud(folder, nvml.env)
+    names = [*nvml.env, "GPUD_CONFIG", "GPUD_STATE_DIR", "GPUD_LOCK"]
+    settings = " ".join(f"{name}='{on_node.env[name]}'" for name in names)
+    program = f"PYTHONPATH={CHECKOUT} exec {sys.executable} -m gpud --node dgx01"
+    site.install("dgx01", f'{settings} {program} "$@"')
+    admin.write(GROUPS + mig('["7g"]', '"all"'))
+    nvml.hang("nvmlGpuInstanceCreateComputeInstance")
+    rollout = admin.start("fleet", "apply", "--yes", "--no-sudo", "-w", "dgx01")
+    eventually(lambda: nvml.layout(0))
+    rollout.send_signal(signal.SIGINT)
+    assert "dgx01 will stop after the step in hand" in rollout.communicate()[1]
+    eventually(lambda: not psutil.Process(site.servers["dgx01"].pid).children())
+    nvml.clear_faults()
+    eventually((on_node.state / "run/status.json").exists)
+    steps = json.loads((on_node.state / "run/status.json").read_text())["steps"]
+    assert "not-run" in [step["result"] for step in steps]
+    assert (nvml.layout(0), nvml.layout(1)) == ([("7g.141gb", 0, (7,))], [])
+    assert on_node.config.read_text() == admin.config.read_text()
