@@ -53,7 +53,10 @@ def set_pause(store: Store, pause: Pause | None) -> None:
 
 
 def announce(store: Store, config: str, mode: str) -> None:
-    _write(store, "daemon.json", {"config": config, "mode": mode})
+    said = {"config": config, "mode": mode}
+    with suppress(HostError):
+        if _read(store, "daemon.json") != said:
+            _write(store, "daemon.json", said)
 
 
 def running_daemon(store: Store) -> RunningDaemon | None:

@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
-from gpud.config import cluster
+from gpud.config import cluster, document
 from gpud.config.cluster import Cluster
 from gpud.config.policy import Policy
 from gpud.config.problems import ConfigError
@@ -64,10 +64,13 @@ class Source:
         standing = self.standing(store)
         kept, policy = standing.cluster, standing.policy
         try:
-            modified = self._disk.isolated(
-                self.file, _DEADLINE, partial(_modified_if_private, self._disk, self.file)
+            # In one child, because forking is most of what a quiet pass costs.
+            modified, data = self._disk.isolated(
+                self.file, _DEADLINE, partial(_read_if_private, self._disk, self.file)
             )
-            edited = self._parse(cluster.read_source(self._disk, self.file), self.file)
+            if data is None:
+                raise HostError(f"{self.file}: there is no such file", "write one")
+            edited = self._parse(data, self.file)
         except (ConfigError, HostError) as error:
             self._first_seen = None
             why = (
@@ -130,7 +133,7 @@ class Source:
         return next(iter(loaded.desired(self.node).of(Policy) if loaded else ()), Policy())
 
 
-def _modified_if_private(host: Host, path: str) -> float | None:
+def _read_if_private(host: Host, path: str) -> tuple[float | None, bytes | None]:
     require_private(host, path)
     info = host.stat(os.path.realpath(path))
-    return info.modified if info else None
+    return info.modified if info else None, host.read(path, document.MOST_BYTES + 1)

@@ -88,6 +88,7 @@ def scenario(series, minutes, firing):
     only = 'count by (alertname) (ALERTS{alertstate="firing"})'
     samples = [{"labels": f'{{alertname="{name}"}}', "value": 1} for name in firing]
     return {
+        "interval": "1m",
         "input_series": [
             {"series": f"gpud_reconcile_{name}", "values": values}
             for name, values in series.items()
@@ -104,6 +105,5 @@ def test_each_alert_fires_for_its_cause_alone_and_none_on_a_healthy_node(tmp_pat
         scenario(HEALTHY, range(0, 1500, 10), []),
         *(scenario(HEALTHY | odd, [minute], [name]) for name, (minute, odd) in AILMENTS.items()),
     ]
-    tests = [{"interval": "1m", **test} for test in tests]
     (tmp_path / "test.yml").write_text(yaml.dump({"rule_files": [str(RULES)], "tests": tests}))
     promtool("test", "rules", tmp_path / "test.yml")
