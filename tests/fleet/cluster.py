@@ -14,14 +14,13 @@ from gpud.sim.folder import Folder
 from tests.services.test_file import file
 from tests.support.node import Node
 
-BOARD = "h100-nvl"
 INSTALLED = "/etc/gpud/cluster.toml"
 # Nothing in a plan can tell that the unit will not come back.
 BREAKS_A_UNIT = file("/etc/default/docker", "crash\n", restart="docker.service")
 
 
 @contextmanager
-def opened(folder, name, board=BOARD):
+def opened(folder, name, board):
     with Folder(LocalHost(), f"{folder}/fleet/{name}", board).open(writable=True) as machine:
         yield Node(state=machine.state, name=name)
 
@@ -30,6 +29,7 @@ class Cluster:
     def __init__(self, folder, capsys):
         self.folder = folder
         self.config = folder / "cluster.toml"
+        self.board = "h100-nvl"
         self.dead = set()
         self.batches = []
         self.before_batch = lambda names: None
@@ -40,7 +40,7 @@ class Cluster:
 
     def run(self, *words, status=0):
         self.batches.clear()
-        returned = main(["fleet", *words, "--simulate", BOARD])
+        returned = main(["fleet", *words, "--simulate", self.board])
         printed = self._capsys.readouterr()
         assert returned == status, printed.out + printed.err
         return printed
@@ -49,7 +49,7 @@ class Cluster:
         return json.loads(self.run(*words, "--json", status=status).out)
 
     def node(self, name):
-        return opened(self.folder, name)
+        return opened(self.folder, name, self.board)
 
     def text(self, name, path):
         with self.node(name) as node:
@@ -62,7 +62,8 @@ class Cluster:
         return {name: self._answer(name, words, stdin) for name in names}
 
     def on_node(self, name, words, stdin=b""):
-        options = ["--simulate", BOARD, "--node", name, f"--state-dir={self.folder}/fleet/{name}"]
+        state = f"{self.folder}/fleet/{name}"
+        options = ["--simulate", self.board, "--node", name, "--state-dir", state]
         with (
             patch.object(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin))),
             redirect_stdout(io.StringIO()) as out,

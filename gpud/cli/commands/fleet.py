@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from gpud.cli import choices, exits, terminal
@@ -176,7 +176,7 @@ def _exit_status(rollout: Rollout) -> int:
 
 
 def _worst(answers: Answers) -> int:
-    statuses: Iterable[int | None] = {
-        exits.FAILED if each.trouble else each.status for each in answers.values()
-    }
-    return next((each for each in (exits.FAILED, exits.NOT_IN_SYNC) if each in statuses), 0)
+    statuses = {exits.FAILED if each.trouble else each.status for each in answers.values()}
+    if statuses - {exits.DONE, exits.NOT_IN_SYNC}:
+        return exits.FAILED
+    return exits.NOT_IN_SYNC if exits.NOT_IN_SYNC in statuses else exits.DONE

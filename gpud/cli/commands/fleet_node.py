@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -10,6 +11,7 @@ from gpud.cli import exits, terminal
 from gpud.cli.commands.fleet_table import status_lines
 from gpud.cli.invocation import Invocation
 from gpud.config import cluster
+from gpud.config.cluster import Cluster
 from gpud.config.problems import ConfigError
 from gpud.core import summary
 from gpud.core.loop import Reconciler
@@ -22,6 +24,8 @@ from gpud.kinds.gpu.probe import Card, read_cards
 from gpud.kinds.gpu.surroundings import loaded_driver
 from gpud.kinds.mig.names import device_name
 from gpud.kinds.registry import KINDS
+from gpud.kinds.slurm.node import read_node
+from gpud.kinds.slurm.spec import SlurmEntry
 
 
 def show(call: Invocation) -> int:
@@ -29,7 +33,7 @@ def show(call: Invocation) -> int:
         readings: dict[str, Callable[[], object]] = {
             "gpus": lambda: _gpus(store.host),
             "driver": lambda: loaded_driver(store.host),
-            "slurm": lambda: None,
+            "slurm": lambda: _slurm(store, call),
             "daemon": lambda: _daemon(store),
             "file": lambda: _file(store, call),
         }
@@ -76,6 +80,15 @@ def _gpu(card: Card) -> dict[str, Any]:
     }
 
 
+def _slurm(store: Store, call: Invocation) -> dict[str, Any] | None:
+    name = None
+    with suppress(ConfigError, HostError):
+        if kept := _kept(store, call):
+            name = next((each.node_name for each in kept.desired(call.node).of(SlurmEntry)), None)
+    found = read_node(store.host, name)
+    return found and {"state": found.state, "reason": found.reason, "gres": found.gres}
+
+
 def _daemon(store: Store) -> dict[str, Any] | None:
     daemon = control.running_daemon(store)
     return daemon and asdict(daemon)
@@ -84,18 +97,22 @@ def _daemon(store: Store) -> dict[str, Any] | None:
 def _file(store: Store, call: Invocation) -> dict[str, Any] | None:
     """The file last taken up, and how the node compares with it now."""
     try:
-        source = store.host.read(store.kept_config)
+        kept = _kept(store, call)
     except HostError:
         # Only root can read the kept file, but anyone can read the last pass.
         if last := control.last_pass(store):
             return _comparison(last["revision"], last)
         raise
-    if source is None:
+    if kept is None:
         return None
-    daemon = control.running_daemon(store)
-    kept = cluster.parse(source, daemon.config if daemon else call.config)
     plan = Reconciler(store, KINDS, kept.desired(call.node)).plan()
     return _comparison(kept.revision, summary.of_plan(plan))
+
+
+def _kept(store: Store, call: Invocation) -> Cluster | None:
+    source, daemon = store.host.read(store.kept_config), control.running_daemon(store)
+    # Paths in it are relative to the original.
+    return cluster.parse(source, daemon.config if daemon else call.config) if source else None
 
 
 def _comparison(revision: str, result: dict[str, Any]) -> dict[str, Any]:

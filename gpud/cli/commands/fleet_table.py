@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import zip_longest
 from typing import Any
 
@@ -52,7 +51,7 @@ def _cells(node: dict[str, Any], revision: str | None) -> tuple[Cell, ...]:
         ("gpus", _layouts(gpus)),
         ("driver", (node["driver"],)),
         ("slurm", (slurm.get("state", "").lower(),)),
-        ("slurm", tuple(re.split(r",(?![^(]*\))", slurm.get("gres", "")))),
+        ("slurm", tuple(slurm.get("gres", "").split(","))),
         ("daemon", ((node["daemon"] or {}).get("mode", "stopped"),)),
         ("file", _revision(file, revision) if file else ("none",)),
         ("file", _drift(file) if file else ()),
@@ -63,7 +62,7 @@ def _cells(node: dict[str, Any], revision: str | None) -> tuple[Cell, ...]:
     )
 
 
-def _layouts(gpus: Any) -> Cell:
+def _layouts(gpus: Iterable[dict[str, Any]]) -> Cell:
     alike = defaultdict(list)
     for gpu in gpus:
         counts = sorted(Counter(gpu["devices"]).items(), reverse=True)

@@ -11,6 +11,7 @@ from gpud.cli.plan_text import mark_of
 from gpud.cli.terminal import plural
 from gpud.config import hostlists
 from gpud.core import addresses
+from gpud.core.faults import Fault
 from gpud.core.figures import Line, Span, Tone
 from gpud.fleet.answers import Answers
 
@@ -25,12 +26,14 @@ def folded(answers: Answers, body: Body) -> Iterator[Line | str]:
             lines = tuple(_cause_and_cure(label, trouble.reason, trouble.fix))
         else:
             lines = tuple(body(answer.result))
-        alike[_nameless(lines, name)][name] = lines
+        alike[_replaced(lines, name, "NODE")][name] = lines
     for nameless, nodes in alike.items():
         own, *others = set(nodes.values())
+        hostlist = hostlists.fold(nodes)
+        shown = _replaced(nameless, 'nodes = "NODE"', f'nodes = "{hostlist}"') if others else own
         yield ""
-        yield Span(hostlists.fold(nodes), "strong"), Span(f"  ({plural(len(nodes), 'node')})")
-        yield from ((Span("  "), *line) for line in (nameless if others else own))
+        yield Span(hostlist, "strong"), Span(f"  ({plural(len(nodes), 'node')})")
+        yield from ((Span("  "), *line) for line in shown)
 
 
 def plan_body(plan: dict[str, Any]) -> Iterator[Line]:
@@ -57,12 +60,12 @@ def outcome_body(outcome: dict[str, Any]) -> Iterator[Line]:
 
 
 def doctor_body(diagnosis: dict[str, Any]) -> Iterator[Line]:
+    from gpud.cli.commands.doctor import fault_lines
+
     for fault in diagnosis["faults"]:
-        yield Span(f"{fault['code']}: ", "removed"), Span(fault["symptom"])
-        yield (Span(f"  cause: {fault['cause']}"),)
-        yield from ((Span(f"         {seen}", "faint"),) for seen in fault["evidence"])
-        yield (Span(f"   cure: {fault['cure']}"),)
-        yield from ((Span(f"         {line}"),) for line in (fault["snippet"] or "").splitlines())
+        # The evidence holds pids and UUIDs, and would keep equal nodes apart.
+        lines = fault_lines(Fault(**{**fault, "evidence": ()}))
+        yield from ((Span(line),) if isinstance(line, str) else line for line in lines)
     for reason in dict.fromkeys(each["reason"] for each in diagnosis["skipped"] if each["failed"]):
         yield Span("could not look: ", "attention"), Span(reason)
     yield from ((Span("warning: ", "attention"), Span(text)) for text in diagnosis["warnings"])
@@ -88,8 +91,6 @@ def _cause_and_cure(label: str, reason: str, fix: str) -> Iterator[Line]:
         yield (Span(f"{'fix':>{len(label)}}: {fix}"),)
 
 
-def _nameless(lines: tuple[Line, ...], node: str) -> tuple[Line, ...]:
-    own_name = re.compile(rf"(?<![\w-]){re.escape(node)}(?![\w-])")
-    return tuple(
-        tuple(Span(own_name.sub("NODE", text), tone) for text, tone in line) for line in lines
-    )
+def _replaced(lines: tuple[Line, ...], words: str, by: str) -> tuple[Line, ...]:
+    whole = re.compile(rf"(?<![\w-]){re.escape(words)}(?![\w-])")
+    return tuple(tuple(Span(whole.sub(by, text), tone) for text, tone in line) for line in lines)
