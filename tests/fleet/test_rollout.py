@@ -7,8 +7,7 @@ import pytest
 
 from gpud.config.cluster import revision_of
 from gpud.daemon import control
-from gpud.host.mountinfo import Mounted
-from gpud.kinds import filesystems
+from gpud.sim.storage import SimMount
 from tests.fleet.cluster import BREAKS_A_UNIT, INSTALLED
 from tests.services.test_file import file
 from tests.support.node import mig
@@ -158,6 +157,7 @@ def test_a_symlink_is_never_replaced(fleet):
         node.machine.put_file("/srv/cluster.toml", "version = 1")
         node.machine.put_link(INSTALLED, "/srv/cluster.toml")
     assert "is a symlink to another revision" in fleet.run("apply", "--yes", status=1).out
+    fleet.run("plan", "--only", "file")
     with fleet.node("n1") as node:
         node.machine.put_file("/srv/cluster.toml", fleet.config.read_text())
     fleet.run("apply", "--yes")
@@ -165,9 +165,12 @@ def test_a_symlink_is_never_replaced(fleet):
         assert node.host.stat(INSTALLED).type == "symlink"
 
 
-def test_a_file_that_nodes_share_is_never_replaced(fleet, monkeypatch):
-    monkeypatch.setattr(filesystems, "read_mounts", lambda _: [Mounted("/nas", "nas:/", "nfs4")])
+def test_a_file_that_nodes_share_is_never_replaced(fleet):
     fleet.write(MOTD, "n1")
+    with fleet.node("n1") as node:
+        node.state.storage.mounts.append(
+            SimMount(9, 1, "/nas", "nas:/", "nfs4", "0:9", ["rw"], "nas")
+        )
     printed = fleet.run("apply", "--yes", "--remote-config", "/nas/cluster.toml", status=1).out
     assert "would reach every node that shares it" in printed
     assert fleet.batches == []

@@ -36,9 +36,10 @@ def receive(local: Host, revision: str, file: str) -> Cluster:
     return cluster.parse(data, file)
 
 
-def outlook(store: Store, offered: Cluster, plan: Plan) -> dict[str, Any]:
+def outlook(store: Store, offered: Cluster, plan: Plan, partial_run: bool) -> dict[str, Any]:
     """What a rollout needs to know beside the plan."""
-    in_place = _is_in_place(store.host, offered)
+    # With --only or --skip the file is not installed, so its place does not matter.
+    in_place = partial_run or _is_in_place(store.host, offered)
     pause = control.current_pause(store)
     paused = (
         [f"its daemon is paused by {pause.user}: {pause.reason or 'no reason'}"] if pause else []
