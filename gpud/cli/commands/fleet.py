@@ -27,7 +27,7 @@ def status(call: Invocation) -> int:
     else:
         rows = {name: each.result for name, each in answers.items() if not each.trouble}
         troubled = {name: each for name, each in answers.items() if each.trouble}
-        table = [*status_lines(rows, fleet.cluster and fleet.cluster.revision)]
+        table = [*status_lines(rows, fleet.revision)]
         heading = Span(fleet.heading("Status of"), "strong")
         terminal.print_lines([(heading,), *[""] * bool(table), *table])
         terminal.print_lines(folded(troubled, plan_body))

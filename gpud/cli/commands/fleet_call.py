@@ -31,6 +31,7 @@ class FleetCall:
             raise UsageError("a fleet command takes its nodes from -w, not from --node")
         self.call = call
         self.cluster = cluster
+        self.revision = cluster.revision if cluster else None
         self.timeout = _timeout(call)
         self.names = self._names()
         self._nodes = self._way_to_nodes()
@@ -52,7 +53,7 @@ class FleetCall:
         terminal.print_json(
             {
                 "simulated": self.call.board,
-                "revision": self.cluster and self.cluster.revision,
+                "revision": self.revision,
                 **more,
                 "nodes": {name: each.result for name, each in answers.items() if not each.trouble},
                 "troubles": [

@@ -86,12 +86,12 @@ def _slurm(store: Store, call: Invocation) -> dict[str, Any] | None:
         if kept := _kept(store, call):
             name = next((each.node_name for each in kept.desired(call.node).of(SlurmEntry)), None)
     found = read_node(store.host, name)
-    return found and {"state": found.state, "reason": found.reason, "gres": found.gres}
+    return {"state": found.state, "reason": found.reason, "gres": found.gres} if found else None
 
 
 def _daemon(store: Store) -> dict[str, Any] | None:
     daemon = control.running_daemon(store)
-    return daemon and asdict(daemon)
+    return asdict(daemon) if daemon else None
 
 
 def _file(store: Store, call: Invocation) -> dict[str, Any] | None:
