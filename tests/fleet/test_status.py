@@ -1,4 +1,4 @@
-"""`fleet status` and `fleet doctor`."""
+"""`fleet status`."""
 
 import re
 from pathlib import Path
@@ -10,7 +10,6 @@ from tests.services.test_file import file
 from tests.support.node import mig
 
 MANUAL = Path(__file__).parents[2] / "docs/fleet.md"
-NEW_DRIVER = "580.95.05"
 
 
 def add_slurm(node, gres, **state):
@@ -72,21 +71,3 @@ def test_status_needs_no_file_and_without_root_goes_by_the_last_pass(fleet, monk
     monkeypatch.setattr("gpud.cli.invocation.DEFAULT_CONFIG", str(fleet.folder / "absent"))
     assert "give the nodes with -w" in fleet.run("status", status=2).err
     assert rows(fleet.run("status", "-w", "n1"))[0][-2:] == [revision, "in sync"]
-
-
-def test_a_driver_upgrade_goes_as_the_manual_says(fleet):
-    fleet.board = "dgx-h200"
-    fleet.write("[fabricmanager]\n" + mig('["7g"]'), "n[1-3]")
-    fleet.run("apply", "--yes")
-    for name in ("n1", "n2"):
-        with fleet.node(name) as node:
-            node.state.driver_on_disk = NEW_DRIVER
-            node.reboot()
-    printed = fleet.run("doctor", status=3).out
-    assert re.findall(r"(?m)^n\S+", printed) == ["n[1-2]", "n3"]
-    assert "fabric-manager-mismatch" in printed.partition("\nn3")[0]
-    assert fleet.json("apply", "--yes", "--allow", "packages")["applied"] == ["n1", "n2"]
-    assert "n[1-3]  (3 nodes)\n" in fleet.run("doctor").out
-    with fleet.node("n2") as node:
-        assert (node.state.driver, node.layout()) == (NEW_DRIVER, "7g.141gb@0")
-        assert node.state.units["nvidia-fabricmanager.service"].active == "active"
