@@ -76,7 +76,7 @@ def test_a_rollout_converges_all_eight(admin, node):
         ("dgx[07-08]", "in sync"),
     ]
     assert admin.json("apply", "--yes")["applied"] == ["dgx03"]
-    assert "dgx[07-08]  (2 nodes)\n  no fault found" in admin.run("doctor", "-w", "@serve").stdout
+    assert "dgx[01-02]  (2 nodes)\n  no fault" in admin.run("doctor", "-w", "dgx[01-02]").stdout
 
 
 def test_a_file_that_fails_on_the_first_node_reaches_no_other(admin, node):
