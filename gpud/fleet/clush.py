@@ -12,6 +12,7 @@ from ClusterShell.NodeSet import NodeSet
 from ClusterShell.Propagation import PropagationTreeRouter
 from ClusterShell.Task import task_self
 from ClusterShell.Topology import TopologyError
+from ClusterShell.Worker.Tree import TreeWorker
 
 from gpud.host.errors import HostError
 
@@ -64,7 +65,9 @@ def behind_dead_gateways(task: Any, names: Sequence[str]) -> dict[str, str]:
         return {}
     dead = NodeSet.fromlist(gateways for _, gateways in routes)
     deadline = 2 * task.info("connect_timeout")
-    ping = task.run("true", nodes=dead.copy(), tree=False, timeout=deadline, stdin=False)
+    # With no input it ends at once, which also shows that ClusterShell is installed there.
+    trial = TreeWorker(dead, None, None, command="true").invoke_gateway
+    ping = task.run(trial, nodes=dead.copy(), tree=False, timeout=deadline, stdin=False)
     for status, gateways in ping.iter_retcodes():
         if status == 0:
             dead.difference_update(gateways)

@@ -27,11 +27,11 @@ class Rollout:
 
     @property
     def pending(self) -> list[str]:
-        """Those that can try the file out in full come first."""
+        """First those left in mid-drain, then those that can try the file out in full."""
         due = [name for name, plan in self.plans.items() if self._needs_turn(plan)]
         return sorted(
             (name for name in due if name not in self.applied),
-            key=lambda name: _untried(self.plans[name]),
+            key=lambda name: _rank(self.plans[name]),
         )
 
     @property
@@ -49,7 +49,7 @@ class Rollout:
     def _needs_turn(self, plan: Answer) -> bool:
         if plan.trouble:
             return False
-        work = plan.result["steps"] or any(each["awaited"] for each in plan.result["blocked"])
+        work = plan.result["steps"] or _is_under_way(plan)
         return bool(work) or (self.installs and not plan.result["installed"])
 
     def _went_wrong(self, name: str) -> bool:
@@ -58,10 +58,8 @@ class Rollout:
         if answer.trouble or has_failed(answer):
             return True
         unfinished = any(step["result"] != "done" for step in answer.result["steps"])
-        foreseen = _blocked(self.plans[name])
-        return unfinished or any(
-            each["awaited"] or each["resource"] not in foreseen for each in answer.result["blocked"]
-        )
+        surprises = _blocked(answer) - _blocked(self.plans[name])
+        return unfinished or _is_under_way(answer) or bool(surprises)
 
 
 def has_failed(answer: Answer) -> bool:
@@ -76,5 +74,9 @@ def _blocked(answer: Answer) -> set[str]:
     return {each["resource"] for each in answer.result["blocked"] if not each["awaited"]}
 
 
-def _untried(plan: Answer) -> tuple[bool, bool]:
-    return plan.result["converged"], bool(_blocked(plan))
+def _is_under_way(answer: Answer) -> bool:
+    return any(each["awaited"] for each in answer.result["blocked"])
+
+
+def _rank(plan: Answer) -> tuple[bool, bool, bool]:
+    return not _is_under_way(plan), plan.result["converged"], bool(_blocked(plan))

@@ -48,7 +48,7 @@ class OverSsh:
         deadline: float | None = None,
     ) -> Answers:
         cut_off = {
-            name: unreachable(f"its gateway {gateways} does not answer", "try `clush -w NODE true`")
+            name: unreachable(f"its gateway {gateways} does not work", "try `clush -w NODE true`")
             for name, gateways in clush.behind_dead_gateways(self._task, names).items()
         }
         command = remote_command(self._programs, self._sudo, words)

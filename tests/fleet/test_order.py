@@ -24,7 +24,7 @@ PLANS = {
     "old-file": answer(),
     "drifted": answer(steps=[None]),
     "busy": answer(steps=[None], blocked=["busy"]),
-    "draining": answer(blocked=["draining"], installed=True),
+    "draining": answer(blocked=["draining", "busy"], installed=True),
 }
 FAILURES = {
     "dies": unreachable("dead"),
@@ -59,5 +59,5 @@ def test_batches_follow_a_success_and_nothing_follows_a_failure(nodes, size):
         assert len(batch) == (min(size, len(due) - len(earlier)) if proven else 1)
     if all(fate[name] == "works" for name in reached):
         assert {*reached} == due
-    if {"drifted", "draining"} & {*before.values()}:
-        assert before[reached[0]] in ("drifted", "draining")
+    if first := next((each for each in ("draining", "drifted") if each in before.values()), None):
+        assert before[reached[0]] == first

@@ -113,3 +113,14 @@ def test_what_keeps_gpud_from_running_is_named(tmp_path):
 )
 def test_only_the_nodes_own_whole_answer_counts(ran, cause):
     assert interpret("n1", ran).trouble.cause == cause
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [("clush.conf", "[Main]\nfanout: many"), ("topology.conf", "[routes]\na: a")]
+)
+def test_a_broken_clustershell_file_is_a_clear_error(gpud, name, text):
+    gpud.write("")
+    (gpud.folder / "clush.conf").write_text("[Main]\nssh_path: false")
+    (gpud.folder / name).write_text(text.replace("[Main]", "[Main]\nssh_path: false"))
+    gpud.env["CLUSTERSHELL_CFGDIR"] = str(gpud.folder)
+    assert "correct clush.conf or" in gpud.run("fleet", "status", "-w", "n1", status=1).stderr

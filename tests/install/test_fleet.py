@@ -6,6 +6,7 @@ import signal
 import socket
 import sys
 from functools import partial
+from pathlib import Path
 
 import psutil
 import pytest
@@ -125,8 +126,11 @@ def test_each_kind_of_dead_node_is_named(admin, site):
 def test_it_goes_through_gateways_and_round_dead_ones(admin, site, node):
     for gateway in ("gw1", "gw2", "gw3"):
         site.start(gateway)
-    site.stop("gw1")
     site.stop("gw3")
+    # gw1 answers, but its Python has no ClusterShell.
+    python = site.folder / "gw1/bin" / Path(sys.executable).name
+    python.write_text("#!/bin/sh\nexit 1\n")
+    python.chmod(0o755)
     here = socket.gethostname().partition(".")[0]
     (admin.folder / "defaults.conf").write_text("[task.default]\nauto_tree: yes\n")
     (admin.folder / "topology.conf").write_text(
@@ -136,7 +140,7 @@ def test_it_goes_through_gateways_and_round_dead_ones(admin, site, node):
     direct = site.logins("dgx03")
     result = admin.json("apply", "--yes", "-w", "dgx[01-04]", status=1)
     assert [*installed(node)] == result["in_sync"] == ["dgx01", "dgx02", "dgx04"]
-    assert result["troubles"][0]["reason"] == "its gateway gw3 does not answer"
+    assert result["troubles"][0]["reason"] == "its gateway gw3 does not work"
     assert (site.logins("dgx03"), [*admin.folder.glob("*.gw.log")] != []) == (direct, True)
 
 
