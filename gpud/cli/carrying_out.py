@@ -39,7 +39,7 @@ def carry_out(
     out_of_time: Callable[[], bool] = lambda: False,
 ) -> int:
     """The caller holds the lock."""
-    with stop_requests() as requested:
+    with stop_requests(call) as requested:
         outcome = run(call, reconciler, log, approved, lambda: requested() or out_of_time())
     return report(call, outcome)
 
@@ -87,7 +87,7 @@ def exit_status(found: Plan) -> int:
 
 
 @contextmanager
-def stop_requests() -> Iterator[Callable[[], bool]]:
+def stop_requests(call: Invocation) -> Iterator[Callable[[], bool]]:
     """Ctrl-C or a dropped connection ends the run between steps; a second Ctrl-C, at once."""
     received: list[int] = []
 
@@ -100,7 +100,7 @@ def stop_requests() -> Iterator[Callable[[], bool]]:
     wanted = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
     previous = {number: signal.signal(number, receive) for number in wanted}
     try:
-        yield lambda: bool(received)
+        yield lambda: bool(received or (call.piped_revision and terminal.reader_has_gone()))
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)

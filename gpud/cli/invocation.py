@@ -34,6 +34,7 @@ class Invocation:
         self.board: str | None = given.get("simulate")
         self.config: str = given.get("config") or os.environ.get("GPUD_CONFIG") or DEFAULT_CONFIG
         self.named_node: str | None = given.get("node")
+        self.piped_revision: str | None = given.get("stdin")
         chosen = given.get("state_dir") or os.environ.get("GPUD_STATE_DIR")
         self.uses_own_folder = not (chosen or self.board or os.geteuid() == 0)
         self.state_dir = os.path.abspath(chosen) if chosen else _default_state_dir()
@@ -52,6 +53,10 @@ class Invocation:
     def cluster(self) -> Cluster:
         from gpud.config import cluster
 
+        if self.piped_revision:
+            from gpud.cli.commands.fleet_handover import receive
+
+            return receive(self.local, self.piped_revision, self.config)
         return cluster.load(self.local, self.config)
 
     @contextmanager

@@ -6,6 +6,7 @@ import argparse
 from typing import Any, NoReturn
 
 from gpud import __version__
+from gpud.cli.commands import fleet_options
 from gpud.cli.exits import UsageError
 from gpud.core.steps import CONSENTS
 from gpud.sim.boards import BOARDS
@@ -74,6 +75,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_looking(commands)
     _add_service(commands)
     _add_adopting(commands)
+    _add_fleet(commands)
     _add_simulating(commands)
     commands.add("schema", "reference:schema", "print cluster.toml's JSON Schema, for editors")
     completion = commands.add(
@@ -132,21 +134,55 @@ def _add_reconciling(commands: _Commands) -> None:
     apply.add_argument(
         "--no-wait", action="store_true", help="do not stay for the end of a drain or a build"
     )
+    apply.add_argument(
+        "--approved",
+        metavar="LIST",
+        help="destroy and stop nothing unless the plan's `approval` is listed; see `gpud fleet`",
+    )
     for parser in (plan, apply):
-        for option, metavar, text in (
-            ("--only", "SEL", "only this kind or resource, like mig or 'mig[0]'"),
-            ("--skip", "SEL", "leave this kind or resource out"),
-            ("--allow", "CONSENT", "give a consent, see below"),
-        ):
-            parser.add_argument(
-                option, metavar=metavar, action="append", default=[], help=f"{text}; repeatable"
-            )
+        _add_choices(parser)
+        _add_stdin(parser)
     restore = commands.add(
         "restore", "restore:run", "bring back the MIG layout last applied, as at boot"
     )
     restore.add_argument(
         "--deadline", metavar="T", default="4m", help="start no step after this long (default: 4m)"
     )
+
+
+def _add_choices(parser: _Parser) -> None:
+    for option, metavar, text in (
+        ("--only", "SEL", "only this kind or resource, like mig or 'mig[0]'"),
+        ("--skip", "SEL", "leave this kind or resource out"),
+        ("--allow", "CONSENT", "give a consent, see below"),
+    ):
+        parser.add_argument(
+            option, metavar=metavar, action="append", default=[], help=f"{text}; repeatable"
+        )
+
+
+def _add_stdin(parser: _Parser) -> None:
+    parser.add_argument(
+        "--stdin",
+        metavar="REVISION",
+        help="take the file from standard input, as `gpud fleet` sends it; `apply` installs it",
+    )
+
+
+def _add_fleet(commands: _Commands) -> None:
+    fleet = commands.group("fleet", "the same on many nodes, over SSH")
+    epilog = f"{_CONSENTS}\n\n{_EXIT_STATUS}"
+    status = fleet.add("status", "fleet:status", "one table of GPUs, MIG, driver, Slurm and drift")
+    plan = fleet.add("plan", "fleet:plan", "show each node's plan for this file", epilog)
+    apply = fleet.add(
+        "apply", "fleet:apply", "install and apply this file: one node, then batches", epilog
+    )
+    doctor = fleet.add("doctor", "fleet:doctor", "diagnose each node")
+    for parser in (status, plan, apply, doctor):
+        fleet_options.add_reach(parser)
+    for parser in (plan, apply):
+        _add_choices(parser)
+    fleet_options.add_rollout(plan, apply)
 
 
 def _add_looking(commands: _Commands) -> None:
@@ -158,12 +194,14 @@ def _add_looking(commands: _Commands) -> None:
         "--gpus", default="all", help="only these: indexes, ranges, UUIDs or PCI addresses"
     )
     show.add("storage", "show_storage:show", "iSCSI LUNs, network mounts and the cache")
-    commands.add(
+    show.add("node", "fleet_node:show", "one row: GPUs, MIG, driver, Slurm, revision and drift")
+    doctor = commands.add(
         "doctor",
         "doctor:run",
         "find what is wrong with this node, and how to cure it; change nothing",
         "exit status:\n  0  no fault\n  1  no fault, but a check could not look\n  3  a fault",
     )
+    _add_stdin(doctor)
     history = commands.add("history", "history:show", "what changed, when and why")
     history.add_argument(
         "--only", metavar="SEL", action="append", default=[], help="only this kind or resource"

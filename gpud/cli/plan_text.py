@@ -51,6 +51,10 @@ def outcome_lines(outcome: Outcome) -> Iterator[Line | str]:
     )
 
 
+def mark_of(action: str) -> tuple[str, Tone]:
+    return _MARKS.get(action.partition("-")[0], ("~", "attention"))
+
+
 def _details(plan: Plan) -> Iterator[Line | str]:
     position = {step.key: number for number, step in enumerate(plan.steps)}
     shown = {step.key for each in plan.resources if each.declared for step in each.steps}
@@ -89,7 +93,7 @@ def _step_lines(resource: ResourcePlan) -> Iterator[Line]:
     ]
     width = max((len(text) for text in summaries if len(text) <= _SUMMARY_WIDTH), default=0)
     for step, text in zip(resource.steps, summaries, strict=True):
-        mark, tone = _MARKS.get(step.action.partition("-")[0], ("~", "attention"))
+        mark, tone = mark_of(step.action)
         yield Span(f"{mark} {text:<{width}}", tone), Span(f"  ({step.reason})", "faint")
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import select
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -48,6 +49,15 @@ def note(line: Line | str) -> None:
     # A terminal that has gone away must not stop a change halfway.
     with suppress(OSError):
         print_lines([line], sys.stderr)
+
+
+def reader_has_gone() -> bool:
+    """Without a terminal no SIGHUP comes when ssh ends, but the pipe to it breaks."""
+    with suppress(OSError, ValueError):
+        output = select.poll()
+        output.register(sys.stdout, 0)
+        return bool(output.poll(0))
+    return False
 
 
 def plural(count: int, noun: str, nouns: str = "") -> str:

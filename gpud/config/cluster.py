@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from gpud.config import document, hostlists
@@ -36,10 +36,11 @@ class Cluster:
     entry_count: int
     warnings: tuple[Problem, ...]
     by_node: Mapping[str, tuple[Entry, ...]]
+    groups: Mapping[str, frozenset[str]] = field(default_factory=dict)
 
     @property
     def revision(self) -> str:
-        return hashlib.sha256(self.source).hexdigest()[:12]
+        return revision_of(self.source)
 
     @property
     def nodes(self) -> list[str]:
@@ -59,6 +60,10 @@ class Cluster:
             self.revision,
             (*map(str, self.warnings), *(idle,) * self.is_idle(node)),
         )
+
+
+def revision_of(source: bytes) -> str:
+    return hashlib.sha256(source).hexdigest()[:12]
 
 
 def read_source(host: Host, file: str) -> bytes:
@@ -87,7 +92,8 @@ def parse(source: bytes, file: str) -> Cluster:
         check_across(tables, by_node, _ANY_OTHER_NODE, report)
     if report.errors:
         raise ConfigError(report.errors)
-    return Cluster(file, source, len(tables), tuple(dict.fromkeys(report.warnings)), by_node)
+    warnings = tuple(dict.fromkeys(report.warnings))
+    return Cluster(file, source, len(tables), warnings, by_node, lists.groups)
 
 
 def _lowered(table: dict[str, Any], path: Path, report: Report) -> dict[str, Any]:

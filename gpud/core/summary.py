@@ -14,7 +14,13 @@ def of_plan(plan: Plan) -> dict[str, Any]:
         "converged": plan.converged,
         "steps": [_step(step) for step in plan.steps],
         "blocked": [
-            {"resource": resource, "reason": why.reason, "fix": why.fix, "failed": why.failed}
+            {
+                "resource": resource,
+                "reason": why.reason,
+                "fix": why.fix,
+                "failed": why.failed,
+                "awaited": why.awaited,
+            }
             for resource, why in plan.blocked
         ],
         "orphans": [{"resource": each.resource, "reason": each.orphan} for each in plan.orphans],

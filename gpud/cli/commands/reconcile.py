@@ -10,6 +10,7 @@ from functools import cache
 from gpud.cli import choices, exits, terminal
 from gpud.cli.awaiting import see_through
 from gpud.cli.carrying_out import exit_status, progress_log, report, run, stop_requests
+from gpud.cli.commands import fleet_handover
 from gpud.cli.exits import UsageError
 from gpud.cli.invocation import Invocation
 from gpud.cli.plan_text import plan_lines
@@ -26,9 +27,12 @@ from gpud.kinds.registry import KINDS
 def plan(call: Invocation) -> int:
     cluster = call.cluster()
     with call.store() as store:
-        found = _reconciler(call, store, cluster).plan()
+        reconciler = _reconciler(call, store, cluster)
+        found, outlook = reconciler.plan(), {}
+        if call.piped_revision:
+            outlook = fleet_handover.outlook(store, cluster, found, reconciler.selection.partial)
     if call.json:
-        terminal.print_json({**call.json_heading, **summary.of_plan(found)})
+        terminal.print_json({**call.json_heading, **summary.of_plan(found), **outlook})
     else:
         terminal.print_lines(plan_lines(found, call.heading))
     return exit_status(found) if call.args.check or found.failed else exits.DONE
@@ -53,10 +57,16 @@ def apply(call: Invocation) -> int:
         with store.lock(cache(lambda: log.info("lock-wait"))):
             # A ledger that cannot be read stops the run before the file is taken up.
             store.load_ledger()
+            if call.args.approved:
+                approved = fleet_handover.require_approved(reconciler.plan(), call.args.approved)
+                if not call.json:
+                    terminal.print_lines(plan_lines(approved, call.heading))
             if not partial:
+                if call.piped_revision:
+                    fleet_handover.install(store, cluster)
                 store.keep_config(cluster.source)
             taken_up = store.host.read(store.kept_config)
-            with stop_requests() as requested:
+            with stop_requests(call) as requested:
                 outcome = run(call, reconciler, log, approved, requested)
         if not requested() and not call.args.no_wait:
             outcome = see_through(call, reconciler, log, outcome, taken_up)
