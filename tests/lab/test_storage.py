@@ -155,7 +155,7 @@ def test_a_stale_mount_is_repaired_once_idle_and_a_busy_one_names_its_users(gues
     node.apply()
     guest.run(f"systemd-run --unit {DEMO} -p PrivateTmp=yes -p WorkingDirectory=/data sleep 999")
     guest.run("systemd-run --unit meddler unshare --mount --propagation private sleep 998")
-    guest.wait_for("pgrep -fx 'sleep 999' && pgrep -fx 'sleep 998'")
+    guest.wait_for("pgrep -fx '.*sleep 999' && pgrep -fx 'sleep 998'")
     guest.run("rm -r /srv/data/set; mkdir /srv/data/set; touch /srv/data/set/new")
     blocked = [each["reason"] for each in node.apply(status=3)["blocked"]]
     assert (
