@@ -16,14 +16,15 @@ AS_SHIPPED = (
 
 def start(machine: Machine) -> str:
     """The unit's state afterwards."""
-    if "RUN=yes" not in (machine.text(SWITCH) or "").split("\n"):
+    running = any(process.name == "cachefilesd" for process in machine.state.processes)
+    if running or "RUN=yes" not in (machine.text(SWITCH) or "").split("\n"):
         return "active"
     folder = folder_if_accepted(machine.text(CONFIG) or "")
     if folder not in machine.state.files:
         return "failed"
     process = machine.spawn("cachefilesd")
     process.unit, process.paths = UNIT, [str(folder)]
-    return "active"
+    return "failed" if machine.state.storage.slow_pid_file else "active"
 
 
 def folder_if_accepted(text: str) -> str | None:

@@ -68,5 +68,7 @@ class SimStorage:
     rdma: bool = True
     loaded_fstab: str | None = None
     """As systemd last read it."""
+    slow_pid_file: bool = False
+    """cachefilesd's script then reports a failure although the daemon has started."""
     emergency: bool = False
     """The last boot stopped at a mount."""

@@ -44,6 +44,19 @@ def test_an_active_unit_without_a_cache_is_not_in_sync(node):
     assert daemon(node)
 
 
+def test_a_script_that_fails_although_the_daemon_started_is_no_failure(node):
+    node.storage.slow_pid_file = True
+    node.converge(CACHE + RAID)
+    node.converge(CACHE.replace("25%", "30%") + RAID, allow=["restart"])
+    node.reboot()
+    running = daemon(node)
+    assert actions(node.converge(CACHE.replace("25%", "30%") + RAID)) == ["start-unit"]
+    assert (daemon(node), node.state.units[simulated.UNIT].active) == (running, "active")
+    node.reboot()
+    node.converge(CACHE + 'state = "absent"', allow=["restart"])
+    assert daemon(node) is None
+
+
 def test_a_file_in_an_order_that_the_kernel_refuses_is_mended(node):
     node.machine.put_file(simulated.CONFIG, "dir /var/cache/fscache\nbcull 15%\nbrun 25%\n")
     outcome = node.apply("[cachefilesd]")

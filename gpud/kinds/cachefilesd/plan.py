@@ -9,7 +9,7 @@ from gpud.core.addresses import address
 from gpud.core.kind import Context
 from gpud.core.steps import Blocker, Debt, InTurn, Requirement, ResourcePlan, Step, forget
 from gpud.kinds.cachefilesd import config_file
-from gpud.kinds.cachefilesd.actions import AwaitCache
+from gpud.kinds.cachefilesd.actions import StartCache
 from gpud.kinds.cachefilesd.probe import DROP_IN, Observed
 from gpud.kinds.cachefilesd.spec import CACHE_STARTED, CACHE_STOPPED, UNIT, CacheEntry, cache_entry
 from gpud.kinds.filesystems import (
@@ -62,6 +62,10 @@ def _running(entry: CacheEntry, observed: Observed, context: Context) -> Resourc
     if disorder := config_file.disorder(settings):
         reason = f"with what {config_file.PATH} has, {disorder[1]}"
         return _blocked(Blocker(reason, "give both in the entry"))
+    if observed.daemon_runs and not unit.running and not unit.in_transition:
+        # Only then can systemd stop or restart it.
+        reason = f"cachefilesd runs, but {unit.why_down}"
+        return ResourcePlan(RESOURCE, (replace(units.start(unit, reason), replan=True),))
     disk = _disk(folder, observed, context)
     if disk.blockers:
         return disk
@@ -156,15 +160,17 @@ def _drop_in(folder: str | None, observed: Observed, context: Context) -> Resour
 def _owed(observed: Observed, context: Context, *, changed: bool) -> ResourcePlan:
     unit = observed.found.unit
     owed = changed or units.restart_is_owed(RESOURCE, unit, context)
-    return units.restarting(RESOURCE, unit, owed and observed.daemon_runs, context)
+    own = units.restarting(RESOURCE, unit, owed and observed.daemon_runs, context)
+    steps = [
+        replace(step, effect=StartCache("restart"), recover=StartCache()) for step in own.steps
+    ]
+    return replace(own, steps=tuple(steps))
 
 
 def _service(observed: Observed, context: Context, changed: bool) -> ResourcePlan:
     unit = observed.found.unit
     if unit.in_transition:
         return _blocked(units.waiting_for(unit))
-    if observed.daemon_runs and not unit.running:
-        return _blocked(Blocker("a cachefilesd runs outside its unit", "end that process"))
     if observed.active:
         return _owed(observed, context, changed=changed)
     if observed.daemon_runs:
@@ -172,7 +178,7 @@ def _service(observed: Observed, context: Context, changed: bool) -> ResourcePla
         return _owed(observed, context, changed=True) if changed else _blocked(why)
     # The init script leaves the unit active when it has started nothing. No work can be lost.
     stop = (actions.systemctl("stop", unit=UNIT),) * unit.running
-    effect = InTurn((*stop, actions.Start(UNIT), AwaitCache()))
+    effect = InTurn((*stop, StartCache()))
     step = Step(address("unit", UNIT), "start-unit", "start it", "no cache is active", effect)
     return ResourcePlan(RESOURCE, (step,), settles=(units.restart_debt(RESOURCE, unit),))
 
@@ -182,9 +188,10 @@ def _absent(observed: Observed, context: Context) -> ResourcePlan:
     own = ResourcePlan(RESOURCE, settles=(units.restart_debt(RESOURCE, unit),))
     if not unit.exists:
         return own
-    if unit.running and observed.daemon_runs:
+    if observed.daemon_runs:
         cached = [each.path for each in observed.mounts if each.option("fsc") is not None]
         stop = units.stop(unit, "the file no longer wants the cache")
         step = replace(stop, provides=(CACHE_STOPPED,), after=tuple(map(unmounted, cached)))
-        own = replace(own, steps=(step,))
+        take_over = (actions.Start(UNIT),) * (not unit.running)
+        own = replace(own, steps=(replace(step, effect=InTurn((*take_over, step.effect))),))
     return own.then(enabling(RESOURCE, observed.found, False), _drop_in(None, observed, context))
