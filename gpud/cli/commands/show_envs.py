@@ -1,0 +1,158 @@
+"""show envs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from gpud.cli import exits, terminal
+from gpud.cli.invocation import Invocation
+from gpud.core.addresses import name_of
+from gpud.core.figures import Line, Span
+from gpud.core.kind import Context
+from gpud.core.steps import ResourcePlan
+from gpud.host.base import Host
+from gpud.host.errors import HostError
+from gpud.kinds import conda
+from gpud.kinds.conda.place import ACTIVATE
+from gpud.kinds.conda.probe import Site, probe
+from gpud.kinds.conda.sizes import size_text
+from gpud.kinds.conda.spec import CondaEntry
+
+_MEASURING_DEADLINE = 30.0
+
+
+def show(call: Invocation) -> int:
+    desired = call.cluster().desired(call.node)
+    entries = {entry.prefix: entry for entry in desired.of(CondaEntry)}
+    with call.reports() as store:
+        host = store.host
+        context = Context(
+            desired, store.load_ledger(), frozenset(), "daemon", host.boot_id(), store.folder
+        )
+        observed = probe(host, context, with_users=True)
+        envs = []
+        for plan in conda.KIND.plan(observed, context):
+            prefix = name_of(plan.resource)
+            site = observed.sites[prefix]
+            facts = (
+                _facts(host, site, entries.get(prefix), context) if isinstance(site, Site) else {}
+            )
+            if plan.declared:
+                envs.append(
+                    {"prefix": prefix, **_state(plan, entries.get(prefix)), **_NONE, **facts}
+                )
+    if call.json:
+        terminal.print_json({**call.json_heading, "envs": envs})
+    else:
+        heading = Span(f"{terminal.plural(len(envs), 'env')} of {call.heading}", "strong")
+        terminal.print_lines([(heading,), *(line for env in envs for line in _lines(env))])
+    unreadable = any(isinstance(site, HostError) for site in observed.sites.values())
+    return exits.FAILED if unreadable else exits.DONE
+
+
+_NONE: dict[str, Any] = {
+    **dict.fromkeys(("owner", "folder", "python", "bytes", "verification", "log")),
+    "generations": [],
+    "activate": [],
+}
+
+
+def _state(plan: ResourcePlan, entry: CondaEntry | None) -> dict[str, Any]:
+    if plan.orphan or entry is None:
+        return {"state": "orphan", "reason": plan.orphan, "fix": None}
+    if plan.blockers:
+        why = plan.blockers[0]
+        state = "failed" if why.failed else "waiting" if why.waiting else "blocked"
+        return {"state": state, "reason": why.reason, "fix": why.fix}
+    if plan.steps:
+        return {"state": "not in sync", "reason": plan.steps[0].reason, "fix": "run `gpud apply`"}
+    return {
+        "state": "absent" if entry.state == "absent" else "in sync",
+        "reason": None,
+        "fix": None,
+    }
+
+
+def _facts(host: Host, site: Site, entry: CondaEntry | None, context: Context) -> dict[str, Any]:
+    roles = {site.previous: "previous", site.current: "current"}
+    return {
+        "owner": site.owner.name,
+        "folder": site.env and site.env.folder,
+        "python": site.env and site.env.listing.python,
+        "bytes": site.stamp.bytes if site.stamp else _measured(host, site),
+        "verification": _verification(site),
+        "log": site.build and site.place.job_files("build", context).log,
+        "generations": [
+            {
+                "name": each.name,
+                "role": roles.get(each.name, "other") if each.stamp else "unfinished",
+                "built": each.stamp and terminal.timestamp(each.stamp.built),
+                "node": each.stamp and each.stamp.node,
+                "bytes": each.stamp and each.stamp.bytes,
+                "users": [str(user) for user in site.users.get(each.name, ())],
+            }
+            for each in site.generations
+        ],
+        "activate": list(_activation(site, entry)) if site.env and entry else [],
+    }
+
+
+def _measured(host: Host, site: Site) -> int | None:
+    with suppress(HostError):
+        if site.env:
+            measure = partial(host.envs.tree_bytes, site.env.folder)
+            return host.envs.acting_as(site.owner, site.env.folder, _MEASURING_DEADLINE, measure)
+    return None
+
+
+def _verification(site: Site) -> dict[str, Any] | None:
+    job, stamp = site.verification, site.stamp
+    if job and job.ended and site.env and job.env == site.env.folder:
+        return {"time": terminal.timestamp(job.ended), "node": None, "error": job.error}
+    if stamp and stamp.verified:
+        return {"time": terminal.timestamp(stamp.built), "node": stamp.node, "error": None}
+    return None
+
+
+def _activation(site: Site, entry: CondaEntry) -> Iterator[str]:
+    if entry.modules:
+        yield f"module load {' '.join(entry.modules)}"
+    if site.foreign:
+        yield f'export PATH="{entry.prefix}/bin:$PATH" PYTHONNOUSERSITE=1'
+    else:
+        yield f"source {entry.prefix}/{ACTIVATE}"
+
+
+def _lines(env: dict[str, Any]) -> Iterator[Line | str]:
+    facts: list[Any] = [
+        env["python"] and f"Python {env['python']}",
+        env["bytes"] and size_text(env["bytes"]),
+        env["owner"] and f"owner {env['owner']}",
+        env["folder"] and not env["generations"] and "not built by gpud",
+    ]
+    yield ""
+    yield (
+        Span(env["prefix"], "strong"),
+        Span(f"  {env['state']}", "added" if env["reason"] is None else "attention"),
+        Span("  " + ", ".join(filter(None, facts))),
+    )
+    rows = [("reason", env["reason"]), ("fix", env["fix"])]
+    for each in env["generations"]:
+        built = (
+            each["built"] and f"built {each['built']} on {each['node']}, {size_text(each['bytes'])}"
+        )
+        used = each["users"] and f"used by {', '.join(each['users'][:3])}"
+        rows.append((each["role"], "  ".join(filter(None, [each["name"], built, used]))))
+    if checked := env["verification"]:
+        outcome = f"failed: {checked['error']}" if checked["error"] else "passed"
+        rows.append(
+            ("verified", f"{checked['time']} on {checked['node'] or 'this node'}, {outcome}")
+        )
+    rows.append(("build log", env["log"]))
+    if env["activate"]:
+        rows.append(("activate", f"conda activate {env['prefix']}"))
+        rows += [("" if n else "in a job", line) for n, line in enumerate(env["activate"])]
+    yield from ((Span(f"  {label:<11}", "faint"), Span(text)) for label, text in rows if text)

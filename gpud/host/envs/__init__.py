@@ -1,0 +1,1 @@
+"""What it takes to build a conda environment as its owner, beside the loop."""

@@ -1,0 +1,57 @@
+"""The life of a job's process."""
+
+from __future__ import annotations
+
+# gpud may be installed where only root can read, so all that a job uses is imported here.
+import concurrent.futures.thread  # noqa: F401
+import os
+import pickle
+import re
+import signal
+import sys
+
+import psutil  # noqa: F401
+
+from gpud.host import processes  # noqa: F401
+from gpud.host.envs import jobs
+from gpud.host.envs.base import Account
+from gpud.host.local import LocalHost
+
+_LONGEST_JOB = 6 * 3600
+_INHERITED = re.compile(r"(?i:(https?|all|no)_proxy)|SSL_CERT_(FILE|DIR)|MODULEPATH")
+_CA_BUNDLES = "/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"
+
+
+def main() -> None:
+    try:
+        account, work, journal = pickle.load(sys.stdin.buffer)
+    except (EOFError, pickle.UnpicklingError):
+        return
+    os.set_inheritable(journal, False)
+    host = LocalHost()
+    host.envs.enter_job(journal)
+    signal.alarm(_LONGEST_JOB)
+    os.umask(0o022)
+    jobs.become(account)
+    variables = _variables(account)
+    os.environ.clear()
+    os.environ.update(variables)
+    work(host)
+
+
+def _variables(account: Account) -> dict[str, str]:
+    """Whoever starts a build, from whichever shell, it is the same build."""
+    inherited = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
+    # An env's own pip would trust only the certificates that came with the env.
+    bundles = filter(os.path.isfile, [inherited.get("SSL_CERT_FILE", ""), *_CA_BUNDLES])
+    bundle = next(bundles, None)
+    return {
+        **inherited,
+        **({"PIP_CERT": bundle} if bundle else {}),
+        "HOME": account.home,
+        "USER": account.name,
+        "LOGNAME": account.name,
+        "PATH": "/usr/local/bin:/usr/bin:/bin",
+        "LANG": "C.UTF-8",
+        "PYTHONNOUSERSITE": "1",
+    }

@@ -1,0 +1,90 @@
+"""The values that `[[conda]]`, environment.yml and lock files share. Each raises ValueError."""
+
+from __future__ import annotations
+
+import re
+from urllib.parse import urlsplit
+
+from gpud.core.spec import shown
+
+# Ordinary specs pass without importing their parsers, which takes longer than a whole plan.
+_NAME = r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?"
+_BOUND = r"([<>]=?|[=!]=)\d{1,9}(\.\d{1,9})*"
+_ORDINARY = rf"{_NAME} ?({_BOUND}(,{_BOUND})*)?"
+_ORDINARY_CONDA = re.compile(rf"{_ORDINARY}|{_NAME}=\d{{1,9}}(\.\d{{1,9}})*(\.\*)?", re.ASCII)
+_ORDINARY_PIP = re.compile(_ORDINARY, re.ASCII)
+_SECRET = re.compile(r"https?://[^/\s]*@|https?://[^/\s]+/t/[^/\s]+/")
+
+
+def line(value: object) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"[^\x00-\x1f\x7f]{1,2000}", value.strip()):
+        raise ValueError(f"{shown(value)} is not one line of text")
+    if _SECRET.search(value):
+        raise ValueError("a URL holds a password or a token; put that in the owner's ~/.netrc")
+    return value.strip()
+
+
+def conda_spec(value: object) -> str:
+    text = line(value)
+    if _ORDINARY_CONDA.fullmatch(text):
+        return text
+    if text.startswith("-") or text.endswith((".conda", ".tar.bz2", ".whl")):
+        raise ValueError(f"{shown(text)} is not a package's name; files go in `lock` or `wheels`")
+    from rattler import MatchSpec, exceptions
+
+    try:
+        build = MatchSpec(text).build
+    except exceptions.InvalidMatchSpecError as error:
+        raise ValueError(f'{shown(text)}: {error}; write it like "numpy>=1.24,<2"') from None
+    if " " in (build or ""):
+        raise ValueError(f"{shown(text)} is more than one package; write a list")
+    return text
+
+
+def pip_requirement(value: object) -> str:
+    text = line(value)
+    if text.endswith(".whl") and "@" not in text:
+        raise ValueError(f"{shown(text)} is a file; put it in `wheels`")
+    if _ORDINARY_PIP.fullmatch(text):
+        return text
+    from packaging.requirements import InvalidRequirement, Requirement
+
+    try:
+        Requirement(text)
+    except InvalidRequirement:
+        raise ValueError(
+            f'{shown(text)} is not a requirement; write one a string, like "tqdm==4.66.1", '
+            "with no pip options"
+        ) from None
+    return text
+
+
+def channel(value: object) -> str:
+    text = line(value).rstrip("/")
+    if text.lower() == "defaults":
+        raise ValueError(
+            '"defaults" stands for Anaconda\'s channels, whose terms gpud does not accept for '
+            'you; write "conda-forge", or, if you have accepted them, the channel\'s full URL'
+        )
+    if not re.fullmatch(r"(https?://[^/\s]|file:///|/)\S*|\w[\w.-]*(/[\w.-]+)*", text):
+        raise ValueError(f"{shown(text)} is not a channel; write a name, a URL or an absolute path")
+    return _parsable(text)
+
+
+def index_url(value: object) -> str:
+    if not re.fullmatch(r"(https?://[^/\s]|file:///)\S*", text := line(value)):
+        raise ValueError(f'{shown(text)} is not a URL; write it like "https://host/simple"')
+    return _parsable(text)
+
+
+def _parsable(url: str) -> str:
+    try:
+        urlsplit(url).port  # noqa: B018 - reading it is what checks it
+    except ValueError:
+        raise ValueError(f"{shown(url)} has no valid host and port; correct it") from None
+    return url
+
+
+def project(name: str) -> str:
+    """A Python project's name, as PEP 503 compares it."""
+    return re.sub(r"[-_.]+", "-", name).lower()

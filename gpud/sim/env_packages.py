@@ -1,0 +1,170 @@
+"""A simulated channel and package index, and the programs that act on an env."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from gpud.host.base import Completed
+from gpud.sim.machine import Machine
+
+
+class Release(NamedTuple):
+    name: str
+    version: str
+    needs: tuple[str, ...] = ()
+    is_python_code: bool = True
+    code: str = ""
+
+    @property
+    def metadata(self) -> str:
+        needs = "".join(f"Requires-Dist: {each}\n" for each in self.needs if each != "python")
+        return f"Metadata-Version: 2.1\nName: {self.name}\nVersion: {self.version}\n{needs}"
+
+    @property
+    def record(self) -> str:
+        return f"{self.name}/__init__.py,sha256={self.code},{len(self.code)}\n"
+
+
+CHANNEL = (
+    *(Release("python", v, ("libzlib",), False) for v in ("3.12.7", "3.11.9", "3.10.22")),
+    *(Release("numpy", version, ("python",)) for version in ("2.1.3", "1.26.4")),
+    *(Release("six", version, ("python",)) for version in ("1.17.0", "1.16.0")),
+    Release("pip", "25.2", ("python",)),
+    Release("libzlib", "1.3.1", (), False),
+)
+"""Newest first. Every channel has the same."""
+INDEX = (
+    *(Release("tqdm", version) for version in ("4.67.1", "4.66.1")),
+    *(Release("six", version) for version in ("1.17.0", "1.15.0")),
+    Release("torch", "2.4.0"),
+    Release("accelerate", "1.0.0", ("torch>=2",)),
+    Release("requests", "2.32.3", ("idna",)),
+    Release("idna", "3.10"),
+)
+MODULES = ("compiler/dtk/23.10", "cuda/12.4")
+
+
+def name_in(spec: str) -> str:
+    return re.split(r"[^\w.-]", spec.rpartition("::")[2])[0].lower()
+
+
+def allows(spec: str, version: str) -> bool:
+    from packaging.specifiers import SpecifierSet
+
+    bounds = spec.rpartition("::")[2][len(name_in(spec)) :].strip()
+    return SpecifierSet(re.sub(r"^=([\d.]*\d)(\.\*)?$", r"==\1.*", bounds)).contains(version)
+
+
+def released(machine: Machine, releases: Iterable[Release]) -> list[Release]:
+    return [r for r in releases if f"{r.name}-{r.version}" not in machine.state.unreleased]
+
+
+def choose(
+    specs: Sequence[str], releases: Sequence[Release], constraints: Sequence[str] = ()
+) -> list[Release]:
+    """The first release of each name that fits. Raises LookupError with what none does."""
+    wanted, chosen = list(specs), {}
+    for spec in wanted:
+        bounds = [each for each in (*wanted, *constraints) if name_in(each) == name_in(spec)]
+        own = (each for each in releases if each.name == name_in(spec))
+        found = next((r for r in own if all(allows(each, r.version) for each in bounds)), None)
+        if found is None:
+            raise LookupError(" and ".join(bounds))
+        chosen[found.name] = found
+        wanted += [each for each in found.needs if each not in wanted]
+    return list(chosen.values())
+
+
+def put_wheel(machine: Machine, path: str, release: Release) -> None:
+    machine.put_file(path, json.dumps(release))
+
+
+def wheel_in(text: str) -> Release:
+    name, version, needs, *rest = json.loads(text)
+    return Release(name, version, tuple(needs), *rest)
+
+
+def site_of(machine: Machine, env: str) -> str:
+    python = machine.text(f"{env}/bin/python") or ""
+    return f"{env}/lib/python{python.rpartition('.')[0]}/site-packages"
+
+
+def installed(machine: Machine, env: str) -> list[Release]:
+    site = re.escape(site_of(machine, env))
+    found = (re.fullmatch(rf"{site}/([^/]+)-([^/]+)\.dist-info", p) for p in machine.state.files)
+    return [Release(each[1], each[2]) for each in found if each]
+
+
+def remove_tree(machine: Machine, path: str) -> None:
+    for each in [each for each in machine.state.files if f"{each}/".startswith(f"{path}/")]:
+        del machine.state.files[each]
+
+
+def put_dist(machine: Machine, env: str, release: Release, installer: str) -> str:
+    """pip removes another version first, and conda does not."""
+    site = site_of(machine, env)
+    for old in installed(machine, env):
+        if old.name == release.name and installer == "pip":
+            remove_tree(machine, f"{site}/{old.name}-{old.version}.dist-info")
+    folder = f"{site}/{release.name}-{release.version}.dist-info"
+    machine.put_file(f"{folder}/METADATA", release.metadata)
+    machine.put_file(f"{folder}/RECORD", release.record)
+    machine.put_file(f"{folder}/INSTALLER", f"{installer}\n")
+    return folder
+
+
+def put_package(machine: Machine, env: str, release: Release, url: str) -> None:
+    files = []
+    if release.name == "python":
+        machine.put_file(f"{env}/bin/python", release.version, 0o755)
+    if release.is_python_code:
+        folder = put_dist(machine, env, release._replace(needs=()), "conda")
+        files.append(f"{folder[len(env) + 1 :]}/METADATA")
+    record = {"name": release.name, "version": release.version, "build": "0", "url": url}
+    machine.put_file(
+        f"{env}/conda-meta/{release.name}-{release.version}-0.json",
+        json.dumps({**record, "depends": release.needs, "files": files}),
+    )
+
+
+def pip(machine: Machine, env: str, args: Sequence[str]) -> Completed:
+    if args[0] == "check":
+        return Completed(0, "No broken requirements found.\n")
+    options = dict(each.split("=", 1) for each in args if each.startswith("--") and "=" in each)
+    words = [each for each in args[1:] if not each.startswith("--")]
+    wheels = [wheel_in(machine.text(each) or "") for each in words if each.endswith(".whl")]
+    constraints = (machine.text(options.get("--constraint", "")) or "").split()
+    there = installed(machine, env)
+    index = [] if options.get("--index-url") in machine.state.dead_channels else INDEX
+    others = [r for r in (*there, *released(machine, index)) if r.name not in versions(wheels)]
+    specs = [*versions(wheels), *(each for each in words if not each.endswith(".whl"))]
+    try:
+        chosen = choose(specs, [*wheels, *others], constraints)
+    except LookupError as error:
+        return Completed(1, f"ERROR: Could not find a version that satisfies {error}\n")
+    for release in chosen:
+        if release in wheels or not any(release is each for each in there):
+            change = partial(put_dist, machine, env, release, "pip")
+            machine.mutate(f"pip-install {env} {release.name}", change)
+    return Completed(0)
+
+
+def versions(releases: Iterable[Release]) -> dict[str, str]:
+    return {release.name: release.version for release in releases}
+
+
+def verify(machine: Machine, env: str, code: str, modules: Sequence[str]) -> Completed:
+    """Understands `import NAME`, and that CUDA takes a working driver."""
+    for module in modules:
+        if module not in MODULES:
+            return Completed(97, f"module {module} does not load\n")
+    for name in re.findall(r"\bimport (\w+)", code):
+        if name not in ("sys", "os", *versions(installed(machine, env))):
+            return Completed(1, f"ModuleNotFoundError: No module named '{name}'\n")
+    if "cuda.is_available()" in code and machine.state.driver_fault:
+        return Completed(1, "AssertionError\n")
+    return Completed(0)
