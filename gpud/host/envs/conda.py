@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import hashlib
 import json
 import os
 import re
+import shlex
 import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from functools import cached_property, partial
@@ -95,7 +97,9 @@ class Conda:
 
     def _fetch(self, url: str, wanted: str, cache: str) -> rattler.RepoDataRecord:
         def read() -> rattler.RepoDataRecord:
-            return _from(url, rattler.RepoDataRecord.from_package_archive(path))
+            record = _from(url, rattler.RepoDataRecord.from_package_archive(path))
+            record.md5 = _md5(path)
+            return record
 
         def is_right(record: rattler.RepoDataRecord) -> bool:
             return wanted in [each.hex() for each in (record.md5, record.sha256) if each]
@@ -148,9 +152,10 @@ class Conda:
                 _note_origin(Path(prefix, "conda-meta", f"{_stem(record)}.json"), download.url)
 
     def activation(self, prefix: str) -> str:
-        # With no PATH of its own to repeat, it only prepends to that of whoever runs it.
-        variables = shell.ActivationVariables(current_path=[])
-        return shell.activate(Path(prefix), variables, shell.Shell.bash).script
+        script = shell.activate(Path(prefix), shell.ActivationVariables(), shell.Shell.bash).script
+        # rattler repeats this process's PATH there, which would hide a module's programs.
+        path = f'export PATH={shlex.quote(prefix)}/bin:"$PATH"'
+        return re.sub(r"(?m)^export PATH=.*", lambda _: path, script, count=1)
 
 
 class _Reporter(rattler.InstallerReporter):
@@ -206,6 +211,14 @@ def _from(
             f"cannot read {source}: {_one_line(error) or 'it does not answer'}",
             "check its address, the network and the proxy variables",
         ) from error
+
+
+def _md5(path: Path) -> bytes:
+    checksum = hashlib.md5(usedforsecurity=False)
+    with explained("read", str(path)), path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            checksum.update(chunk)
+    return checksum.digest()
 
 
 def _stem(record: rattler.RepoDataRecord) -> str:
