@@ -5,12 +5,22 @@ from pathlib import Path
 import pytest
 
 from tests.conda.support import Scratch
+from tests.storage.world import StorageNode
 from tests.support.node import Node
 
 
 @pytest.fixture
 def node():
     return Node()
+
+
+@pytest.fixture
+def shared():
+    """A node with NFS on /data."""
+    node = StorageNode()
+    node.machine.put_file("/data", None)
+    node.mount_by_hand("nas:/data", "/data")
+    return node
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""What has gone wrong for users of conda and pip. With real rattler and pip, and a local channel."""
+"""What has gone wrong for users of conda and pip, most of it with the real tools."""
 
 import os
 import pwd

@@ -18,7 +18,6 @@ from gpud.host.errors import HostError
 from gpud.kinds import conda
 from gpud.kinds.conda.place import ACTIVATE
 from gpud.kinds.conda.probe import Site, probe
-from gpud.kinds.conda.sizes import size_text
 from gpud.kinds.conda.spec import CondaEntry
 
 _MEASURING_DEADLINE = 30.0
@@ -129,7 +128,7 @@ def _activation(site: Site, entry: CondaEntry) -> Iterator[str]:
 def _lines(env: dict[str, Any]) -> Iterator[Line | str]:
     facts: list[Any] = [
         env["python"] and f"Python {env['python']}",
-        env["bytes"] and size_text(env["bytes"]),
+        env["bytes"] and terminal.size(env["bytes"]),
         env["owner"] and f"owner {env['owner']}",
         env["folder"] and not env["generations"] and "not built by gpud",
     ]
@@ -142,7 +141,8 @@ def _lines(env: dict[str, Any]) -> Iterator[Line | str]:
     rows = [("reason", env["reason"]), ("fix", env["fix"])]
     for each in env["generations"]:
         built = (
-            each["built"] and f"built {each['built']} on {each['node']}, {size_text(each['bytes'])}"
+            each["built"]
+            and f"built {each['built']} on {each['node']}, {terminal.size(each['bytes'])}"
         )
         used = each["users"] and f"used by {', '.join(each['users'][:3])}"
         rows.append((each["role"], "  ".join(filter(None, [each["name"], built, used]))))

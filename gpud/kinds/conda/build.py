@@ -15,7 +15,6 @@ from gpud.kinds.conda.generations import discard, exclusively, sweep
 from gpud.kinds.conda.inventory import Inventory, Listing, read_inventory, read_listing
 from gpud.kinds.conda.place import ACTIVATE, GENERATION, Place, number
 from gpud.kinds.conda.request import Request, name
-from gpud.kinds.conda.sizes import size_text
 from gpud.kinds.conda.verification import Verification
 from gpud.kinds.writing import digest
 
@@ -71,7 +70,7 @@ class Build:
         ):
             if (free := host.usage(folder).available) < needed:
                 raise HostError(
-                    f"{folder} needs about {size_text(needed)}, and has {size_text(free)} free",
+                    f"{folder} needs about {(needed >> 20) + 1} MiB, and has {free >> 20} MiB free",
                     "free some space; `gpud apply --allow prune` removes old generations",
                 )
 

@@ -8,11 +8,10 @@ from functools import partial
 
 from gpud.core.addresses import address, name_of
 from gpud.core.kind import Context
-from gpud.host import mountinfo
 from gpud.host.base import FileInfo, Host, Process
 from gpud.host.envs.base import Account
 from gpud.host.errors import DeadlineError, HostError
-from gpud.kinds import filesystems
+from gpud.kinds import filesystems, fstab
 from gpud.kinds.conda import inventory
 from gpud.kinds.conda.generations import Generation, current_generation, read_generations
 from gpud.kinds.conda.inputs import Inputs, read_inputs
@@ -129,16 +128,11 @@ def _account(host: Host, name: str | None) -> Account:
 def _unmounted(
     host: Host, paths: list[str], mounts: tuple[Mounted, ...], context: Context
 ) -> Unmounted | None:
-    lines = [line.split() for line in (host.read_text("/etc/fstab") or "").splitlines()]
-    shares = [
-        mountinfo.unescape(line[1]).rstrip("/")
-        for line in lines
-        if len(line) > 2 and not line[0].startswith("#") and filesystems.is_network(line[2])
-    ]
+    shares = [line.path for line in fstab.read(host) if filesystems.is_network(line.type)]
     for path in paths:
-        listed = [point for point in shares if point and filesystems.is_within(path, point)]
+        listed = [point for point in shares if filesystems.is_within(path, point)]
         for point in [*filesystems.declared_mounts(path, context), *listed]:
-            if filesystems.holding(mounts, point).path != point:
+            if not filesystems.mounted_at(mounts, point):
                 return Unmounted(point)
     return None
 

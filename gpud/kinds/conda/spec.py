@@ -13,15 +13,14 @@ from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 from gpud.core.spec import Duration, Entry, Finding, Keyword, listed, one_or_many, shown
 from gpud.host.mountinfo import is_within
 from gpud.kinds.conda import spellings
+from gpud.kinds.paths import absolute_path
 
 _LONGEST_PREFIX = 200
 
 
 def _folder(value: object) -> str:
-    text = spellings.line(value)
-    path = os.path.normpath("/" + text.lstrip("/"))
-    if not text.startswith("/") or ".." in text.split("/") or path == "/":
-        raise ValueError(f'{shown(text)} is not an absolute path; write it like "/opt/envs/torch"')
+    if (path := absolute_path(value)) == "/":
+        raise ValueError('that is the root; write it like "/opt/envs/torch"')
     if odd := re.search(r"[^\w./+@,=-]", path):
         raise ValueError(f'scripts in an env break on the "{odd[0]}" in its path; leave it out')
     if len(path.encode()) > _LONGEST_PREFIX:
