@@ -20,7 +20,7 @@ RUNS = 21
 
 
 def build(scratch):
-    """Half of the packages are Python projects, and each has as many files as a typical one."""
+    """Half of the packages are Python projects, and each has 150 files."""
     for number in range(PACKAGES - 2):
         name, site = f"package{number}", scratch.channel.site
         files = {f"share/{name}/{each}.txt": "" for each in range(FILES)}
@@ -72,7 +72,7 @@ def main():
     print(f"CPU time that {PACKAGES} packages add to a plan (median of {RUNS} paired runs):")
     for name, milliseconds in zip([*cases][1:], added, strict=True):
         print(f"  {milliseconds:5.0f} ms  {name}")
-    print(f"the goal is under {GOAL_MS} ms for the first two, which are every plan but the first")
+    print(f"the goal is under {GOAL_MS} ms for the first two, the state that an apply leaves")
     return int(max(added[:2]) >= GOAL_MS)
 
 

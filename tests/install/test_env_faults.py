@@ -1,5 +1,6 @@
 """Real builds that are killed, starved or cut off. Too slow for `make test`, but offline."""
 
+import base64
 import json
 import os
 import signal
@@ -232,3 +233,22 @@ def test_the_daemon_keeps_repairing_and_can_be_restarted_while_a_build_runs(site
         gate.unlink(missing_ok=True)
         daemon.terminate()
         daemon.communicate(timeout=60)
+
+
+def test_the_owners_netrc_opens_a_channel_and_cuda_stands_in_for_a_driver(site):
+    class Private(Files):
+        def send_head(self):
+            if self.headers["Authorization"] == f"Basic {base64.b64encode(b'me:pw').decode()}":
+                return super().send_head()
+            return self.send_error(401)
+
+    site.channel.add("kernels", "1.0", {"share/kernels": ""}, ["__cuda >=99"])
+    site.gpud.env["HOME"] = str(site.folder)
+    with serving(site.channel.folder, Private) as server:
+        site.gpud.write(site.entry(packages="kernels", channels=server.url))
+        assert "refuses access (401" in site.gpud.run("apply", "--yes", status=1).stdout
+        (site.folder / ".netrc").write_text("machine 127.0.0.1 login me password pw\n")
+        assert "add a key like cuda" in site.gpud.run("apply", "--yes", status=1).stdout
+        site.gpud.write(site.entry(packages="kernels", channels=server.url, cuda="99.0"))
+        site.gpud.run("apply", "--yes")
+    assert (site.prefix / "share/kernels").exists()

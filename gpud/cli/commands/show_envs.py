@@ -76,9 +76,10 @@ def _state(plan: ResourcePlan, entry: CondaEntry | None) -> dict[str, Any]:
 
 
 def _facts(host: Host, site: Site, entry: CondaEntry | None, context: Context) -> dict[str, Any]:
+    uid = site.env.uid if site.env else site.owner.uid
     roles = {site.previous: "previous", site.current: "current"}
     return {
-        "owner": site.owner.name,
+        "owner": site.owner.name if uid == site.owner.uid else str(uid),
         "folder": site.env and site.env.folder,
         "python": site.env and site.env.listing.python,
         "bytes": site.stamp.bytes if site.stamp else _measured(host, site),
