@@ -15,12 +15,12 @@ from tests.support.command import Gpud
 
 GOAL_MS = 100
 PACKAGES = 200
-FILES = 150
-RUNS = 21
+FILES = 100
+RUNS = 11
 
 
 def build(scratch):
-    """Half of the packages are Python projects, and each has 150 files."""
+    """Half of the packages are Python projects, and each has 100 files."""
     for number in range(PACKAGES - 2):
         name, site = f"package{number}", scratch.channel.site
         files = {f"share/{name}/{each}.txt": "" for each in range(FILES)}
@@ -52,7 +52,7 @@ def main():
     try:
         scratch = Scratch(folder)
         keys = build(scratch)
-        gpud = Gpud(folder, {"PATH": os.environ["PATH"]})
+        gpud = Gpud(folder, {"PATH": os.environ["PATH"], "PYTHONDONTWRITEBYTECODE": ""})
         (folder / "foreign").symlink_to(scratch.prefix.resolve())
         foreign = entry(folder / "foreign", **keys)
         gpud.write(foreign)

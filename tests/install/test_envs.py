@@ -44,6 +44,7 @@ def test_python_3_10_with_vendor_wheels_a_pip_package_a_module_and_a_verify_line
     assert "the build is" in gpud.run("apply", "--yes").stderr
     assert gpud.json("plan", "--check")["steps"] == []
     assert prefix.resolve().owner() == owner
+    assert [*prefix.glob("lib/python3.10/site-packages/pip/_internal/commands/*/hash.*.pyc")]
 
     [env] = gpud.json("show", "envs")["envs"]
     job = "\n".join([*env["activate"], f"python -c '{SHOW}; assert torch.cuda.is_available()'"])

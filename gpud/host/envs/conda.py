@@ -20,6 +20,7 @@ from rattler import exceptions, shell
 from rattler.package_streaming import download_to_path
 
 from gpud.host.base import Host
+from gpud.host.envs import jobs
 from gpud.host.envs.base import Download
 from gpud.host.errors import HostError
 from gpud.host.files import explained
@@ -27,6 +28,7 @@ from gpud.host.files import explained
 T = TypeVar("T")
 
 _SOLVE_DEADLINE = 900.0
+_COMPILE_DEADLINE = 3600.0
 _DETECT_DEADLINE = 60.0
 _PROGRESS_SECONDS = 2.0
 _REFUSED = re.compile(r"\b(401 Unauthorized|403 Forbidden|451 Unavailable)")
@@ -150,6 +152,21 @@ class Conda:
         for download, record in zip(downloads, records, strict=True):
             if record.url != download.url:
                 _note_origin(Path(prefix, "conda-meta", f"{_stem(record)}.json"), download.url)
+        self._compile(prefix, [record for record in records if record.noarch.python])
+
+    def _compile(self, prefix: str, records: Sequence[rattler.RepoDataRecord]) -> None:
+        """These come without bytecode, which users could not write. Some may not compile."""
+        if not records:
+            return
+        self._progress("compiling Python files")
+        listing = Path(prefix, ".gpud-sources")
+        with explained("write", str(listing)):
+            metas = (Path(prefix, "conda-meta", f"{_stem(record)}.json") for record in records)
+            paths = (path for meta in metas for path in json.loads(meta.read_bytes())["files"])
+            listing.write_text("".join(f"{prefix}/{p}\n" for p in paths if p.endswith(".py")))
+            argv = [f"{prefix}/bin/python", "-I", "-m", "compileall", "-qq", "-i", str(listing)]
+            jobs.run(argv, {}, _COMPILE_DEADLINE)
+            listing.unlink()
 
     def activation(self, prefix: str) -> str:
         script = shell.activate(Path(prefix), shell.ActivationVariables(), shell.Shell.bash).script
