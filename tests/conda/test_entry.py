@@ -134,6 +134,7 @@ def test_a_lock_file_is_followed_to_the_letter(node):
         ("environment", "dependencies: [3]", "3 is not one line of text"),
         ("environment", "dependencies: [pip: [-r x.txt]]", "with no pip options"),
         ("environment", "dependencies: [other::six]", "names a channel that is not declared"),
+        ("environment", "dependencies: [six]\nchannels: ['http://%z']", "not a valid channel"),
         ("environment", "dependencies: [six]\nvariables: {A: b}", "does not set `variables`"),
     ],
 )

@@ -85,7 +85,9 @@ def is_from(package: Package, channel: str) -> bool:
 
 def _matches(spec: MatchSpec, package: Package) -> bool:
     # A record that rattler cannot read matches nothing.
-    with suppress(ValueError, exceptions.InvalidVersionError, exceptions.ConversionError):
+    with suppress(
+        ValueError, OverflowError, exceptions.InvalidVersionError, exceptions.ConversionError
+    ):
         record = PackageRecord(
             package.name,
             package.version,

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from packaging import tags
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import InvalidVersion
-from rattler import Channel, MatchSpec
+from rattler import Channel, MatchSpec, exceptions
 
 from gpud.host.errors import HostError
 from gpud.kinds.conda import spellings
@@ -78,7 +78,7 @@ def make_request(inputs: Inputs, platform_tags: Sequence[str]) -> Request:
         path = entry.located(entry.lock or entry.environment or "")
         raise HostError(f"{path}: {error}", "correct that file") from error
     if not entry.lock:
-        urls = [Channel(each).base_url for each in request.channels or _DEFAULT_CHANNELS]
+        urls = [_url(each) for each in request.channels or _DEFAULT_CHANNELS]
         request = replace(request, channels=tuple(dict.fromkeys(urls)))
         _check_channels(request)
     _check_wheels(request, platform_tags)
@@ -133,6 +133,13 @@ def _pinned(text: str) -> Iterator[str]:
         if not _PINNED.fullmatch(spellings.line(url)):
             raise ValueError(f"line {lines.index(url) + 1} is not the URL of a conda package")
         yield url
+
+
+def _url(channel: str) -> str:
+    try:
+        return Channel(channel).base_url
+    except exceptions.InvalidChannelError as error:
+        raise HostError(f"{channel} is not a valid channel", "correct `channels`") from error
 
 
 def _check_channels(request: Request) -> None:

@@ -35,7 +35,8 @@ def conda_spec(value: object) -> str:
     try:
         build = MatchSpec(text).build
     except exceptions.InvalidMatchSpecError as error:
-        raise ValueError(f'{shown(text)}: {error}; write it like "numpy>=1.24,<2"') from None
+        cause = str(error).partition("\n")[0]
+        raise ValueError(f'{shown(text)}: {cause}; write it like "numpy>=1.24,<2"') from None
     if " " in (build or ""):
         raise ValueError(f"{shown(text)} is more than one package; write a list")
     return text
