@@ -1,4 +1,4 @@
-"""The real tools' edges: rattler, archives, jobs and /proc."""
+"""The real tools' edges: archives, records and /proc."""
 
 import os
 import subprocess
@@ -9,47 +9,6 @@ from gpud.host.errors import HostError
 from gpud.host.local import LocalHost
 from gpud.kinds.conda.inventory import python_of, record_digest
 from tests.conda import artefacts
-from tests.conda.artefacts import PLACEHOLDER, PYTHON
-from tests.conda.support import serving
-from tests.support.node import only_blocker
-
-
-def test_a_failing_post_link_script_fails_the_build(scratch):
-    scratch.channel.add("tool", "1.0", {"bin/.tool-post-link.sh": "exit 1\n"})
-    why = only_blocker(scratch.apply(packages=["tool"]))
-    assert "the post-link script of tool failed" in why.reason
-    assert scratch.generations() == []
-
-
-def test_a_lock_is_fetched_checked_and_built_at_its_permanent_path(scratch):
-    line = scratch.channel.add("tool", "1.0", {"bin/tool": f"#!/bin/sh\necho {PLACEHOLDER}\n"})
-    lock = scratch.folder / "explicit.txt"
-    with serving(scratch.channel.folder) as server:
-        line = line.replace(scratch.channel.url, server.url)
-        lock.write_text(f"@EXPLICIT\n{line}\n")
-        env = scratch.converge(lock=lock)
-        assert subprocess.check_output([scratch.prefix / "bin/tool"], text=True) == f"{env}\n"
-        lock.write_text(f"@EXPLICIT\n{line[:-32]}{'0' * 32}\n")
-        why = only_blocker(scratch.apply(lock=lock))
-    assert "does not have the hash that the lock file gives" in why.reason
-    assert scratch.prefix.resolve() == env
-
-
-def test_verify_is_text_sees_the_activated_env_and_has_a_deadline(scratch, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", "/left/by/the/shell")
-    scratch.channel.add("sdk", "1.0", {"etc/conda/activate.d/sdk.sh": "export SDK=on\n"})
-    code = (
-        "import os, sys # '; exit 0; $(exit 0)\n"
-        "assert (os.environ['SDK'], os.environ['CONDA_PREFIX']) == ('on', sys.prefix)\n"
-        "assert 'PYTHONPATH' not in os.environ and sys.flags.no_user_site\n"
-    )
-    env = scratch.converge(python=PYTHON, packages=["sdk"], verify=code)
-    script = f"PATH=/before; source {scratch.prefix}/activate.sh; echo $PATH $SDK"
-    assert subprocess.check_output(["bash", "-c", script], text=True) == f"{env}/bin:/before on\n"
-    left = scratch.apply(
-        python=PYTHON, verify="import signal; signal.pause()", verify_timeout="1ms"
-    )
-    assert "did not finish within 0.001 s" in only_blocker(left).reason
 
 
 def test_a_wheel_is_known_by_its_contents(tmp_path):

@@ -1,4 +1,4 @@
-"""Real builds that are killed, starved or cut off. Too slow for `make test`, but offline."""
+"""Real builds at their edges: killed, starved, cut off. Too slow for `make test`, but offline."""
 
 import base64
 import json
@@ -12,10 +12,11 @@ from contextlib import suppress
 import pytest
 
 from tests.conda import artefacts
-from tests.conda.artefacts import PYTHON
+from tests.conda.artefacts import PLACEHOLDER, PYTHON
 from tests.conda.conftest import scratch  # noqa: F401
 from tests.conda.support import Files, entry, serving
 from tests.support.command import Gpud, eventually
+from tests.support.node import only_blocker
 
 # Holds an env's Python while its command line has the word that the gate's file holds.
 GATE = """
@@ -252,3 +253,39 @@ def test_the_owners_netrc_opens_a_channel_and_cuda_stands_in_for_a_driver(site):
         site.gpud.write(site.entry(packages="kernels", channels=server.url, cuda="99.0"))
         site.gpud.run("apply", "--yes")
     assert (site.prefix / "share/kernels").exists()
+
+
+def test_a_failing_post_link_script_fails_the_build(site):
+    site.channel.add("tool", "1.0", {"bin/.tool-post-link.sh": "exit 1\n"})
+    why = only_blocker(site.apply(packages=["tool"]))
+    assert "the post-link script of tool failed" in why.reason
+    assert site.generations() == []
+
+
+def test_a_lock_is_fetched_checked_and_built_at_its_permanent_path(site):
+    line = site.channel.add("tool", "1.0", {"bin/tool": f"#!/bin/sh\necho {PLACEHOLDER}\n"})
+    lock = site.folder / "explicit.txt"
+    with serving(site.channel.folder) as server:
+        line = line.replace(site.channel.url, server.url)
+        lock.write_text(f"@EXPLICIT\n{line}\n")
+        env = site.converge(lock=lock)
+        assert subprocess.check_output([site.prefix / "bin/tool"], text=True) == f"{env}\n"
+        lock.write_text(f"@EXPLICIT\n{line[:-32]}{'0' * 32}\n")
+        why = only_blocker(site.apply(lock=lock))
+    assert "does not have the hash that the lock file gives" in why.reason
+    assert site.prefix.resolve() == env
+
+
+def test_verify_is_text_sees_the_activated_env_and_has_a_deadline(site, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", "/left/by/the/shell")
+    site.channel.add("sdk", "1.0", {"etc/conda/activate.d/sdk.sh": "export SDK=on\n"})
+    code = (
+        "import os, sys # '; exit 0; $(exit 0)\n"
+        "assert (os.environ['SDK'], os.environ['CONDA_PREFIX']) == ('on', sys.prefix)\n"
+        "assert 'PYTHONPATH' not in os.environ and sys.flags.no_user_site\n"
+    )
+    env = site.converge(python=PYTHON, packages=["sdk"], verify=code)
+    script = f"PATH=/before; source {site.prefix}/activate.sh; echo $PATH $SDK"
+    assert subprocess.check_output(["bash", "-c", script], text=True) == f"{env}/bin:/before on\n"
+    left = site.apply(python=PYTHON, verify="import signal; signal.pause()", verify_timeout="1ms")
+    assert "did not finish within 0.001 s" in only_blocker(left).reason

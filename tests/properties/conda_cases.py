@@ -73,7 +73,7 @@ envs = st.builds(
 )
 files = st.builds(
     Wanted,
-    st.dictionaries(st.sampled_from(PREFIXES), st.one_of(envs, envs, st.none())),
+    st.dictionaries(st.sampled_from(PREFIXES), st.one_of(envs, st.none()), min_size=1),
     st.booleans(),
 )
 
@@ -107,7 +107,7 @@ drifts = st.one_of(
     st.builds(
         _by_hand,
         st.sampled_from(PREFIXES),
-        st.sampled_from(["six", "numpy", "torch", "tqdm"]),
+        st.sampled_from(["pip", "six", "numpy", "torch", "tqdm"]),
         st.just("0.1"),
         st.sampled_from(["pip", "another"]),
     ),
@@ -125,7 +125,7 @@ drifts = st.one_of(
 @st.composite
 def nodes(draw):
     node = prepare(Node())
-    for wanted in draw(st.lists(files, max_size=3)):
+    for wanted in draw(st.lists(files, max_size=2)):
         node.apply(wanted.body)
     for drift in draw(st.lists(drifts, max_size=2)):
         drift(node)

@@ -35,8 +35,11 @@ def interrupt(node, wanted, crash, moment, allow=()):
 
 
 @fewer
-@given(nodes(), files, consents)
-def test_converges_stays_and_builds_only_what_falls_short(node, wanted, allow):
+@given(nodes(), files, st.lists(cases.drifts, min_size=1, max_size=4), consents)
+def test_converges_stays_and_builds_only_what_falls_short(node, wanted, drifts, allow):
+    converge_and_stay(node, wanted, allow)
+    for drift in drifts:
+        drift(node)
     fine = {
         prefix: support.current(node, prefix)
         for prefix, env in wanted.envs.items()
