@@ -16,7 +16,7 @@ from tests.support.command import Gpud
 GOAL_MS = 100
 PACKAGES = 200
 FILES = 100
-RUNS = 11
+RUNS = 21
 
 
 def build(scratch):
