@@ -194,6 +194,7 @@ def _add_looking(commands: _Commands) -> None:
         "--gpus", default="all", help="only these: indexes, ranges, UUIDs or PCI addresses"
     )
     show.add("storage", "show_storage:show", "iSCSI LUNs, network mounts and the cache")
+    show.add("envs", "show_envs:show", "each conda env's state and builds, and how to activate it")
     show.add("node", "fleet_node:show", "one row: GPUs, MIG, driver, Slurm, revision and drift")
     doctor = commands.add(
         "doctor",

@@ -24,7 +24,7 @@ from gpud.kinds.registry import KINDS
 VERSION = 1
 _MODELS: list[type[Entry]] = [Policy, *(model for kind in KINDS for model in kind.sections)]
 SECTIONS = {model.section: model for model in _MODELS}
-_RESERVED = {"conda", "slurm"}
+_RESERVED = {"slurm"}
 _READ_DEADLINE = 10.0
 _ANY_OTHER_NODE = ""
 
@@ -153,11 +153,32 @@ def _section(name: str, value: object, lists: Hostlists, report: Report) -> Iter
         _warn_of_doubts(lists, (*path, "nodes"), report)
         if nodes == frozenset():
             report.warn((*path, "nodes"), f"{heading(model)} nodes: this comes to no node at all")
+        _resolve_node_keys(model, table, nodes, lists, path, report)
         entry = validate(model, table, path, report, partial=model.single)
         if model.single and len(report.errors) == errors_before:
             yield Placed(model, table, path, nodes, None)
         elif entry and not model.single:
             yield Placed(model, table, path, nodes, entry)
+
+
+def _resolve_node_keys(
+    model: type[Entry],
+    table: dict[str, Any],
+    nodes: frozenset[str] | None,
+    lists: Hostlists,
+    path: Path,
+    report: Report,
+) -> None:
+    for key in [key for key in model.node_keys if key in table]:
+        try:
+            table[key] = sorted(lists.resolve(table.pop(key)))
+            if nodes and nodes.isdisjoint(table[key]):
+                raise ValueError("this entry is not for that node; add it to `nodes`")
+        except BrokenGroupError:
+            pass
+        except ValueError as error:
+            report.error((*path, key), f"{heading(model)} {key}: {error}")
+        _warn_of_doubts(lists, (*path, key), report)
 
 
 def _warn_of_doubts(lists: Hostlists, path: Path, report: Report) -> None:

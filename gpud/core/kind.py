@@ -42,6 +42,8 @@ class Context:
     trigger: Trigger
     boot_id: str
     state_dir: str = SYSTEM_FOLDER
+    began: float = field(default=0, kw_only=True)
+    """When this command or pass first planned. What has failed since is not tried again by it."""
     _readings: dict[object, Any] = field(default_factory=dict, repr=False, compare=False)
 
     def read_once(self, read: Callable[[Host], T], host: Host) -> T:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from gpud.core import backoff
@@ -43,6 +44,10 @@ class Reconciler:
     allow: frozenset[str] = frozenset()
     selection: Selection = field(default_factory=Selection)
     trigger: Trigger = "apply"
+
+    @cached_property
+    def _began(self) -> float:
+        return self.store.host.now()
 
     def plan(self) -> Plan:
         """Changes nothing and takes no lock."""
@@ -96,6 +101,7 @@ class Reconciler:
         context = Context(
             self.desired, ledger, self.allow, self.trigger, host.boot_id(), self.store.folder
         )
+        context = replace(context, began=self._began)
         proposals = [plan for kind in self.kinds for plan in self._propose(kind, context)]
         if first:
             self._check_selection(proposals)

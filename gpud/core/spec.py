@@ -52,6 +52,8 @@ class Entry(Table):
     section: ClassVar[str]
     single: ClassVar[bool] = False
     """A node has only one: its tables are merged, and conflict per key."""
+    node_keys: ClassVar[tuple[str, ...]] = ()
+    """Keys that name some of its `nodes`. The model gets each as a list of names."""
 
     _origin: str = PrivateAttr("")
 

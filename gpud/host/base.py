@@ -7,10 +7,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Concatenate, Literal, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Concatenate, Literal, ParamSpec, TypeVar
 
 from gpud.host.errors import HostError
 from gpud.host.nvml.driver import Driver
+
+if TYPE_CHECKING:
+    from gpud.host.envs.base import EnvTools
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -77,6 +80,10 @@ class Host(ABC):
     """One node. Every method returns within a deadline, and fails with `HostError`."""
 
     simulated: str | None = None
+
+    @property
+    @abstractmethod
+    def envs(self) -> EnvTools: ...
 
     @abstractmethod
     def hostname(self) -> str: ...

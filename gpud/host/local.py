@@ -10,7 +10,8 @@ import pwd
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import Concatenate, Literal
+from functools import cached_property
+from typing import TYPE_CHECKING, Concatenate, Literal
 
 from gpud.host import files
 from gpud.host.base import Completed, FileInfo, Host, MountUsers, P, Process, T, Usage
@@ -19,6 +20,9 @@ from gpud.host.errors import HostError
 from gpud.host.nvml.driver import Driver
 from gpud.host.nvml.session import DEFAULT_DEADLINE, Session
 
+if TYPE_CHECKING:
+    from gpud.host.envs.local import LocalEnvTools
+
 
 class LocalHost(Host):
     def __init__(self, nvml_deadline: float = DEFAULT_DEADLINE) -> None:
@@ -26,6 +30,12 @@ class LocalHost(Host):
         """Called about once a second during any wait."""
         self._children = Children(lambda: self.heartbeat())
         self._session = Session(self._children, nvml_deadline)
+
+    @cached_property
+    def envs(self) -> LocalEnvTools:
+        from gpud.host.envs.local import LocalEnvTools
+
+        return LocalEnvTools(self)
 
     def hostname(self) -> str:
         return os.uname().nodename

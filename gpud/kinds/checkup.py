@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from gpud.core.faults import Check
 from gpud.kinds.cachefilesd import checks as cachefilesd
+from gpud.kinds.conda import checks as conda
 from gpud.kinds.fabricmanager import checks as fabricmanager
 from gpud.kinds.fabricmanager import package_checks
 from gpud.kinds.gpu import checks as gpu
@@ -23,5 +24,6 @@ CHECKS: dict[str, tuple[Check, ...]] = {
     "iscsi": iscsi.CHECKS,
     "mount": mount.CHECKS,
     "cachefilesd": cachefilesd.CHECKS,
+    "conda": conda.CHECKS,
     "ldap": ldap.CHECKS,
 }

@@ -7,6 +7,7 @@ from typing import Any
 from gpud.core.kind import Kind
 from gpud.kinds import (
     cachefilesd,
+    conda,
     fabricmanager,
     file,
     iscsi,
@@ -28,6 +29,7 @@ KINDS: tuple[Kind[Any], ...] = (
     fabricmanager.KIND,
     mig.KIND,
     monitors.KIND,
+    conda.KIND,
     # Last, so that a slow portal holds up only what needs it.
     iscsi.KIND,
 )

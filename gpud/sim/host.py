@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from functools import cached_property, partial
 from typing import Concatenate, Literal
 
 from gpud.host.base import Completed, FileInfo, Host, MountUsers, P, Process, T, Usage
@@ -21,6 +21,7 @@ from gpud.host.nvml.driver import Driver
 from gpud.host.nvml.errors import NvmlError
 from gpud.sim import dgx_os, ldap, mounts
 from gpud.sim.driver import SimDriver
+from gpud.sim.envs import SimEnvTools
 from gpud.sim.kernel import files_near
 from gpud.sim.machine import Machine
 from gpud.sim.state import SimFile, SimProcess
@@ -41,6 +42,10 @@ class SimHost(Host):
         self._state = machine.state
         self._name = name
         self._isolated = False
+
+    @cached_property
+    def envs(self) -> SimEnvTools:
+        return SimEnvTools(self, self.machine, _ACCOUNTS)
 
     def hostname(self) -> str:
         return self._name

@@ -142,6 +142,9 @@ class NodeState:
     locks: dict[str, int] = field(default_factory=dict)
     free_bytes: int = 1 << 40
     storage: SimStorage = field(default_factory=SimStorage)
+    dead_channels: list[str] = field(default_factory=list)
+    unreleased: list[str] = field(default_factory=list)
+    """Packages, like "six-1.17.0", that no channel or index has yet."""
 
     def next_serial(self) -> int:
         self.last_serial += 1
