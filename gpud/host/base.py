@@ -148,6 +148,10 @@ class Host(ABC):
         """Asks the filesystem's server if it has one, so call it within `isolated`."""
 
     @abstractmethod
+    def is_claimed(self, device: str) -> bool:
+        """Whether a filesystem or a driver has this disk for itself."""
+
+    @abstractmethod
     def accepts(self, server: str, port: int, deadline: float) -> bool:
         """Whether a TCP connection opens. Looking the name up can outlast the deadline."""
 

@@ -58,6 +58,15 @@ def usage(path: str) -> Usage:
     return Usage(found.f_blocks * found.f_frsize, found.f_bavail * found.f_frsize)
 
 
+def is_claimed(device: str) -> bool:
+    try:
+        os.close(os.open(device, os.O_RDONLY | os.O_EXCL | os.O_NONBLOCK))
+    except OSError as error:
+        # A disk that is gone or offline belongs to no one. Any other error leaves it unknown.
+        return error.errno not in (errno.ENOENT, errno.ENXIO)
+    return False
+
+
 def listdir(path: str) -> list[str]:
     with explained("list", path), suppress(FileNotFoundError):
         return sorted(os.listdir(path))

@@ -92,6 +92,9 @@ class LocalHost(Host):
     def usage(self, path: str) -> Usage:
         return files.usage(path)
 
+    def is_claimed(self, device: str) -> bool:
+        return files.is_claimed(device)
+
     def accepts(self, server: str, port: int, deadline: float) -> bool:
         import socket
 

@@ -27,14 +27,15 @@ def find(path: str) -> MountUsers:
         with suppress(OSError):
             by_namespace[os.readlink(f"/proc/{pid}/ns/mnt")].append(pid)
     here = by_namespace.pop(os.readlink("/proc/self/ns/mnt"))
-    holders = [pid for pid in here if _holds(pid, path)]
+    inner = {each.path for each in own_table if is_within(each.path, path)} - {path}
+    holders = [pid for pid in here if _holds(pid, path, inner)]
     containers = []
     for pids in by_namespace.values():
         copies = [each for each in _table(pids[0]) if _shows_files_of(each, mount)]
         if any(not _follows(copy, own_table) for copy in copies):
             containers.append(pids[0])
         elif any(copy.path == path for copy in copies):
-            holders += [pid for pid in pids if _holds(pid, path)]
+            holders += [pid for pid in pids if _holds(pid, path, inner)]
     if {os.getpid(), *(each.pid for each in psutil.Process().parents())} & {*holders}:
         raise HostError(
             f"gpud itself, or the shell that started it, is using {path}",
@@ -62,8 +63,11 @@ def _follows(copy: Mounted, own_table: tuple[Mounted, ...]) -> bool:
     )
 
 
-def _holds(pid: int, path: str) -> bool:
-    return any(is_within(used.removesuffix(" (deleted)"), path) for used in _paths_used(pid))
+def _holds(pid: int, path: str, inner_mounts: set[str]) -> bool:
+    return any(
+        is_within(used, path) and not any(is_within(used, each) for each in inner_mounts)
+        for used in (each.removesuffix(" (deleted)") for each in _paths_used(pid))
+    )
 
 
 def _paths_used(pid: int) -> Iterator[str]:

@@ -145,6 +145,9 @@ class SimHost(Host):
         self._real(path)
         return Usage(1 << 41, self._state.free_bytes)
 
+    def is_claimed(self, device: str) -> bool:
+        return device.removeprefix("/dev/") in self._state.storage.detached
+
     def accepts(self, server: str, port: int, deadline: float) -> bool:
         return server not in self._state.storage.down
 
@@ -201,7 +204,7 @@ class SimHost(Host):
 
     def mount_users(self, path: str) -> MountUsers:
         def within(paths: list[str]) -> bool:
-            return any(f"{each}/".startswith(f"{path}/") for each in paths)
+            return any(mounts.holder(self._state, each).path == path for each in paths)
 
         return MountUsers(
             tuple(_describe(each) for each in self._state.processes if within(each.paths)),

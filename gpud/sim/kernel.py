@@ -52,6 +52,8 @@ def files_near(state: NodeState, path: str) -> dict[str, str]:
     """The part of /proc and /sys that holds the path. Making all of it for each read is slow."""
     if path.startswith(("/sys/class/block", "/sys/class/iscsi")):
         return iscsi.sysfs(state)
+    if path.startswith("/sys/fs/ext4/"):
+        return {f"/sys/fs/ext4/{name}": "" for name in state.storage.detached}
     if path.startswith("/proc/fs/"):
         return cachefilesd.proc_files(state)
     if path == "/proc/self/mountinfo":

@@ -64,6 +64,8 @@ class SimStorage:
     """Addresses that do not answer."""
     gone: list[str] = field(default_factory=list)
     """Exports that the server refuses."""
+    detached: list[str] = field(default_factory=list)
+    """Disks whose filesystem lives on outside the mount table, as after `umount -l`."""
     uninstalled: list[str] = field(default_factory=list)
     rdma: bool = True
     loaded_fstab: str | None = None

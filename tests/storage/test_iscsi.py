@@ -148,6 +148,46 @@ def test_a_lun_is_never_mounted_through_two_paths(node):
     assert node.mount_at("/scratch").device == node.mount_at("/by-hand").device
 
 
+def test_a_filesystem_that_lives_on_unseen_is_neither_mounted_again_nor_logged_out(node):
+    node.converge(login() + lun("lun = 1", "ext4"))
+    node.storage.detached.append(node.mount_at("/scratch").source.removeprefix("/dev/"))
+    node.by_hand("umount", "/scratch")
+    blocked = dict(node.apply(login('"192.0.2.2"') + lun("lun = 1", "ext4")).remaining.blocked)
+    assert "another path" in blocked["mount[/scratch]"].reason
+    assert "the kernel holds" in blocked["iscsi[a]"].reason
+
+
+def test_two_entries_for_one_lun_end_on_one_path(node):
+    both = login(f'"{SERVER}", "192.0.2.2"')
+    node.converge(both)
+    node.add_to_fstab(f"{LINK.replace(SERVER, '192.0.2.2')} /other xfs _netdev\n")
+    node.apply(both + lun() + lun(path="/other"))
+    assert len(node.storage.mounts) == 1
+    node.converge(both + lun() + lun(path="/other"))
+    assert node.mount_at("/scratch").device == node.mount_at("/other").device
+
+
+def test_a_lun_that_another_node_still_has_is_not_taken_over(node):
+    node.converge(login())
+    device = node.machine.follow(LINK.replace("lun-0", "lun-1"))
+    node.machine.put_file(device, "\0" * 1120 + "\x04")
+    assert "another node" in only_blocker(node.plan(login() + lun("lun = 1", "ext4"))).reason
+    node.converge(login() + lun())
+    assert "no other may mount it" in node.plan(login()).orphans[0].orphan
+
+
+def test_a_lun_cannot_pass_for_a_local_disk(node):
+    node.converge(login())
+    uuid = iscsi.target_of(node.state, TARGET).luns[0].wwid[-8:]
+    plan = node.plan(f'[[mount]]\npath = "/s"\nsource = "UUID={uuid}"\ntype = "xfs"')
+    assert ("only one node" in only_blocker(plan).reason, plan.steps) == (True, ())
+
+
+def test_a_guard_that_does_not_match_what_is_mounted_is_never_in_sync(node):
+    node.converge(login() + lun())
+    assert "WWID naa.1" in only_blocker(node.plan(login() + lun('lun = 0, wwid = "naa.1"'))).reason
+
+
 def test_no_logout_under_a_mount(node):
     node.converge(login() + lun())
     for body in (login(extra=GONE), login('"192.0.2.2"') + lun()):

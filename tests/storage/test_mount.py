@@ -3,6 +3,7 @@
 import pytest
 
 from gpud.host.base import FileInfo, MountUsers
+from gpud.host.errors import DeadlineError
 from gpud.kinds.mount.probe import unit_name
 from tests.support.node import Crash, actions, only_blocker
 
@@ -291,9 +292,74 @@ def test_a_password_in_an_old_line_is_not_shown():
     node.add_to_fstab("//nas/x /x cifs user=a,password=hunter2\n")
     plan = node.plan(entry("/x", "//nas/x", "cifs", "credentials=/etc/x") + 'state = "present"')
     node.converge(entry("/x", "//nas/x", "cifs", "credentials=/etc/x") + 'state = "present"')
-    assert "password=..." in str(plan.resources[0].figure)
+    assert "-//nas/x /x cifs ... 0 0" in str(plan.resources[0].figure)
     assert not [each for each in node.machine.journal if "hunter2" in each]
     assert "hunter2" not in str([step.remember for step in plan.steps] + [plan.resources[0].figure])
+
+
+def test_a_mount_that_times_out_puts_the_old_one_back(node):
+    node.converge(nfs())
+    before, run = node.fstab, node.host.run
+
+    def slow(argv, deadline):
+        if "fg,retry=0" in argv:
+            raise DeadlineError("mount did not finish")
+        return run(argv, deadline)
+
+    node.host.run = lambda argv, deadline, **_: slow(argv, deadline)
+    assert node.apply(nfs("rdma"), allow=["restart"]).remaining.failed
+    assert (node.fstab, "proto=tcp" in node.options_at("/data")) == (before, True)
+
+
+def test_a_bind_follows_its_source_to_another_export(node):
+    view = entry("/view", "/data", "bind")
+    node.converge(nfs(export="/v1") + view)
+    node.by_hand("umount", "/data")
+    assert "anew" in only_blocker(node.apply(nfs(export="/v2") + view).remaining).reason
+    node.converge(nfs(export="/v2") + view, allow=["restart"])
+    assert node.mount_at("/view").source == f"{SERVER}:/v2"
+
+
+def test_restricting_a_parent_ends_no_user_of_its_child(node):
+    node.converge(RAID + nfs(path="/raid/sets"))
+    user = node.open_file("/raid/sets/x")
+    node.converge(RAID + 'options = "nosuid"\n' + nfs(path="/raid/sets"), allow=["kill"])
+    assert user in node.state.processes
+
+
+def test_a_child_of_a_symlinked_parent_is_checked_like_any(node):
+    node.machine.put_file("/mnt/real", None, 0o755)
+    node.machine.put_link("/raid", "/mnt/real")
+    node.converge(RAID)
+    node.machine.put_file("/mnt/real/sets/file", "x")
+    assert "would hide" in only_blocker(node.plan(RAID + nfs(path="/raid/sets"))).reason
+
+
+def test_files_written_while_a_repair_fails_are_not_hidden(node):
+    node.machine.put_file("/data/old", "x")
+    node.converge(nfs(extra="hide_files = true"))
+    node.mount_at("/data").stale = True
+    node.storage.gone.append(f"{SERVER}:/srv/data")
+    assert node.apply(nfs()).remaining.failed
+    node.storage.gone.clear()
+    assert node.plan(nfs()).blocked == ()
+    node.machine.put_file("/data/checkpoint", "x")
+    assert "/data/checkpoint" in only_blocker(node.plan(nfs())).reason
+
+
+def test_binds_of_a_network_mount_cannot_tangle_the_boot(node):
+    node.add_to_fstab("/data /view none bind\n")
+    node.converge(nfs("fsc") + entry("/view", "/data", "bind") + "[cachefilesd]")
+    assert "/view none bind,_netdev,nofail" in node.fstab
+    assert "x-systemd.after" not in node.fstab
+
+
+def test_prune_leaves_what_someone_else_mounted_there(node):
+    node.converge(nfs())
+    node.by_hand("umount", "/data")
+    node.mount_by_hand("other:/x", "/data")
+    assert "other:/x" in only_blocker(node.apply("", allow=["prune"]).remaining).reason
+    assert node.mount_at("/data")
 
 
 def test_units_are_named_as_systemd_names_them():

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 
 from gpud.core.steps import Record, RefusedError
 from gpud.host.base import Host, Process
-from gpud.host.errors import DeadlineError, HostError
+from gpud.host.errors import HostError
 from gpud.kinds import fstab
 from gpud.kinds.commands import Command
 from gpud.kinds.filesystems import mounted_at, read_mounts
+from gpud.kinds.iscsi.sessions import Disk
+from gpud.kinds.iscsi.use import is_mounted
 from gpud.kinds.mount import health
+from gpud.kinds.mount.readiness import files_in
 from gpud.kinds.mount.site import state_of
 from gpud.kinds.writing import Replace
 
@@ -58,16 +62,22 @@ class PutLine:
 class Mount:
     path: str
     argv: tuple[str, ...]
+    other_paths: tuple[Disk, ...] = ()
 
     def run(self, host: Host) -> Record | None:
         # A second mount would be stacked on one that appeared since the plan.
-        if mounted_at(read_mounts(host), self.path):
+        mounts = read_mounts(host)
+        if mounted_at(mounts, self.path):
             return {"tried": None}
+        if twin := next(
+            (each for each in self.other_paths if is_mounted(host, each, mounts)), None
+        ):
+            raise RefusedError(
+                f"its LUN is mounted through another path, {twin.path}", "apply again"
+            )
         try:
             host.isolated(self.path, health.DEADLINE, lambda: self._make_folder(host))
             Command(self.argv, "check the entry, and see dmesg", _MOUNT_DEADLINE).run(host)
-        except DeadlineError:
-            raise
         except HostError as error:
             raise RefusedError(error.reason, error.fix) from error
         fresh = mounted_at(read_mounts(host), self.path)
@@ -86,6 +96,20 @@ class EndHolder:
 
     def run(self, host: Host) -> None:
         host.end_process(self.process, _GRACE)
+
+
+@dataclass(frozen=True)
+class Uncover:
+    """Unmounts, and notes the files that come to light, which the next mount may hide again."""
+
+    path: str
+
+    def run(self, host: Host) -> Record | None:
+        unmount(self.path).run(host)
+        with suppress(HostError):
+            found = host.isolated(self.path, health.DEADLINE, lambda: files_in(host, self.path))
+            return {"uncovered": found}
+        return None
 
 
 def unmount(path: str) -> Command:

@@ -63,5 +63,6 @@ def _reason(case: Case) -> str:
 
 def _masked(line: fstab.Line) -> str:
     """A line written by hand may hold a password."""
-    words = [f"{each.partition('=')[0]}=..." if is_secret(each) else each for each in line.options]
-    return replace(line, options=tuple(words)).render()
+    return replace(
+        line, options=("...",) if any(map(is_secret, line.options)) else line.options
+    ).render()

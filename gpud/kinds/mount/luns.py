@@ -11,6 +11,7 @@ from gpud.host.base import Host
 from gpud.kinds.filesystems import Mounted, read_mounts
 from gpud.kinds.fstab import Line
 from gpud.kinds.iscsi.sessions import Disk, Lun, Session, plain_wwid, read_sessions, sessions_of
+from gpud.kinds.iscsi.use import is_mounted
 from gpud.kinds.mount.sources import Source, device_path
 from gpud.kinds.mount.spec import LunSource, MountEntry
 
@@ -37,8 +38,9 @@ def identify_lun(
     luns = [lun for each in sessions if each.alive for lun in each.luns if lun in named]
     disks = _disks(luns, source)
     # One filesystem mounted through two paths is corrupted just as by two nodes.
-    others = {each.device for each in context.read_once(read_mounts, host) if each != live}
-    taken = [disk for disk in _disks(twins, source) if disk.number in others]
+    others = [each for each in context.read_once(read_mounts, host) if each != live]
+    paths = {disk.name: disk for disk in _disks(twins, source)}.values()
+    taken = [disk for disk in paths if _is_taken(host, disk, others, live)]
     disks = [disk for disk in disks if disk in taken or not taken]
     if not disks or len({lun.wwid for lun in luns}) > 1:
         missing = _why_missing(source, sessions, luns, taken)
@@ -56,10 +58,18 @@ def identify_lun(
         listed is not None,
         disk.path,
         remote=True,
+        other_paths=tuple(each for each in paths if each != disk),
+        is_taken=bool(taken),
         missing=None if text else Blocker(f"udev has not named {disk.path}", "wait", waiting=True),
         warning=f"{source} has no multipath map, so one portal serves it"
         * (len(luns) > 1 and not disk.map_uuid),
     )
+
+
+def _is_taken(host: Host, disk: Disk, others: Sequence[Mounted], live: Mounted | None) -> bool:
+    if live and live.device == disk.number:
+        return any(each.device == disk.number for each in others)
+    return is_mounted(host, disk, others)
 
 
 def _is_named(source: LunSource, lun: Lun) -> bool:
@@ -89,7 +99,10 @@ def _why_missing(
     if len({lun.wwid for lun in luns}) > 1:
         return Blocker(f"the portals show different disks as {source}", "add `wwid` to `source`")
     if taken:
-        return Blocker(f"{source} is mounted through another path, {taken[0].path}", "unmount that")
+        return Blocker(
+            f"{source} is mounted through another path, {taken[0].path}",
+            "unmount that; a container or `umount -l` can keep it mounted unseen",
+        )
     if luns:
         return Blocker(f"there is no {source}", f"see `lsblk {luns[0].disk.path}`")
     seen = {f"LUN {lun.number} ({lun.wwid})": None for each in sessions for lun in each.luns}

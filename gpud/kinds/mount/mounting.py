@@ -13,6 +13,7 @@ from gpud.kinds.mount import actions, options, release
 from gpud.kinds.mount.case import Case
 from gpud.kinds.mount.listing import listing, writing
 from gpud.kinds.mount.probe import over_rdma, unit_name
+from gpud.kinds.mount.site import Site
 from gpud.kinds.mount.spec import LunSource
 from gpud.kinds.paths import exists
 from gpud.kinds.systemd.steps import waiting_for
@@ -21,7 +22,7 @@ from gpud.kinds.systemd.steps import waiting_for
 def mounting(case: Case) -> ResourcePlan:
     site, source = case.site, case.entry.source
     parents = _parents(case)
-    requires = missing_mounts(parents, site.mounts)
+    requires = missing_mounts([each for each in parents if not _is_there(case, each)], ())
     if isinstance(source, LunSource) and site.source.lacks_login and site.source.missing:
         requires += (Requirement(logged_in(source.iscsi), site.source.missing),)
     needs = (*map(mounted, parents), *(need.token for need in requires))
@@ -79,6 +80,12 @@ def _parents(case: Case) -> list[str]:
     return sorted(points - {case.entry.path})
 
 
+def _is_there(case: Case, path: str) -> bool:
+    """By its own site, since the path may lead through a symlink."""
+    site = case.observed.sites[path]
+    return isinstance(site, Site) and site.top is not None
+
+
 def _readiness(case: Case) -> ResourcePlan:
     unit = case.observed.units.get(case.entry.path)
     found = case.observed.obstacles[case.entry.path]
@@ -106,7 +113,7 @@ def _mount_step(case: Case, needs: tuple[str, ...]) -> Step:
         "mount",
         f"mount {entry.source}" + " on demand" * entry.automounts,
         "to mount it anew" if site.live else "it is not mounted",
-        actions.Mount(site.path, argv),
+        actions.Mount(site.path, argv, site.source.other_paths),
         provides=(mounted(entry.path),),
         needs=needs,
         after=tuple(after),

@@ -72,7 +72,7 @@ class Difference(NamedTuple):
 
 
 def is_secret(option: str) -> bool:
-    return option.partition("=")[0] in ("password", "password2", "pass", "secret")
+    return bool(re.match(r"(pass|passwd|password2?|secret|key)=|user(name)?=.*%", option))
 
 
 def setting_of(option: str) -> tuple[str, str]:

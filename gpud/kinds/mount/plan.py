@@ -18,6 +18,7 @@ from gpud.kinds.mount.listing import listing, reloading
 from gpud.kinds.mount.mounting import mounting, remounting
 from gpud.kinds.mount.probe import Observed
 from gpud.kinds.mount.site import Site
+from gpud.kinds.mount.sources import device_path
 from gpud.kinds.mount.spec import LunSource, MountEntry
 
 _LASTING_KEYS = "created", "line", "tried", "got"
@@ -76,6 +77,11 @@ def _standstill(site: Site) -> Blocker | None:
     if len(site.lines) > 1:
         numbers = " and ".join(str(line.number) for line in site.lines)
         return Blocker(f"lines {numbers} of {fstab.PATH} are both for it", "remove all but one")
+    if site.is_unguarded_lun:
+        return Blocker(
+            f"{site.entry.source} is an iSCSI LUN, which only one node may mount",
+            'name it like source = { iscsi = "scratch", lun = 0 }, so that gpud can check that',
+        )
     if site.entry.state == "present":
         return None if site.line_matches or site.source.text else site.source.missing
     if site.has_automount and not site.entry.automounts:
@@ -102,13 +108,15 @@ def _left_behind(case: Case) -> ResourcePlan:
     site, owed = case.site, reloading(case, needed=False)
     if not site.record or not (site.lines or site.top) or not owed.in_sync:
         return replace(owed, declared=False)
+    on_a_lun = any("_netdev" in line.options and device_path(line.source) for line in site.lines)
+    caution = "; it is still this node's LUN, and no other may mount it" * on_a_lun
     if not site.record.get("created") or [each.text for each in site.lines] != [
         site.record["line"]
     ]:
         step = forget(case.resource, "the mount and its line")
-        return replace(case.doing(step), orphan="gpud did not write its line")
+        return replace(case.doing(step), orphan=f"gpud did not write its line{caution}")
     removal = _absent(case) if "prune" in case.context.allow else case.doing()
-    return replace(removal, orphan="gpud added it to fstab")
+    return replace(removal, orphan=f"gpud added it to fstab{caution}")
 
 
 def _remarks(case: Case) -> ResourcePlan:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 from gpud.core.addresses import address, name_of
 from gpud.core.kind import Context
@@ -66,7 +67,7 @@ def probe(host: Host, context: Context) -> Observed:
         )
     entries = {entry.path: entry for entry in context.desired.of(MountEntry)}
     for path in {*map(name_of, context.ledger.resources_of("mount"))} - {*entries}:
-        entries[path] = MountEntry.model_construct(path=path, state="absent")
+        entries[path] = _as_last_written(path, context)
     sites = _read_sites(host, context, entries)
     declared = {entry.path for entry in context.desired.of(MountEntry)}
     acting = {
@@ -98,6 +99,15 @@ def probe(host: Host, context: Context) -> Observed:
         systemd=systemd,
         cache_active=not any(map(_is_cached, entries.values())) or cache_is_active(host),
     )
+
+
+def _as_last_written(path: str, context: Context) -> MountEntry:
+    """So that a prune unmounts only what that line describes."""
+    lines = fstab.parse(context.ledger.records.get(address("mount", path), {}).get("line", ""))
+    known: dict[str, Any] = {}
+    for line in lines:
+        known = {"source": line.source, "type": line.type, "options": line.options}
+    return MountEntry.model_construct(path=path, state="absent", **known)
 
 
 def _read_sites(
@@ -151,7 +161,7 @@ def _site(
     awaited = any(
         "nofail" not in each.options
         for each in lines
-        if is_within(each.path, path) and each not in own
+        if (is_within(each.path, path) or is_within(each.source, path)) and each not in own
     )
     return Site(
         entry,

@@ -24,6 +24,7 @@ _HELPERS = {
 _BEEGFS_MOUNTS = "/etc/beegfs/beegfs-mounts.conf"
 _NFS_PORT, _PORTMAPPER = 2049, 111
 _MOST_FOLDERS = 50
+_EXT_FEATURES, _EXT_NEEDS_RECOVERY = 1024 + 0x60, 0x4
 
 
 def files_in(host: Host, folder: str) -> list[str]:
@@ -80,13 +81,22 @@ def _mount_point(host: Host, site: Site) -> Iterator[Blocker]:
         yield Blocker(f"{site.path} is not a folder", "move it away")
     elif site.inner:
         yield Blocker(f"it would hide the mount on {site.inner[0]}", "unmount that first")
-    elif site.entry.hide_files or site.record.get("uncovered"):
+    elif site.entry.hide_files or site.record.get("uncovered") is True:
         return
-    elif files := files_in(host, site.path):
+    elif (files := files_in(host, site.path)) and files != site.record.get("uncovered"):
         yield Blocker(
             f"it would hide what is in that folder, such as {', '.join(files)}",
             "move that away, or write hide_files = true",
         )
+
+
+def _is_new_here(site: Site) -> bool:
+    return site.source.remote and not (site.lines or site.record or site.source.is_taken)
+
+
+def _journal_is_open(host: Host, device: str) -> bool:
+    superblock = host.read(device, _EXT_FEATURES + 1) or b""
+    return any(byte & _EXT_NEEDS_RECOVERY for byte in superblock[_EXT_FEATURES:])
 
 
 def _filesystem(host: Host, site: Site) -> Iterator[Blocker]:
@@ -97,6 +107,11 @@ def _filesystem(host: Host, site: Site) -> Iterator[Blocker]:
     if found := facts.get("TYPE"):
         if wanted not in (found, "auto") and (wanted, found[:3]) != ("ext4", "ext"):
             yield Blocker(f"{site.entry.source} holds {found}, not {wanted}", "correct the entry")
+        elif found.startswith("ext") and _is_new_here(site) and _journal_is_open(host, device):
+            yield Blocker(
+                f"{site.entry.source} is mounted on another node, or was not unmounted cleanly",
+                f"unmount it there; or if no node has it, run `e2fsck -p {name}`",
+            )
     elif "PTTYPE" in facts:
         yield Blocker(f"{site.entry.source} has partitions", "name one of them as `source`")
     # blkid also finds nothing on a device that it cannot read.

@@ -76,14 +76,14 @@ def unmounting(case: Case, reason: str) -> ResourcePlan:
         requires.append(Requirement(CACHE_STOPPED, why))
     for_good = site.need == "unmount"
     effects: list[Effect] = [actions.unmount(site.path)] * bool(site.live)
-    if for_good and site.has_automount:
+    if site.has_automount:
         effects.append(systemctl("stop", unit=unit_name(site.path, "automount")))
     step = Step(
         resource,
         "unmount",
         "unmount it",
         reason,
-        InTurn(tuple(effects)),
+        InTurn(tuple(effects)) if for_good else actions.Uncover(site.path),
         undo=None if for_good or site.stale else _as_it_was(site),
         consent=None if for_good or site.stale else "restart",
         harms=(f"unmount {site.path}",),

@@ -13,7 +13,7 @@ from gpud.kinds.fstab import Line
 from gpud.kinds.mount import options
 from gpud.kinds.mount.options import Difference
 from gpud.kinds.mount.sources import Source
-from gpud.kinds.mount.spec import MountEntry
+from gpud.kinds.mount.spec import CLUSTER_TYPES, LunSource, MountEntry, split_export
 from gpud.kinds.writing import digest
 
 AFTER_CACHE = "x-systemd.after=cachefilesd.service"
@@ -73,6 +73,13 @@ class Site:
         return isinstance(self.trouble, BrokenMountError)
 
     @property
+    def is_unguarded_lun(self) -> bool:
+        """Named like a local disk, so nothing keeps the file from giving it to two nodes."""
+        on_iscsi = self.source.remote and self.source.device != ""
+        named = isinstance(self.entry.source, LunSource) or self.entry.type in CLUSTER_TYPES
+        return on_iscsi and not named
+
+    @property
     def hung(self) -> bool:
         return self.trouble is not None and not self.stale
 
@@ -100,8 +107,8 @@ class Site:
         v4 = options.meaning(entry.options).get("vers", "").startswith("4")
         if len(types) > 1 and not entry.is_bind and not (types == NFS_TYPES and v4):
             return False
-        early = self.source.remote and line.type not in KNOWN_TO_SYSTEMD and not entry.is_bind
-        if early and "_netdev" not in line.options:
+        early = line.type not in KNOWN_TO_SYSTEMD and "_netdev" not in line.options
+        if early and (self.source.remote or self.behind_network):
             return False
         own = [each for each in line.options if each in entry.options or each not in _ADDED]
         return options.same_in_fstab(own, entry.fstab_options)
@@ -140,8 +147,12 @@ class Site:
         if self.record.get("tried") != self.attempt:
             return []
         got = self.record.get("got")
+        # What a bind or a disk's name leads to can change while the entry stays the same.
+        named = split_export(str(self.entry.source)) is not None
         return [
-            each for each in self.all_differences if got is None or f"{each[0]}={each.found}" in got
+            each
+            for each in self.all_differences
+            if (got is None or f"{each[0]}={each.found}" in got) and (named or each[0] != "source")
         ]
 
     @property

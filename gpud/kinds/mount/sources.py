@@ -12,7 +12,7 @@ from gpud.core.steps import Blocker
 from gpud.host.base import Host
 from gpud.kinds.filesystems import NFS_TYPES, Mounted, holding, is_network, read_mounts
 from gpud.kinds.fstab import Line
-from gpud.kinds.iscsi.sessions import read_sessions
+from gpud.kinds.iscsi.sessions import Disk, read_sessions
 from gpud.kinds.mount import health
 from gpud.kinds.mount.spec import MountEntry, split_export
 
@@ -30,6 +30,10 @@ class Source:
     missing: Blocker | None = None
     lacks_login: bool = False
     warning: str = ""
+    other_paths: tuple[Disk, ...] = ()
+    """The same LUN through other portals."""
+    is_taken: bool = False
+    """This node has the LUN mounted elsewhere too."""
 
 
 def device_path(source: str) -> str | None:
@@ -64,11 +68,11 @@ def _is_other(host: Host, entry: MountEntry, source: str, live: Mounted) -> bool
     if live.source.startswith("/dev/loop"):
         backing = f"/sys/class/block/{posixpath.basename(live.source)}/loop/backing_file"
         return (host.read_text(backing) or "").strip() == source
-    if entry.fstab_type not in (live.type, "auto", live.type.partition(".")[0]):
+    if entry.fstab_type not in (live.type, "auto", *live.type.split(".")):
         return False
-    if entry.type == "lustre":
-        # The kernel shows its servers as numeric NIDs, so only the filesystem's name compares.
-        return live.source.rpartition(":/")[2] == source.rpartition(":/")[2]
+    if entry.type in ("lustre", "ceph", "glusterfs"):
+        # The kernel may show the servers as numbers, so only what follows them compares.
+        return len({each.rpartition(":")[2].strip("/") for each in (live.source, source)}) == 1
     if entry.type == "beegfs":
         return (
             live.option("cfgFile") is None or f"cfgFile={live.option('cfgFile')}" in entry.options

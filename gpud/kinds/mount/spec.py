@@ -30,7 +30,7 @@ from gpud.kinds.mount import options as meanings
 from gpud.kinds.paths import absolute_path
 
 _SYSTEM = re.compile(r"/(bin|boot|dev|etc|lib|lib64|run|sbin|usr|var|(proc|sys)(/.*)?)?")
-_CLUSTER_TYPES = "gfs2", "ocfs2"
+CLUSTER_TYPES = "gfs2", "ocfs2"
 _STOPS_BOOT = "a failure of this mount would then stop the boot"
 _SECRET = "every user can read fstab; name a file with `credentials=` or `secretfile=`"
 _REFUSED_OPTIONS = {
@@ -155,7 +155,7 @@ class MountEntry(Entry):
         elif not self.type and not self.is_bind:
             yield Finding("type", 'it is missing; add it, like type = "nfs" or "xfs"')
         elif isinstance(self.source, LunSource):
-            on_a_disk = self.type in _CLUSTER_TYPES or not is_network(self.fstab_type)
+            on_a_disk = self.type in CLUSTER_TYPES or not is_network(self.fstab_type)
             if self.is_bind or self.type == "tmpfs" or not on_a_disk:
                 yield Finding("type", 'a LUN cannot hold that; name its filesystem, like "xfs"')
         elif self.is_bind and (self.source[0] != "/" or is_within(self.source, self.path)):
@@ -190,7 +190,7 @@ class MountEntry(Entry):
         login, source = self.login_in(others), self.source
         if not login or not isinstance(source, LunSource):
             return
-        if self.state == "absent" or self.type in _CLUSTER_TYPES:
+        if self.state == "absent" or self.type in CLUSTER_TYPES:
             return
         danger = f"and {self.type} is corrupted when two nodes mount it, even read-only"
         part = f"partition {source.partition} of " if source.partition else ""
