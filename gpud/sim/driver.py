@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from gpud.host.nvml import errors
@@ -29,6 +30,44 @@ def row_of(gpu: SimGpu, profile_name: str) -> dict[str, Any]:
 
 def is_ampere(gpu: SimGpu) -> bool:
     return bool(gpu_models()[gpu.model]["architecture"] == AMPERE)
+
+
+def instance_id_at(gpu: SimGpu, profile_name: str, start: int) -> int:
+    """Ids are the nodes of a binary tree over the memory; Ampere boards swap its halves."""
+    size: int = row_of(gpu, profile_name)["size"]
+    level: int = gpu_models()[gpu.model]["slots"] // size
+    return level - 1 + (start // size + level // 2 * is_ampere(gpu)) % level
+
+
+def mig_devices(gpu: SimGpu) -> list[tuple[Device, SimInstance, SimCompute]]:
+    pairs = [(each, compute) for each in gpu.instances for compute in each.computes]
+    found = []
+    for number, (each, compute) in enumerate(sorted(pairs, key=lambda p: (p[0].id, p[1].id))):
+        ids = each.id, compute.id
+        name = f"MIG-{uuid.uuid5(uuid.NAMESPACE_OID, f'{gpu.uuid}/{ids}')}"
+        found.append((Device(number, name, *ids), each, compute))
+    return found
+
+
+def cap_minor(minor: int, instance_id: int, compute_id: int = -1) -> int:
+    """Without a compute, the instance's own."""
+    return 4 + 135 * minor + 9 * instance_id + compute_id
+
+
+def device_nodes(gpu: SimGpu, instance: SimInstance, compute: SimCompute) -> list[str]:
+    minors = cap_minor(gpu.minor, instance.id), cap_minor(gpu.minor, instance.id, compute.id)
+    return [f"/dev/nvidia{gpu.minor}", *(f"/dev/nvidia-caps/nvidia-cap{each}" for each in minors)]
+
+
+@cache
+def mig_minors(gpus: int) -> str:
+    """/proc/driver/nvidia-caps/mig-minors, which lists what could exist."""
+    return "config 1\nmonitor 2\n" + "".join(
+        f"gpu{minor}/gi{gi}{f'/ci{ci}' * (ci >= 0)}/access {cap_minor(minor, gi, ci)}\n"
+        for minor in range(gpus)
+        for gi in range(15)
+        for ci in range(-1, 8)
+    )
 
 
 def held_against_reset(state: NodeState, gpu: SimGpu) -> bool:
@@ -113,9 +152,7 @@ class SimDriver:
         starved = len(with_engines) > 1 and any(name.endswith("+me.all") for name in names)
         full = names.count(row["name"]) > row["most"]
         _require(not (overlaps or starved or full), errors.INSUFFICIENT_RESOURCES)
-        # Ids are the nodes of a binary tree over the memory; these boards swap its halves.
-        level = gpu_models()[gpu.model]["slots"] // row["size"]
-        instance_id = level - 1 + (start // row["size"] + level // 2 * is_ampere(gpu)) % level
+        instance_id = instance_id_at(gpu, row["name"], start)
         instance = SimInstance(instance_id, row["name"], start, self._state.next_serial())
         self._mutate(
             f"create-instance {gpu.pci} {row['name']}@{start}",
@@ -180,11 +217,7 @@ class SimDriver:
         )
 
     def devices(self, gpu: SimGpu) -> list[Device]:
-        ids = sorted((each.id, compute.id) for each in gpu.instances for compute in each.computes)
-        return [
-            Device(number, f"MIG-{uuid.uuid5(uuid.NAMESPACE_OID, f'{gpu.uuid}/{pair}')}", *pair)
-            for number, pair in enumerate(ids)
-        ]
+        return [device for device, _, _ in mig_devices(gpu)]
 
     def clients(self, gpu: SimGpu) -> list[Client]:
         _require(not gpu.unlisted and (self._state.privileged or not gpu.mig), errors.NO_PERMISSION)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gpud.host.base import Completed
-from gpud.sim.driver import held_against_reset, is_ampere
+from gpud.sim.driver import cap_minor, held_against_reset, is_ampere
 from gpud.sim.machine import Machine
 from gpud.sim.state import SimFile, SimGpu
 
@@ -27,8 +27,8 @@ def nvidia_smi(machine: Machine, args: Sequence[str]) -> Completed:
 def _make_nodes(machine: Machine) -> None:
     for gpu in machine.state.gpus:
         for instance in gpu.instances:
-            first = 3 + 135 * gpu.minor + 9 * instance.id
-            for minor in (first, *(first + 1 + compute.id for compute in instance.computes)):
+            for compute_id in (-1, *(compute.id for compute in instance.computes)):
+                minor = cap_minor(gpu.minor, instance.id, compute_id)
                 machine.state.files[f"/dev/nvidia-caps/nvidia-cap{minor}"] = SimFile("", 0o444)
 
 

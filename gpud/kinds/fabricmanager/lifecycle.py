@@ -10,16 +10,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from gpud.core.kind import Context
-from gpud.core.steps import Blocker, Debt, InTurn, Requirement, Step
+from gpud.core.steps import Blocker, Debt, InTurn, Requirement, ResourcePlan, Step
 from gpud.kinds.commands import Command
 from gpud.kinds.fabricmanager.actions import AwaitFabric, RequireIdle
 from gpud.kinds.fabricmanager.observed import Observed
 from gpud.kinds.fabricmanager.spec import RESOURCE
 from gpud.kinds.gpu.actions import RESET_DEADLINE
+from gpud.kinds.gpu.guard import guarded
+from gpud.kinds.gpu.impact import of_reset
 from gpud.kinds.gpu.monitors import is_monitor
 from gpud.kinds.gpu.probe import name_users
 from gpud.kinds.gpu.surroundings import FABRIC_UP, layout_managed
 from gpud.kinds.mig.records import layouts_by_address
+from gpud.kinds.slurm.gres import scheduled
+from gpud.kinds.slurm.guard import Disruption
 from gpud.kinds.systemd import steps
 from gpud.kinds.systemd.actions import Start
 from gpud.kinds.systemd.spec import FABRIC_MANAGER
@@ -103,15 +107,22 @@ class Lifecycle:
         if needing:
             reason = f"stopping Fabric Manager would also stop {', '.join(needing)}"
             yield Blocker(reason, "stop those first, and start them again afterwards; or reboot")
-        users = [user for card in self.found.cards if card.gpu.identity for user in card.users]
+        cards = map(self.found.around.once_drained, self.found.cards)
+        users = [user for card in cards if card.gpu.identity for user in card.users]
         if users:
             yield Blocker(
                 f"Fabric Manager is stopped or restarted only on an idle node, and the GPUs "
                 f"are used by {name_users(users)}",
                 "wait for that work to finish, and apply with --allow restart; or reboot",
             )
-        elif unseen := self.found.around.unseen_work():
-            yield unseen
+
+    def guarded(self, plan: ResourcePlan, *, resets: bool) -> ResourcePlan:
+        """For a plan that stops it, or resets the GPUs."""
+        cards = self.found.cards
+        impacts = [of_reset(card) for card in cards if resets]
+        counted = resets and any(card.gpu.instances for card in scheduled(cards, self.context))
+        disruption = Disruption("stopping Fabric Manager would abort jobs", True, counted)
+        return guarded(plan, impacts, disruption, self.found.around, self.context)
 
     def reset_requirements(self) -> Iterator[Requirement]:
         """The same run must be able to make the instances anew. Once stopped, it has to go on."""

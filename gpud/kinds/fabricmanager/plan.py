@@ -61,7 +61,8 @@ def _stopped(found: Observed, life: Lifecycle) -> ResourcePlan:
     stop = (
         _only(life.stop("the file wants it stopped", for_good=True)) if unit.running else _NOTHING
     )
-    return base.then(stop, enabling(RESOURCE, found.service, False))
+    whole = base.then(stop, enabling(RESOURCE, found.service, False))
+    return life.guarded(whole, resets=False) if unit.running else whole
 
 
 def _left_behind(found: Observed, life: Lifecycle, context: Context) -> ResourcePlan:
@@ -126,7 +127,8 @@ class _Planner:
             return base.then(
                 files, judged, void, ResourcePlan(RESOURCE, settles=(START,) * unit.running)
             )
-        return base.then(self._with_start(files, reason))
+        whole = self._with_start(files, reason)
+        return replace(base.then(whole), provides=whole.provides)
 
     def _vetoes(self) -> Iterator[Blocker]:
         found = self.found
@@ -177,13 +179,16 @@ class _Planner:
         before, within = ((), files.steps) if self.installing else (files.steps, ())
         running = self.found.around.monitors if resets else ()
         cycle = monitors.around((*stop, *within, *start), running, self.context, resets=True)
-        cautions = self.found.around.cautions() if resets else ()
-        return replace(
-            files,
-            steps=(*before, *cycle),
-            requires=tuple(life.reset_requirements() if resets else ()),
-            warnings=(*files.warnings, *cautions),
-        )
+        needs = tuple(life.reset_requirements() if resets else ())
+        whole = replace(files, steps=(*before, *cycle), requires=needs)
+        if not resets and not unit.running:
+            return whole
+        whole = life.guarded(whole, resets=resets)
+        consents = {step.consent for step in whole.steps} & {"drain", "containers"}
+        held_up = not whole.steps or not consents <= self.context.allow
+        if held_up and life.start_owed and not unit.running:
+            return _owed_start(self.found, life)
+        return whole
 
     def _package(self) -> ResourcePlan:
         known = self.found.packages

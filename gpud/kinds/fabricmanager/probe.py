@@ -61,7 +61,8 @@ def probe(host: Host, context: Context) -> Observed | None:
         return observed
     # A busy node is not reset anyway, so it is spared the search for open devices.
     idle = not any(card.users for card in observed.cards)
-    return replace(observed, around=look_around(host, observed.cards if idle else ()))
+    around = look_around(host, observed.cards, observed.cards if idle else (), context)
+    return replace(observed, around=around)
 
 
 def _with_versions(

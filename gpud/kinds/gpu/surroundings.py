@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
+from gpud.core.kind import Context
 from gpud.core.steps import Blocker
 from gpud.host.base import Host, Process
 from gpud.host.errors import HostError, MissingToolError
+from gpud.kinds.containers.cdi import Spec, read_specs
+from gpud.kinds.containers.engines import Containers, read_at_work
 from gpud.kinds.gpu import monitors
 from gpud.kinds.gpu.probe import Card
 from gpud.kinds.kernel_module.probe import loaded_modules
 from gpud.kinds.package_lock import package_manager_at_work
+from gpud.kinds.slurm.jobs import Slurm, job_processes, read_slurm
 from gpud.kinds.systemd.probe import Unit
 
 FABRIC_UP = "fabric up"
@@ -21,7 +25,6 @@ FABRIC_UP = "fabric up"
 _FABRIC_MANAGER = "nv-fabricmanager"
 # Both let go of a GPU when it is reset.
 _COOPERATIVE = _FABRIC_MANAGER, "nvidia-persistenced"
-_CONTAINER_SHIMS = "containerd-shim-runc-v2", "containerd-shim", "conmon"
 
 
 @dataclass(frozen=True)
@@ -30,9 +33,9 @@ class Surroundings:
     drm_loaded: bool = False
     fabric_down: bool = False
     """The board has NVSwitches, and Fabric Manager is not running."""
-    slurmd: bool = False
-    slurm_jobs: bool = False
-    containers: bool = False
+    slurm: Slurm = field(default_factory=Slurm)
+    containers: Containers = field(default_factory=Containers)
+    cdi_specs: tuple[Spec, ...] = ()
     makes_device_nodes: bool = False
     monitors: tuple[Unit, ...] = ()
     holders: tuple[tuple[int, Process], ...] = ()
@@ -47,7 +50,11 @@ class Surroundings:
             )
         numbers = {card.number for card in cards}
         users = {user.process.pid for card in cards for user in card.users if user.process}
-        holders = {str(who) for gpu, who in self.holders if gpu in numbers and who.pid not in users}
+        holders = {
+            str(who)
+            for gpu, who in self.holders
+            if gpu in numbers and who.pid not in users and not self._ends_with_drain(who)
+        }
         if holders:
             # They may be at work on another GPU, so `kill` does not cover them.
             yield Blocker(
@@ -55,22 +62,13 @@ class Surroundings:
                 "stop those processes, then apply again",
             )
 
-    def unseen_work(self) -> Blocker | None:
-        """A job can hold a device without running a process on it."""
-        if not self.slurm_jobs:
-            return None
-        return Blocker(
-            "a Slurm job runs on this node, and gpud cannot tell which devices it was given",
-            "drain the node, wait for its jobs to end, and apply again",
-        )
+    def once_drained(self, card: Card) -> Card:
+        """Without the processes of the jobs that a drain waits for."""
+        users = (user for user in card.users if not self._ends_with_drain(user.process))
+        return replace(card, users=tuple(users))
 
-    def cautions(self) -> tuple[str, ...]:
-        slurm = "slurmd is running: drain the node first, and update its GRES afterwards"
-        containers = (
-            "containers are running: one that is bound to a changed device, but has no process "
-            "on it, loses the device until it is restarted"
-        )
-        return (slurm,) * self.slurmd + (containers,) * self.containers
+    def _ends_with_drain(self, process: Process | None) -> bool:
+        return bool(self.slurm.node and self.slurm.jobs and process and process.slurm_job)
 
 
 def layout_managed(card: Card) -> str:
@@ -78,20 +76,22 @@ def layout_managed(card: Card) -> str:
     return f"layout of {card.uuid}"
 
 
-def look_around(host: Host, to_reset: Iterable[Card]) -> Surroundings:
-    running = host.processes_named({_FABRIC_MANAGER, "slurmd", "slurmstepd", *_CONTAINER_SHIMS})
-    names = {process.name for process in running}
+def look_around(
+    host: Host, cards: Iterable[Card], to_reset: Iterable[Card], context: Context
+) -> Surroundings:
+    # A boot must not wait for Slurm's controller, and a restore never drains.
+    at_boot = context.trigger == "restore"
     watching = monitors.read_running(host)
     paused = {name for unit in watching for name in (unit.name, *unit.dependents)}
     return Surroundings(
         monitors=watching,
         wait=driver_in_flux(host),
         drm_loaded="nvidia_drm" in loaded_modules(host),
-        fabric_down=_FABRIC_MANAGER not in names
+        fabric_down=not host.processes_named({_FABRIC_MANAGER})
         and (has_nvswitches(host) or has_switch_management_port(host)),
-        slurmd="slurmd" in names,
-        slurm_jobs=any(process.slurm_job for process in running if process.name == "slurmstepd"),
-        containers=not names.isdisjoint(_CONTAINER_SHIMS),
+        slurm=Slurm(jobs=job_processes(host)) if at_boot else read_slurm(host, context),
+        containers=read_at_work(host, cards, context),
+        cdi_specs=context.read_once(read_specs, host),
         makes_device_nodes=bool(host.listdir("/proc/driver/nvidia-caps"))
         and host.has_program("nvidia-smi"),
         holders=tuple(

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from gpud.core.steps import Debt, Step
 from gpud.host.nvml.model import Identity, Instance
+from gpud.kinds.gpu.impact import NODES_MADE
 from gpud.kinds.mig import actions
 from gpud.kinds.mig.computes import span, split_of
 from gpud.kinds.mig.names import placed_name, slots, split_name
@@ -69,6 +70,7 @@ def make_device_nodes() -> Step:
         "make the device nodes",
         "new instances have none yet",
         actions.MakeDeviceNodes(),
+        provides=(NODES_MADE,),
         pays=(DEVICE_NODES,),
         always=True,
     )

@@ -9,8 +9,11 @@ from gpud.core.addresses import address
 from gpud.core.kind import Context
 from gpud.core.steps import Blocker, Record, ResourcePlan, Step
 from gpud.host.nvml.model import Identity, Profile
+from gpud.kinds.containers.guard import worth_sparing
 from gpud.kinds.gpu import monitors
 from gpud.kinds.gpu.actions import EndProcess
+from gpud.kinds.gpu.guard import guarded
+from gpud.kinds.gpu.impact import Impact
 from gpud.kinds.gpu.probe import Card, User, name_users
 from gpud.kinds.gpu.surroundings import FABRIC_UP, Surroundings, layout_managed
 from gpud.kinds.mig import catalog, geometry, mode, records
@@ -20,6 +23,8 @@ from gpud.kinds.mig.picture import draw_card, draw_change
 from gpud.kinds.mig.reshape import Reshape, reshape
 from gpud.kinds.mig.spec import MigEntry
 from gpud.kinds.mig.wants import UnfitError, resolve_any
+from gpud.kinds.slurm.gres import scheduled
+from gpud.kinds.slurm.guard import Disruption, needs_drain
 from gpud.kinds.systemd.settings import disabled
 
 RIVAL = "nvidia-mig-manager.service"
@@ -36,13 +41,20 @@ def plan_gpu(card: Card, entry: MigEntry, around: Surroundings, context: Context
             return ResourcePlan(resource, title=card.name)
         cure = 'leave it out of `gpus`; "all" skips such GPUs'
         return _blocked(card, Blocker(f"{card.name} does not support MIG", cure))
+    identity = card.gpu.identity
+
+    def planner(card: Card) -> _GpuPlanner:
+        change, table = _change(card, identity, entry, around, context)
+        return _GpuPlanner(resource, card, identity, entry.enabled, change, table, around, context)
+
     try:
-        change, table = _change(card, card.gpu.identity, entry, context)
+        # A drain outlasts every job, so their processes must not sway the choice of layout.
+        chosen = planner(around.once_drained(card))
+        if chosen.card != card and not needs_drain(chosen.disruption, around.slurm, context):
+            chosen = planner(card)
     except UnfitError as error:
         return _blocked(card, Blocker(error.reason, error.fix))
-    return _GpuPlanner(
-        resource, card, card.gpu.identity, entry.enabled, change, table, around, context
-    ).plan()
+    return chosen.plan()
 
 
 def _blocked(card: Card, *blockers: Blocker) -> ResourcePlan:
@@ -53,7 +65,7 @@ def _blocked(card: Card, *blockers: Blocker) -> ResourcePlan:
 
 
 def _change(
-    card: Card, gpu: Identity, entry: MigEntry, context: Context
+    card: Card, gpu: Identity, entry: MigEntry, around: Surroundings, context: Context
 ) -> tuple[Reshape, tuple[Profile, ...]]:
     model = catalog.model_of(gpu)
     # While MIG is off a driver may answer wrongly or not at all, so the built-in table leads.
@@ -67,7 +79,8 @@ def _change(
         )
     resolved = resolve_any(entry.requests, tables)
     last_applied = records.layouts_by_address(context.ledger).get(gpu.pci, {})
-    change = reshape(card, resolved, records.placements(last_applied))
+    bound = list(worth_sparing(card, around.containers))
+    change = reshape(card, resolved, records.placements(last_applied), bound)
     for goal in change.goals:
         alike = [each for each in card.gpu.instances if each.profile == goal.profile]
         if alike and not goal.reached and pack(alike[0], (), goal.split) is None:
@@ -101,25 +114,50 @@ class _GpuPlanner:
     def wrongly_pending(self) -> bool:
         return not self.switching and self.card.gpu.pending_mig != self.enabled
 
+    @property
+    def record(self) -> Record:
+        return records.layout_record(self.card, self.enabled, self.change.goals)
+
+    @property
+    def impact(self) -> Impact:
+        after = sum(len(goal.split) for goal in self.change.goals)
+        lost = self.change.lost_devices()
+        return Impact(self.card, lost, self.switching, self.change.adds, after)
+
+    @property
+    def disruption(self) -> Disruption | None:
+        """None where Slurm need not be asked: bringing back what it knew takes no drain."""
+        losing = bool(self.change.losses())
+        last = records.layouts_by_address(self.context.ledger).get(self.gpu.pci, {})
+        restoring = not losing and all(
+            last.get(key) == self.record[key] for key in ("enabled", "instances")
+        )
+        takes_away = losing or (self.switching and (not restoring or bool(self.around.slurm.jobs)))
+        if not takes_away and (restoring or not self.change.adds):
+            return None
+        counted = bool(scheduled([self.card], self.context))
+        return Disruption("the GPUs' devices change", takes_away, counted)
+
     def plan(self) -> ResourcePlan:
-        record = records.layout_record(self.card, self.enabled, self.change.goals)
+        record = self.record
         victims = self._victims()
         steps = tuple(self._steps(victims, record))
-        harmful = any(step.harms for step in steps)
-        if steps and (blockers := tuple(self._blockers(victims, harmful))):
+        if steps and (blockers := tuple(self._blockers(victims))):
             return _blocked(self.card, *blockers)
         needs = mode.requirements(self.card, self.enabled, self.around) if self.switching else ()
-        return ResourcePlan(
+        own = ResourcePlan(
             self.resource,
             self._among_the_rest(steps),
             blockers=tuple(self._pending_under_users()),
             requires=tuple(needs),
             provides=(layout_managed(self.card),),
             record=record,
-            warnings=(*(self.around.cautions() if harmful else ()), *self._warnings()),
+            warnings=tuple(self._warnings()),
             title=self.card.name,
             figure=draw_change(self.card, self.change, self.enabled, self.table) if steps else (),
         )
+        impacts = [impact for impact in [self.impact] if impact.takes_away or impact.adds]
+        return guarded(own, impacts, self.disruption, self.around, self.context)
 
     def _among_the_rest(self, steps: tuple[Step, ...]) -> tuple[Step, ...]:
         if not steps:
@@ -169,7 +207,7 @@ class _GpuPlanner:
         if additions and owe_nodes:
             yield geometry.make_device_nodes()
 
-    def _blockers(self, victims: dict[str, tuple[User, ...]], harmful: bool) -> Iterator[Blocker]:
+    def _blockers(self, victims: dict[str, tuple[User, ...]]) -> Iterator[Blocker]:
         if self.around.wait:
             yield self.around.wait
             return
@@ -192,8 +230,6 @@ class _GpuPlanner:
             goal = "the mode cannot change" if self.switching else "no layout can spare it"
             cure = "or end it with --allow kill" if killable else "as gpud may not end it"
             yield Blocker(f"{busy}, and {goal}", f"wait for that work to finish, {cure}")
-        elif harmful and (unseen := self.around.unseen_work()):
-            yield unseen
 
     def _pending_under_users(self) -> Iterator[Blocker]:
         if self.wrongly_pending and self.card.users:

@@ -8,12 +8,16 @@ from dataclasses import dataclass, field, replace
 from gpud.core.addresses import address, name_of
 from gpud.core.kind import Context
 from gpud.core.steps import Blocker, Nothing, Record, Requirement, ResourcePlan, Step, forget
+from gpud.host.errors import HostError
 from gpud.kinds.gpu.probe import Card
 from gpud.kinds.gpu.spec import ALL, GpuEntry
 from gpud.kinds.gpu.surroundings import Surroundings
 from gpud.kinds.mig import catalog, geometry
 from gpud.kinds.mig.gpu_plan import RIVAL, RIVAL_DISABLED, plan_gpu
 from gpud.kinds.mig.spec import MigEntry
+from gpud.kinds.slurm.forecast import forecast
+from gpud.kinds.slurm.guard import is_behind_drain
+from gpud.kinds.slurm.inventory import Inventory
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,7 @@ class Observed:
     cards: tuple[Card, ...] = ()
     around: Surroundings = field(default_factory=Surroundings)
     rival_enabled: bool = False
+    inventory: Inventory | HostError | None = None
 
 
 def plan(observed: Observed, context: Context) -> list[ResourcePlan]:
@@ -35,8 +40,20 @@ def plan(observed: Observed, context: Context) -> list[ResourcePlan]:
     else:
         planned += _left_behind(planned, context)
     owed = (geometry.make_device_nodes(),) * (geometry.DEVICE_NODES in context.ledger.debts)
-    warnings = tuple(_idle_entries(observed.cards, context))
+    warnings = (*_idle_entries(observed.cards, context), *_gres_to_come(planned, observed, context))
     return [*planned, ResourcePlan("mig", owed, declared=False, warnings=warnings)]
+
+
+def _gres_to_come(
+    planned: Sequence[ResourcePlan], observed: Observed, context: Context
+) -> Iterator[str]:
+    layouts = {
+        int(name_of(each.resource)): each.record
+        for each in planned
+        if each.record and context.selection.includes(each.resource) and is_behind_drain(each)
+    }
+    if layouts and observed.inventory:
+        yield from forecast(observed.inventory, observed.cards, layouts, context)
 
 
 def _claims(entry: MigEntry, card: Card) -> bool:

@@ -13,6 +13,7 @@ from gpud.kinds.mig.gpu_plan import RIVAL
 from gpud.kinds.mig.plan import Observed, plan
 from gpud.kinds.mig.records import layouts_by_address
 from gpud.kinds.mig.spec import MigEntry
+from gpud.kinds.slurm.inventory import take_stock
 from gpud.kinds.systemd.probe import read_enablement, systemd_runs
 
 
@@ -39,4 +40,5 @@ def probe(host: Host, context: Context) -> Observed:
         and address("mig", card.number) in unsettled
         and any(card.named_by(entry.gpus) and entry.enabled != card.gpu.mig for entry in entries)
     ]
-    return replace(observed, around=look_around(host, to_reset))
+    around = look_around(host, cards, to_reset, context)
+    return replace(observed, around=around, inventory=take_stock(host, around.slurm, context))

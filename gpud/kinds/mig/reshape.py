@@ -7,13 +7,16 @@ from dataclasses import dataclass
 from functools import partial
 
 from gpud.host.nvml.model import Compute, Instance, Profile
+from gpud.kinds.gpu.impact import DeviceId
 from gpud.kinds.gpu.probe import Card, User
 from gpud.kinds.mig.computes import Split, best_to_keep
 from gpud.kinds.mig.placement import Want, arrange
 from gpud.kinds.mig.wants import Resolved
 
 # What is worth sparing, least first. Any number of one never outweighs one of the next.
-_LAST_APPLIED, _COMPUTE, _INSTANCE, _PROCESS, _PROTECTED = (1 << 24 * rank for rank in range(5))
+_LAST_APPLIED, _COMPUTE, _INSTANCE, _RESTART, _PROCESS, _PROTECTED = (
+    1 << 24 * rank for rank in range(6)
+)
 
 Placed = tuple[str, int, Split]
 """An instance as the ledger remembers it: profile name, start and split."""
@@ -50,13 +53,32 @@ class Reshape:
         ]
         return [*((instance, None) for instance in self.destroyed), *resplit]
 
+    def lost_devices(self) -> frozenset[DeviceId]:
+        return frozenset(
+            (instance.id, each.id)
+            for instance, compute in self.losses()
+            for each in ([compute] if compute else instance.computes)
+        )
 
-def reshape(card: Card, resolved: Resolved, last_applied: Collection[Placed]) -> Reshape:
+    @property
+    def adds(self) -> bool:
+        return any(len(goal.kept) < len(goal.split) for goal in self.goals)
+
+
+def reshape(
+    card: Card,
+    resolved: Resolved,
+    last_applied: Collection[Placed],
+    bound: Collection[tuple[DeviceId, bool]] = (),
+) -> Reshape:
+    """`bound` has a device for each container on it, and whether a restart could replace it."""
     live = {(instance.profile.name, instance.start): instance for instance in card.gpu.instances}
     keepable: dict[Placed, tuple[Compute, ...] | None] = {}
 
     def compute_worth(instance: Instance, compute: Compute) -> int:
-        return _COMPUTE + _worth_of(card.users_of(instance, compute))
+        mendable = [can for device, can in bound if device == (instance.id, compute.id)]
+        containers = sum(_RESTART if can else _PROTECTED for can in mendable)
+        return _COMPUTE + containers + _worth_of(card.users_of(instance, compute))
 
     def worth(want: Want, start: int) -> int:
         placed = want.profile.name, start, want.split

@@ -22,6 +22,7 @@ class Slurm:
     jobs: tuple[str, ...] = ()
     """In words, such as "Slurm job 12 (alice)"."""
     error: HostError | None = None
+    read_at: float = 0.0
 
 
 class _Reading(NamedTuple):
@@ -32,7 +33,7 @@ class _Reading(NamedTuple):
     def __call__(self, host: Host) -> Slurm:
         try:
             node = read_node(host, self.node_name)
-            return Slurm(node, read_jobs(host, node))
+            return Slurm(node, read_jobs(host, node), read_at=host.now())
         except HostError as error:
             return Slurm(jobs=job_processes(host), error=error)
 

@@ -33,7 +33,7 @@ class SlurmEntry(Entry):
     )
     reclaim_drain: Flag = Field(
         default=False,
-        description="Lift gpud's drain even after Slurm has put a GRES count in place of its reason",
+        description="Lift gpud's drain even after Slurm has replaced its reason with a count",
     )
 
     @field_validator("drain_timeout")

@@ -1,0 +1,85 @@
+"""One container, from what `docker inspect` or `podman inspect` prints. Pure."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from gpud.kinds.gpu.spec import ALL
+
+CDI_KIND = "nvidia.com/gpu"
+VISIBLE = "NVIDIA_VISIBLE_DEVICES"
+
+_DEVICE_PATH = re.compile(r"/dev/nvidia\d+|/dev/nvidia-caps/nvidia-cap\d+")
+
+
+@dataclass(frozen=True)
+class Container:
+    engine: str
+    id: str
+    name: str
+    pid: int
+    """0 unless it runs."""
+    started: str
+    asks_for: tuple[str, ...]
+    """Each is "all", an index, `gpu:index`, a UUID or a device's path."""
+    hooked: bool
+    """NVIDIA's hook may have granted its GPUs, of which systemd then knows nothing."""
+    removed_on_exit: bool
+    holds: frozenset[tuple[int, int, int]] = frozenset()
+    """The MIG devices whose nodes it was started with: GPU minor, instance id and compute id."""
+
+    def __str__(self) -> str:
+        return f"container {self.name} (device={','.join(self.asks_for)})"
+
+
+def parse_container(engine: str, shown: Mapping[str, Any], *, hook_for_all: bool) -> Container:
+    """With `hook_for_all`, the engine runs NVIDIA's hook whatever the container's runtime."""
+    host_config, config, state = shown["HostConfig"], shown["Config"], shown["State"]
+    requests = host_config.get("DeviceRequests") or ()
+    by_cdi = [
+        word.partition(f"{CDI_KIND}=")[2]
+        for words in (*(each.get("DeviceIDs") for each in requests), config.get("CreateCommand"))
+        for word in words or ()
+        if f"{CDI_KIND}=" in word
+    ]
+    by_hook = [name for request in requests for name in _requested(request)]
+    runtime = host_config.get("Runtime") or "", shown.get("OCIRuntime") or ""
+    if not by_hook and not by_cdi and (hook_for_all or "nvidia" in "".join(runtime)):
+        by_hook = list(_visible(config.get("Env") or ()))
+    paths = [each["PathOnHost"] for each in host_config.get("Devices") or ()]
+    by_path = list(filter(_DEVICE_PATH.fullmatch, paths))
+    privileged = bool(host_config.get("Privileged"))
+    names = [*by_cdi, *by_hook] or by_path or [ALL] * privileged
+    return Container(
+        engine,
+        shown["Id"],
+        shown["Name"].lstrip("/"),
+        (state.get("Pid") or 0) if state.get("Running") else 0,
+        state.get("StartedAt", ""),
+        tuple(dict.fromkeys(map(plain_name, names))),
+        hooked=bool(by_hook) and not privileged and not (by_path and "/dev/nvidiactl" in paths),
+        removed_on_exit=bool(host_config.get("AutoRemove")),
+    )
+
+
+def plain_name(name: str) -> str:
+    """CDI also spells them gpu0 and mig0:1."""
+    name = name.strip().removeprefix(f"{CDI_KIND}=")
+    return re.sub(r"^(gpu|mig)(?=\d)", "", name)
+
+
+def _requested(request: Mapping[str, Any]) -> Iterator[str]:
+    driver = request.get("Driver") or ""
+    capabilities = [each for group in request.get("Capabilities") or () for each in group]
+    if driver.partition(".")[0] == "nvidia" or (not driver and "gpu" in capabilities):
+        count = request.get("Count") or 0
+        yield from request.get("DeviceIDs") or ([ALL] if count < 0 else map(str, range(count)))
+
+
+def _visible(environment: list[str] | tuple[()]) -> Iterator[str]:
+    values = [each.partition("=")[2] for each in environment if each.startswith(f"{VISIBLE}=")]
+    names = "".join(values[-1:]).split(",")
+    return (name for name in names if name.strip() not in ("", "none", "void"))

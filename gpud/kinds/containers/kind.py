@@ -1,0 +1,76 @@
+"""The restarts that containers are owed after a GPU change."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gpud.core.kind import Context, Kind
+from gpud.core.steps import Blocker, Debt, ResourcePlan
+from gpud.host.base import Host
+from gpud.kinds.containers import actions, reloads
+from gpud.kinds.containers.bindings import Binding, dangling, work_of
+from gpud.kinds.containers.cdi import CDI_FRESH
+from gpud.kinds.containers.engines import Containers, read_at_work, read_containers
+from gpud.kinds.containers.guard import KIND_NAME, restart_debt, restart_step
+from gpud.kinds.containers.inspection import Container
+from gpud.kinds.gpu.impact import DEVICES_CHANGED
+from gpud.kinds.gpu.probe import name_users, read_cards
+
+
+def _probe(host: Host, context: Context) -> Containers:
+    found = context.read_once(read_containers, host)
+    if not found.running:
+        return found
+    return read_at_work(host, context.read_once(read_cards, host), context)
+
+
+def _plan(found: Containers, context: Context) -> Iterator[ResourcePlan]:
+    running = {restart_debt(each).note: each for each in found.running}
+    for resource in sorted(context.ledger.resources_of(KIND_NAME)):
+        debt = context.ledger.debt(resource, "restart") or Debt(resource, "restart")
+        own = ResourcePlan(resource, declared=False)
+        if found.error:
+            yield replace(own, blockers=(Blocker.from_error(found.error),))
+        elif debt.note in running:
+            yield own.then(_restart(running[debt.note], debt, found))
+        else:
+            yield replace(own, settles=(debt,))
+
+
+def _restart(container: Container, debt: Debt, found: Containers) -> ResourcePlan:
+    if missing := dangling(container, found.cards):
+        # It would stop, and then fail to start.
+        warning = (
+            f"{container} has lost its device, and there is no {missing[0]} to restart it with"
+        )
+        return ResourcePlan(debt.resource, warnings=(warning,))
+    if blocker := _in_the_way(container, found):
+        return ResourcePlan(debt.resource, blockers=(blocker,))
+    step = replace(
+        restart_step(container),
+        effect=actions.restart(container),
+        needs=(CDI_FRESH,),
+        after=(DEVICES_CHANGED,),
+        pays=(debt,),
+    )
+    return ResourcePlan(debt.resource, (step,))
+
+
+def _in_the_way(container: Container, found: Containers) -> Blocker | None:
+    fix = f"wait for that work to finish, or run `{container.engine} restart {container.name}`"
+    if work := work_of(container, found):
+        return Blocker(f"it needs a restart, which would end {name_users(work)}", fix)
+    neighbours = [
+        user
+        for card in found.cards
+        for user in card.users
+        if (user.instance_id, user.compute_id) in Binding(container, card).named
+    ]
+    if neighbours:
+        names = ",".join(container.asks_for)
+        return Blocker(f"{names} now means a device that {name_users(neighbours)} uses", fix)
+    return None
+
+
+KIND = Kind(KIND_NAME, (), _probe, _plan, reloads.review)

@@ -1,0 +1,179 @@
+"""Bringing the node back into service: gres.conf, the controller's consent, slurmd, the undrain."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from gpud.core.kind import Context
+from gpud.core.steps import Blocker, Debt, ResourcePlan, Step
+from gpud.host.errors import HostError
+from gpud.kinds.containers.cdi import CDI_FRESH
+from gpud.kinds.gpu.impact import DEVICES_CHANGED
+from gpud.kinds.slurm import actions, steps
+from gpud.kinds.slurm.drain import RESTART, STILL_NEEDED, Drain
+from gpud.kinds.slurm.guard import once_drained
+from gpud.kinds.slurm.inventory import Inventory, controller_cure
+from gpud.kinds.slurm.probe import Observed
+from gpud.kinds.slurm.spec import RESOURCE, SlurmEntry, settings
+from gpud.kinds.writing import replacing
+
+
+def plan(found: Observed, context: Context) -> list[ResourcePlan]:
+    owed = tuple(debt for debt in context.ledger.debts if debt.resource == RESOURCE)
+    # What is owed is paid under any selection.
+    base = ResourcePlan(RESOURCE, declared=bool(context.desired.of(SlurmEntry)) and not owed)
+    if error := found.slurm.error:
+        unknown = Blocker(error.reason, error.fix, failed=True, waiting=bool(owed))
+        return [replace(base, blockers=(unknown,))]
+    if found.slurm.node is None:
+        return [replace(base, settles=owed)]
+    drain = Drain(found.slurm.node, found.slurm, context)
+    # A run that leaves out what the drain is for cannot tell whether it is still needed.
+    if not all(map(context.selection.includes, drain.causes)):
+        return []
+    return [_in_turn(_Planner(found, drain, context).plan(base))]
+
+
+def _in_turn(own: ResourcePlan) -> ResourcePlan:
+    if not own.steps:
+        return own
+    first = replace(own.steps[0], needs=(STILL_NEEDED,), after=(DEVICES_CHANGED, CDI_FRESH))
+    return replace(own, steps=(first, *own.steps[1:]))
+
+
+@dataclass(frozen=True)
+class _Planner:
+    found: Observed
+    drain: Drain
+    context: Context
+
+    def plan(self, base: ResourcePlan) -> ResourcePlan:
+        drain, inventory = self.drain, self.found.inventory
+        base = replace(
+            base,
+            record=self._record,
+            settles=() if drain.ours or drain.overwritten else drain.debts,
+        )
+        if isinstance(inventory, HostError):
+            return self._unreadable(base, inventory)
+        if inventory is None:
+            return base.then(self._release(), ResourcePlan(RESOURCE, settles=(RESTART,)))
+        if refusal := self._why_not_write(inventory):
+            return replace(base, blockers=(refusal,))
+        write = tuple(self._write(inventory))
+        due = bool(write) or self._restart_is_owed
+        # Slurm refuses a node whose counts are off, and overwrites the reason of its drain.
+        blockers = tuple(self._disagreements(inventory, due))
+        if not due:
+            base = replace(base, settles=(*base.settles, RESTART))
+            return base.then(self._release(), ResourcePlan(RESOURCE, blockers=blockers))
+        own = ResourcePlan(RESOURCE, write, blockers)
+        if not blockers:
+            own = own.then(self._restart())
+        if not own.steps or (drain.under_way and not self.found.slurm.jobs):
+            return base.then(own, *() if own.blockers else (self._release(),))
+        if not own.blockers and not drain.foreign:
+            own = own.then(ResourcePlan(RESOURCE, (steps.undrain(),)))
+        own = once_drained(base.then(own), drain, "its devices changed", registers=False)
+        return own.then(self._release()) if drain.timed_out else own
+
+    @property
+    def _record(self) -> dict[str, object] | None:
+        jobs = self.drain.outlasting
+        timeout = settings(self.context).drain_timeout
+        return {"outlasted": list(jobs), "timeout": timeout} if jobs else None
+
+    @property
+    def _restart_debt(self) -> Debt:
+        return replace(RESTART, note=self.drain.node.slurmd_started)
+
+    @property
+    def _restart_is_owed(self) -> bool:
+        debt, unit = self.context.ledger.debt(RESOURCE, RESTART.action), self.found.slurmd
+        if debt is None:
+            return False
+        return unit is not None or debt.note == self.drain.node.slurmd_started
+
+    def _unreadable(self, base: ResourcePlan, error: HostError) -> ResourcePlan:
+        blocked = ResourcePlan(
+            RESOURCE, blockers=(Blocker(f"cannot count the GPUs: {error.reason}", error.fix, True),)
+        )
+        return base.then(blocked, *(self._release(),) * self.drain.timed_out)
+
+    def _why_not_write(self, inventory: Inventory) -> Blocker | None:
+        file = inventory.file
+        if not settings(self.context).gres_conf:
+            return None
+        if file.detects:
+            return Blocker(
+                f"{file.path} has AutoDetect, which Slurm cannot combine with lines for MIG",
+                "remove AutoDetect from it, or `gres_conf` from [slurm]",
+            )
+        if shared := [line for line in file.stale(inventory.devices) if len(line.nodes) > 1]:
+            return Blocker(
+                f"{file.path} has a line that other nodes use too: {shared[0].text.strip()}",
+                f"take {file.node_name} out of that line",
+            )
+        return None
+
+    def _write(self, inventory: Inventory) -> Iterator[Step]:
+        file = inventory.file
+        text = file.mended(inventory.devices, inventory.naming)
+        if settings(self.context).gres_conf and text != (file.text or ""):
+            yield replace(
+                steps.write_gres_conf(file.path),
+                effect=replacing(self.context, file.path, text),
+                owes=(self._restart_debt,),
+            )
+
+    def _disagreements(self, inventory: Inventory, due: bool) -> Iterator[Blocker]:
+        stays = "the node stays drained: " if due and self.drain.under_way else ""
+        if not inventory.agreed:
+            cure = controller_cure(inventory.line)
+            yield Blocker(stays + inventory.disagreement, cure, waiting=bool(stays))
+        wrong = inventory.file.disagreements(inventory.devices)
+        if wrong and not settings(self.context).gres_conf:
+            yield Blocker(
+                f"{stays}{inventory.file.path} does not match the devices ({wrong[0]})",
+                "set `gres_conf` in [slurm], or copy the lines of `gpud show gres` into it",
+                waiting=bool(stays),
+            )
+
+    def _restart(self) -> ResourcePlan:
+        unit = self.found.slurmd
+        if unit is None:
+            reason = "slurmd must find the new devices, and systemd does not run it here"
+            return ResourcePlan(RESOURCE, blockers=(Blocker(reason, "restart it", waiting=True),))
+        if unit.active == "inactive":
+            # Someone stopped it, and it will find the devices when they start it.
+            return ResourcePlan(RESOURCE, settles=(RESTART,))
+        step = replace(
+            steps.restart_slurmd(),
+            effect=actions.RestartSlurmd(self.drain.node.name),
+            pays=(RESTART,),
+            replan=self.drain.node.invalid,
+        )
+        return ResourcePlan(RESOURCE, (step,))
+
+    def _release(self) -> ResourcePlan:
+        drain, node = self.drain, self.drain.node
+        if drain.ours and node.invalid and not self._restart_is_owed:
+            reason = f"the node stays drained, as the controller refuses it: {node.reason}"
+            blocker = Blocker(reason, "see `gpud show gres`, then restart slurmd", waiting=True)
+        elif drain.overwritten and not drain.ours:
+            blocker = Blocker(
+                f'Slurm has put "{node.reason}" in place of the reason of gpud\'s drain, or of '
+                "one that someone made since",
+                f"run `scontrol update NodeName={node.name} State=UNDRAIN`, or set "
+                "reclaim_drain = true in [slurm]",
+            )
+        else:
+            step = replace(
+                steps.undrain(),
+                effect=actions.Undrain(node.name, node.reason),
+                remember=self._record,
+                pays=drain.debts,
+            )
+            return ResourcePlan(RESOURCE, (step,) * drain.ours)
+        return ResourcePlan(RESOURCE, blockers=(blocker,))

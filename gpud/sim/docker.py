@@ -1,0 +1,173 @@
+"""The simulated Docker and NVIDIA toolkit. A container gets its devices when it starts."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from gpud.host.base import Completed
+from gpud.sim.driver import device_nodes, mig_devices
+from gpud.sim.machine import Machine
+from gpud.sim.state import NodeState, SimProcess
+from gpud.sim.workloads import SimContainer
+
+CDI_REFRESH = "nvidia-cdi-refresh.service"
+CDI_SPEC = "/var/run/cdi/nvidia.yaml"
+DOCKER = "/usr/bin/docker"
+
+
+def programs(state: NodeState) -> dict[str, Callable[[Machine, Sequence[str]], Completed]]:
+    return {"docker": _docker, "nvidia-ctk": _nvidia_ctk} if DOCKER in state.files else {}
+
+
+def install(machine: Machine) -> None:
+    machine.put_file(DOCKER, "", 0o755)
+    if not any(each.name == "dockerd" for each in machine.state.processes):
+        machine.spawn("dockerd").unit = "docker.service"
+
+
+def run(machine: Machine, name: str, devices: str, how: str = "gpus") -> SimContainer | None:
+    """None if there is no such device."""
+    install(machine)
+    container = SimContainer(
+        hashlib.sha256(name.encode()).hexdigest(), name, devices.split(","), how
+    )
+    if not start(machine, container):
+        return None
+    machine.state.containers.append(container)
+    return container
+
+
+def start(machine: Machine, container: SimContainer) -> bool:
+    offered = _offered(machine.state)
+    in_spec = machine.text(CDI_SPEC) or ""
+    for name in container.devices:
+        if name not in offered or (container.how == "cdi" and f'name: "{name}"' not in in_spec):
+            return False
+    given = [device for name in container.devices for device in offered[name]]
+    container.pid = machine.spawn("sleep").pid
+    container.started, container.stripped = machine.state.next_serial(), False
+    container.holds = [serial for serial, _ in given]
+    visible = "void" if container.how == "cdi" else ",".join(container.devices)
+    container.proc = {
+        f"/proc/{container.pid}/environ": f"NVIDIA_VISIBLE_DEVICES={visible}\0",
+        **{f"/proc/{container.pid}/root{node}": "" for _, nodes in given for node in nodes},
+    }
+    adopt(container, machine.state.processes[-1])
+    return True
+
+
+def adopt(container: SimContainer, process: SimProcess) -> None:
+    """The process runs in the container, and ends with it."""
+    container.proc[f"/proc/{process.pid}/cgroup"] = (
+        f"0::/system.slice/docker-{container.id}.scope\n"
+    )
+
+
+def stop(state: NodeState, container: SimContainer) -> None:
+    inside = container.proc
+    state.processes[:] = [p for p in state.processes if f"/proc/{p.pid}/cgroup" not in inside]
+    container.pid, container.holds, container.proc = 0, [], {}
+
+
+def stop_all(state: NodeState) -> None:
+    for container in state.containers:
+        stop(state, container)
+    state.files.pop(CDI_SPEC, None)
+
+
+def reapply_device_rules(state: NodeState) -> None:
+    for container in state.containers:
+        container.stripped |= any(
+            f"-{container.id}.scope" in text and container.how != "cdi"
+            for text in container.proc.values()
+        )
+
+
+def refresh_cdi(machine: Machine, path: str = CDI_SPEC) -> bool:
+    state = machine.state
+    in_mig = [name for n, gpu in enumerate(state.gpus) if gpu.mig for name in (str(n), gpu.uuid)]
+    names = [name for name in _offered(state) if name not in in_mig]
+    devices = "".join(f'- containerEdits: {{}}\n  name: "{name}"\n' for name in names)
+    machine.put_file(path, f"---\ncdiVersion: 0.5.0\ndevices:\n{devices}kind: nvidia.com/gpu\n")
+    return True
+
+
+def _offered(state: NodeState) -> dict[str, list[tuple[int, list[str]]]]:
+    """What each name gives a container: what it then holds, and the nodes for that."""
+    offered: dict[str, list[tuple[int, list[str]]]] = {"all": []}
+    for number, gpu in enumerate(state.gpus):
+        whole = [] if gpu.mig else [(-1 - gpu.minor, [f"/dev/nvidia{gpu.minor}"])]
+        for device, instance, compute in mig_devices(gpu):
+            whole.append((compute.serial, device_nodes(gpu, instance, compute)))
+            offered[f"{number}:{device.number}"] = offered[device.uuid] = whole[-1:]
+        offered[str(number)] = offered[gpu.uuid] = whole
+        offered["all"] += whole
+    return offered
+
+
+def _nvidia_ctk(machine: Machine, args: Sequence[str]) -> Completed:
+    match args:
+        case ["cdi", "generate", output, *_]:
+            path = output.removeprefix("--output=")
+            machine.mutate(f"generate-cdi {path}", partial(refresh_cdi, machine, path))
+            return Completed(0)
+    return Completed(3, stderr="No help topic\n")
+
+
+def _docker(machine: Machine, args: Sequence[str]) -> Completed:
+    state = machine.state
+    if not state.privileged:
+        return Completed(
+            1, stderr="permission denied while trying to connect to the Docker daemon\n"
+        )
+    by_id = {each.id: each for each in state.containers}
+    match [word for word in args if not word.startswith("--")]:
+        case ["ps"]:
+            return Completed(0, "".join(f"{each}\n" for each in by_id))
+        case ["container", "inspect", *ids]:
+            return Completed(0, json.dumps([_inspect(by_id[each]) for each in ids]))
+        case ["restart", which]:
+            container = by_id[which]
+            machine.mutate(
+                f"restart-container {container.name}", partial(_restart, machine, container)
+            )
+            if container.pid:
+                return Completed(0, f"{which}\n")
+            return Completed(1, stderr="Cannot restart container: device error: unknown device\n")
+    return Completed(1, stderr=f"docker: '{args[-1]}' is not a docker command.\n")
+
+
+def _restart(machine: Machine, container: SimContainer) -> None:
+    stop(machine.state, container)
+    if not start(machine, container) and container.auto_remove:
+        machine.state.containers.remove(container)
+
+
+def _inspect(container: SimContainer) -> dict[str, Any]:
+    by_environment = container.how == "environment"
+    request = {"Driver": "", "Count": 0, "DeviceIDs": container.devices, "Capabilities": [["gpu"]]}
+    if container.how == "cdi":
+        names = [f"nvidia.com/gpu={name}" for name in container.devices]
+        request = {"Driver": "cdi", "Count": 0, "DeviceIDs": names, "Capabilities": None}
+    visible = ",".join(container.devices) if by_environment else "all"
+    return {
+        "Id": container.id,
+        "Name": f"/{container.name}",
+        "State": {
+            "Running": bool(container.pid),
+            "Pid": container.pid,
+            "StartedAt": f"2025-01-01T00:00:00.{container.started}Z",
+        },
+        "HostConfig": {
+            "Runtime": "nvidia" if by_environment else "runc",
+            "AutoRemove": container.auto_remove,
+            "Privileged": False,
+            "Devices": [],
+            "DeviceRequests": None if by_environment else [request],
+        },
+        "Config": {"Env": [f"NVIDIA_VISIBLE_DEVICES={visible}"]},
+    }
