@@ -59,7 +59,8 @@ def _parse(path: str, text: str) -> Spec:
 
     try:
         # The base loader keeps 0:1 as text, which YAML would otherwise read as a number.
-        spec = json.loads(text) if path.endswith(".json") else yaml.load(text, yaml.BaseLoader)
+        loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+        spec = json.loads(text) if path.endswith(".json") else yaml.load(text, loader)
         return Spec(path, tuple(str(device["name"]) for device in spec["devices"]))
     except (yaml.YAMLError, ValueError, KeyError, TypeError):
         return Spec(path, ())

@@ -16,6 +16,7 @@ from gpud.kinds.containers.guard import KIND_NAME, restart_debt, restart_step
 from gpud.kinds.containers.inspection import Container
 from gpud.kinds.gpu.impact import DEVICES_CHANGED
 from gpud.kinds.gpu.probe import name_users, read_cards
+from gpud.kinds.gpu.surroundings import layout_managed
 
 
 def _probe(host: Host, context: Context) -> Containers:
@@ -47,10 +48,12 @@ def _restart(container: Container, debt: Debt, found: Containers) -> ResourcePla
         return ResourcePlan(debt.resource, warnings=(warning,))
     if blocker := _in_the_way(container, found):
         return ResourcePlan(debt.resource, blockers=(blocker,))
+    # On a GPU that is only half changed, its names could mean someone else's device.
+    bound = [card for card in found.cards if Binding(container, card)]
     step = replace(
         restart_step(container),
         effect=actions.restart(container),
-        needs=(CDI_FRESH,),
+        needs=(CDI_FRESH, *map(layout_managed, bound)),
         after=(DEVICES_CHANGED,),
         pays=(debt,),
     )

@@ -79,8 +79,8 @@ def layout_managed(card: Card) -> str:
 def look_around(
     host: Host, cards: Iterable[Card], to_reset: Iterable[Card], context: Context
 ) -> Surroundings:
-    # A boot must not wait for Slurm's controller, and a restore never drains.
-    at_boot = context.trigger == "restore"
+    # A boot must not wait for Slurm's controller.
+    at_boot = context.trigger == "restore" and not host.processes_named({"slurmd"})
     watching = monitors.read_running(host)
     paused = {name for unit in watching for name in (unit.name, *unit.dependents)}
     return Surroundings(

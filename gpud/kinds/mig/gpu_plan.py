@@ -132,7 +132,8 @@ class _GpuPlanner:
         restoring = not losing and all(
             last.get(key) == self.record[key] for key in ("enabled", "instances")
         )
-        takes_away = losing or (self.switching and (not restoring or bool(self.around.slurm.jobs)))
+        may_be_held = bool(self.around.slurm.jobs or self.around.slurm.error)
+        takes_away = losing or (self.switching and (may_be_held or not restoring))
         if not takes_away and (restoring or not self.change.adds):
             return None
         counted = bool(scheduled([self.card], self.context))

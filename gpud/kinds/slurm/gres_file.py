@@ -17,17 +17,9 @@ class Line:
     text: str
     keys: Mapping[str, str]
     """In lower case."""
-
-    @property
-    def nodes(self) -> list[str]:
-        return _expand(self.keys.get("nodename", ""))
-
-    @property
-    def file_sets(self) -> list[list[str]]:
-        """One for each device that the line names."""
-        if "multiplefiles" in self.keys:
-            return [_expand(self.keys["multiplefiles"])]
-        return [[file] for file in _expand(self.keys.get("file", ""))]
+    nodes: Sequence[str]
+    file_sets: Sequence[Sequence[str]]
+    """One for each device that the line names."""
 
     def devices(self, present: Sequence[Device]) -> list[Device] | None:
         """None if it names something that is not there."""
@@ -43,12 +35,17 @@ class Line:
 @dataclass(frozen=True)
 class GresFile:
     path: str
-    text: str | None
     node_name: str
+    lines: Sequence[Line]
 
-    @cached_property
-    def lines(self) -> list[Line]:
-        return [_parse(text) for text in re.findall(r"(?:\\\n|[^\n])*\n|.+", self.text or "")]
+    @classmethod
+    def parse(cls, path: str, node_name: str, text: str) -> GresFile:
+        lines = re.findall(r"(?:\\\n|[^\n])*\n|.+", text)
+        return cls(path, node_name, [_parse(line) for line in lines])
+
+    @property
+    def text(self) -> str:
+        return "".join(line.text for line in self.lines)
 
     @cached_property
     def gpu_lines(self) -> list[Line]:
@@ -119,7 +116,10 @@ class GresFile:
 
 def _parse(text: str) -> Line:
     pairs = re.findall(r'(\w+)\s*=\s*("[^"]*"|\S+)', text.replace("\\\n", "").partition("#")[0])
-    return Line(text, {key.lower(): value.strip('"') for key, value in pairs})
+    keys = {key.lower(): value.strip('"') for key, value in pairs}
+    several = _expand(keys.get("multiplefiles", ""))
+    file_sets = [several] if several else [[file] for file in _expand(keys.get("file", ""))]
+    return Line(text, keys, _expand(keys.get("nodename", "")), file_sets)
 
 
 def _are_its_files(files: Sequence[str], device: Device) -> bool:
@@ -132,8 +132,9 @@ def _expand(hostlist: str) -> list[str]:
     if "[" not in hostlist:
         return [name for name in hostlist.split(",") if name]
     from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+    from ClusterShell.RangeSet import RangeSetException
 
     try:
         return list(NodeSet(hostlist, resolver=RESOLVER_NOGROUP))
-    except NodeSetException as error:
+    except (NodeSetException, RangeSetException) as error:
         raise HostError(f"gres.conf has a broken list: {hostlist}", "correct that line") from error

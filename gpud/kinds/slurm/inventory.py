@@ -78,4 +78,4 @@ def read_inventory(host: Host, node: SlurmNode | None, context: Context) -> Inve
     path = settings(context).gres_conf or f"{config_folder(host) or CONFIG_FOLDERS[0]}/gres.conf"
     text = host.isolated(path, _READ_DEADLINE, partial(host.read_text, path))
     configured = Gres.parse(node.gres if node else "")
-    return Inventory(name, configured, devices, GresFile(path, text, name))
+    return Inventory(name, configured, devices, GresFile.parse(path, name, text or ""))

@@ -120,7 +120,7 @@ class _Planner:
     def _write(self, inventory: Inventory) -> Iterator[Step]:
         file = inventory.file
         text = file.mended(inventory.devices, inventory.naming)
-        if settings(self.context).gres_conf and text != (file.text or ""):
+        if settings(self.context).gres_conf and text != file.text:
             yield replace(
                 steps.write_gres_conf(file.path),
                 effect=replacing(self.context, file.path, text),

@@ -1,0 +1,170 @@
+"""A MIG change on a node of a real Slurm cluster, whose controller runs in the guest too."""
+
+import pytest
+
+from gpud.kinds.slurm.drain import REASON
+
+from .device_nodes import two_gpus_with_nodes
+from .node import DAEMON, actions
+
+SLURM_CONF = """\
+ClusterName=lab
+SlurmctldHost=dgx-lab(198.51.100.1)
+SlurmUser=root
+StateSaveLocation=/run/lab-slurm/controller
+SlurmdSpoolDir=/run/lab-slurm/node
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+SelectType=select/cons_tres
+SchedulerParameters=batch_sched_delay=0,sched_interval=2
+SlurmdParameters=config_overrides
+MessageTimeout=30
+GresTypes=gpu
+PartitionName=all Nodes=ALL Default=YES
+NodeName=gpu01 NodeHostname=dgx-lab NodeAddr=198.51.100.1 CPUs=2 Gres={gres}
+"""
+GRES = "gpu:1g.18gb:1,gpu:3g.71gb:1,gpu:h200:1"
+KEEP_GRES_CONF = '[slurm]\ngres_conf = "/etc/slurm/gres.conf"\n'
+OFTEN = '[policy]\ninterval = "5s"\n'
+BEFORE = [("1g.18gb", 0, (1,)), ("3g.71gb", 4, (3,))]
+AFTER = [("3g.71gb", 0, (3,)), ("1g.18gb", 4, (1,))]
+
+
+def mig(layout):
+    tables = ", ".join(f'{{ profile = "{name}", start = {start} }}' for name, start, _ in layout)
+    return f"[[mig]]\ngpus = 0\ninstances = [{tables}]\n"
+
+
+class Cluster:
+    def __init__(self, guest):
+        self.guest = guest
+
+    def configure(self, gres):
+        self.guest.write("/etc/slurm/slurm.conf", SLURM_CONF.format(gres=gres))
+
+    def state(self):
+        said = self.guest.run("sinfo -h -N -O statecomplete:60,reason:100", check=False).stdout
+        return tuple(said.strip().split(maxsplit=1))
+
+    def wait_for(self, state, reason="none"):
+        self.guest.wait_for(lambda: self.state() == (state, reason), timeout=240)
+
+    def start_job(self):
+        """It holds the 3g, and runs nothing on it."""
+        script = "echo $CUDA_VISIBLE_DEVICES >started; until [ -e go ]; do sleep 1; done; touch done"
+        job = self.guest.run(
+            "cd /run/lab-slurm; rm -f started go done;"
+            f" sbatch --parsable --gres=gpu:3g.71gb:1 --wrap '{script}'"
+        ).stdout.strip()
+        self.guest.wait_for("test -s /run/lab-slurm/started", timeout=180)
+        return job
+
+    def finish(self, job):
+        self.guest.run("touch /run/lab-slurm/go")
+        self.guest.wait_for(f"scontrol show job {job} | grep JobState=COMPLETED", timeout=180)
+        self.guest.run("test -e /run/lab-slurm/done")
+
+
+@pytest.fixture
+def slurm(guest, node):
+    cluster = Cluster(guest)
+    with two_gpus_with_nodes(guest):
+        try:
+            node.configure(mig(BEFORE) + '[slurm]\nnode_name = "gpu01"\n')
+            node.apply()
+            lines = node.gpud("show gres")["gres_conf"]
+            guest.write("/etc/slurm/gres.conf", "".join(f"{line}\n" for line in lines))
+            cluster.configure(GRES)
+            guest.run(
+                "ip link add slurm0 up type dummy && ip addr add 198.51.100.1/24 dev slurm0"
+                " && mkdir -p /run/lab-slurm && systemctl start munge slurmctld slurmd"
+            )
+            cluster.wait_for("idle")
+            yield cluster
+        finally:
+            guest.run(
+                f"touch /run/lab-slurm/go; systemctl stop {DAEMON} applying slurmd slurmctld munge;"
+                " systemctl stop '*slurmstepd.scope'; ip link del slurm0;"
+                " rm -rf /run/lab-slurm /etc/slurm/{slurm,gres}.conf",
+                timeout=240,
+            )
+
+
+def test_a_job_without_a_gpu_process_finishes_untouched_though_the_daemon_is_killed(
+    guest, node, slurm
+):
+    job = slurm.start_job()
+    node.configure(OFTEN + KEEP_GRES_CONF + mig(AFTER))
+    [blocked] = node.apply(status=3)["blocked"]
+    assert f"Slurm job {job} (root)" in blocked["reason"]
+    assert (blocked["fix"], slurm.state()) == ("apply with --allow drain", ("mixed", "none"))
+
+    # Each of these commands kills the daemon the first time that it has done its work.
+    for program, words in (("scontrol", "State=DRAIN|State=UNDRAIN"), ("systemctl", "restart")):
+        guest.write(
+            f"/run/lab-slurm/bin/{program}",
+            f'#!/bin/sh\n/usr/bin/{program} "$@" || exit\nword=$(echo "$*" | grep -Eo "{words}")\n'
+            '[ "$word" ] && mkdir "/run/lab-slurm/killed/$word" && kill -9 $PPID\nexit 0\n',
+            0o755,
+        )
+    guest.run("mkdir /run/lab-slurm/killed")
+    guest.write(
+        f"/etc/systemd/system/{DAEMON}.d/lab.conf",
+        "[Service]\nRestartSec=0\nEnvironment=PATH=/run/lab-slurm/bin\n",
+    )
+    node.configure(OFTEN + 'allow = ["drain"]\n' + KEEP_GRES_CONF + mig(AFTER))
+    node.gpud("install")
+    slurm.wait_for("mixed+drain", REASON)
+    guest.wait_for(f"gpud status | grep 'waiting for Slurm job {job}'", timeout=240)
+    assert guest.nvml.layout(0) == BEFORE
+
+    slurm.finish(job)
+    slurm.wait_for("idle")
+    node.wait_for_state("in sync")
+    assert guest.nvml.layout(0) == AFTER
+    assert guest.run("ls /run/lab-slurm/killed").stdout.split() == [
+        "State=DRAIN",
+        "State=UNDRAIN",
+        "restart",
+    ]
+    shown = node.gpud("show gres")
+    assert sorted(guest.read("/etc/slurm/gres.conf").splitlines()) == sorted(shown["gres_conf"])
+    slurm.finish(slurm.start_job())
+
+
+def test_apply_waits_and_an_administrators_drain_made_meanwhile_stays(guest, node, slurm):
+    job = slurm.start_job()
+    node.configure(KEEP_GRES_CONF + mig(AFTER))
+    guest.run("systemd-run --unit applying -p RemainAfterExit=yes gpud apply --yes --allow drain")
+    guest.wait_for(f"journalctl -b -u applying | grep 'waiting for Slurm job {job}'", timeout=240)
+    guest.run("scontrol update NodeName=gpu01 State=DRAIN Reason='fan 3 is failing'")
+
+    slurm.finish(job)
+    guest.wait_for(lambda: node.show("applying", "SubState") != "running", timeout=240)
+    assert (node.show("applying", "ExecMainStatus"), guest.nvml.layout(0)) == ("0", AFTER)
+    assert slurm.state() == ("idle+drain", "fan 3 is failing")
+
+
+def test_the_node_stays_drained_until_the_controller_has_the_line_that_the_plan_gave(
+    guest, node, slurm
+):
+    gres = "gpu:7g.141gb:1,gpu:h200:1"
+    body = mig([("7g.141gb", 0, None)]) + KEEP_GRES_CONF
+    node.configure(body)
+    assert f"`NodeName=gpu01 Gres={gres}`" in node.gpud("plan")["warnings"][0]
+    result = node.apply("drain", status=3)
+    assert "restart-slurmd" not in actions(result)
+    assert f"Gres={gres}" in result["blocked"][0]["fix"]
+    assert slurm.state() == ("idle+drain", REASON)
+
+    # The running slurmd registers again with the old devices, and Slurm overwrites the reason.
+    slurm.configure(gres)
+    guest.run("systemctl restart slurmctld")
+    guest.wait_for(lambda: "gres/gpu count" in slurm.state()[-1:][0] if slurm.state() else 0, 240)
+    [blocked] = node.apply(status=3)["blocked"]
+    assert "reclaim_drain" in blocked["fix"]
+    assert slurm.state()[0] == "idle+drain"
+    node.configure(body + "reclaim_drain = true\n")
+    assert actions(node.apply()) == ["undrain-node"]
+    slurm.wait_for("idle")

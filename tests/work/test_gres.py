@@ -1,0 +1,173 @@
+"""slurm.conf's Gres=, gres.conf, `show gres`, and doctor's findings on them."""
+
+import json
+
+import pytest
+
+from gpud.cli.main import main
+from gpud.config.problems import ConfigError
+from gpud.kinds.slurm.checks import CHECKS
+from gpud.kinds.slurm.node import parse_node
+from gpud.sim import slurm as sim
+from tests.support.node import A100, actions, mig, only_blocker, parse
+from tests.work.nodes import DRAIN, KEEP_GRES_CONF, faults, join_slurm, laid_out
+
+WHOLE = "Name=gpu Type=h200 File=/dev/nvidia2\nName=gpu Type=h200 File=/dev/nvidia3\n"
+CAPS = "/dev/nvidia2,/dev/nvidia-caps/nvidia-cap{},/dev/nvidia-caps/nvidia-cap{}"
+
+
+@pytest.mark.parametrize(
+    ("now", "instances", "then"),
+    [
+        ("gpu:2", '["3g", "3g"]', "gpu:3"),
+        ("gpu:a100:2", '["7g"]', "gpu:7g.40gb:1,gpu:a100:1"),
+        ("gpu:nvidia_a100:2,shard:8", "{}", "gpu:nvidia_a100:1,shard:8"),
+        ("gpu:a100_3g.20gb:1,gpu:a100:1", '{ "3g" = 2 }', "gpu:a100:1,gpu:a100_3g.20gb:2"),
+        ("gpu:3g.20gb:1,gpu:a100:1", '{ "1c.3g.20gb" = 3 }', "gpu:1c.3g.20gb:3,gpu:a100:1"),
+        ("gpu:1g.5gb:1", '["1g.10gb", "1g.5gb+me"]', "gpu:1g.10gb:1,gpu:1g.5gb+me:1,gpu:a100:1"),
+    ],
+)
+def test_the_line_keeps_the_sites_names_and_is_the_one_that_brings_the_node_back(
+    now, instances, then
+):
+    node = laid_out(None, A100)
+    slurm = join_slurm(node, now)
+    slurm.drained, slurm.invalid, slurm.reason = False, False, ""
+    assert f"`NodeName=dgx01 Gres={then}`" in node.plan(mig(instances)).warnings[0]
+    node.apply(mig(instances), allow=DRAIN)
+    slurm.gres = then
+    node.converge(mig(instances))
+    assert not slurm.drained
+
+
+def test_gres_conf_gets_the_least_edit_and_only_on_a_drained_node():
+    node = laid_out(None)
+    others = "# by hand\nName=nvme Count=2\nNodeName=dgx[02-08] Name=mps Count=100\n"
+    own = "Name=gpu Type=h200 File=/dev/nvidia2 Cores=0-55\nName=gpu Type=h200 File=/dev/nvidia3"
+    slurm = join_slurm(node, "gpu:h200:2", others + own)
+    assert node.converge(KEEP_GRES_CONF) == []
+    node.apply(mig('["7g"]') + KEEP_GRES_CONF, allow=DRAIN)
+    assert node.machine.text(sim.GRES_CONF) == (
+        f"{others}Name=gpu Type=h200 File=/dev/nvidia3\nNodeName=dgx01 Name=gpu Type=7g.141gb "
+        f"MultipleFiles={CAPS.format(273, 274)} Cores=0-55\n"
+    )
+    slurm.gres = "gpu:7g.141gb:1,gpu:h200:1"
+    node.converge(mig('["7g"]') + KEEP_GRES_CONF)
+
+    node.machine.put_file(sim.GRES_CONF, "")
+    assert only_blocker(node.plan(KEEP_GRES_CONF)).fix == "apply with --allow drain"
+    sim.allocate(node.machine, [])
+    assert node.apply(KEEP_GRES_CONF, allow=DRAIN).remaining.awaited
+    assert node.machine.text(sim.GRES_CONF) == ""
+    sim.end_jobs(node.state)
+    assert actions(node.converge(KEEP_GRES_CONF)) == [
+        "write-gres-conf",
+        "restart-slurmd",
+        "undrain-node",
+    ]
+
+
+def test_an_explicit_gres_conf_that_gpud_may_not_write_keeps_slurmd_from_a_fatal_restart():
+    node = laid_out(None)
+    slurm = join_slurm(node, "gpu:2", WHOLE)
+    assert "lists each device" in node.plan(mig('["7g"]')).warnings[0]
+    blocker = only_blocker(node.apply(mig('["7g"]'), allow=DRAIN).remaining)
+    assert ("no such device" in blocker.reason, node.changes("restart")) == (True, [])
+    node.converge(mig('["7g"]') + KEEP_GRES_CONF)
+    assert not slurm.drained
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("AutoDetect=nvml\n", "has AutoDetect"),
+        ("NodeName=dgx[01-08] Name=gpu File=/dev/nvidia[0-7]\n", "other nodes use too"),
+        ("Name=gpu File=/dev/nvidia[0-\n", "broken list"),
+    ],
+)
+def test_a_gres_conf_that_is_not_gpuds_to_mend_is_left_alone(text, said):
+    node = laid_out(None)
+    join_slurm(node, "gpu:2")
+    node.machine.put_file(sim.GRES_CONF, text)
+    assert said in only_blocker(node.apply(KEEP_GRES_CONF, allow=DRAIN).remaining).reason
+    assert node.changes() == []
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ('gres_conf = "gres.conf"', "full path"),
+        ('gres_conf = "/var/run/slurm/conf/gres.conf"', "cache of the controller"),
+        ('node_name = "dgx[01-08]"', "one node"),
+        ('node_name = "ALL"', "one node"),
+        ("drain_timeout = 0", "needs some time"),
+        ('gres_conf = "/etc/g"\n[[file]]\npath = "/etc/g"\ncontent = ""', "both claim"),
+    ],
+)
+def test_bad_settings_are_explained(line, said):
+    with pytest.raises(ConfigError) as refused:
+        parse(f"[slurm]\n{line}")
+    assert said in str(refused.value.problems[0])
+
+
+def test_a_reason_of_several_lines_cannot_pass_for_a_state_or_for_gpuds_own():
+    node = parse_node(
+        "NodeName=dgx01 Arch=x86_64\n   Gres=gpu:a:2(S:0,1),gpu:b:1(S:1)\n"
+        "   State=MIXED+DRAIN+NOT_RESPONDING ThreadsPerCore=2\n"
+        "   Reason=gpud-reconcile: changing the GPUs [root@2025-01-01T10:00:00]\n"
+        "          keep State=IDLE for me\n   Comment=rack 4\n"
+    )
+    assert (node.gres, node.allocated) == ("gpu:a:2,gpu:b:1", True)
+    assert node.reason == "gpud-reconcile: changing the GPUs keep State=IDLE for me"
+
+
+def test_show_gres_prints_lines_that_can_be_pasted(tmp_path, capsys):
+    config = tmp_path / "cluster.toml"
+    config.write_text("version = 1\n" + mig('["3g", "3g"]'))
+    shared = f"--simulate dgx-h200 --node dgx01 --state-dir {tmp_path} -c {config}".split()
+    assert main(["apply", "--yes", *shared]) == 0
+    capsys.readouterr()
+    assert main(["show", "gres", *shared]) == 0
+    lines = [line for line in capsys.readouterr().out.splitlines() if line and line[0] != "#"]
+    assert lines[:2] == [
+        "NodeName=dgx01 Gres=gpu:3g.71gb:2,gpu:h200:7",
+        f"NodeName=dgx01 Name=gpu Type=3g.71gb MultipleFiles={CAPS.format(282, 283)}",
+    ]
+    assert main(["show", "gres", "--json", *shared]) == 0
+    assert json.loads(capsys.readouterr().out)["gres_conf"] == lines[1:]
+
+
+class TestDoctor:
+    @pytest.mark.parametrize(
+        "gres_conf", ["AutoDetect=nvml\n", WHOLE, "Name=gpu File=/dev/nvidia[2-3] # both\n"]
+    )
+    def test_a_healthy_node_has_no_finding(self, gres_conf):
+        node = laid_out(None)
+        assert faults(node, CHECKS) == {}
+        join_slurm(node, "gpu:h200:2")
+        node.machine.put_file(sim.GRES_CONF, gres_conf)
+        assert faults(node, CHECKS) == {}
+
+    def test_a_layout_changed_by_hand_disagrees_with_the_controller_and_gres_conf(self):
+        node = laid_out("7g.141gb@0")
+        join_slurm(node, "gpu:h200:2", WHOLE)
+        found = faults(node, CHECKS)
+        assert "Gres=gpu:7g.141gb:1,gpu:h200:1" in found["slurm-gres-mismatch"].cure
+        stale = found["slurm-gres-conf-stale"]
+        assert "File=/dev/nvidia2" in stale.evidence[0]
+        node.state.slurm.gres = "gpu:7g.141gb:1,gpu:h200:1"
+        node.converge(stale.snippet, allow=DRAIN)
+        assert faults(node, CHECKS) == {}
+
+    def test_gpus_that_slurm_is_not_meant_to_have_are_no_fault(self):
+        node = laid_out(None)
+        join_slurm(node, "gpu:h200:1")
+        assert list(faults(node, CHECKS)) == ["slurm-gres-mismatch"]
+        assert faults(node, CHECKS, "[slurm]\ngpus = 0") == {}
+
+    def test_a_slurmd_that_started_before_the_instances_existed(self):
+        node = laid_out(None)
+        join_slurm(node, "gpu:7g.141gb:1,gpu:h200:1")
+        node.set_layout("7g.141gb@0")
+        node.instance(0).id = 0
+        assert list(faults(node, CHECKS)) == ["slurm-gres-unregistered"]
