@@ -27,7 +27,9 @@ def mig(wanted):
 
 def inspect(guest):
     """Which container it is, and which run of it."""
-    shown = guest.run("docker inspect -f '{{.Id}} {{.State.Running}} {{.State.StartedAt}}' notebook")
+    shown = guest.run(
+        "docker inspect -f '{{.Id}} {{.State.Running}} {{.State.StartedAt}}' notebook"
+    )
     container, running, started = shown.stdout.split()
     assert running == "true"
     return container, started

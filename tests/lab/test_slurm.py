@@ -1,5 +1,7 @@
 """A MIG change on a node of a real Slurm cluster, whose controller runs in the guest too."""
 
+import re
+
 import pytest
 
 from gpud.kinds.slurm.drain import REASON
@@ -44,15 +46,18 @@ class Cluster:
         self.guest.write("/etc/slurm/slurm.conf", SLURM_CONF.format(gres=gres))
 
     def state(self):
-        said = self.guest.run("sinfo -h -N -O statecomplete:60,reason:100", check=False).stdout
-        return tuple(said.strip().split(maxsplit=1))
+        said = self.guest.run("scontrol show node gpu01", check=False).stdout
+        found = re.search(r"(?s) State=(\S+).*?(?:Reason=(.*?) \[|$)", said)
+        return (found[1], found[2] or "") if found else ("", "")
 
-    def wait_for(self, state, reason="none"):
+    def wait_for(self, state, reason=""):
         self.guest.wait_for(lambda: self.state() == (state, reason), timeout=240)
 
     def start_job(self):
         """It holds the 3g, and runs nothing on it."""
-        script = "echo $CUDA_VISIBLE_DEVICES >started; until [ -e go ]; do sleep 1; done; touch done"
+        script = (
+            "echo $CUDA_VISIBLE_DEVICES >started; until [ -e go ]; do sleep 1; done; touch done"
+        )
         job = self.guest.run(
             "cd /run/lab-slurm; rm -f started go done;"
             f" sbatch --parsable --gres=gpu:3g.71gb:1 --wrap '{script}'"
@@ -80,13 +85,13 @@ def slurm(guest, node):
                 "ip link add slurm0 up type dummy && ip addr add 198.51.100.1/24 dev slurm0"
                 " && mkdir -p /run/lab-slurm && systemctl start munge slurmctld slurmd"
             )
-            cluster.wait_for("idle")
+            cluster.wait_for("IDLE")
             yield cluster
         finally:
             guest.run(
-                f"touch /run/lab-slurm/go; systemctl stop {DAEMON} applying slurmd slurmctld munge;"
-                " systemctl stop '*slurmstepd.scope'; ip link del slurm0;"
-                " rm -rf /run/lab-slurm /etc/slurm/{slurm,gres}.conf",
+                f"systemctl stop {DAEMON} applying slurmd slurmctld munge;"
+                " systemctl kill -s KILL slurmd '*slurmstepd.scope'; ip link del slurm0;"
+                " rm -rf /{run,opt}/lab-slurm /etc/slurm/{slurm,gres}.conf",
                 timeout=240,
             )
 
@@ -98,12 +103,12 @@ def test_a_job_without_a_gpu_process_finishes_untouched_though_the_daemon_is_kil
     node.configure(OFTEN + KEEP_GRES_CONF + mig(AFTER))
     [blocked] = node.apply(status=3)["blocked"]
     assert f"Slurm job {job} (root)" in blocked["reason"]
-    assert (blocked["fix"], slurm.state()) == ("apply with --allow drain", ("mixed", "none"))
+    assert (blocked["fix"], slurm.state()) == ("apply with --allow drain", ("MIXED", ""))
 
     # Each of these commands kills the daemon the first time that it has done its work.
     for program, words in (("scontrol", "State=DRAIN|State=UNDRAIN"), ("systemctl", "restart")):
         guest.write(
-            f"/run/lab-slurm/bin/{program}",
+            f"/opt/lab-slurm/{program}",
             f'#!/bin/sh\n/usr/bin/{program} "$@" || exit\nword=$(echo "$*" | grep -Eo "{words}")\n'
             '[ "$word" ] && mkdir "/run/lab-slurm/killed/$word" && kill -9 $PPID\nexit 0\n',
             0o755,
@@ -111,16 +116,16 @@ def test_a_job_without_a_gpu_process_finishes_untouched_though_the_daemon_is_kil
     guest.run("mkdir /run/lab-slurm/killed")
     guest.write(
         f"/etc/systemd/system/{DAEMON}.d/lab.conf",
-        "[Service]\nRestartSec=0\nEnvironment=PATH=/run/lab-slurm/bin\n",
+        "[Service]\nRestartSec=0\nEnvironment=PATH=/opt/lab-slurm:/usr/bin\n",
     )
     node.configure(OFTEN + 'allow = ["drain"]\n' + KEEP_GRES_CONF + mig(AFTER))
     node.gpud("install")
-    slurm.wait_for("mixed+drain", REASON)
+    slurm.wait_for("MIXED+DRAIN", REASON)
     guest.wait_for(f"gpud status | grep 'waiting for Slurm job {job}'", timeout=240)
     assert guest.nvml.layout(0) == BEFORE
 
     slurm.finish(job)
-    slurm.wait_for("idle")
+    slurm.wait_for("IDLE")
     node.wait_for_state("in sync")
     assert guest.nvml.layout(0) == AFTER
     assert guest.run("ls /run/lab-slurm/killed").stdout.split() == [
@@ -143,7 +148,7 @@ def test_apply_waits_and_an_administrators_drain_made_meanwhile_stays(guest, nod
     slurm.finish(job)
     guest.wait_for(lambda: node.show("applying", "SubState") != "running", timeout=240)
     assert (node.show("applying", "ExecMainStatus"), guest.nvml.layout(0)) == ("0", AFTER)
-    assert slurm.state() == ("idle+drain", "fan 3 is failing")
+    assert slurm.state() == ("IDLE+DRAIN", "fan 3 is failing")
 
 
 def test_the_node_stays_drained_until_the_controller_has_the_line_that_the_plan_gave(
@@ -156,15 +161,15 @@ def test_the_node_stays_drained_until_the_controller_has_the_line_that_the_plan_
     result = node.apply("drain", status=3)
     assert "restart-slurmd" not in actions(result)
     assert f"Gres={gres}" in result["blocked"][0]["fix"]
-    assert slurm.state() == ("idle+drain", REASON)
+    assert slurm.state() == ("IDLE+DRAIN", REASON)
 
     # The running slurmd registers again with the old devices, and Slurm overwrites the reason.
     slurm.configure(gres)
     guest.run("systemctl restart slurmctld")
-    guest.wait_for(lambda: "gres/gpu count" in slurm.state()[-1:][0] if slurm.state() else 0, 240)
+    guest.wait_for(lambda: "gres/gpu count" in slurm.state()[1], 240)
     [blocked] = node.apply(status=3)["blocked"]
     assert "reclaim_drain" in blocked["fix"]
-    assert slurm.state()[0] == "idle+drain"
+    assert slurm.state()[0] == "IDLE+DRAIN"
     node.configure(body + "reclaim_drain = true\n")
     assert actions(node.apply()) == ["undrain-node"]
-    slurm.wait_for("idle")
+    slurm.wait_for("IDLE")

@@ -1,13 +1,18 @@
 """Changing GPUs, and reloading systemd, under containers."""
 
+import json
 from contextlib import suppress
 
 import pytest
 
+from gpud.cli.main import main
+from gpud.daemon import units
 from gpud.host.errors import HostError
+from gpud.host.local import LocalHost
 from gpud.kinds.containers.checks import CHECKS
 from gpud.kinds.containers.inspection import parse_container
 from gpud.sim import dgx_os, docker, packages
+from gpud.sim.folder import Folder
 from gpud.sim.units import FABRIC_MANAGER
 from tests.support.node import Crash, actions, mig, only_blocker
 from tests.work.nodes import CONTAINERS, compute_in, faults, holding, laid_out, reasons
@@ -201,6 +206,16 @@ class TestReload:
         assert node.converge(body) == []
         assert node.changes("daemon-reload", "restart-container") == ["daemon-reload"]
 
+    def test_so_does_installing_gpuds_own_units(self, node):
+        trainer = docker.run(node.machine, "trainer", "0:0")
+        with pytest.raises(HostError, match="container trainer"):
+            units.install(node.host, ["gpud"], start=False)
+        assert node.changes() == []
+        units.install(node.host, ["gpud"], start=False, allow=CONTAINERS)
+        with pytest.raises(HostError, match="container trainer"):
+            units.uninstall(node.host)
+        assert trainer.stripped
+
     def test_containers_under_cdi_or_cgroupfs_are_not_at_risk(self, node):
         docker.run(node.machine, "cdi", "0:0", "cdi")
         plain = docker.run(node.machine, "cgroupfs", "0:1")
@@ -218,6 +233,17 @@ class TestReload:
         assert only_blocker(left).fix == "apply with --allow containers"
         node.converge("[fabricmanager]", allow=["packages", "containers"])
         assert node.state.units[FABRIC_MANAGER].active == "active"
+
+
+def test_show_gpus_names_the_container_on_each_device(tmp_path, capsys):
+    with Folder(LocalHost(), str(tmp_path), "dgx-h200").open(writable=True) as machine:
+        machine.state.gpus[0] = laid_out(TWO).gpus[0]
+        docker.run(machine, "notebook", "0:1,1")
+    assert main(f"show gpus --json --simulate dgx-h200 --state-dir {tmp_path}".split()) == 0
+    first, second, third, *_ = json.loads(capsys.readouterr().out)["gpus"]
+    users = [{"pid": None, "label": "container notebook"}]
+    assert [each["devices"][0]["users"] for each in first["instances"]] == [[], users]
+    assert (second["users"], third["users"]) == (users, [])
 
 
 def request(**fields):

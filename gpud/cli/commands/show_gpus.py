@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from gpud.cli import exits, terminal
@@ -10,6 +11,9 @@ from gpud.cli.exits import UsageError
 from gpud.cli.invocation import Invocation
 from gpud.core.figures import Line, Span
 from gpud.host.nvml.model import Compute, Instance
+from gpud.kinds.containers.bindings import bindings
+from gpud.kinds.containers.engines import read_containers
+from gpud.kinds.containers.inspection import Container
 from gpud.kinds.gpu.probe import Card, User, read_cards
 from gpud.kinds.gpu.spec import ALL, parse_gpus
 from gpud.kinds.mig.mode import on_or_off
@@ -24,6 +28,10 @@ def show(call: Invocation) -> int:
         raise UsageError(f"--gpus: {error}") from error
     with call.store() as store:
         cards = [card for card in read_cards(store.host) if card.named_by(wanted)]
+        containers = read_containers(store.host)
+    cards = [_with_containers(card, containers.running) for card in cards]
+    if containers.error:
+        terminal.note(f"containers are not shown: {containers.error.reason}")
     if absent := [
         name for name in wanted if name != ALL and not any(card.named_by([name]) for card in cards)
     ]:
@@ -34,6 +42,15 @@ def show(call: Invocation) -> int:
         heading = Span(f"{terminal.plural(len(cards), 'GPU')} of {call.heading}", "strong")
         terminal.print_lines([(heading,), *(line for card in cards for line in _lines(card))])
     return exits.FAILED if any(card.gpu.error for card in cards) else exits.DONE
+
+
+def _with_containers(card: Card, running: Iterable[Container]) -> Card:
+    users = list(card.users)
+    for binding in bindings(running, card):
+        label = f"container {binding.container.name}"
+        users += [User(label, None, *ids) for ids in binding.devices]
+        users += [User(label)] * (not card.gpu.mig)
+    return replace(card, users=tuple(users))
 
 
 def _describe(card: Card) -> dict[str, Any]:

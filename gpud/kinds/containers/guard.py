@@ -30,7 +30,7 @@ def restart_debt(container: Container) -> Debt:
 
 def restart_step(container: Container) -> Step:
     """Without its effect, as a GPU's plan shows it in advance."""
-    reason = "it gets its devices only when it starts; its files stay"
+    reason = f"container {container.name} gets its devices only when it starts; its files stay"
     resource = address(KIND_NAME, container.name)
     return Step(
         resource, "restart-container", "restart it", reason, Nothing(), consent="containers"
@@ -73,7 +73,7 @@ def around_containers(
         for step in plan.steps
     ]
     restarts = [restart_step(each) for each in hit if each not in stranded]
-    return replace(plan, steps=(_check(plan.resource, hit, impacts, found), *owing, *restarts))
+    return replace(plan, steps=(_check(hit, impacts, found), *owing, *restarts))
 
 
 def _loses(container: Container, impact: Impact) -> bool:
@@ -81,17 +81,17 @@ def _loses(container: Container, impact: Impact) -> bool:
     return bool(binding) and (impact.resets or not binding.devices.isdisjoint(impact.lost))
 
 
-def _check(
-    resource: str, hit: Sequence[Container], impacts: Sequence[Impact], found: Containers
-) -> Step:
+def _check(hit: Sequence[Container], impacts: Sequence[Impact], found: Containers) -> Step:
     cards = tuple(impact.card for impact in impacts)
     known = frozenset(each.id for each in found.running)
     gpus = f"GPU {cards[0].number}" if len(cards) == 1 else "the GPUs"
     return Step(
         f"{KIND_NAME}s",
         "check-containers",
-        f"check that no {'other ' * bool(hit)}container has started on {gpus}",
-        f"{resource} takes a device from {', '.join(map(str, hit)) or 'none so far'}",
+        f"recheck the containers on {gpus}",
+        f"the change takes a device from {', '.join(map(str, hit))}"
+        if hit
+        else "none is in the way",
         actions.RequireNoNewcomer(found.engines, known, cards),
         consent="containers" if hit else None,
         harms=tuple(f"devices of container {each.id}" for each in hit),

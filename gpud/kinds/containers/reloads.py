@@ -12,6 +12,7 @@ from dataclasses import replace
 from gpud.core.kind import Context
 from gpud.core.steps import Nothing, ResourcePlan, Step
 from gpud.host.base import Host
+from gpud.host.errors import HostError
 from gpud.kinds.containers.engines import Containers, read_containers, read_process_file
 from gpud.kinds.containers.inspection import VISIBLE, Container
 from gpud.kinds.gpu.surroundings import loaded_driver
@@ -25,6 +26,15 @@ def at_risk(host: Host, found: Containers) -> list[str]:
     if found.error:
         return [f"unknown containers ({found.error.reason})"] * bool(loaded_driver(host))
     return [f"container {each.name}" for each in found.running if _is_exposed(host, each)]
+
+
+def require_harmless_reload(host: Host) -> None:
+    """For a reload that is in no plan."""
+    if names := at_risk(host, read_containers(host)):
+        raise HostError(
+            f"this reloads systemd, which can take the GPUs from {', '.join(names)}",
+            "wait until they have stopped, or add --allow containers",
+        )
 
 
 def review(plans: Sequence[ResourcePlan], host: Host, context: Context) -> Sequence[ResourcePlan]:
