@@ -108,7 +108,7 @@ def test_one_that_a_restart_cannot_save_blocks_the_change(said):
     assert said in only_blocker(node.apply(ONE, allow=CONTAINERS).remaining).reason
     docker.stop(node.state, container)
     outcome = node.apply(ONE)
-    assert (outcome.remaining.converged, "is stopped" in outcome.warnings[0]) == (True, True)
+    assert (outcome.remaining.converged, "start: notebook" in outcome.warnings[0]) == (True, True)
 
 
 def test_one_that_starts_after_the_plan_or_after_the_probe_is_untouched():

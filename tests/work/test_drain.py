@@ -297,6 +297,24 @@ def test_with_the_ledger_lost_the_drain_is_still_known_by_its_reason(node, slurm
     assert in_service(slurm)
 
 
+def test_the_drain_outlasts_a_run_of_the_package_manager(node, slurm, job):
+    node.apply(SWAP, allow=DRAIN)
+    node.state.locks["/var/lib/dpkg/lock"] = 1
+    assert "package manager" in reasons(node.apply(SWAP).remaining)["slurm"]
+    assert slurm.drained
+
+
+def test_a_gpu_that_is_lost_before_the_change_leaves_no_drain_and_can_be_ignored(node, slurm, job):
+    node.apply(SWAP, allow=DRAIN)
+    node.gpus[1].lost = True
+    sim.end_jobs(node.state)
+    for _ in range(2):
+        assert "cannot be counted" in reasons(node.apply(SWAP, allow=DRAIN).remaining)["mig[0]"]
+    assert node.changes() == ["drain", "undrain"]
+    slurm.gres = GRES.removesuffix(",gpu:h200:1")
+    node.converge(SWAP + '[[gpu]]\ngpus = 1\nignore = "lost"', allow=DRAIN)
+
+
 def test_a_slurmd_that_someone_stopped_stays_stopped(node, slurm):
     node.systemctl("stop", sim.SLURMD)
     node.converge(SWAP, allow=DRAIN)

@@ -10,7 +10,7 @@ from gpud.kinds.slurm.checks import CHECKS
 from gpud.kinds.slurm.node import parse_node
 from gpud.sim import slurm as sim
 from tests.support.node import A100, actions, mig, only_blocker, parse
-from tests.work.nodes import DRAIN, KEEP_GRES_CONF, faults, join_slurm, laid_out
+from tests.work.nodes import DRAIN, KEEP_GRES_CONF, faults, join_slurm, laid_out, reasons
 
 WHOLE = "Name=gpu Type=h200 File=/dev/nvidia2\nName=gpu Type=h200 File=/dev/nvidia3\n"
 CAPS = "/dev/nvidia2,/dev/nvidia-caps/nvidia-cap{},/dev/nvidia-caps/nvidia-cap{}"
@@ -89,7 +89,8 @@ def test_a_gres_conf_that_is_not_gpuds_to_mend_is_left_alone(text, said):
     node = laid_out(None)
     join_slurm(node, "gpu:2")
     node.machine.put_file(sim.GRES_CONF, text)
-    assert said in only_blocker(node.apply(KEEP_GRES_CONF, allow=DRAIN).remaining).reason
+    body = KEEP_GRES_CONF + mig('["7g"]')
+    assert said in reasons(node.apply(body, allow=DRAIN).remaining)["slurm"]
     assert node.changes() == []
 
 

@@ -110,6 +110,7 @@ def _plan(found: _Observed, context: Context) -> Iterator[ResourcePlan]:
             provides=(CDI_FRESH,),
             after=(DEVICES_CHANGED, NODES_MADE),
             pays=(_OWED,),
+            always=True,
         )
         yield replace(own, steps=(step,))
 

@@ -98,6 +98,7 @@ def _with_holdings(host: Host, every: list[Container]) -> Iterator[Container]:
     for container in every:
         names: list[str] = []
         with suppress(HostError):
-            names = host.listdir(f"/proc/{container.pid}/root{CAPS_FOLDER}") * bool(container.pid)
+            if container.pid and not container.privileged:
+                names = host.listdir(f"/proc/{container.pid}/root{CAPS_FOLDER}")
         paths = [f"{CAPS_FOLDER}/{name}" for name in names]
         yield replace(container, holds=frozenset(devices[p] for p in paths if p in devices))

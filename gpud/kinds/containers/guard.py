@@ -144,12 +144,15 @@ def _renumbered(impact: Impact, found: Containers) -> Iterator[str]:
     """The driver numbers a GPU's devices anew at each change, in an order of its own."""
     numbers = {(each.instance_id, each.compute_id): each for each in impact.card.gpu.devices}
     first_lost = min((numbers[each].number for each in impact.lost & {*numbers}), default=None)
-    for binding in bindings(found.every, impact.card):
+    specific = [each for each in bindings(found.every, impact.card) if not each.whole]
+    losing = [each.container for each in specific if _loses(each.container, impact)]
+    if stopped := [each.name for each in losing if not each.pid]:
+        yield (
+            f"stopped containers may not find the same device of GPU {impact.card.number} when "
+            f"they start: {', '.join(stopped)}"
+        )
+    for binding in (each for each in specific if each.container not in losing):
         container = binding.container
-        if _loses(container, impact):
-            if not container.pid:
-                yield f"{container} is stopped, and will not find the same device when it starts"
-            continue
         for index in binding.positions:
             shifts = first_lost is not None and first_lost < index
             if binding.named and (impact.adds or shifts):

@@ -28,6 +28,8 @@ class Container:
     hooked: bool
     """NVIDIA's hook may have granted its GPUs, of which systemd then knows nothing."""
     removed_on_exit: bool
+    privileged: bool
+    """It has every node of the host, so they say nothing of what it uses."""
     holds: frozenset[tuple[int, int, int]] = frozenset()
     """The MIG devices whose nodes it was started with: GPU minor, instance id and compute id."""
 
@@ -62,6 +64,7 @@ def parse_container(engine: str, shown: Mapping[str, Any], *, hook_for_all: bool
         tuple(dict.fromkeys(map(plain_name, names))),
         hooked=bool(by_hook) and not privileged and not (by_path and "/dev/nvidiactl" in paths),
         removed_on_exit=bool(host_config.get("AutoRemove")),
+        privileged=privileged,
     )
 
 

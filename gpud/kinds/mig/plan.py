@@ -16,7 +16,7 @@ from gpud.kinds.mig import catalog, geometry
 from gpud.kinds.mig.gpu_plan import RIVAL, RIVAL_DISABLED, plan_gpu
 from gpud.kinds.mig.spec import MigEntry
 from gpud.kinds.slurm.forecast import forecast
-from gpud.kinds.slurm.guard import is_behind_drain
+from gpud.kinds.slurm.guard import is_behind_drain, uncountable
 from gpud.kinds.slurm.inventory import Inventory
 
 
@@ -32,6 +32,8 @@ def plan(observed: Observed, context: Context) -> list[ResourcePlan]:
     planned = [
         resource for card in observed.cards if (resource := _plan_card(card, observed, context))
     ]
+    if isinstance(observed.inventory, HostError):
+        planned = [uncountable(each, observed.inventory) for each in planned]
     planned += _absent_gpus(observed.cards, context)
     if context.trigger == "restore":
         # A restore follows the ledger, and so must not rewrite it.
@@ -52,7 +54,7 @@ def _gres_to_come(
         for each in planned
         if each.record and context.selection.includes(each.resource) and is_behind_drain(each)
     }
-    if layouts and observed.inventory:
+    if layouts and isinstance(observed.inventory, Inventory):
         yield from forecast(observed.inventory, observed.cards, layouts, context)
 
 

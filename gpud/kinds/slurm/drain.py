@@ -19,6 +19,8 @@ REASON = "gpud-reconcile: changing the GPUs"
 RESTART = Debt(RESOURCE, "restart")
 STILL_NEEDED = "drain still needed"
 """Withheld by each resource that waits for the jobs to end."""
+CAN_RETURN = "node can return to service"
+"""Withheld where it is known beforehand that a changed node could not be undrained."""
 
 
 def undrain_debt(resource: str, since: float) -> Debt:

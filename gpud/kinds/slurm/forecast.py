@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from gpud.core.kind import Context
 from gpud.core.steps import Record
-from gpud.host.errors import HostError
 from gpud.kinds.gpu.probe import Card
 from gpud.kinds.slurm import gres
 from gpud.kinds.slurm.gres import Device
@@ -15,15 +14,12 @@ from gpud.kinds.slurm.spec import settings
 
 
 def forecast(
-    inventory: Inventory | HostError,
+    inventory: Inventory,
     cards: Sequence[Card],
     layouts: Mapping[int, Record],
     context: Context,
 ) -> Iterator[str]:
     """`layouts` are those that the changing GPUs will have, as the ledger records them."""
-    if isinstance(inventory, HostError):
-        yield f"the node will stay drained while its GRES cannot be counted: {inventory.reason}"
-        return
     devices: list[Device] = []
     for card in gres.scheduled(cards, context):
         layout = layouts.get(card.number)

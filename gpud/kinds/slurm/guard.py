@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 from gpud.core.kind import Context
 from gpud.core.steps import Blocker, ResourcePlan, Step
-from gpud.host.errors import MissingToolError
+from gpud.host.errors import HostError, MissingToolError
 from gpud.kinds.slurm import actions, gres, steps
-from gpud.kinds.slurm.drain import RESTART, STILL_NEEDED, Drain, undrain_debt
+from gpud.kinds.slurm.drain import CAN_RETURN, RESTART, STILL_NEEDED, Drain, undrain_debt
 from gpud.kinds.slurm.jobs import Slurm, name_jobs
 from gpud.kinds.slurm.spec import RESOURCE, settings
 
@@ -34,6 +34,13 @@ def needs_drain(disruption: Disruption | None, slurm: Slurm, context: Context) -
 
 def is_behind_drain(plan: ResourcePlan) -> bool:
     return STILL_NEEDED in plan.provides or any(step.resource == RESOURCE for step in plan.steps)
+
+
+def uncountable(plan: ResourcePlan, error: HostError) -> ResourcePlan:
+    """A node whose GRES cannot be counted would stay drained, so its change does not begin."""
+    if not any(step.resource == RESOURCE for step in plan.steps):
+        return plan
+    return _held(plan, Blocker(f"Slurm's GRES cannot be counted: {error.reason}", error.fix, True))
 
 
 def within_drain(
@@ -68,6 +75,7 @@ def once_drained(plan: ResourcePlan, drain: Drain, why: str, *, registers: bool)
             owes=(undrain_debt(plan.resource, drain.slurm.read_at),),
             replan=True,
         )
+    first = replace(first, needs=(CAN_RETURN,) * registers)
     plan = replace(plan, steps=(first, *plan.steps))
     consented = {step.consent for step in plan.steps if step.consent} <= drain.context.allow
     # A daemon with fewer consents must not lift the drain under an `apply` that waits.
@@ -97,6 +105,8 @@ def _check(resource: str, drain: Drain, reason: str, registers: bool) -> Step:
             *(undrain_debt(resource, since),) * drain.under_way,
             *(replace(RESTART, note=drain.node.slurmd_started),) * registers,
         ),
+        # It changes nothing, so a second one in the same run is no sign of a failure.
+        always=True,
     )
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from gpud.core.kind import Context
 from gpud.host.base import Host
@@ -25,7 +24,8 @@ class Slurm:
     read_at: float = 0.0
 
 
-class _Reading(NamedTuple):
+@dataclass(frozen=True)
+class _Reading:
     """Equal for equal names, so that one plan asks the controller once."""
 
     node_name: str | None

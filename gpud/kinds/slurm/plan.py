@@ -11,7 +11,7 @@ from gpud.host.errors import HostError
 from gpud.kinds.containers.cdi import CDI_FRESH
 from gpud.kinds.gpu.impact import DEVICES_CHANGED
 from gpud.kinds.slurm import actions, steps
-from gpud.kinds.slurm.drain import RESTART, STILL_NEEDED, Drain
+from gpud.kinds.slurm.drain import CAN_RETURN, RESTART, STILL_NEEDED, Drain
 from gpud.kinds.slurm.guard import once_drained
 from gpud.kinds.slurm.inventory import Inventory, controller_cure
 from gpud.kinds.slurm.probe import Observed
@@ -32,7 +32,11 @@ def plan(found: Observed, context: Context) -> list[ResourcePlan]:
     # A run that leaves out what the drain is for cannot tell whether it is still needed.
     if not all(map(context.selection.includes, drain.causes)):
         return []
-    return [_in_turn(_Planner(found, drain, context).plan(base))]
+    own = _Planner(found, drain, context).plan(base)
+    # The GPUs wait for it too, and a drain that has taken hours is not given up for that.
+    if own.steps and found.upgrading:
+        return [replace(own, steps=(), blockers=(found.upgrading,))]
+    return [_in_turn(own)]
 
 
 def _in_turn(own: ResourcePlan) -> ResourcePlan:
@@ -60,7 +64,8 @@ class _Planner:
         if inventory is None:
             return base.then(self._release(), ResourcePlan(RESOURCE, settles=(RESTART,)))
         if refusal := self._why_not_write(inventory):
-            return replace(base, blockers=(refusal,))
+            refused = replace(base, blockers=(refusal,), provides=(CAN_RETURN,))
+            return refused if self._restart_is_owed else refused.then(self._release())
         write = tuple(self._write(inventory))
         due = bool(write) or self._restart_is_owed
         # Slurm refuses a node whose counts are off, and overwrites the reason of its drain.
@@ -93,13 +98,16 @@ class _Planner:
         debt, unit = self.context.ledger.debt(RESOURCE, RESTART.action), self.found.slurmd
         if debt is None:
             return False
-        return unit is not None or debt.note == self.drain.node.slurmd_started
+        by_hand = unit is None and isinstance(self.found.inventory, Inventory)
+        return not by_hand or debt.note == self.drain.node.slurmd_started
 
     def _unreadable(self, base: ResourcePlan, error: HostError) -> ResourcePlan:
         blocked = ResourcePlan(
             RESOURCE, blockers=(Blocker(f"cannot count the GPUs: {error.reason}", error.fix, True),)
         )
-        return base.then(blocked, *(self._release(),) * self.drain.timed_out)
+        # While jobs remain, the error may yet pass.
+        waited = self.drain.timed_out or not self.found.slurm.jobs
+        return base.then(blocked, *(self._release(),) * (waited and not self._restart_is_owed))
 
     def _why_not_write(self, inventory: Inventory) -> Blocker | None:
         file = inventory.file
@@ -110,7 +118,7 @@ class _Planner:
                 f"{file.path} has AutoDetect, which Slurm cannot combine with lines for MIG",
                 "remove AutoDetect from it, or `gres_conf` from [slurm]",
             )
-        if shared := [line for line in file.stale(inventory.devices) if len(line.nodes) > 1]:
+        if shared := [line for line in file.gpu_lines if len(line.nodes) > 1]:
             return Blocker(
                 f"{file.path} has a line that other nodes use too: {shared[0].text.strip()}",
                 f"take {file.node_name} out of that line",

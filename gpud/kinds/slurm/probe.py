@@ -5,8 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from gpud.core.kind import Context
+from gpud.core.steps import Blocker
 from gpud.host.base import Host
 from gpud.host.errors import HostError
+from gpud.kinds.package_lock import package_manager_at_work
 from gpud.kinds.slurm.actions import SLURMD
 from gpud.kinds.slurm.inventory import Inventory, take_stock
 from gpud.kinds.slurm.jobs import Slurm, read_slurm
@@ -20,6 +22,7 @@ class Observed:
     """None where Slurm hands out no GPUs."""
     slurmd: Unit | None = None
     """None where systemd does not run it."""
+    upgrading: Blocker | None = None
 
 
 def probe(host: Host, context: Context) -> Observed:
@@ -29,4 +32,4 @@ def probe(host: Host, context: Context) -> Observed:
         return Observed(slurm)
     unit = read_units(host, [SLURMD])[SLURMD] if systemd_runs(host) else None
     by_hand = unit and not unit.running and (not unit.exists or host.processes_named({"slurmd"}))
-    return Observed(slurm, inventory, None if by_hand else unit)
+    return Observed(slurm, inventory, None if by_hand else unit, package_manager_at_work(host))
