@@ -9,7 +9,7 @@ GPUS = 2
 
 @contextmanager
 def two_gpus_with_nodes(guest):
-    """The nodes of every first compute instance exist from the start."""
+    """Each instance's first compute has its nodes from the start. The NVSwitches are hidden."""
     guest.reset_gpus(["H200-141GB"] * GPUS)
     guest.write("/run/lab-driver/nvidia-caps/mig-minors", mig_minors(8))
     caps = [cap_minor(gpu, gi, ci) for gpu in range(8) for gi in range(15) for ci in (-1, 0)]

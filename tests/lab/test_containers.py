@@ -79,20 +79,15 @@ def notebook(guest, node, docker):
 
 def test_mig_off_and_on_again_restarts_the_same_container_only_with_consent(guest, node, notebook):
     first, nodes = inspect(guest), inside(guest, "ls /dev/nvidia-caps")
-    guest.install_fabric_manager("575.57.08")
-    try:
-        guest.run("systemctl start nvidia-fabricmanager")
-        guest.nvml.clear_mutations()
-        node.configure(mig("enabled = false"))
-        [blocked] = node.apply(status=3)["blocked"]
-        assert "container notebook (device=0:0)" in blocked["reason"]
-        assert (blocked["fix"], guest.nvml.mutations()) == ("apply with --allow containers", [])
+    guest.nvml.clear_mutations()
+    node.configure(mig("enabled = false"))
+    [blocked] = node.apply(status=3)["blocked"]
+    assert "container notebook (device=0:0)" in blocked["reason"]
+    assert (blocked["fix"], guest.nvml.mutations()) == ("apply with --allow containers", [])
 
-        # With MIG off there is no 0:0, so a restart would leave it stopped.
-        assert "no 0:0" in " ".join(node.apply("containers")["warnings"])
-        assert (guest.nvml.mode(0), inspect(guest)) == ((0, 0), first)
-    finally:
-        guest.remove_fabric_manager()
+    # With MIG off there is no 0:0, so a restart would leave it stopped.
+    assert "no 0:0" in " ".join(node.apply("containers")["warnings"])
+    assert (guest.nvml.mode(0), inspect(guest)) == ((0, 0), first)
 
     node.configure(mig('instances = ["7g"]'))
     assert "container notebook" in node.apply(status=3)["blocked"][0]["reason"]
@@ -102,7 +97,7 @@ def test_mig_off_and_on_again_restarts_the_same_container_only_with_consent(gues
     assert (container, started > first[1]) == (first[0], True)
     assert inside(guest, "cat /notes") == "a week of work\n"
     assert inside(guest, "ls /dev/nvidia-caps") not in ("", nodes)
-    assert actions(node.apply("containers")) == []
+    assert node.gpud("plan")["converged"]
 
 
 def test_a_reload_of_systemd_under_such_a_container_needs_consent(guest, node, notebook):

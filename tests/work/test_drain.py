@@ -9,6 +9,8 @@ from gpud.kinds.slurm.drain import REASON
 from gpud.kinds.slurm.jobs import jobs_here
 from gpud.sim import slurm as sim
 from gpud.sim.units import FABRIC_MANAGER
+from tests.storage.scenarios import nfs
+from tests.storage.world import StorageNode
 from tests.support.node import A100, H200, Crash, actions, mig, only_blocker
 from tests.work.nodes import (
     DRAIN,
@@ -339,6 +341,22 @@ def test_fabric_manager_restarts_within_one_drain_and_mig_is_back_before_slurmd(
     verbs = "drain", "stop", "reset", "start", "create-instance", "restart", "undrain"
     assert tuple(change.split()[0] for change in node.changes(*verbs)) == verbs
     assert in_service(slurm)
+
+
+def test_jobs_keep_their_mounts():
+    node = StorageNode()
+    node.converge(nfs())
+    join_slurm(node, "", name="dgx-lab")
+    job = sim.allocate(node.machine, [])
+    gone = nfs() + 'state = "absent"'
+    left = node.apply(gone, allow=["restart", "kill", "drain"]).remaining
+    assert (f"job {job.id}" in only_blocker(left).reason, bool(node.mount_at("/data"))) == (
+        True,
+        True,
+    )
+    sim.end_jobs(node.state)
+    node.converge(gone, allow=["restart"])
+    assert node.mount_at("/data") is None
 
 
 def test_jobs_here_names_the_jobs_or_why_they_are_unknown(node, slurm):

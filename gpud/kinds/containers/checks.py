@@ -111,7 +111,12 @@ def _outdated(spec: cdi.Spec, cards: Sequence[Card]) -> Iterator[str]:
 
 def _moved(host: Host, container: Container, card: Card) -> Iterator[str]:
     for binding in bindings([container], card) if card.gpu.identity else ():
-        if binding.whole or container.privileged or not card.gpu.identity or binding.held == binding.named:
+        if (
+            binding.whole
+            or container.privileged
+            or not card.gpu.identity
+            or binding.held == binding.named
+        ):
             continue
         for instance_id, compute_id in sorted(binding.held - binding.named):
             exists = (instance_id, compute_id) in device_ids(card)
