@@ -1,6 +1,7 @@
 """A MIG change on a node of a real Slurm cluster, whose controller runs in the guest too."""
 
 import re
+import time
 
 import pytest
 
@@ -19,16 +20,17 @@ ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
 SelectType=select/cons_tres
-SchedulerParameters=batch_sched_delay=0,sched_interval=2
+SchedulerParameters=batch_sched_delay=0,sched_interval=10
 SlurmdParameters=config_overrides
 MessageTimeout=30
 GresTypes=gpu
 PartitionName=all Nodes=ALL Default=YES
 NodeName=gpu01 NodeHostname=dgx-lab NodeAddr=198.51.100.1 CPUs=2 Gres={gres}
 """
+STATUS = "/run/gpud-reconcile/status.json"
 GRES = "gpu:1g.18gb:1,gpu:3g.71gb:1,gpu:h200:1"
 KEEP_GRES_CONF = '[slurm]\ngres_conf = "/etc/slurm/gres.conf"\n'
-OFTEN = '[policy]\ninterval = "5s"\n'
+UNATTENDED = '[policy]\nallow = ["drain"]\n'
 BEFORE = [("1g.18gb", 0, (1,)), ("3g.71gb", 4, (3,))]
 AFTER = [("3g.71gb", 0, (3,)), ("1g.18gb", 4, (1,))]
 
@@ -50,25 +52,31 @@ class Cluster:
         found = re.search(r"(?s) State=(\S+).*?(?:Reason=(.*?) \[|$)", said)
         return (found[1], found[2] or "") if found else ("", "")
 
+    def until(self, condition):
+        """Looks seldom, as each look takes time from the guest's one processor."""
+        self.guest.wait_for(lambda: condition() or time.sleep(4), timeout=900)
+
     def wait_for(self, state, reason=""):
-        self.guest.wait_for(lambda: self.state() == (state, reason), timeout=240)
+        self.until(lambda: self.state() == (state, reason))
+
+    def has(self, path, text):
+        return self.guest.run(f"grep -q '{text}' {path}", check=False).returncode == 0
 
     def start_job(self):
         """It holds the 3g, and runs nothing on it."""
-        script = (
-            "echo $CUDA_VISIBLE_DEVICES >started; until [ -e go ]; do sleep 1; done; touch done"
-        )
         job = self.guest.run(
-            "cd /run/lab-slurm; rm -f started go done;"
-            f" sbatch --parsable --gres=gpu:3g.71gb:1 --wrap '{script}'"
+            "cd /run/lab-slurm; rm -f go log; mkfifo go; sbatch --parsable -o log"
+            " --gres=gpu:3g.71gb:1 --wrap 'echo started; read word <go; echo $word'"
         ).stdout.strip()
-        self.guest.wait_for("test -s /run/lab-slurm/started", timeout=180)
+        self.until(lambda: self.has("/run/lab-slurm/log", "started"))
         return job
 
-    def finish(self, job):
-        self.guest.run("touch /run/lab-slurm/go")
-        self.guest.wait_for(f"scontrol show job {job} | grep JobState=COMPLETED", timeout=180)
-        self.guest.run("test -e /run/lab-slurm/done")
+    def finish(self):
+        self.guest.run("echo finished >/run/lab-slurm/go")
+        self.until(lambda: self.has("/run/lab-slurm/log", "finished"))
+
+    def state_of(self, job):
+        return re.search(r"JobState=(\w+)", self.guest.run(f"scontrol show job {job}").stdout)[1]
 
 
 @pytest.fixture
@@ -76,8 +84,8 @@ def slurm(guest, node):
     cluster = Cluster(guest)
     with two_gpus_with_nodes(guest):
         try:
-            node.configure(mig(BEFORE) + '[slurm]\nnode_name = "gpu01"\n')
-            node.apply()
+            guest.nvml.set_layout(0, "1g.18gb@0 3g.71gb@4")
+            node.configure('[slurm]\nnode_name = "gpu01"\n')
             lines = node.gpud("show gres")["gres_conf"]
             guest.write("/etc/slurm/gres.conf", "".join(f"{line}\n" for line in lines))
             cluster.configure(GRES)
@@ -100,7 +108,7 @@ def test_a_job_without_a_gpu_process_finishes_untouched_though_the_daemon_is_kil
     guest, node, slurm
 ):
     job = slurm.start_job()
-    node.configure(OFTEN + KEEP_GRES_CONF + mig(AFTER))
+    node.configure(UNATTENDED + KEEP_GRES_CONF + mig(AFTER))
     [blocked] = node.apply(status=3)["blocked"]
     assert f"Slurm job {job} (root)" in blocked["reason"]
     assert (blocked["fix"], slurm.state()) == ("apply with --allow drain", ("MIXED", ""))
@@ -116,17 +124,15 @@ def test_a_job_without_a_gpu_process_finishes_untouched_though_the_daemon_is_kil
     guest.run("mkdir /run/lab-slurm/killed")
     guest.write(
         f"/etc/systemd/system/{DAEMON}.d/lab.conf",
-        "[Service]\nRestartSec=0\nEnvironment=PATH=/opt/lab-slurm:/usr/bin\n",
+        "[Service]\nRestartSec=0\nTimeoutStartSec=15min\nEnvironment=PATH=/opt/lab-slurm:/usr/bin\n",
     )
-    node.configure(OFTEN + 'allow = ["drain"]\n' + KEEP_GRES_CONF + mig(AFTER))
     node.gpud("install")
     slurm.wait_for("MIXED+DRAIN", REASON)
-    guest.wait_for(f"gpud status | grep 'waiting for Slurm job {job}'", timeout=240)
+    slurm.until(lambda: slurm.has(STATUS, f"waiting for Slurm job {job}"))
     assert guest.nvml.layout(0) == BEFORE
 
-    slurm.finish(job)
-    slurm.wait_for("IDLE")
-    node.wait_for_state("in sync")
+    slurm.finish()
+    slurm.until(lambda: slurm.state() == ("IDLE", "") and slurm.has(STATUS, '"converged": true'))
     assert guest.nvml.layout(0) == AFTER
     assert guest.run("ls /run/lab-slurm/killed").stdout.split() == [
         "State=DRAIN",
@@ -135,18 +141,22 @@ def test_a_job_without_a_gpu_process_finishes_untouched_though_the_daemon_is_kil
     ]
     shown = node.gpud("show gres")
     assert sorted(guest.read("/etc/slurm/gres.conf").splitlines()) == sorted(shown["gres_conf"])
-    slurm.finish(slurm.start_job())
+    slurm.start_job()
 
 
 def test_apply_waits_and_an_administrators_drain_made_meanwhile_stays(guest, node, slurm):
     job = slurm.start_job()
     node.configure(KEEP_GRES_CONF + mig(AFTER))
-    guest.run("systemd-run --unit applying -p RemainAfterExit=yes gpud apply --yes --allow drain")
-    guest.wait_for(f"journalctl -b -u applying | grep 'waiting for Slurm job {job}'", timeout=240)
+    guest.run(
+        "systemd-run --unit applying -p RemainAfterExit=yes"
+        " -p StandardError=file:/run/lab-slurm/progress gpud apply --yes --allow drain"
+    )
+    slurm.until(lambda: slurm.has("/run/lab-slurm/progress", f"waiting for Slurm job {job}"))
     guest.run("scontrol update NodeName=gpu01 State=DRAIN Reason='fan 3 is failing'")
 
-    slurm.finish(job)
-    guest.wait_for(lambda: node.show("applying", "SubState") != "running", timeout=240)
+    slurm.finish()
+    slurm.until(lambda: node.show("applying", "SubState") != "running")
+    assert slurm.state_of(job) == "COMPLETED"
     assert (node.show("applying", "ExecMainStatus"), guest.nvml.layout(0)) == ("0", AFTER)
     assert slurm.state() == ("IDLE+DRAIN", "fan 3 is failing")
 
@@ -166,7 +176,7 @@ def test_the_node_stays_drained_until_the_controller_has_the_line_that_the_plan_
     # The running slurmd registers again with the old devices, and Slurm overwrites the reason.
     slurm.configure(gres)
     guest.run("systemctl restart slurmctld")
-    guest.wait_for(lambda: "gres/gpu count" in slurm.state()[1], 240)
+    slurm.until(lambda: "gres/gpu count" in slurm.state()[1])
     [blocked] = node.apply(status=3)["blocked"]
     assert "reclaim_drain" in blocked["fix"]
     assert slurm.state()[0] == "IDLE+DRAIN"
