@@ -1,4 +1,24 @@
-"""Containers: which are bound to which devices, restarting them, and the CDI specs.
+"""Containers: the devices they are bound to, their restarts, and reloads of systemd."""
 
-The GPU kinds import this package, so its own `Kind` is in `kind.py`.
-"""
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gpud.core.kind import Context, kind_in
+from gpud.core.steps import ResourcePlan
+from gpud.host.base import Host
+
+KIND_NAME = "container"
+# A package's scripts reload systemd too.
+RELOADING = "daemon-reload", "install-package"
+
+
+def _review(plans: Sequence[ResourcePlan], host: Host, context: Context) -> Sequence[ResourcePlan]:
+    acting = [plan for plan in plans if not plan.orphan or "prune" in context.allow]
+    if not any(step.action in RELOADING for plan in acting for step in plan.steps):
+        return plans
+    from gpud.kinds.containers.reloads import guard_reloads
+
+    return guard_reloads(plans, host, context)
+
+
+KIND = replace(kind_in(__name__), name=KIND_NAME, review=_review)

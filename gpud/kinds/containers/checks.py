@@ -10,7 +10,7 @@ from gpud.core.faults import Check, Fault
 from gpud.core.kind import Context
 from gpud.host.base import Host
 from gpud.host.errors import HostError
-from gpud.kinds.containers import cdi
+from gpud.kinds.cdi import specs as cdi
 from gpud.kinds.containers.bindings import bindings, dangling, device_meant, means_whole
 from gpud.kinds.containers.engines import read_containers, read_process_file
 from gpud.kinds.containers.inspection import Container, plain_name

@@ -7,14 +7,12 @@ from dataclasses import replace
 
 from gpud.core.addresses import address
 from gpud.core.steps import Blocker, Debt, Nothing, ResourcePlan, Step
-from gpud.kinds.containers import actions
+from gpud.kinds.containers import KIND_NAME, actions
 from gpud.kinds.containers.bindings import Binding, bindings, device_meant, is_fixed, work_of
 from gpud.kinds.containers.engines import Containers
 from gpud.kinds.containers.inspection import Container
 from gpud.kinds.gpu.impact import DeviceId, Impact
 from gpud.kinds.gpu.probe import Card, name_users
-
-KIND_NAME = "container"
 
 _UNSEEN = (
     "containers run under an engine that gpud cannot ask: one that is bound to a changed device, "

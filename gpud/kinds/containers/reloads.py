@@ -13,12 +13,10 @@ from gpud.core.kind import Context
 from gpud.core.steps import Nothing, ResourcePlan, Step
 from gpud.host.base import Host
 from gpud.host.errors import HostError
+from gpud.kinds.containers import RELOADING
 from gpud.kinds.containers.engines import Containers, read_containers, read_process_file
 from gpud.kinds.containers.inspection import VISIBLE, Container
 from gpud.kinds.gpu.surroundings import loaded_driver
-
-# A package's scripts reload systemd too.
-_RELOADING = "daemon-reload", "install-package"
 
 
 def at_risk(host: Host, found: Containers) -> list[str]:
@@ -37,10 +35,9 @@ def require_harmless_reload(host: Host) -> None:
         )
 
 
-def review(plans: Sequence[ResourcePlan], host: Host, context: Context) -> Sequence[ResourcePlan]:
-    acting = [plan for plan in plans if not plan.orphan or "prune" in context.allow]
-    if not any(step.action in _RELOADING for plan in acting for step in plan.steps):
-        return plans
+def guard_reloads(
+    plans: Sequence[ResourcePlan], host: Host, context: Context
+) -> Sequence[ResourcePlan]:
     names = at_risk(host, context.read_once(read_containers, host))
     return [_guarded(plan, names) for plan in plans] if names else plans
 
@@ -55,7 +52,7 @@ def _is_exposed(host: Host, container: Container) -> bool:
 
 
 def _guarded(plan: ResourcePlan, names: Sequence[str]) -> ResourcePlan:
-    if not any(step.action in _RELOADING for step in plan.steps):
+    if not any(step.action in RELOADING for step in plan.steps):
         return plan
     warning = (
         f"after a reload of systemd, {', '.join(names)} may need a restart to open the GPUs again; "
@@ -71,7 +68,7 @@ def _with_consent(step: Step, names: Sequence[str]) -> Iterator[Step]:
     if step.action == "daemon-reload":
         reason = f"{step.reason}; it {risk}"
         step = replace(step, reason=reason, consent="containers", harms=(*step.harms, *harms))
-    elif step.action in _RELOADING:
+    elif step.action in RELOADING:
         told = "allow-reload", "let the package reload systemd", f"that {risk}"
         yield Step("systemd", *told, Nothing(), consent="containers", harms=harms)
     yield step

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from gpud.core.kind import Context
 from gpud.core.steps import ResourcePlan
-from gpud.kinds.containers import cdi
+from gpud.kinds.cdi.guard import refreshed_after
 from gpud.kinds.containers.guard import around_containers
 from gpud.kinds.gpu.impact import DEVICES_CHANGED, Impact
 from gpud.kinds.gpu.surroundings import Surroundings
@@ -29,7 +29,7 @@ def guarded(
         last = replace(last, provides=(*last.provides, DEVICES_CHANGED), replan=True)
         plan = replace(plan, steps=(*plan.steps[:-1], last))
     if impacts:
-        plan = cdi.refreshed_after(plan, around.cdi_specs)
+        plan = refreshed_after(plan, around.cdi_specs)
         plan = around_containers(plan, impacts, around.containers)
     if plan.steps and disruption:
         plan = within_drain(plan, disruption, around.slurm, context)

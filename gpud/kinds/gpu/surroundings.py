@@ -10,7 +10,7 @@ from gpud.core.kind import Context
 from gpud.core.steps import Blocker
 from gpud.host.base import Host, Process
 from gpud.host.errors import HostError, MissingToolError
-from gpud.kinds.containers.cdi import Spec, read_specs
+from gpud.kinds.cdi.specs import Spec, read_specs
 from gpud.kinds.containers.engines import Containers, read_at_work
 from gpud.kinds.gpu import monitors
 from gpud.kinds.gpu.probe import Card

@@ -1,4 +1,6 @@
-"""Slurm: its jobs, the drain around a GPU change, and the node's GRES.
+"""Slurm: its jobs, the drain around a GPU change, and the node's GRES."""
 
-The GPU kinds import this package, so its own `Kind` is in `kind.py`.
-"""
+from gpud.core.kind import kind_in
+from gpud.kinds.slurm.spec import SlurmEntry
+
+KIND = kind_in(__name__, SlurmEntry)

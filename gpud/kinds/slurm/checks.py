@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 
-from gpud.core.faults import Check, Fault
+from gpud.core.faults import Check, Fault, snippet
 from gpud.core.kind import Context
 from gpud.host.base import Host
 from gpud.kinds.slurm import gres
@@ -39,8 +39,7 @@ def gres_agree(host: Host, context: Context) -> Iterator[Fault]:
             tuple(wrong),
             "copy the lines of `gpud show gres` into it and restart slurmd; or let gpud keep it, "
             "with `gpud apply --allow drain`",
-            f"[[slurm]]\nnodes = {json.dumps(context.desired.node)}\n"
-            f"gres_conf = {json.dumps(inventory.file.path)}\n",
+            snippet("slurm", context, f"gres_conf = {json.dumps(inventory.file.path)}"),
         )
     if inventory.agreed and not wrong and node.invalid and node.reason.startswith("gres/gpu"):
         yield Fault(

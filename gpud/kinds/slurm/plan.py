@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from gpud.core.kind import Context
 from gpud.core.steps import Blocker, Debt, ResourcePlan, Step
 from gpud.host.errors import HostError
-from gpud.kinds.containers.cdi import CDI_FRESH
+from gpud.kinds.cdi.guard import CDI_FRESH
 from gpud.kinds.gpu.impact import DEVICES_CHANGED
 from gpud.kinds.slurm import actions, steps
 from gpud.kinds.slurm.drain import CAN_RETURN, RESTART, STILL_NEEDED, Drain

@@ -5,28 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gpud.core.kind import Context, Kind
+from gpud.core.kind import Context
 from gpud.core.steps import Blocker, Debt, ResourcePlan
-from gpud.host.base import Host
-from gpud.kinds.containers import actions, reloads
+from gpud.kinds.cdi.guard import CDI_FRESH
+from gpud.kinds.containers import KIND_NAME, actions
 from gpud.kinds.containers.bindings import Binding, dangling, work_of
-from gpud.kinds.containers.cdi import CDI_FRESH
-from gpud.kinds.containers.engines import Containers, read_at_work, read_containers
-from gpud.kinds.containers.guard import KIND_NAME, restart_debt, restart_step
+from gpud.kinds.containers.engines import Containers
+from gpud.kinds.containers.guard import restart_debt, restart_step
 from gpud.kinds.containers.inspection import Container
 from gpud.kinds.gpu.impact import DEVICES_CHANGED
-from gpud.kinds.gpu.probe import name_users, read_cards
+from gpud.kinds.gpu.probe import name_users
 from gpud.kinds.gpu.surroundings import layout_managed
 
 
-def _probe(host: Host, context: Context) -> Containers:
-    found = context.read_once(read_containers, host)
-    if not found.running:
-        return found
-    return read_at_work(host, context.read_once(read_cards, host), context)
-
-
-def _plan(found: Containers, context: Context) -> Iterator[ResourcePlan]:
+def plan(found: Containers, context: Context) -> Iterator[ResourcePlan]:
     running = {restart_debt(each).note: each for each in found.running}
     for resource in sorted(context.ledger.resources_of(KIND_NAME)):
         debt = context.ledger.debt(resource, "restart") or Debt(resource, "restart")
@@ -74,6 +66,3 @@ def _in_the_way(container: Container, found: Containers) -> Blocker | None:
         names = ",".join(container.asks_for)
         return Blocker(f"{names} now means a device that {name_users(neighbours)} uses", fix)
     return None
-
-
-KIND = Kind(KIND_NAME, (), _probe, _plan, reloads.review)

@@ -1,0 +1,44 @@
+"""Regenerating the specs, once that is owed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gpud.core.kind import Context
+from gpud.core.steps import Blocker, Effect, InTurn, ResourcePlan
+from gpud.kinds.cdi.guard import CDI_FRESH, OWED, regenerate_step
+from gpud.kinds.cdi.probe import Observed
+from gpud.kinds.cdi.specs import REFRESH_UNIT, REFRESHED_SPEC, Spec
+from gpud.kinds.commands import Command
+from gpud.kinds.gpu.impact import DEVICES_CHANGED, NODES_MADE
+from gpud.kinds.systemd.actions import Start
+
+_DEADLINE = 120.0
+
+
+def plan(found: Observed, context: Context) -> Iterator[ResourcePlan]:
+    own = ResourcePlan("cdi", declared=False)
+    if not found.specs:
+        yield replace(own, settles=(OWED,))
+    elif not found.has_tool:
+        reason = f"{found.specs[0].path} names the old devices, and nvidia-ctk is not installed"
+        blocker = Blocker(reason, "install nvidia-container-toolkit-base, or remove that file")
+        yield replace(own, blockers=(blocker,), provides=(CDI_FRESH,))
+    else:
+        step = replace(
+            regenerate_step(found.specs),
+            effect=InTurn(tuple(_regenerate(spec, found) for spec in found.specs)),
+            provides=(CDI_FRESH,),
+            after=(DEVICES_CHANGED, NODES_MADE),
+            pays=(OWED,),
+            always=True,
+        )
+        yield replace(own, steps=(step,))
+
+
+def _regenerate(spec: Spec, found: Observed) -> Effect:
+    if found.has_unit and spec.path == REFRESHED_SPEC:
+        # The unit has the site's own options for nvidia-ctk.
+        return Start(REFRESH_UNIT, "restart")
+    return Command(spec.generate, "run that by hand to see why", _DEADLINE, killable=False)
