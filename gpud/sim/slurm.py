@@ -97,6 +97,9 @@ def _scontrol(slurm: SimSlurm, machine: Machine, args: Sequence[str]) -> Complet
     if not slurm.answers:
         return Completed(1, stderr=f"slurm_load_node {_UNREACHABLE}")
     match [word for word in args if word != "--all"]:
+        case ["show", "config"]:
+            same = machine.text("/etc/slurm/slurm.conf") == slurm.conf
+            return Completed(0, f"HASH_VAL                = {'Match' if same else 'Different'}\n")
         case ["show", "node", name]:
             found = name == slurm.name
             return (
@@ -126,7 +129,7 @@ def _describe(slurm: SimSlurm) -> str:
     state = "+".join([base, *filter(flags.get, flags), *["INVALID_REG"] * slurm.invalid])
     lines = [
         f"NodeName={slurm.name} Arch=x86_64 CoresPerSocket=56",
-        f"Gres={slurm.gres}(S:0-1)" if slurm.gres else "Gres=(null)",
+        f"Gres={slurm.shown_gres or slurm.gres}(S:0-1)" if slurm.gres else "Gres=(null)",
         f"State={state} ThreadsPerCore=2 TmpDisk=0 Weight=1 Owner=N/A MCS_label=N/A",
         f"BootTime=2025-01-01T00:00:00 SlurmdStartTime=2025-01-01T00:00:{slurm.slurmd_started}",
         *[f"Reason={slurm.reason} [root@2025-01-01T00:00:00]"] * bool(slurm.reason),

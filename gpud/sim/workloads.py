@@ -20,6 +20,10 @@ class SimSlurm:
 
     name: str
     gres: str
+    shown_gres: str | None = None
+    """What scontrol still shows after a change, as Slurm 22.05 does."""
+    conf: str = ""
+    """The slurm.conf that it started with."""
     answers: bool = True
     drained: bool = False
     down: bool = False

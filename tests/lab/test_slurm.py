@@ -173,13 +173,10 @@ def test_the_node_stays_drained_until_the_controller_has_the_line_that_the_plan_
     assert f"Gres={gres}" in result["blocked"][0]["fix"]
     assert slurm.state() == ("IDLE+DRAIN", REASON)
 
-    # The running slurmd registers again with the old devices, and Slurm overwrites the reason.
     slurm.configure(gres)
+    assert actions(node.apply(status=3)) == []
     guest.run("systemctl restart slurmctld")
-    slurm.until(lambda: "gres/gpu count" in slurm.state()[1])
-    [blocked] = node.apply(status=3)["blocked"]
-    assert "reclaim_drain" in blocked["fix"]
-    assert slurm.state()[0] == "IDLE+DRAIN"
-    node.configure(body + "reclaim_drain = true\n")
-    assert actions(node.apply()) == ["undrain-node"]
-    slurm.wait_for("IDLE")
+    # The running slurmd registers again, with the old devices.
+    slurm.wait_for("IDLE+DRAIN+INVALID_REG", REASON)
+    assert actions(node.apply()) == ["restart-slurmd", "undrain-node"]
+    assert slurm.state() == ("IDLE", "")

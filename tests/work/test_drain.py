@@ -200,6 +200,20 @@ def test_fewer_devices_keep_the_node_drained_until_the_controller_has_the_announ
     assert in_service(slurm)
 
 
+def test_slurm_conf_counts_once_the_controller_has_it_though_scontrol_shows_the_old_gres(
+    node, slurm
+):
+    body, gres = mig('["7g"]'), "gpu:7g.141gb:1,gpu:h200:1"
+    node.apply(body, allow=DRAIN)
+    node.machine.put_file("/etc/slurm/slurm.conf", "Include nodes.conf\n")
+    nodes = f"NodeName=DEFAULT Gres={gres}\nNodeName=dgx[01-02] CPUs=224\n"
+    node.machine.put_file("/etc/slurm/nodes.conf", nodes)
+    assert not node.apply(body).results
+    slurm.conf, slurm.shown_gres, slurm.gres = "Include nodes.conf\n", GRES, gres
+    node.converge(body)
+    assert in_service(slurm)
+
+
 def test_a_drain_whose_reason_slurm_overwrote_is_lifted_only_on_request(node, slurm):
     body = mig('["7g"]') + "[slurm]\n"
     node.apply(body, allow=DRAIN)

@@ -41,12 +41,12 @@ def gres_agree(host: Host, context: Context) -> Iterator[Fault]:
             "with `gpud apply --allow drain`",
             snippet("slurm", context, f"gres_conf = {json.dumps(inventory.file.path)}"),
         )
-    if inventory.agreed and not wrong and node.invalid and node.reason.startswith("gres/gpu"):
+    if inventory.agreed and not wrong and node.invalid and "gres/gpu" in node.reason:
         yield Fault(
             "slurm-gres-unregistered",
             "the node is INVALID_REG, and Slurm refuses to resume it",
             "slurmd started before the present devices existed",
-            (state, f"the devices match Gres={node.gres}"),
+            (state, f"the devices match Gres={inventory.configured}"),
             f"restart slurmd, then run `scontrol update NodeName={node.name} State=UNDRAIN`",
         )
 

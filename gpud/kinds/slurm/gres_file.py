@@ -137,4 +137,6 @@ def _expand(hostlist: str) -> list[str]:
     try:
         return list(NodeSet(hostlist, resolver=RESOLVER_NOGROUP))
     except (NodeSetException, RangeSetException) as error:
-        raise HostError(f"gres.conf has a broken list: {hostlist}", "correct that line") from error
+        raise HostError(
+            f"a file of Slurm has a broken list: {hostlist}", "correct that line"
+        ) from error

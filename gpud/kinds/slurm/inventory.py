@@ -12,6 +12,7 @@ from gpud.host.errors import HostError
 from gpud.kinds.gpu.nodes import MIG_MINORS, read_cap_nodes
 from gpud.kinds.gpu.probe import read_cards
 from gpud.kinds.slurm import gres
+from gpud.kinds.slurm.configured import read_configured
 from gpud.kinds.slurm.gres import Device, Gres, Naming
 from gpud.kinds.slurm.gres_file import GresFile
 from gpud.kinds.slurm.jobs import Slurm
@@ -77,5 +78,5 @@ def read_inventory(host: Host, node: SlurmNode | None, context: Context) -> Inve
     name = node.name if node else settings(context).node_name or context.desired.node
     path = settings(context).gres_conf or f"{config_folder(host) or CONFIG_FOLDERS[0]}/gres.conf"
     text = host.isolated(path, _READ_DEADLINE, partial(host.read_text, path))
-    configured = Gres.parse(node.gres if node else "")
+    configured = read_configured(host, node) if node else Gres({})
     return Inventory(name, configured, devices, GresFile.parse(path, name, text or ""))
