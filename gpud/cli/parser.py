@@ -195,6 +195,7 @@ def _add_looking(commands: _Commands) -> None:
     )
     show.add("storage", "show_storage:show", "iSCSI LUNs, network mounts and the cache")
     show.add("envs", "show_envs:show", "each conda env's state and builds, and how to activate it")
+    show.add("gres", "show_gres:show", "the lines for Slurm's slurm.conf and gres.conf")
     show.add("node", "fleet_node:show", "one row: GPUs, MIG, driver, Slurm, revision and drift")
     doctor = commands.add(
         "doctor",
@@ -224,7 +225,17 @@ def _add_service(commands: _Commands) -> None:
     install.add_argument(
         "--no-start", action="store_true", help="enable them, but start nothing now"
     )
-    commands.add("uninstall", "install:uninstall", "remove the units; the node stays as it is")
+    uninstall = commands.add(
+        "uninstall", "install:uninstall", "remove the units; the node stays as it is"
+    )
+    for parser in (install, uninstall):
+        parser.add_argument(
+            "--allow",
+            choices=["containers"],
+            action="append",
+            default=[],
+            help="reload systemd even if that could take the GPUs from running containers",
+        )
     commands.add("status", "service:status", "the daemon, and the last pass")
     pause = commands.add("pause", "service:pause", "hold the daemon, also across reboots")
     pause.add_argument(

@@ -24,7 +24,6 @@ from gpud.kinds.registry import KINDS
 VERSION = 1
 _MODELS: list[type[Entry]] = [Policy, *(model for kind in KINDS for model in kind.sections)]
 SECTIONS = {model.section: model for model in _MODELS}
-_RESERVED = {"slurm"}
 _READ_DEADLINE = 10.0
 _ANY_OTHER_NODE = ""
 
@@ -188,8 +187,6 @@ def _warn_of_doubts(lists: Hostlists, path: Path, report: Report) -> None:
 
 def _unknown_section(name: str) -> str:
     built = ", ".join(["groups", *SECTIONS])
-    if name in _RESERVED:
-        return f"this release of gpud cannot manage [{name}] yet; remove it (it manages {built})"
     guess = nearest(name, ["version", "groups", *SECTIONS])
     cure = f"did you mean `{guess}`?" if guess else f"the sections are {built}"
     return f"there is no section or top-level key `{name}`; {cure}"

@@ -74,6 +74,8 @@ class Executor:
                 if winding_up or self._should_stop():
                     dropped |= _safe_to_leave(ahead, harmed)
                 serves = tuple(name for name in task.serves if name not in dropped)
+                # Even one that fails or is left out: the steps before it may have run.
+                unsettled.update([step.key] if step.replan and not winding_up else ())
                 if task.follows & unsettled:
                     unsettled.add(step.key)
                 elif not serves and not self.must_run(step):
@@ -85,7 +87,6 @@ class Executor:
                     dropped |= _dependents(ahead, dropped)
                 else:
                     harmed.update(serves if step.harms else ())
-                    unsettled.update([step.key] if step.replan and not winding_up else ())
         finally:
             self._host.close_nvml()
 

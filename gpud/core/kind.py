@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, Generic, Literal, TypeVar
 
+from gpud.core.addresses import Selection
 from gpud.core.ledger import Ledger
 from gpud.core.spec import Entry
 from gpud.core.steps import ResourcePlan
@@ -44,6 +45,7 @@ class Context:
     state_dir: str = SYSTEM_FOLDER
     began: float = field(default=0, kw_only=True)
     """When this command or pass first planned. What has failed since is not tried again by it."""
+    selection: Selection = field(default_factory=Selection)
     _readings: dict[object, Any] = field(default_factory=dict, repr=False, compare=False)
 
     def read_once(self, read: Callable[[Host], T], host: Host) -> T:
@@ -67,6 +69,8 @@ class Kind(Generic[Observed]):
     """Reads the node and changes nothing. A `HostError` blocks the whole kind."""
     plan: Callable[[Observed, Context], Iterable[ResourcePlan]]
     """Pure. Covers each declared resource, and each of this kind's records and debts."""
+    review: Callable[[Sequence[ResourcePlan], Host, Context], Sequence[ResourcePlan]] | None = None
+    """Amends every kind's plans, for a risk that only this one can read. Changes nothing."""
 
 
 def kind_in(package: str, *sections: type[Entry]) -> Kind[Any]:

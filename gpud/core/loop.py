@@ -101,11 +101,11 @@ class Reconciler:
         context = Context(
             self.desired, ledger, self.allow, self.trigger, host.boot_id(), self.store.folder
         )
-        context = replace(context, began=self._began)
+        context = replace(context, began=self._began, selection=self.selection)
         proposals = [plan for kind in self.kinds for plan in self._propose(kind, context)]
         if first:
             self._check_selection(proposals)
-        selected = [
+        selected: Sequence[ResourcePlan] = [
             plan
             for plan in proposals
             # Without a name it is a whole kind, such as one whose probe failed.
@@ -113,6 +113,8 @@ class Reconciler:
             or not plan.declared
             or (not name_of(plan.resource) and self.selection.touches(plan.resource))
         ]
+        for review in filter(None, (kind.review for kind in self.kinds)):
+            selected = review(selected, host, context)
 
         def held(plan: ResourcePlan) -> Blocker | None:
             if blocker := hold(plan):

@@ -104,7 +104,7 @@ def _block_dependents(plans: list[ResourcePlan]) -> list[ResourcePlan]:
         provided = {token for plan in plans for step in plan.steps for token in step.provides}
         provided |= {token for plan in plans if not plan.blockers for token in plan.provides}
         withheld = {
-            token: plan.resource
+            token: plan
             for plan in plans
             if plan.blockers and not plan.steps
             for token in plan.provides
@@ -118,9 +118,14 @@ def _block_dependents(plans: list[ResourcePlan]) -> list[ResourcePlan]:
         ]
 
 
-def _unmet(plan: ResourcePlan, provided: set[str], withheld: dict[str, str]) -> Blocker | None:
+def _unmet(
+    plan: ResourcePlan, provided: set[str], withheld: dict[str, ResourcePlan]
+) -> Blocker | None:
     for step in plan.steps:
         for token in step.needs:
             if cause := withheld.get(token):
-                return Blocker(f"waits for {cause}, which is blocked", f"unblock {cause}")
+                name = cause.resource
+                if all(blocker.awaited for blocker in cause.blockers):
+                    return Blocker(f"waits for {name}", "it follows by itself", waiting=True)
+                return Blocker(f"waits for {name}, which is blocked", f"unblock {name}")
     return next((need.otherwise for need in plan.requires if need.token not in provided), None)

@@ -16,8 +16,8 @@ types (lists, never tuples), so that a record equals its stored copy."""
 
 CONSENTS = {
     "restart": "stop or restart a running unit",
-    "drain": "drain this node in Slurm",
-    "containers": "restart containers bound to changed devices",
+    "drain": "drain this node in Slurm, wait for its jobs, and undrain it",
+    "containers": "restart containers bound to changed devices, or reload systemd under them",
     "kill": "end the processes that the plan lists",
     "packages": "install and hold system packages",
     "prune": "remove or forget orphans",

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from gpud.host.base import Host
 from gpud.host.errors import HostError
+from gpud.kinds.containers.reloads import require_harmless_reload
 from gpud.kinds.systemd.actions import RELOAD, Start, systemctl
 from gpud.kinds.systemd.dropins import UNIT_FOLDER
 from gpud.kinds.systemd.probe import read_configured, read_units
@@ -19,15 +20,19 @@ _MARK = "# Installed by `gpud install`."
 _SHIPPED_PROGRAM = "/opt/gpud/bin/gpud"
 
 
-def install(host: Host, command: Sequence[str], *, start: bool) -> list[str]:
+def install(
+    host: Host, command: Sequence[str], *, start: bool, allow: Collection[str] = ()
+) -> list[str]:
     """Returns what was done."""
     read_units(host, OWN_UNITS)
     present = {name: _own_file(host, name) for name in OWN_UNITS}
     program = " ".join(map(_quoted, command))
-    done = []
+    done: list[str] = []
     for name, old in present.items():
         text = _shipped(name).replace(_SHIPPED_PROGRAM, program)
         if text != old:
+            if not done and "containers" not in allow:
+                require_harmless_reload(host)
             host.write_text(f"{UNIT_FOLDER}/{name}", text)
             done.append(f"wrote {UNIT_FOLDER}/{name}")
     if changed := bool(done):
@@ -43,9 +48,11 @@ def install(host: Host, command: Sequence[str], *, start: bool) -> list[str]:
     return done
 
 
-def uninstall(host: Host) -> list[str]:
+def uninstall(host: Host, allow: Collection[str] = ()) -> list[str]:
     """Leaves the GPUs, gpud's drop-ins and files, and the state folder as they are."""
     ours = [name for name in OWN_UNITS if _own_file(host, name) is not None]
+    if ours and "containers" not in allow:
+        require_harmless_reload(host)
     for name in reversed(ours):
         # The daemon finishes the step in hand first, and that may take long.
         replace(systemctl("stop", unit=name), deadline=960).run(host)

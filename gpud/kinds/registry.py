@@ -7,7 +7,9 @@ from typing import Any
 from gpud.core.kind import Kind
 from gpud.kinds import (
     cachefilesd,
+    cdi,
     conda,
+    containers,
     fabricmanager,
     file,
     iscsi,
@@ -15,6 +17,7 @@ from gpud.kinds import (
     ldap,
     mig,
     mount,
+    slurm,
     unit,
 )
 from gpud.kinds.gpu import monitors
@@ -32,6 +35,9 @@ KINDS: tuple[Kind[Any], ...] = (
     conda.KIND,
     # Last, so that a slow portal holds up only what needs it.
     iscsi.KIND,
+    cdi.KIND,
+    containers.KIND,
+    slurm.KIND,
 )
 
-AT_BOOT: tuple[Kind[Any], ...] = (mig.KIND, monitors.KIND)
+AT_BOOT: tuple[Kind[Any], ...] = (mig.KIND, monitors.KIND, cdi.KIND)

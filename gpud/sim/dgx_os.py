@@ -5,7 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from gpud.host.base import Completed
-from gpud.sim import boards, cachefilesd, iscsi, kernel, ldap, mounts, packages, systemctl, units
+from gpud.sim import (
+    boards,
+    cachefilesd,
+    docker,
+    iscsi,
+    kernel,
+    ldap,
+    mounts,
+    packages,
+    slurm,
+    systemctl,
+    units,
+)
 from gpud.sim.driver import is_ampere
 from gpud.sim.machine import Machine
 from gpud.sim.nvidia_smi import nvidia_smi
@@ -66,6 +78,8 @@ def programs(state: NodeState) -> dict[str, Program]:
         | ({"ldapsearch": ldap.ldapsearch} if ldap.LDAPSEARCH in state.files else {})
         | installed
         | {name: run for name, run in _STORAGE.items() if name not in state.storage.uninstalled}
+        | slurm.programs(state)
+        | docker.programs(state)
     )
 
 
@@ -116,6 +130,8 @@ def reboot(machine: Machine) -> None:
         gpu.instances.clear()
         gpu.mig = gpu.pending_mig = gpu.pending_mig and is_ampere(gpu)
         gpu.registered = gpu.nccl_broken = False
+    slurm.end_jobs(state)
+    docker.stop_all(state)
     kernel.load_boot_modules(state)
     iscsi.log_in_at_boot(machine)
     mounts.mount_at_boot(machine)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from gpud.host.base import Completed
 from gpud.sim import cachefilesd, iscsi, mounts
+from gpud.sim.driver import mig_minors
 from gpud.sim.machine import Machine
 from gpud.sim.state import NodeState
 
@@ -81,7 +82,8 @@ def virtual_files(state: NodeState) -> dict[str, str]:
     if state.driver_fault in ("unloaded", "missing"):
         return found
     found["/sys/module/nvidia/version"] = f"{state.driver}\n"
-    found["/proc/driver/nvidia-caps/mig-minors"] = "config 1\nmonitor 2\n"
+    found["/proc/driver/nvidia-caps/mig-minors"] = mig_minors(len(state.gpus) + 3)
+    found |= {path: text for each in state.containers for path, text in each.proc.items()}
     for gpu in state.gpus:
         found[f"/proc/driver/nvidia/gpus/{gpu.pci}/information"] = f"Device Minor: \t {gpu.minor}\n"
     for switch in range(state.nvswitches):

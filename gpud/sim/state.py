@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from gpud.sim.storage import SimStorage
+from gpud.sim.workloads import SimContainer, SimSlurm
 
 
 @dataclass
@@ -145,6 +146,8 @@ class NodeState:
     dead_channels: list[str] = field(default_factory=list)
     unreleased: list[str] = field(default_factory=list)
     """Packages, like "six-1.17.0", that no channel or index has yet."""
+    slurm: SimSlurm | None = None
+    containers: list[SimContainer] = field(default_factory=list)
 
     def next_serial(self) -> int:
         self.last_serial += 1

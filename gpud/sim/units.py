@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Sequence
 
-from gpud.sim import cachefilesd, ldap
+from gpud.sim import cachefilesd, docker, ldap, slurm
 from gpud.sim.driver import is_ampere
 from gpud.sim.machine import Machine
 from gpud.sim.state import NodeState, SimUnit
@@ -31,6 +31,7 @@ _SCALARS = {
     *("Restart", "RestartSec", "TimeoutStartSec", "TimeoutStopSec", "LimitNOFILE", "LimitMEMLOCK"),
     *("RemainAfterExit", "KillMode", "SyslogIdentifier", "WatchdogSec", "ExecReload"),
 }
+_ON_START = {slurm.SLURMD: slurm.start_slurmd, docker.CDI_REFRESH: docker.refresh_cdi}
 _GPU_CLIENTS = {
     FABRIC_MANAGER: "nv-fabricmanager",
     "nvidia-persistenced.service": "nvidia-persistenced",
@@ -94,6 +95,7 @@ def load_state(state: NodeState, name: str, unit: SimUnit) -> str:
 
 def reload(state: NodeState) -> None:
     state.storage.loaded_fstab = fstab_text(state)
+    docker.reapply_device_rules(state)
     for name, unit in state.units.items():
         fresh, _ = read_unit(state, name)
         unit.files, unit.settings = fresh.files, fresh.settings
@@ -117,6 +119,8 @@ def start(machine: Machine, name: str) -> None:
     if name == ldap.SSSD:
         unit.active = ldap.start_sssd(machine, unit)
     if "/bin/false" in unit.settings["ExecStart"] or ["crash\n"] in unit.started_with.values():
+        unit.active = "failed"
+    if unit.active == "active" and name in _ON_START and not _ON_START[name](machine):
         unit.active = "failed"
     unit.result = "exit-code" if unit.active == "failed" else "success"
     if unit.active != "active" or name not in _GPU_CLIENTS:

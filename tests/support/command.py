@@ -12,6 +12,7 @@ _NO_UNITS = """#!/bin/sh
 shift 4
 for unit; do printf 'Id=%s\\nLoadState=not-found\\n\\n' "$unit"; done
 """
+_NO_WORK = {"docker": "", "podman": "", "nvidia-ctk": "", "scontrol": 'echo "Node $4 not found"'}
 
 
 class Gpud:
@@ -22,6 +23,10 @@ class Gpud:
         self.state = folder / "state"
         (folder / "systemctl").write_text(_NO_UNITS)
         (folder / "systemctl").chmod(0o755)
+        # And away from its containers and its Slurm controller.
+        for name, script in _NO_WORK.items():
+            (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+            (folder / name).chmod(0o755)
         self.env = {
             **os.environ,
             **env,

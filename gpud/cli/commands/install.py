@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import gpud
-from gpud.cli import exits, terminal
+from gpud.cli import choices, exits, terminal
 from gpud.cli.exits import UsageError
 from gpud.cli.invocation import DEFAULT_CONFIG, Invocation
 from gpud.core.store import SYSTEM_FOLDER
@@ -22,12 +22,13 @@ def install(call: Invocation) -> int:
         if not call.board:
             for path in (os.path.abspath(call.config), command[0], gpud.__file__):
                 require_private(call.local, path)
-        return _report(call, units.install(store.host, command, start=not call.args.no_start))
+        start, allow = not call.args.no_start, choices.consents(call.args.allow)
+        return _report(call, units.install(store.host, command, start=start, allow=allow))
 
 
 def uninstall(call: Invocation) -> int:
     with call.store(writable=True) as store:
-        return _report(call, units.uninstall(store.host))
+        return _report(call, units.uninstall(store.host, choices.consents(call.args.allow)))
 
 
 def _program() -> list[str]:
