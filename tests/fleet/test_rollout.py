@@ -232,3 +232,16 @@ def test_simulated_nodes_run_as_real_processes(gpud):
     gpud.write(mig('["7g"]', extra='nodes = "n[1-2]"'))
     options = "--simulate", "a30", "--state-dir", "100% of it"
     assert gpud.json("fleet", "plan", *options)["pending"] == ["n1", "n2"]
+
+
+def test_what_the_daemons_would_disrupt_by_policy_is_not_left_to_them(fleet):
+    fleet.write('[policy]\nallow = ["restart"]\n' + BREAKS_A_UNIT)
+    assert "add --allow restart, so that" in fleet.run("apply", "--yes", status=1).out
+    assert fleet.batches == []
+    assert fleet.json("apply", "--yes", "--allow", "restart", status=1)["failed"] == ["n1"]
+    assert fleet.text("n2", INSTALLED) is None
+
+
+def test_a_block_that_policy_does_not_lift_stops_nothing(fleet):
+    fleet.write('[policy]\nallow = ["packages"]\n' + BREAKS_A_UNIT, "n1")
+    assert fleet.json("apply", "--yes", status=3)["applied"] == ["n1"]

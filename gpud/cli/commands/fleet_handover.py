@@ -11,12 +11,15 @@ from typing import Any
 from gpud.cli.exits import UsageError
 from gpud.config import cluster, document
 from gpud.config.cluster import Cluster
+from gpud.config.policy import Policy
+from gpud.core.loop import Reconciler
 from gpud.core.plan import Plan
 from gpud.core.store import Store
 from gpud.daemon import control
 from gpud.host.base import Host
 from gpud.host.errors import DeadlineError, HostError
 from gpud.kinds import filesystems
+from gpud.kinds.registry import KINDS
 from gpud.kinds.writing import Replace
 
 _DEADLINE = 60.0
@@ -40,12 +43,15 @@ def outlook(store: Store, offered: Cluster, plan: Plan, partial_run: bool) -> di
     """What a rollout needs to know beside the plan."""
     # With --only or --skip the file is not installed, so its place does not matter.
     in_place = partial_run or _is_in_place(store.host, offered)
+    installed = in_place and store.host.read(store.kept_config) == offered.source
+    if plan.blocked and not (partial_run or installed):
+        _leave_no_disruption_to_the_daemon(store, offered, plan)
     pause = control.current_pause(store)
     paused = (
         [f"its daemon is paused by {pause.user}: {pause.reason or 'no reason'}"] if pause else []
     )
     return {
-        "installed": in_place and store.host.read(store.kept_config) == offered.source,
+        "installed": installed,
         "approval": _approval(plan),
         "warnings": [*plan.warnings, *paused],
     }
@@ -67,6 +73,22 @@ def install(store: Store, offered: Cluster) -> None:
         # It may hold the content of files that others may not read.
         mode = None if store.host.stat(path) else 0o600
         Replace(path, text, f"{store.folder}/backups{path}", mode).run(store.host)
+
+
+def _leave_no_disruption_to_the_daemon(store: Store, offered: Cluster, plan: Plan) -> None:
+    """A block stops no rollout, so every daemon would do it at once, with no node going first."""
+    desired = offered.desired(plan.node)
+    policy = next(iter(desired.of(Policy)), Policy())
+    if policy.mode != "enforce" or not policy.allow:
+        return
+    unattended = Reconciler(store, KINDS, desired, policy.allow).plan()
+    shown = {step.consent for step in plan.steps}
+    if unseen := [step for step in unattended.steps if step.consent and step.consent not in shown]:
+        raise HostError(
+            f"once it has this file, `policy.allow` lets its daemon {unseen[0].summary}, "
+            "outside the rollout",
+            f"add --allow {','.join(sorted(policy.allow))}, so that one node tries it first",
+        )
 
 
 def _read_input() -> bytes:
