@@ -7,7 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 
+from gpud.core.addresses import kind_of
 from gpud.fleet.answers import Answer, Answers
 
 
@@ -40,11 +42,17 @@ class Rollout:
 
     def run(self, batch: int, apply: Callable[[Sequence[str]], Answers]) -> None:
         while not (self.refusing or self.stopped_by) and (pending := self.pending):
-            # A node that stays blocked has not shown that the file works.
-            proven = any(answer.result["converged"] for answer in self.applied.values())
-            self.in_hand = pending[: batch if proven else 1]
+            self.in_hand = self._on_tried_ground(pending[:batch]) or pending[:1]
             self.applied |= apply(self.in_hand)
             self.in_hand = ()
+
+    def _on_tried_ground(self, names: Sequence[str]) -> list[str]:
+        """Up to the first with a new sort of step: a login node says nothing about MIG."""
+        # A node that stays blocked has not shown that the file works.
+        if not any(answer.result["converged"] for answer in self.applied.values()):
+            return []
+        tried = {sort for name in self.applied for sort in _work(self.plans[name])}
+        return [*takewhile(lambda name: _work(self.plans[name]) <= tried, names)]
 
     def _needs_turn(self, plan: Answer) -> bool:
         if plan.trouble:
@@ -68,6 +76,10 @@ def has_failed(answer: Answer) -> bool:
 
 def _could_not_plan(plan: Answer) -> bool:
     return plan.trouble.cause == "error" if plan.trouble else has_failed(plan)
+
+
+def _work(plan: Answer) -> set[tuple[str, str]]:
+    return {(kind_of(step["resource"]), step["action"]) for step in plan.result["steps"]}
 
 
 def _blocked(answer: Answer) -> set[str]:

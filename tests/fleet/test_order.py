@@ -13,7 +13,8 @@ def answer(*, steps=(), blocked=(), installed=False):
         for name in blocked
     ]
     left = [result for result in steps if result != "done"]
-    result = {"steps": [{"result": result} for result in steps], "blocked": blockers}
+    ran = [{"resource": "file[/a]", "action": "write-file", "result": result} for result in steps]
+    result = {"steps": ran, "blocked": blockers}
     return Answer({**result, "converged": not (left or blocked), "installed": installed})
 
 
@@ -56,7 +57,11 @@ def test_batches_follow_a_success_and_nothing_follows_a_failure(nodes, size):
         earlier = [name for each in batches[:number] for name in each]
         assert all(fate[name] == "works" for name in earlier)
         proven = any(before[name] != "busy" for name in earlier)
-        assert len(batch) == (min(size, len(due) - len(earlier)) if proven else 1)
+        working = {name for name in due if before[name] in ("drifted", "busy")}
+        if not proven or (working & {*batch} and not working & {*earlier}):
+            assert len(batch) == 1
+        elif working & {*earlier} or not working:
+            assert len(batch) == min(size, len(due) - len(earlier))
     if all(fate[name] == "works" for name in reached):
         assert {*reached} == due
     if first := next((each for each in ("draining", "drifted") if each in before.values()), None):

@@ -245,3 +245,9 @@ def test_what_the_daemons_would_disrupt_by_policy_is_not_left_to_them(fleet):
 def test_a_block_that_policy_does_not_lift_stops_nothing(fleet):
     fleet.write('[policy]\nallow = ["packages"]\n' + BREAKS_A_UNIT, "n1")
     assert fleet.json("apply", "--yes", status=3)["applied"] == ["n1"]
+
+
+def test_a_node_with_other_work_is_no_trial_for_the_rest(fleet):
+    fleet.write(MOTD + BREAKS_A_UNIT + 'nodes = "n[1-3]"\n', "cpu1,n[1-3]")
+    result = fleet.json("apply", "--yes", "--allow", "restart", status=1)
+    assert (fleet.batches, result["pending"]) == ([["cpu1"], ["n1"]], ["n2", "n3"])
