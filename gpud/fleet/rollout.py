@@ -29,7 +29,7 @@ class Rollout:
 
     @property
     def pending(self) -> list[str]:
-        """First those left in mid-drain, then those that can try the file out in full."""
+        """First those that an earlier run left unfinished, then those that can try it in full."""
         due = [name for name, plan in self.plans.items() if self._needs_turn(plan)]
         return sorted(
             (name for name in due if name not in self.applied),
@@ -90,5 +90,7 @@ def _is_under_way(answer: Answer) -> bool:
     return any(each["awaited"] for each in answer.result["blocked"])
 
 
-def _rank(plan: Answer) -> tuple[bool, bool, bool]:
-    return not _is_under_way(plan), plan.result["converged"], bool(_blocked(plan))
+def _rank(plan: Answer) -> tuple[bool, ...]:
+    # One that has the file and still has work may be where the last run failed.
+    new = not plan.result["installed"]
+    return not _is_under_way(plan), new, plan.result["converged"], bool(_blocked(plan))

@@ -251,3 +251,13 @@ def test_a_node_with_other_work_is_no_trial_for_the_rest(fleet):
     fleet.write(MOTD + BREAKS_A_UNIT + 'nodes = "n[1-3]"\n', "cpu1,n[1-3]")
     result = fleet.json("apply", "--yes", "--allow", "restart", status=1)
     assert (fleet.batches, result["pending"]) == ([["cpu1"], ["n1"]], ["n2", "n3"])
+
+
+def test_the_node_that_failed_goes_first_again_even_if_it_is_busy_by_then(fleet):
+    fleet.write(BREAKS_A_UNIT + mig('["7g"]'), "n[1-2]")
+    fleet.run("apply", "--yes", "--allow", "restart", status=1)
+    with fleet.node("n1") as node:
+        node.set_layout("3g.47gb@4")
+        node.run_job(4)
+    fleet.run("apply", "--yes", "--allow", "restart", status=1)
+    assert (fleet.batches, fleet.text("n2", INSTALLED)) == ([["n1"]], None)
