@@ -75,7 +75,7 @@ def has_failed(answer: Answer) -> bool:
 
 
 def _could_not_plan(plan: Answer) -> bool:
-    return plan.trouble.cause == "error" if plan.trouble else has_failed(plan)
+    return plan.trouble.cause in ("error", "no-answer") if plan.trouble else has_failed(plan)
 
 
 def _work(plan: Answer) -> set[tuple[str, str]]:

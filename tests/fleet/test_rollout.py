@@ -7,6 +7,7 @@ import pytest
 
 from gpud.config.cluster import revision_of
 from gpud.daemon import control
+from gpud.host.base import Completed
 from gpud.sim.storage import SimMount
 from tests.fleet.cluster import BREAKS_A_UNIT, INSTALLED
 from tests.services.test_file import file
@@ -261,3 +262,11 @@ def test_the_node_that_failed_goes_first_again_even_if_it_is_busy_by_then(fleet)
         node.run_job(4)
     fleet.run("apply", "--yes", "--allow", "restart", status=1)
     assert (fleet.batches, fleet.text("n2", INSTALLED)) == ([["n1"]], None)
+
+
+def test_a_node_whose_gpud_crashes_on_the_file_stops_everything(fleet):
+    fleet.write(MOTD)
+    sound, crash = fleet.on_node, Completed(1, "", "Traceback (most recent call last):")
+    fleet.on_node = lambda name, *rest: crash if name == "n1" else sound(name, *rest)
+    assert fleet.json("apply", "--yes", status=1)["stopped_by"] == ["n1"]
+    assert fleet.batches == []
