@@ -23,9 +23,10 @@ def choose(
     """Raises ValueError with the cause and the cure."""
     resolver = _Groups(groups)
     nodes = {node for text in wanted for node in _expand(text, resolver)}
+    named = frozenset(nodes)
     for text in excluded:
         left_out = _expand(text, resolver)
-        if nodes.isdisjoint(left_out):
+        if named.isdisjoint(left_out):
             raise ValueError(f"-x {shown(text)} leaves out no node; check its spelling and zeros")
         nodes -= left_out
     if not nodes:

@@ -270,3 +270,8 @@ def test_a_node_whose_gpud_crashes_on_the_file_stops_everything(fleet):
     fleet.on_node = lambda name, *rest: crash if name == "n1" else sound(name, *rest)
     assert fleet.json("apply", "--yes", status=1)["stopped_by"] == ["n1"]
     assert fleet.batches == []
+
+
+def test_exclusions_may_overlap(fleet):
+    fleet.write(MOTD)
+    assert fleet.json("plan", "-x", "n[1-2]", "-x", "n2")["pending"] == ["n3"]
