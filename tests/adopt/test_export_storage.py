@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpud.kinds.mount.export import holds_secret
 from gpud.sim import cachefilesd, iscsi
 from tests.adopt.shell import FEWER, body, exported, gpud, tables
 from tests.storage.scenarios import ISER_TARGET, SECRET, SERVER, TCP_TARGET, whole_node
@@ -155,6 +156,9 @@ def test_a_mount_without_a_line_is_offered_as_a_comment_that_works(tmp_path):
         f"//nas/a /a cifs PASS={SECRET}",
         f"mon:/ /a ceph name=admin,secret={SECRET}",
         f"https://me:{SECRET}@nas/dav /a davfs _netdev",
+        f"curlftpfs#me:{SECRET}@nas /a fuse _netdev",
+        f"curlftpfs#nas /a fuse _netdev,user=me:{SECRET}",
+        f"bucket /a fuse.s3fs _netdev,passphrase={SECRET}",
     ],
 )
 def test_no_secret_in_fstab_is_printed(line, tmp_path):
@@ -189,3 +193,10 @@ def test_a_new_mount_refers_to_the_login_that_the_file_has(tmp_path):
     assert len(tables(file.read_text(), "iscsi")) == 2
     assert tables(file.read_text(), "mount")[-1]["source"]["iscsi"] == "scratch"
     gpud(node, "plan", "--check", "-c", file)
+
+
+@pytest.mark.parametrize(
+    "source", ["a@tcp:b@tcp:/fs", "fd00::1@tcp:/fs", "me@nas:dir", "nas:/a@b", "me@id.fs=/"]
+)
+def test_an_at_sign_alone_is_no_secret(source):
+    assert not holds_secret(source, ["user=me"])

@@ -80,3 +80,11 @@ def test_an_rdma_module_that_the_kernel_refused(node, monkeypatch, refused):
         lambda argv, *rest: Completed(0, log) if argv[0] == "dmesg" else run(argv, *rest),
     )
     assert codes(node) == ["rdma-module-unloadable"] * refused
+
+
+@pytest.mark.parametrize(
+    "line", ["https://me:hunter2@nas/dav /a davfs defaults", "nas /a wekafs token=hunter2"]
+)
+def test_no_secret_in_fstab_is_shown(node, line):
+    node.add_to_fstab(f"{line} 0 0\n")
+    assert "hunter2" not in repr(only_fault(node))

@@ -12,6 +12,7 @@ from gpud.kinds import fstab
 from gpud.kinds.filesystems import KNOWN_TO_SYSTEMD, is_network, read_mounts
 from gpud.kinds.iscsi.sessions import read_sessions
 from gpud.kinds.mount import health, options
+from gpud.kinds.mount.export import holds_secret, public_source
 from gpud.kinds.mount.sources import device_path
 from gpud.kinds.rdma_checks import unloadable
 
@@ -21,7 +22,7 @@ def unanswering(host: Host, context: Context) -> Iterator[Fault]:
     remote = [path for path, mount in mounts.items() if is_network(mount.type)]
     lines = {line.path: line for line in fstab.read(host)}
     for path, error in health.read_health(host, remote).items():
-        evidence = f"{mounts[path].source} on {path}: {error}"
+        evidence = f"{public_source(mounts[path].source)} on {path}: {error}"
         if health.in_a_word(error) == "stale":
             yield Fault(
                 "mount-stale",
@@ -64,7 +65,7 @@ def boot_stoppers(host: Host, context: Context) -> Iterator[Fault]:
             "fstab-stops-boot",
             "the next boot can end in emergency mode, with no network",
             f"line {line.number} of {fstab.PATH}: {cause}",
-            (f"{line.source} on {line.target}",),
+            (f"{public_source(line.source)} on {line.target}",),
             cure,
             _snippet(line, context, "nofail") if is_network(line.type) else "",
         )
@@ -86,7 +87,7 @@ def _snippet(line: fstab.Line, context: Context, *added: str) -> str:
         "type": line.type,
         "options": [*(each for each in line.options if each != "defaults"), *added],
     }
-    if any(map(options.is_secret, line.options)):
+    if holds_secret(line.source, line.options):
         return ""
     rows = [f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in keys.items()]
     return "".join(["[[mount]]\n", *rows])

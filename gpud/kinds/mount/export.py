@@ -16,8 +16,11 @@ from gpud.kinds.iscsi.sessions import Disk, read_sessions
 from gpud.kinds.mount.sources import device_path
 from gpud.kinds.mount.spec import MountEntry, split_export
 
-_SECRET_OPTION = re.compile(r"(?i)[^=]*(pass(w(or)?d)?\d?|secret|token|key)=|user(name)?=.*%")
-_SECRET_IN_URL = re.compile(r"(?<=//)[^/]*:.*@")
+_SECRET_OPTION = re.compile(
+    r"(?i)[^=]*(pass(w(or)?d|phrase)?\d?|secret|token|key)=|(proxy_)?user(name)?=.*[%:]"
+)
+# In a URL, or bare as curlftpfs takes it. Lustre's `a@tcp:b@tcp:/fs` holds none.
+_SECRET_IN_SOURCE = re.compile(r"(?<=//)[^/]*:.*@|(?:^|(?<=#))[^/:@#]+:[^/]*@(?![^/]*:/)")
 _OF_CONTAINERS = "/run", "/var/lib/kubelet", "/var/lib/docker", "/var/lib/containers"
 # The kernel shows dozens, most of them negotiated.
 _WORTH_ASKING_FOR = re.compile(r"ro|nosuid|nodev|noexec|fsc|proto=rdma|(vers|nconnect)=.*")
@@ -45,6 +48,14 @@ def export(host: Host, context: Context, declared: Collection[str]) -> Iterator[
             asked = filter(_WORTH_ASKING_FOR.fullmatch, (*mount.flags, *mount.options))
             drafts[mount.path] = _draft(mount.path, source, mount.type, [*dict.fromkeys(asked)])
     return (drafts[path] for path in sorted(drafts) if address("mount", path) not in declared)
+
+
+def public_source(source: str) -> str:
+    return _SECRET_IN_SOURCE.sub("", source)
+
+
+def holds_secret(source: str, options: Sequence[str]) -> bool:
+    return public_source(source) != source or any(map(_SECRET_OPTION.match, options))
 
 
 def _remote_disks(host: Host, context: Context) -> _Disks:
@@ -75,9 +86,9 @@ def _made_by_hand(mount: Mounted, mounts: Sequence[Mounted]) -> bool:
 
 def _draft(path: str, source: object, kind: str, options: Sequence[str]) -> Draft:
     resource = address("mount", path)
-    public = _SECRET_IN_URL.sub("", source) if isinstance(source, str) else source
+    public = public_source(source) if isinstance(source, str) else source
     keys = {"path": path, "source": public, "type": kind}
-    if public != source or any(map(_SECRET_OPTION.match, options)):
+    if holds_secret(source if isinstance(source, str) else "", options):
         # A password can hold commas, so none of the options is safe to show.
         obstacle = (
             f"{resource} is left out: its line in fstab holds a secret; move that to a file, as "
