@@ -137,6 +137,12 @@ def test_the_old_file_is_put_back_if_sssd_does_not_come_up(node, monkeypatch):
             "account sufficient pam_localuser.so\naccount optional pam_sss.so\n",
             "no one out",
         ),
+        (
+            ACCOUNT_STACK,
+            "account sufficient pam_unix.so\naccount sufficient pam_localuser.so\n"
+            "account required pam_sss.so\n",
+            "before it asks sssd",
+        ),
         (ldap.BACK_END, None, "not installed"),
         (SECRET_FILE, None, "there is no file"),
         (SECRET_FILE, "", "does not hold a password"),

@@ -13,6 +13,8 @@ _DATABASES = "passwd", "group"
 _ACCOUNT_STACKS = "/etc/pam.d/common-account", "/etc/pam.d/system-auth", "/etc/pam.d/password-auth"
 _ENABLE_PAM = "run `pam-auth-update --enable sss`, or `authselect select sssd`"
 _LOCAL_FIRST = re.compile(r"sufficient\s+\S*pam_localuser\.so\s*")
+# pam_unix passes any account that resolves, the directory's too.
+_ADMITS_ANYONE = re.compile(r"(sufficient|\[[^]]*success=done[^]]*\])\s+\S*pam_(unix|permit)\.so")
 
 
 def lacking_sss(nsswitch: str) -> list[str]:
@@ -62,11 +64,17 @@ def lockouts(stacks: Mapping[str, str]) -> Iterator[Blocker]:
 def unenforced(stacks: Mapping[str, str]) -> Iterator[Blocker]:
     """Once users resolve, an SSH key lets any of them in unless the account stack says no."""
     for path, text in (stacks or {_ACCOUNT_STACKS[0]: ""}).items():
-        asking = [rule for rule in _account_rules(text) if "pam_sss.so" in rule]
+        rules = _account_rules(text)
+        asking = [rule for rule in rules if "pam_sss.so" in rule]
         if not any(re.match(r"required|requisite|\[.*default=(bad|die)", rule) for rule in asking):
             yield Blocker(
                 f"{path} does not let sssd refuse a login, so `allow_groups` would keep no one out",
                 _ENABLE_PAM,
+            )
+        elif early := next(filter(_ADMITS_ANYONE.match, rules[: rules.index(asking[0])]), None):
+            yield Blocker(
+                f"{path} admits users before it asks sssd, so `allow_groups` would keep no one out",
+                f"make its rule `{' '.join(early.split())}` a `required` one",
             )
 
 
