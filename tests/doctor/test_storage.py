@@ -88,3 +88,10 @@ def test_an_rdma_module_that_the_kernel_refused(node, monkeypatch, refused):
 def test_no_secret_in_fstab_is_shown(node, line):
     node.add_to_fstab(f"{line} 0 0\n")
     assert "hunter2" not in repr(only_fault(node))
+
+
+def test_a_declared_mount_is_not_offered_a_second_time(node):
+    body = f'[[mount]]\npath = "/data"\nsource = "{DATA}"\ntype = "nfs"\n'
+    node.converge(body)
+    node.mount_at("/data").stale = True
+    assert codes(node, follow(node, [only_fault(node, body)], body)) == []

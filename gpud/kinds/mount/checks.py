@@ -14,6 +14,7 @@ from gpud.kinds.iscsi.sessions import read_sessions
 from gpud.kinds.mount import health, options
 from gpud.kinds.mount.export import holds_secret, public_source
 from gpud.kinds.mount.sources import device_path
+from gpud.kinds.mount.spec import MountEntry
 from gpud.kinds.rdma_checks import unloadable
 
 
@@ -87,7 +88,8 @@ def _snippet(line: fstab.Line, context: Context, *added: str) -> str:
         "type": line.type,
         "options": [*(each for each in line.options if each != "defaults"), *added],
     }
-    if holds_secret(line.source, line.options):
+    declared = any(entry.path == line.path for entry in context.desired.of(MountEntry))
+    if declared or holds_secret(line.source, line.options):
         return ""
     rows = [f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in keys.items()]
     return "".join(["[[mount]]\n", *rows])
