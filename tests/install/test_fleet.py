@@ -62,7 +62,8 @@ def test_a_rollout_converges_all_eight(admin, node):
     big = file("/etc/big", "0123456789" * 20_000)
     admin.write(GROUPS + MOTD + big + mig('["4g", "3g"]', '"0-3"', 'nodes = "@serve"'))
     ran = admin.run("apply", "--yes", "--batch", "4")
-    assert re.findall(r"applying to (\S+),", ran.stderr) == ["dgx01", "dgx[02-05]", "dgx[06-08]"]
+    batches = re.findall(r"applying to (\S+),", ran.stderr)
+    assert batches == ["dgx01", "dgx[02-05]", "dgx06", "dgx07", "dgx08"]
     assert installed(node) == dict.fromkeys(NODES, admin.config.read_text())
     for name in NODES:
         with node(name) as each:
