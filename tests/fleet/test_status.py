@@ -3,10 +3,9 @@
 import re
 from pathlib import Path
 
-from gpud.sim.workloads import SimSlurm
-
 from gpud.host.errors import HostError
 from gpud.sim.host import SimHost
+from gpud.sim.workloads import SimSlurm
 from tests.services.test_file import file
 from tests.support.node import mig
 

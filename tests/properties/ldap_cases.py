@@ -24,6 +24,9 @@ class Wanted:
     uris: tuple = URIS[:1]
     groups: tuple = ("gpu-users",)
 
+    def edited(self, newer):
+        return newer
+
     @property
     def entries(self):
         """Several tables, as one node may add a key."""

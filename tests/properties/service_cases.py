@@ -39,6 +39,16 @@ class Wanted:
     """None for no [fabricmanager]."""
     instances: int | None = None
 
+    def edited(self, newer):
+        """An entry that is deleted leaves what it did in place, which is not modelled here."""
+        return Wanted(
+            self.units | newer.units,
+            self.defaults | newer.defaults,
+            self.module or newer.module,
+            newer.log_level or self.log_level,
+            newer.instances or self.instances,
+        )
+
     @property
     def entries(self):
         found = []

@@ -1,11 +1,10 @@
-"""The properties, for all kinds together."""
+"""The properties, for units, files, modules, Fabric Manager and MIG together."""
 
 import copy
 from contextlib import suppress
 
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
 from gpud.core import summary
 from gpud.host.errors import HostError
@@ -107,47 +106,3 @@ def test_order_free(node, wanted, allow, data):
     shuffled = "".join(data.draw(st.permutations(wanted.entries)))
     plans = [summary.of_plan(node.plan(body, allow=allow)) for body in (wanted.body, shuffled)]
     assert plans[0] == plans[1]
-
-
-class Life(RuleBasedStateMachine):
-    @initialize(node=nodes(), wanted=files)
-    def rack(self, node, wanted):
-        self.node, self.wanted = node, wanted
-
-    @rule(wanted=files)
-    def edit(self, wanted):
-        # An entry that is deleted leaves what it did in place, which this oracle does not model.
-        self.wanted = cases.Wanted(
-            self.wanted.units | wanted.units,
-            self.wanted.defaults | wanted.defaults,
-            self.wanted.module or wanted.module,
-            wanted.log_level or self.wanted.log_level,
-            wanted.instances or self.wanted.instances,
-        )
-
-    @rule(drift=cases.drifts)
-    def drift(self, drift):
-        drift(self.node)
-
-    @rule(allow=consents)
-    def daemon_pass(self, allow):
-        self.node.apply(self.wanted.body, allow=allow, trigger="daemon")
-
-    @rule(crash=st.booleans(), moment=st.integers(1, 30))
-    def interrupted_apply(self, crash, moment):
-        interrupt(self.node, self.wanted, crash, moment)
-
-    @rule()
-    def apply(self):
-        converge(self.node, self.wanted)
-        self.node.forget_changes()
-        self.node.apply(self.wanted.body, allow=ALL_CONSENTS)
-        assert self.node.machine.journal == []
-
-    def teardown(self):
-        if hasattr(self, "node"):
-            self.apply()
-
-
-TestLife = Life.TestCase
-TestLife.settings = settings(stateful_step_count=12)

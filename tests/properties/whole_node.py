@@ -1,0 +1,194 @@
+"""One node with every kind, through any sequence of edits, drift, work and faults."""
+
+from collections import Counter
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
+
+from gpud.host.base import Completed
+from gpud.host.errors import DeadlineError, HostError
+from gpud.sim import dgx_os, docker, slurm
+from gpud.sim.units import FABRIC_MANAGER
+from tests.properties import conda_cases, ldap_cases, service_cases, storage_cases
+from tests.support.node import Crash
+from tests.work.nodes import held_devices, join_slurm
+
+KINDS = {
+    "services": service_cases,
+    "storage": storage_cases,
+    "envs": conda_cases,
+    "ldap": ldap_cases,
+}
+CONSENTS = "restart", "packages", "kill", "drain", "containers"
+COUNTS = Counter()
+"""Of passes, and of those that met each fault."""
+
+_consents = st.sets(st.sampled_from(CONSENTS)) | st.just({*CONSENTS})
+_faults = st.sampled_from(
+    ["crash", "refusal", "full disk", "failing command", "hang", "hang after the effect"]
+)
+_SERVERS = (*storage_cases.SHARES.values(), *storage_cases.PORTALS)
+_WRITES = "write ", "mkdir ", "link "
+
+
+@contextmanager
+def planted(node, fault, moment):
+    """Strikes at the `moment`th change or command."""
+    run, calls = node.host.run, iter(range(1, 1 << 30))
+
+    def faulty_run(argv, deadline, **options):
+        if next(calls) != moment:
+            return run(argv, deadline, **options)
+        if fault == "failing command":
+            return Completed(1, stderr="injected failure")
+        if fault == "hang after the effect":
+            run(argv, deadline, **options)
+        raise DeadlineError("injected hang", "none")
+
+    def fill_disk(what):
+        if what.startswith(_WRITES) and len(node.machine.journal) >= moment - 1:
+            raise HostError(f"cannot {what}: No space left on device", "free some space")
+
+    node.forget_changes()
+    if fault in ("crash", "refusal"):
+        (node.crash_after if fault == "crash" else node.fail_change)(moment)
+    elif fault == "full disk":
+        node.machine.before_change = fill_disk
+    else:
+        node.host.run = faulty_run
+    try:
+        with suppress(Crash, HostError):
+            yield
+    finally:
+        node.end_faults()
+        vars(node.host).pop("run", None)
+
+
+class WholeNode(RuleBasedStateMachine):
+    @initialize(
+        node=service_cases.nodes(),
+        wanted=st.fixed_dictionaries({name: cases.files for name, cases in KINDS.items()}),
+        in_slurm=st.booleans(),
+    )
+    def rack(self, node, wanted, in_slurm):
+        self.node, self.wanted = node, wanted
+        dgx_os.add_storage(node.machine)
+        for equip in (storage_cases.equip, conda_cases.prepare, ldap_cases.equip):
+            equip(node)
+        self.slurm = join_slurm(node, self.true_gres) if in_slurm else None
+        self.converge()
+
+    @property
+    def body(self):
+        return "".join(each.body for each in self.wanted.values())
+
+    @property
+    def true_gres(self):
+        return f"gpu:{len(held_devices(self.node))}"
+
+    @rule(name=st.sampled_from([*KINDS]), data=st.data())
+    def edit(self, name, data):
+        self.wanted[name] = self.wanted[name].edited(data.draw(KINDS[name].files))
+
+    @rule(name=st.sampled_from([*KINDS]), data=st.data())
+    def drift(self, name, data):
+        data.draw(KINDS[name].drifts)(self.node)
+
+    @rule(how=st.sampled_from(["process", "allocation", "container"]), data=st.data())
+    def start_work(self, how, data):
+        node = self.node
+        if how == "process":
+            node.run_job(gpu=1)
+        elif how == "container":
+            docker.run(node.machine, f"c{node.state.next_serial()}", "all")
+        elif self.slurm:
+            slurm.allocate(node.machine, [data.draw(st.sampled_from(sorted(held_devices(node))))])
+
+    @rule()
+    def work_ends(self):
+        state = self.node.state
+        docker.stop_all(state)
+        slurm.end_jobs(state)
+        state.processes[:] = [each for each in state.processes if not each.gpu]
+
+    @rule(down=st.lists(st.sampled_from(_SERVERS), max_size=2))
+    def servers_come_and_go(self, down):
+        self.node.state.storage.down[:] = down
+
+    @rule(allow=_consents, fault=_faults, moment=st.integers(1, 40))
+    def pass_with_a_fault(self, allow, fault, moment):
+        COUNTS[fault] += 1
+        with self.watched(allow), planted(self.node, fault, moment):
+            self.one_pass(allow, "daemon")
+
+    @rule(allow=_consents, minutes=st.integers(1, 4))
+    def daemon_runs(self, allow, minutes):
+        for _ in range(minutes):
+            self.node.machine.clock += 60
+            with self.watched(allow):
+                self.one_pass(allow, "daemon")
+
+    @rule(allow=_consents)
+    def apply_twice(self, allow):
+        with self.watched(allow):
+            first = self.one_pass(allow)
+        self.node.forget_changes()
+        self.one_pass(allow)
+        assert first.remaining.failed or self.node.changes() == []
+
+    @rule()
+    def converge(self):
+        node = self.node
+        self.work_ends()
+        node.state.storage.down.clear()
+        left = self.one_pass(CONSENTS).remaining
+        if self.slurm and self.slurm.gres != self.true_gres:
+            self.slurm.gres = self.true_gres
+            left = self.one_pass(CONSENTS).remaining
+        services = self.wanted["services"]
+        stranded = services.instances and service_cases.mig_is_stranded(node, services)
+        assert ([name for name, _ in left.blocked], left.steps) == (
+            ["mig[0]"] * bool(stranded),
+            (),
+        ), left.blocked
+        for name, cases in KINDS.items():
+            cases.assert_satisfied(node, self.wanted[name])
+        assert not (self.slurm and self.slurm.drained)
+        assert node.store.load_ledger().debts == ()
+        node.forget_changes()
+        self.one_pass(CONSENTS)
+        assert node.machine.journal == []
+
+    def teardown(self):
+        if hasattr(self, "slurm"):
+            self.converge()
+
+    def one_pass(self, allow, trigger="apply"):
+        COUNTS["passes"] += 1
+        return self.node.apply(self.body, allow=allow, trigger=trigger)
+
+    @contextmanager
+    def watched(self, allow):
+        """What no pass may harm, whatever befalls it."""
+        node, state = self.node, self.node.state
+        there = held_devices(node)
+        jobs = [*self.slurm.jobs] if self.slurm else []
+        processes = [each for each in state.processes if each.gpu]
+        readers = [each for each in state.processes if each.name == "reader"]
+        containers = [replace(each) for each in state.containers]
+        mounts = [each.id for each in state.storage.mounts]
+        fabric = service_cases.active(node, FABRIC_MANAGER)
+        yield
+        survivors = processes + readers * ("kill" not in allow)
+        assert [each for each in survivors if each not in state.processes] == []
+        assert not (processes and fabric) or service_cases.active(node, FABRIC_MANAGER)
+        assert {device for job in jobs for device in job.holds} & there <= held_devices(node)
+        assert not jobs or {*mounts} <= {each.id for each in state.storage.mounts}
+        if "containers" not in allow:
+            assert [(c.pid, c.stripped) for c in state.containers] == [
+                (c.pid, c.stripped) for c in containers
+            ]
+        storage_cases.assert_foreign_things_stay(node)
+        ldap_cases.assert_harmless(node)
