@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint test-install lab bench
+.PHONY: demo test lint test-install lab soak mutants bench
 
 demo: $(VENV)/.installed
 	$(BIN)/gpud demo
@@ -24,6 +24,12 @@ lab: $(VENV)/.installed-test
 	GPUD_LAB_KEEP= $(BIN)/pytest -v -n 2 --dist worksteal --durations=5 tests/lab
 
 BENCHMARKS ?= planning envs startup scaling validation daemon peers
+soak: $(VENV)/.installed-test
+	$(BIN)/python -m tests.soak
+
+mutants: $(VENV)/.installed-test
+	$(BIN)/python -m tests.mutants
+
 bench: $(VENV)/.installed-test
 	@status=0; for name in $(BENCHMARKS); do $(BIN)/python -m tests.bench.$$name || status=1; done; \
 		exit $$status

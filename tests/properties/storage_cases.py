@@ -115,7 +115,7 @@ def equip(node):
     iscsi.target_of(node.state, TARGET).chap = ["dgx", "the-secret"]
     node.machine.put_file("/etc/fstab", node.machine.text("/etc/fstab") + FOREIGN_LINES)
     by_hand(node, "mount", "--target", "/home")
-    theirs = f"iscsiadm -m node -T {FOREIGN_TARGET} -p {PORTALS[0]}:3260 -I default"
+    theirs = f"iscsiadm -m node -T {FOREIGN_TARGET} -p 192.0.2.9:3260 -I default"
     for verb in ("-o new", "-o update -n node.startup -v automatic", "--login"):
         by_hand(node, *f"{theirs} {verb}".split())
     node.systemctl("daemon-reload")

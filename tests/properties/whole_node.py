@@ -4,6 +4,7 @@ from collections import Counter
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
+from hypothesis import note
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
@@ -78,11 +79,14 @@ class WholeNode(RuleBasedStateMachine):
         for equip in (storage_cases.equip, conda_cases.prepare, ldap_cases.equip):
             equip(node)
         self.slurm = join_slurm(node, self.true_gres) if in_slurm else None
+        # A boot starts it after `restore`, which `drift` sees to.
+        node.systemctl("disable", slurm.SLURMD)
         self.converge()
 
     @property
     def body(self):
-        return "".join(each.body for each in self.wanted.values())
+        reclaim = "[slurm]\nreclaim_drain = true\n" * bool(self.slurm)
+        return "".join(each.body for each in self.wanted.values()) + reclaim
 
     @property
     def true_gres(self):
@@ -94,7 +98,11 @@ class WholeNode(RuleBasedStateMachine):
 
     @rule(name=st.sampled_from([*KINDS]), data=st.data())
     def drift(self, name, data):
-        data.draw(KINDS[name].drifts)(self.node)
+        node, boots = self.node, self.node.state.boots
+        data.draw(KINDS[name].drifts)(node)
+        if node.state.boots > boots:
+            node.restore()
+            node.systemctl("start", slurm.SLURMD)
 
     @rule(how=st.sampled_from(["process", "allocation", "container"]), data=st.data())
     def start_work(self, how, data):
@@ -155,7 +163,8 @@ class WholeNode(RuleBasedStateMachine):
         ), left.blocked
         for name, cases in KINDS.items():
             cases.assert_satisfied(node, self.wanted[name])
-        assert not (self.slurm and self.slurm.drained)
+        # Slurm itself drains a node that boots while its controller has the wrong count.
+        assert not (self.slurm and self.slurm.drained) or self.slurm.reason.startswith("gres/")
         assert node.store.load_ledger().debts == ()
         node.forget_changes()
         self.one_pass(CONSENTS)
@@ -167,7 +176,12 @@ class WholeNode(RuleBasedStateMachine):
 
     def one_pass(self, allow, trigger="apply"):
         COUNTS["passes"] += 1
-        return self.node.apply(self.body, allow=allow, trigger=trigger)
+        start = len(self.node.machine.journal)
+        try:
+            return self.node.apply(self.body, allow=allow, trigger=trigger)
+        finally:
+            made = [each for each in self.node.machine.journal[start:] if "gpud-" not in each]
+            note(f"    # {', '.join(made)[-600:]}")
 
     @contextmanager
     def watched(self, allow):
