@@ -23,13 +23,13 @@ lab: $(VENV)/.installed-test
 	$(BIN)/python -m tests.lab image
 	GPUD_LAB_KEEP= $(BIN)/pytest -v -n 2 --dist worksteal --durations=5 tests/lab
 
-BENCHMARKS ?= planning envs startup scaling validation daemon peers
 soak: $(VENV)/.installed-test
 	$(BIN)/python -m tests.soak
 
 mutants: $(VENV)/.installed-test
 	$(BIN)/python -m tests.mutants
 
+BENCHMARKS ?= planning envs startup scaling validation daemon noticing peers
 bench: $(VENV)/.installed-test
 	@status=0; for name in $(BENCHMARKS); do $(BIN)/python -m tests.bench.$$name || status=1; done; \
 		exit $$status

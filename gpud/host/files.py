@@ -216,8 +216,13 @@ def _make_folder(name: str, parent: int) -> None:
     try:
         os.lstat(name, dir_fd=parent)
     except FileNotFoundError:
-        with suppress(FileExistsError):
-            os.mkdir(name, 0o755, dir_fd=parent)
+        # Under a strict umask no one else could reach what is put in it.
+        umask = os.umask(0o022)
+        try:
+            with suppress(FileExistsError):
+                os.mkdir(name, 0o755, dir_fd=parent)
+        finally:
+            os.umask(umask)
 
 
 def _require_trusted(folder: int, link: str, path: str, symlinks: int) -> None:

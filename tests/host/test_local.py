@@ -100,3 +100,12 @@ def test_a_step_daemon_with_a_job_is_told_from_the_idle_one(host, tmp_path, titl
     ) as daemon:
         eventually(lambda: psutil.Process(daemon.pid).cmdline())
         assert host.process(daemon.pid).slurm_job == is_job
+
+
+def test_folders_on_the_way_can_be_entered_whatever_the_umask(tmp_path):
+    before = os.umask(0o077)
+    try:
+        LocalHost().write(str(tmp_path / "a/b/file"), b"")
+    finally:
+        assert os.umask(before) == 0o077
+    assert (tmp_path / "a/b").stat().st_mode & 0o777 == 0o755

@@ -1,0 +1,150 @@
+"""Realistic bugs, each with the property tests that must notice it."""
+
+from typing import NamedTuple
+
+
+class Bug(NamedTuple):
+    name: str
+    file: str
+    """Under gpud/."""
+    right: str
+    wrong: str
+    tests: str
+    """Under tests/properties/."""
+
+
+BUGS = [
+    Bug(
+        "mount options are compared as text",
+        "kinds/mount/options.py",
+        'return found == wanted or found.startswith(f"{wanted}.")',
+        "return found == wanted",
+        "test_storage.py",
+    ),
+    Bug(
+        "a mount of another export passes for the right one",
+        "kinds/mount/sources.py",
+        "and split_export(live.source) == export",
+        "",
+        "test_storage.py",
+    ),
+    Bug(
+        "a stale mount passes for a healthy one",
+        "kinds/mount/health.py",
+        "isinstance(answer, BrokenMountError | DeadlineError)",
+        "isinstance(answer, DeadlineError)",
+        "test_storage.py",
+    ),
+    Bug(
+        "a job's mount is unmounted",
+        "kinds/mount/release.py",
+        "    if found.jobs:",
+        "    if False:",
+        "test_storage.py::test_harmless",
+    ),
+    Bug(
+        "teardown is in the wrong order: a parent before its child",
+        "kinds/mount/release.py",
+        "needs=tuple(need.token for need in requires),",
+        "",
+        "test_storage.py",
+    ),
+    Bug(
+        "a LUN's line lacks _netdev",
+        "kinds/mount/site.py",
+        '["_netdev"] * (self.source.remote or self.behind_network)',
+        "[]",
+        "test_storage.py",
+    ),
+    Bug(
+        "rewriting fstab drops its comments",
+        "kinds/fstab.py",
+        "for row in rows if row is not None",
+        'for row in rows if row is not None and row[:1] != "#"',
+        "test_storage.py::test_harmless",
+    ),
+    Bug(
+        "a login is not made automatic",
+        "kinds/iscsi/plan.py",
+        "if record is None or record.automatic != entry.automatic:",
+        "if False:",
+        "test_storage.py",
+    ),
+    Bug(
+        "cachefilesd's thresholds are written in the wrong order",
+        "kinds/cachefilesd/config_file.py",
+        "reversed(_LEVELS) if rising else _LEVELS",
+        "_LEVELS",
+        "test_storage.py",
+    ),
+    Bug(
+        "a restart is lost in a crash",
+        "core/executor.py",
+        "self.ledger.owing(step.owes).remembering",
+        "self.ledger.remembering",
+        "test_services.py::test_crash_safe",
+    ),
+    Bug(
+        "a step that needs consent runs without it",
+        "core/plan.py",
+        "_lacks_consent(plan, allow) or hold(plan)",
+        "hold(plan)",
+        "test_services.py",
+    ),
+    Bug(
+        "an apply harms what its approved plan did not show",
+        "core/loop.py",
+        "if step.harms and approved and not approved.harms.issuperset(step.harms):",
+        "if False:",
+        "test_mig.py::test_honest_even_if_the_node_changes_after_the_plan",
+    ),
+    Bug(
+        "MIG is rebuilt without regard for the instances that could stay",
+        "kinds/mig/reshape.py",
+        "        if instance is None:\n            return total\n",
+        "        if instance is None or not card.users_of(instance):\n            return total\n",
+        "test_mig.py::test_minimal",
+    ),
+    Bug(
+        "the busy check is skipped",
+        "kinds/mig/gpu_plan.py",
+        'if victims and not (killable and "kill" in self.context.allow):',
+        "if False:",
+        "test_mig.py",
+    ),
+    Bug(
+        "unknown is read as absent: a silent Slurm controller means no jobs",
+        "kinds/slurm/guard.py",
+        "blocker = _without_controller(disruption, slurm)",
+        "blocker = None",
+        "test_work_life.py",
+    ),
+    Bug(
+        "an administrator's drain is taken for gpud's own",
+        "kinds/slurm/drain.py",
+        'return "DRAIN" in self.node.flags and (self.node.reason == REASON or reclaimed)',
+        'return "DRAIN" in self.node.flags',
+        "test_work_life.py",
+    ),
+    Bug(
+        "prune removes an env that a job uses",
+        "kinds/conda/removal.py",
+        "for name in old if not site.users.get(name))",
+        "for name in old)",
+        "test_conda.py::test_harmless_to_a_job_in_any_generation",
+    ),
+    Bug(
+        "the plan depends on the order of the file",
+        "kinds/mount/plan.py",
+        "in sorted(observed.sites.items()):",
+        "in observed.sites.items():",
+        "test_storage.py::test_order_free",
+    ),
+    Bug(
+        "a mount's health is asked where a dead server hangs gpud",
+        "kinds/mount/health.py",
+        "answers = host.isolated_each(works, DEADLINE)",
+        "answers = host.isolated_each(works, DEADLINE)\n    [*map(host.resolve, paths)]",
+        "test_whole_node.py",
+    ),
+]

@@ -1,0 +1,71 @@
+"""What a release has stored opens in every later one. Never change a folder here: add one.
+
+Each holds a cluster.toml, and the ledger of a simulated node that was given it. The stamps of envs
+are in tests/conda/stamps.
+"""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from gpud.core import ledger
+from gpud.sim import dgx_os
+from tests.properties import ldap_cases
+from tests.support.node import Node, actions, parse
+
+LEDGER = "/var/lib/gpud-reconcile/ledger.json"
+FOLDERS = sorted(Path(__file__).parent.glob("format-*"))
+each_format = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+
+
+def stored_node():
+    node = ldap_cases.equip(Node(state=dgx_os.build("dgx-h200")))
+    dgx_os.add_service(node.machine, "app.service")
+    return node
+
+
+def body_of(folder):
+    return (folder / "cluster.toml").read_text().removeprefix("version = 1\n")
+
+
+@pytest.fixture
+def node(folder):
+    node = stored_node()
+    node.converge(body_of(folder), allow=["restart", "packages"])
+    node.machine.put_file(LEDGER, (folder / "ledger.json").read_text())
+    node.forget_changes()
+    return node
+
+
+def test_the_present_format_is_among_them():
+    assert FOLDERS[-1].name == f"format-{ledger.FORMAT}"
+
+
+@each_format
+def test_the_file_and_the_ledger_open_whole(folder, node):
+    assert not parse(body_of(folder)).warnings
+    stored, opened = json.loads((folder / "ledger.json").read_text()), node.store.load_ledger()
+    assert opened.records.keys() == stored["records"].keys()
+    assert [debt.action for debt in opened.debts] == ["restart app.service"]
+    assert {name: vars(each) for name, each in opened.strikes.items()} == stored["strikes"] != {}
+
+
+@each_format
+def test_only_the_restart_that_is_owed_follows(folder, node):
+    assert actions(node.converge(body_of(folder), allow=["restart"])) == ["restart-unit"]
+
+
+@each_format
+def test_mig_is_restored_from_it(folder, node):
+    before = node.layout(), node.splits()
+    node.reboot()
+    assert node.restore().remaining.converged
+    assert (node.layout(), node.splits()) == before
+
+
+@each_format
+def test_what_gpud_created_is_still_known_to_be_its_own(folder, node):
+    node.converge("", allow=["prune", "restart"])
+    assert (node.state.storage.mounts, node.state.storage.sessions) == ([], [])
+    assert node.host.stat("/etc/default/app") is node.host.stat("/opt/envs/tools") is None
