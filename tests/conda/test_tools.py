@@ -9,6 +9,7 @@ from gpud.host.errors import HostError
 from gpud.host.local import LocalHost
 from gpud.kinds.conda.inventory import python_of, record_digest
 from tests.conda import artefacts
+from tests.support.node import only_blocker
 
 
 def test_a_wheel_is_known_by_its_contents(tmp_path):
@@ -55,5 +56,21 @@ def test_a_process_is_found_by_its_folder_or_its_activation(tmp_path, trace):
     ) as job:
         job.stdin.write(b"running\n")
         job.stdout.readline()
-        [(name, [user])] = LocalHost().envs.users(str(tmp_path)).items()
+        [(name, [user])] = LocalHost().envs.users(str(tmp_path), "/nonesuch").items()
     assert (name, user.pid) == ("1-abcd", job.pid)
+
+
+@pytest.mark.parametrize("how", ["conda activate", "container"])
+def test_an_env_is_in_use_under_whichever_name_a_job_knows_it(scratch, how):
+    scratch.channel.add("tool", "1.0", {"bin/tool": ""})
+    scratch.converge(packages=["tool"])
+    argv, variables = ["/bin/cat"], {"CONDA_PREFIX": str(scratch.prefix)}
+    if how == "container":
+        inside = ["unshare", "-rm", "sh", "-c", 'mount --bind "$0" "$1" && exec cat']
+        argv, variables = [*inside, scratch.prefix, scratch.channel.folder], None
+        if subprocess.run(argv, input=b"", capture_output=True, check=False).returncode:
+            pytest.skip("it takes a mount namespace")
+    with subprocess.Popen(argv, stdin=-1, stdout=-1, bufsize=0, env=variables) as job:
+        job.stdin.write(b"running\n")
+        job.stdout.readline()
+        assert f"pid {job.pid}," in only_blocker(scratch.plan(state="absent")).reason

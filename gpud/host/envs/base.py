@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+BY_LINK = ""
+
 
 @dataclass(frozen=True)
 class Account:
@@ -120,5 +122,8 @@ class EnvTools(ABC):
         """Returns once all that was written to the filesystem of `path` would survive a crash."""
 
     @abstractmethod
-    def users(self, folder: str) -> dict[str, list[Process]]:
-        """This node's processes that use something in `folder`, by the name directly below it."""
+    def users(self, folder: str, link: str) -> dict[str, list[Process]]:
+        """This node's processes that use something in `folder`, by the name directly below it.
+
+        Those that have activated the symlink `link` are under `BY_LINK`.
+        """

@@ -115,10 +115,10 @@ class LocalEnvTools(EnvTools):
     def flush(self, path: str) -> None:
         jobs.flush(path)
 
-    def users(self, folder: str) -> dict[str, list[Process]]:
+    def users(self, folder: str, link: str) -> dict[str, list[Process]]:
         return {
             name: [process for pid in pids if (process := self._host.process(pid))]
-            for name, pids in trees.users(folder).items()
+            for name, pids in trees.users(folder, link).items()
         }
 
 

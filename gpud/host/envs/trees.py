@@ -12,7 +12,7 @@ import zlib
 from collections import defaultdict
 from contextlib import suppress
 
-from gpud.host.envs.base import WheelFile
+from gpud.host.envs.base import BY_LINK, WheelFile
 from gpud.host.errors import HostError
 from gpud.host.files import explained
 
@@ -63,21 +63,34 @@ def size(path: str) -> int:
     return sum(blocks.values()) * _BLOCK
 
 
-def users(folder: str) -> dict[str, list[int]]:
+def users(folder: str, link: str) -> dict[str, list[int]]:
     """A batch script that has only activated an env shows it in its children's variables."""
+    # By its last name alone, since a mount table or a container shows it under another path.
     spellings = b"|".join(
-        re.escape(os.fsencode(each)) for each in {folder, os.path.realpath(folder)}
+        re.escape(os.fsencode(os.path.basename(each)))
+        for each in {folder, os.path.realpath(folder)}
     )
-    mention = re.compile(rb"(?:%s)/([\w-]+)" % spellings)
+    mention = re.compile(rb"/(?:%s)/([\w-]+)" % spellings)
+    activated = re.compile(rb"CONDA_PREFIX=%s/?\0" % re.escape(os.fsencode(link)))
     found = defaultdict(list)
+    namespaces: set[str] = set()
     for pid in sorted(int(name) for name in os.listdir("/proc") if name.isdecimal()):
-        for name in set(mention.findall(_traces(pid))):
+        traces = _traces(pid, namespaces)
+        for name in set(mention.findall(traces)):
             found[name.decode()].append(pid)
+        if activated.search(traces):
+            found[BY_LINK].append(pid)
     return dict(found)
 
 
-def _traces(pid: int) -> bytes:
+def _traces(pid: int, namespaces: set[str]) -> bytes:
     traces = []
+    # Only a container's mounts tell which folder it was given. One reading serves all of it.
+    with suppress(OSError):
+        if (namespace := os.readlink(f"/proc/{pid}/ns/mnt")) not in namespaces:
+            with open(f"/proc/{pid}/mountinfo", "rb") as file:
+                traces.append(file.read())
+            namespaces.add(namespace)
     for name in ("exe", "cwd"):
         with suppress(OSError):
             traces.append(os.readlink(f"/proc/{pid}/{name}".encode()))

@@ -9,7 +9,7 @@ from functools import partial
 from gpud.core.addresses import address, name_of
 from gpud.core.kind import Context
 from gpud.host.base import FileInfo, Host, Process
-from gpud.host.envs.base import Account
+from gpud.host.envs.base import BY_LINK, Account
 from gpud.host.errors import DeadlineError, HostError
 from gpud.kinds import filesystems, fstab
 from gpud.kinds.conda import inventory
@@ -107,8 +107,14 @@ def probe(host: Host, context: Context, *, with_users: bool = False) -> Observed
     return Observed(sites, mounts, me, host.now())
 
 
-def read_users(host: Host, place: Place) -> dict[str, list[Process]]:
-    return host.isolated("the process list", _DEADLINE, partial(host.envs.users, place.store))
+def read_users(host: Host, place: Place, current: str | None = None) -> dict[str, list[Process]]:
+    read = partial(host.envs.users, place.store, place.prefix)
+    users = host.isolated("the process list", _DEADLINE, read)
+    if (by_link := users.pop(BY_LINK, None)) and current:
+        users[current] = list(
+            {each.pid: each for each in users.get(current, []) + by_link}.values()
+        )
+    return users
 
 
 def _worded(error: HostError) -> HostError:
@@ -161,7 +167,7 @@ def _site(
         site,
         build=build,
         verification=verification,
-        users=read_users(host, place) if may_remove and site.generations else {},
+        users=read_users(host, place, site.current) if may_remove and site.generations else {},
         shadowed=_shadowed(host, owner, site.env.listing) if site.env else (),
         platform_tags=host.envs.platform_tags() if checks_wheels else (),
     )
