@@ -80,3 +80,12 @@ def test_an_orphan_stays_until_it_is_pruned(node):
     assert node.host.stat(PREFIX)
     node.converge("", allow=["prune"])
     assert (files_in(node, "/opt/envs"), node.store.load_ledger().records) == ({}, {})
+
+
+def test_an_orphan_that_another_user_built_is_only_forgotten(node):
+    node.state.privileged = False
+    node.converge(BODIES[0])
+    node.state.privileged = True
+    node.converge(BODIES[0])
+    assert actions(node.converge("", allow=["prune"])) == ["forget"]
+    assert len(generations(node)) == 1

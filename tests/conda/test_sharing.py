@@ -99,3 +99,10 @@ def test_a_dead_server_holds_up_only_its_envs_and_loses_no_record(shared, body):
     assert shared.host.stat("/opt/envs/torch")
     assert len(left.blocked) + len(left.orphans) == 1
     assert f"conda[{PREFIX}]" in Store(shared.host, "/var/lib/login1").load_ledger().records
+
+
+def test_an_orphan_that_another_node_built_stays_on_any_type_of_filesystem(node):
+    for name in ("login1", "dgx01"):
+        assert apply_on(name, node, BODY).remaining.converged
+    assert done(apply_on("dgx01", node, "", allow=["prune"])) == ["forget"]
+    assert len(generations(node, STORE)) == 1

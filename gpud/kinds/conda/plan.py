@@ -21,7 +21,7 @@ def plan(observed: Observed, context: Context) -> Iterator[ResourcePlan]:
     for prefix, site in observed.sites.items():
         resource, entry = address("conda", prefix), entries.get(prefix)
         if entry is None:
-            own = removal.left_behind(resource, site)
+            own = removal.left_behind(resource, site, context.desired.node)
         elif isinstance(site, HostError):
             own = ResourcePlan(resource, blockers=(Blocker.from_error(site),))
         elif isinstance(site, Unmounted):

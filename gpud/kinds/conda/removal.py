@@ -44,14 +44,17 @@ def absent(
     return own
 
 
-def left_behind(resource: str, site: Site | Unmounted | HostError) -> ResourcePlan:
+def left_behind(resource: str, site: Site | Unmounted | HostError, node: str) -> ResourcePlan:
     if not isinstance(site, Site):
         why = "it cannot be read now"
     elif site.foreign:
         why = "gpud did not create it"
     elif not site.current and not site.store:
         return ResourcePlan(resource, declared=False)
-    elif site.shared:
+    elif site.store and site.store.uid != site.owner.uid:
+        why = f"its builds belong to uid {site.store.uid}"
+    # Another node's build shows that a filesystem of unknown type is shared.
+    elif site.shared or any(each.stamp and each.stamp.node != node for each in site.generations):
         why = 'other nodes may use it; state = "absent" removes it'
     else:
         own = _removing_all(resource, site, "it is no longer in the file")
