@@ -288,3 +288,17 @@ def test_only_the_owner_or_root_builds(node):
     node.state.privileged = True
     assert "belong to uid 1000, not to mlops" in only_blocker(node.plan(BASE)).reason
     assert only_blocker(node.plan(entry(python="3.10", owner="x"))).reason == "there is no user x"
+
+
+def test_the_index_does_not_stand_in_for_a_wheel_that_is_gone(node):
+    path, vision = "/public/whl/vision-1.0-py3-none-any.whl", Release("vision", "1.0", ("torch",))
+    put_wheel(node)
+    put_wheel(node, path, vision)
+    node.converge(VENDOR)
+    node.host.remove(WHEEL)
+    put_wheel(node, path, vision, code="patched")
+    why = only_blocker(node.apply(VENDOR, trigger="daemon").remaining)
+    assert f"{WHEEL} is gone" in why.reason
+    assert versions(node)["torch"].endswith("dtk2310")
+    node.converge(VENDOR + 'pip = ["torch>=2"]\n', trigger="daemon")
+    assert versions(node)["torch"] == "2.4.0"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,9 +13,11 @@ from gpud.host.errors import HostError
 from gpud.kinds.conda import pip, stamp
 from gpud.kinds.conda.gaps import gaps
 from gpud.kinds.conda.generations import discard, exclusively, sweep
-from gpud.kinds.conda.inventory import Inventory, Listing, read_inventory, read_listing
+from gpud.kinds.conda.inputs import Wheel
+from gpud.kinds.conda.inventory import Inventory, Listing, project_of, read_inventory, read_listing
 from gpud.kinds.conda.place import ACTIVATE, GENERATION, Place, number
 from gpud.kinds.conda.request import Request, name
+from gpud.kinds.conda.spellings import project
 from gpud.kinds.conda.verification import Verification
 from gpud.kinds.writing import digest
 
@@ -33,6 +36,8 @@ class Build:
     preferred: Mapping[str, str]
     """The URLs of the conda packages in use, so that a rebuild upgrades only what it must."""
     pip_pins: tuple[str, ...]
+    vanished: tuple[Wheel, ...]
+    """Wheels of the env in use that are gone, as while their folder is being refilled."""
 
     def __call__(self, host: Host) -> None:
         with exclusively(host, self.place):
@@ -86,6 +91,7 @@ class Build:
         if self.request.uses_pip:
             by_conda = self._read(host, env, read_listing(host, env))
             pip.install(host, env, self.request, by_conda, self.pip_pins, self.cache)
+            self._check_vanished(host, env, by_conda)
         activation = host.envs.activation(env).rstrip()
         host.write_text(f"{env}/{ACTIVATE}", f"{activation}\nexport PYTHONNOUSERSITE=1\n")
         if self.verification:
@@ -112,6 +118,17 @@ class Build:
         host.write_text(
             f"{env}/{stamp.NAME}", replace(draft, bytes=host.envs.tree_bytes(env)).dump()
         )
+
+    def _check_vanished(self, host: Host, env: str, by_conda: Inventory) -> None:
+        named = {project(re.split(r"[^\w.-]", text)[0]) for text in self.request.pip}
+        meant = named | {dist.project for dist in by_conda.dists}
+        installed = set(map(project_of, read_listing(host, env).folders))
+        for wheel in self.vanished:
+            if wheel.project in installed - meant:
+                raise HostError(
+                    f"{wheel.path} is gone, and the index's {wheel.project} would take its place",
+                    f"put a wheel of {wheel.project} there, or name it in `pip`",
+                )
 
     def _read(self, host: Host, env: str, listing: Listing) -> Inventory:
         return read_inventory(host, env, listing, {}, [w.project for w in self.request.wheels])

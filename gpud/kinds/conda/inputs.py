@@ -47,6 +47,20 @@ class Inputs:
         """Stored once the env has been found to satisfy these inputs, to spare the next check."""
         return f"{self.digest}-{listing.signature}"
 
+    def vanished(self, earlier: Sequence[Wheel]) -> tuple[Wheel, ...]:
+        """Those that the entry still covers, but whose project has no wheel now."""
+        patterns = [_split(self.entry.located(each)) for each in self.entry.wheels]
+        return tuple(
+            wheel
+            for wheel in earlier
+            if wheel.project not in [each.project for each in self.wheels]
+            and any(
+                posixpath.dirname(wheel.path) == folder
+                and fnmatchcase(posixpath.basename(wheel.path), name)
+                for folder, name in patterns
+            )
+        )
+
 
 def read_inputs(host: Host, entry: CondaEntry, known: Sequence[Wheel]) -> Inputs:
     named = entry.lock or entry.environment
@@ -68,9 +82,12 @@ def _text(host: Host, path: str) -> str:
     return data.decode(errors="replace").removeprefix("\ufeff")
 
 
+def _split(pattern: str) -> tuple[str, str]:
+    return posixpath.split(pattern) if pattern.endswith((".whl", "*")) else (pattern, "*")
+
+
 def _matches(host: Host, pattern: str) -> Iterator[str]:
-    is_folder = not pattern.endswith((".whl", "*"))
-    folder, name = (pattern, "*") if is_folder else posixpath.split(pattern)
+    folder, name = _split(pattern)
     found = [
         each
         for each in host.listdir(folder)

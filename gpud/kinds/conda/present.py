@@ -113,6 +113,7 @@ class Present:
                 for each in unchanged
                 if each.folder not in by_conda and not each.files
             ),
+            self.inputs.vanished(stamp.wheels if stamp else ()),
         )
         effect = StartBuild(site.place, cache, attempt.launch(), build)
         summary = f"build a new generation as {site.owner.name}"
