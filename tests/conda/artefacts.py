@@ -60,10 +60,10 @@ class Channel:
             (folder / subdir).mkdir(parents=True)
             (folder / subdir / "repodata.json").write_text('{"packages": {}}')
 
-    def add(self, name, version, files, depends=()):
+    def add(self, name, version, files, depends=(), platform="noarch"):
         """Returns its line for a lock file."""
         about = {"name": name, "version": version, "build": "0", "build_number": 0}
-        about |= {"depends": list(depends), "subdir": "noarch", "noarch": "generic"}
+        about |= {"depends": list(depends), "subdir": platform, "noarch": "generic"}
         paths = [
             {
                 "_path": path,

@@ -74,3 +74,13 @@ def test_an_env_is_in_use_under_whichever_name_a_job_knows_it(scratch, how):
         job.stdin.write(b"running\n")
         job.stdout.readline()
         assert f"pid {job.pid}," in only_blocker(scratch.plan(state="absent")).reason
+
+
+def test_a_lock_file_from_another_platform_does_not_replace_the_env(scratch):
+    lock = scratch.folder / "explicit.txt"
+    lock.write_text("@EXPLICIT\n" + scratch.channel.add("tool", "1.0", {"bin/tool": ""}))
+    working = scratch.converge(lock=lock)
+    line = scratch.channel.add("tool", "2.0", {"bin/tool": ""}, platform="osx-arm64")
+    lock.write_text(f"@EXPLICIT\n{line}")
+    assert "is for osx-arm64" in only_blocker(scratch.apply(lock=lock)).reason
+    assert scratch.prefix.resolve() == working

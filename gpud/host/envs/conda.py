@@ -94,6 +94,11 @@ class Conda:
             url, _, wanted = line.partition("#")
             self._progress(f"fetching package {number} of {len(pinned)}")
             record = self._records[url] = self._fetch(url, wanted.rpartition(":")[2], cache)
+            if record.subdir not in ("noarch", here := str(rattler.Subdir.current())):
+                raise HostError(
+                    f"{url} is for {record.subdir}, and this node is {here}",
+                    f"write the lock file for {here}",
+                )
             downloads.append(Download(url, record.size or 0, cached=False))
         return downloads
 
