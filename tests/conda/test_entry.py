@@ -45,6 +45,12 @@ def test_ordinary_spellings_mean_the_same():
         ({"wheels": ["/whl/*/a.whl"]}, "a pattern in one folder"),
         ({"index_url": "https://me:hunter2@host/simple"}, "~/.netrc"),
         ({"channels": ["https://host/t/hunter2/private"]}, "~/.netrc"),
+        ({"channels": ["https://host/conda/t/hunter2/private"]}, "~/.netrc"),
+        ({"index_url": "https://me:hunter2/x@host/simple"}, "~/.netrc"),
+        ({"index_url": f"https://aws:hunter2{'x' * 2000}@host/simple"}, "~/.netrc"),
+        ({"pip": ["a @ git+ssh://me:hunter2@host/a.git"]}, "~/.netrc"),
+        ({"pip": ["a @ HTTPS://hunter2@host/a.zip"]}, "~/.netrc"),
+        ({"pip": ["a @ https://host/a.zip?private_token=hunter2"]}, "~/.netrc"),
         ({"channels": ["https://host:port/c"]}, "no valid host and port"),
         ({"channels": []}, "the list is empty"),
         ({"modules": ["a; reboot"]}, "not one module's name"),
@@ -61,6 +67,14 @@ def test_a_bad_entry_is_refused_with_its_cure(keys, message):
     [problem] = map(str, error.value.problems)
     assert message in problem
     assert "hunter2" not in problem
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["git+ssh://git@host/a.git@v1", "git+https://host:8443/a@v1", "https://h/source/t/tqdm/a.zip"],
+)
+def test_a_url_without_a_secret_is_not_taken_for_one(url):
+    assert spellings.pip_requirement(f"a @ {url}")
 
 
 def test_one_env_cannot_lie_in_another():

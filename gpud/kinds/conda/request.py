@@ -130,7 +130,7 @@ def _pinned(text: str) -> Iterator[str]:
     if "@EXPLICIT" not in lines or not urls:
         raise ValueError("it is not an @EXPLICIT list, as `conda list --explicit --md5` prints")
     for url in urls:
-        if not _PINNED.fullmatch(spellings.line(url)):
+        if not _PINNED.fullmatch(spellings.conda_url(url)):
             raise ValueError(f"line {lines.index(url) + 1} is not the URL of a conda package")
         yield url
 

@@ -13,15 +13,30 @@ _BOUND = r"([<>]=?|[=!]=)\d{1,9}(\.\d{1,9})*"
 _ORDINARY = rf"{_NAME} ?({_BOUND}(,{_BOUND})*)?"
 _ORDINARY_CONDA = re.compile(rf"{_ORDINARY}|{_NAME}=\d{{1,9}}(\.\d{{1,9}})*(\.\*)?", re.ASCII)
 _ORDINARY_PIP = re.compile(_ORDINARY, re.ASCII)
-_SECRET = re.compile(r"https?://[^/\s]*@|https?://[^/\s]+/t/[^/\s]+/")
+_SECRET = re.compile(
+    r"https?://[^/\s]*@|https?://[^/\s]+/t/[^/\s]+/"
+    r"|://[^/\s:@\[]*:(?!\d*/)\S*@"  # Under any scheme, and even with a slash in it.
+    r"|[?&][\w-]*(token|password)=",
+    re.IGNORECASE,
+)
+# Only in conda's URLs: an index has paths like /source/t/tqdm/.
+_CONDA_TOKEN = re.compile(r"https?://\S+/t/[^/]")
+_HOLDS_SECRET = "a URL holds a password or a token; put that in the owner's ~/.netrc"
 
 
 def line(value: object) -> str:
+    # First, because every other message quotes the value.
+    if isinstance(value, str) and _SECRET.search(value[:10_000]):
+        raise ValueError(_HOLDS_SECRET)
     if not isinstance(value, str) or not re.fullmatch(r"[^\x00-\x1f\x7f]{1,2000}", value.strip()):
         raise ValueError(f"{shown(value)} is not one line of text")
-    if _SECRET.search(value):
-        raise ValueError("a URL holds a password or a token; put that in the owner's ~/.netrc")
     return value.strip()
+
+
+def conda_url(value: object) -> str:
+    if _CONDA_TOKEN.match(text := line(value)):
+        raise ValueError(_HOLDS_SECRET)
+    return text
 
 
 def conda_spec(value: object) -> str:
@@ -61,7 +76,7 @@ def pip_requirement(value: object) -> str:
 
 
 def channel(value: object) -> str:
-    text = line(value).rstrip("/")
+    text = conda_url(value).rstrip("/")
     if text.lower() == "defaults":
         raise ValueError(
             '"defaults" stands for Anaconda\'s channels, whose terms gpud does not accept for '
