@@ -144,6 +144,7 @@ def test_a_lock_file_is_followed_to_the_letter(node):
         ("lock", "numpy\n", "not an @EXPLICIT list"),
         ("lock", "@EXPLICIT\nnumpy\n", "line 2 is not the URL"),
         ("environment", "a: [\n", "not YAML (line 2)"),
+        ("environment", "a: !!bool b\n", "not YAML"),
         ("environment", "- numpy\n", "no list of `dependencies`"),
         ("environment", "dependencies: [3]", "3 is not one line of text"),
         ("environment", "dependencies: [pip: [-r x.txt]]", "with no pip options"),
@@ -158,3 +159,9 @@ def test_a_bad_input_file_blocks_its_env_and_no_other(node, key, text, reason):
     left = node.apply(entry(**{key: "/f"}) + entry("/opt/other", python="3.10")).remaining
     assert reason in only_blocker(left).reason
     assert node.host.stat("/opt/other")
+
+
+def test_an_environment_file_may_be_utf16_and_its_pip_list_empty(scratch):
+    path = scratch.folder / "environment.yml"
+    path.write_text("dependencies:\n- python\n- pip:\n  # - tqdm\n", "utf-16")
+    assert scratch.plan(environment=path).steps[0].reason == "it is missing"

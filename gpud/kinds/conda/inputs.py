@@ -79,7 +79,9 @@ def _text(host: Host, path: str) -> str:
         raise HostError(f"there is no file {path}", "put it there, or correct the entry")
     if len(data) == _MOST_BYTES:
         raise HostError(f"{path} is over 1 MiB", "check that it is the right file")
-    return data.decode(errors="replace").removeprefix("\ufeff")
+    # PowerShell's `>` writes UTF-16.
+    encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8"
+    return data.decode(encoding, errors="replace").removeprefix("\ufeff")
 
 
 def _split(pattern: str) -> tuple[str, str]:

@@ -90,7 +90,8 @@ def _with_environment(request: Request, text: str) -> Request:
 
     try:
         stored = yaml.safe_load(text)
-    except (yaml.YAMLError, RecursionError) as error:
+    # A value that does not fit its !!tag fails with one of Python's own errors.
+    except (yaml.YAMLError, RecursionError, LookupError, AttributeError) as error:
         mark = getattr(error, "problem_mark", None)
         raise ValueError("it is not YAML" + (f" (line {mark.line + 1})" if mark else "")) from error
     if not isinstance(stored, dict) or not isinstance(stored.get("dependencies"), list):
@@ -102,9 +103,9 @@ def _with_environment(request: Request, text: str) -> Request:
         if not isinstance(item, dict):
             specs.append(spellings.conda_spec(item))
             continue
-        if [*item] != ["pip"] or not isinstance(item["pip"], list):
+        if [*item] != ["pip"] or not isinstance(lines := item["pip"] or [], list):
             raise ValueError("only `pip:`, with a list, may be nested in `dependencies`")
-        for line in map(spellings.line, item["pip"]):
+        for line in map(spellings.line, lines):
             if option := re.fullmatch(r"(?:--index-url[= ]|-i )\s*(\S+)", line):
                 index = spellings.index_url(option[1])
             else:
