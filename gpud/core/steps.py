@@ -15,12 +15,12 @@ Record = Mapping[str, Any]
 types (lists, never tuples), so that a record equals its stored copy."""
 
 CONSENTS = {
-    "restart": "stop or restart a running unit",
+    "restart": "stop or restart a running unit, or mount a healthy mount anew",
     "drain": "drain this node in Slurm, wait for its jobs, and undrain it",
     "containers": "restart containers bound to changed devices, or reload systemd under them",
     "kill": "end the processes that the plan lists",
     "packages": "install and hold system packages",
-    "prune": "remove or forget orphans",
+    "prune": "remove or forget orphans, and remove old builds of envs",
 }
 
 
