@@ -357,6 +357,27 @@ def test_fabric_manager_restarts_within_one_drain_and_mig_is_back_before_slurmd(
     assert in_service(slurm)
 
 
+@pytest.mark.parametrize("layout", [None, '["7g"]'])
+@pytest.mark.parametrize("failing", [f"start {FABRIC_MANAGER}", "reset"])
+def test_the_node_stays_drained_while_fabric_manager_does_not_come_back(layout, failing):
+    def fail(what):
+        if what.startswith(failing):
+            raise HostError("injected failure")
+
+    node = laid_out(None, nvswitches=4)
+    body = mig(layout) + "[fabricmanager]\n"
+    node.converge(body)
+    slurm = join_slurm(node, "gpu:2")
+    body += "config.LOG_LEVEL = 2"
+    node.machine.before_change = fail
+    for _ in range(2):
+        left = node.apply(body, allow=["restart", "drain"]).remaining
+        assert (slurm.drained, "stays drained" in reasons(left)["slurm"]) == (True, True)
+    node.end_faults()
+    node.converge(body, allow=["restart"])
+    assert in_service(slurm)
+
+
 def test_jobs_keep_their_mounts():
     node = StorageNode()
     node.converge(nfs())

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 from gpud.core.kind import Context
 from gpud.core.steps import Blocker, Debt, InTurn, Requirement, ResourcePlan, Step
+from gpud.host.base import Host
 from gpud.kinds.commands import Command
 from gpud.kinds.fabricmanager.actions import AwaitFabric, RequireIdle
 from gpud.kinds.fabricmanager.observed import Observed
@@ -26,10 +27,32 @@ from gpud.kinds.slurm.gres import scheduled
 from gpud.kinds.slurm.guard import Disruption
 from gpud.kinds.systemd import steps
 from gpud.kinds.systemd.actions import Start
+from gpud.kinds.systemd.probe import Unit, read_units
 from gpud.kinds.systemd.spec import FABRIC_MANAGER
 
 START = Debt(RESOURCE, "start")
 RESET = Debt(RESOURCE, "reset")
+
+
+def half_restarted(host: Host, context: Context) -> bool:
+    """gpud stopped it, and the GPUs cannot run jobs until the reset and the start have followed."""
+    owed = {START, RESET} & {*context.ledger.debts}
+    if not owed:
+        return False
+    unit = read_units(host, [FABRIC_MANAGER])[FABRIC_MANAGER]
+    return (START in owed and not unit.running) or _reset_owed(unit, context)
+
+
+def _reset_owed(unit: Unit, context: Context) -> bool:
+    debt = context.ledger.debt(RESOURCE, RESET.action)
+    if debt is None or not debt.note.startswith(f"{context.boot_id} "):
+        return False
+    # If the run that was to be stopped still goes on, the stop never happened.
+    return debt.note != _run_of(unit, context) or unit.active != "active"
+
+
+def _run_of(unit: Unit, context: Context) -> str:
+    return f"{context.boot_id} {unit.invocation}"
 
 
 @dataclass(frozen=True)
@@ -43,15 +66,7 @@ class Lifecycle:
 
     @property
     def reset_owed(self) -> bool:
-        debt = self.context.ledger.debt(RESOURCE, RESET.action)
-        if debt is None or not debt.note.startswith(f"{self.context.boot_id} "):
-            return False
-        # If the run that was to be stopped still goes on, the stop never happened.
-        return debt.note != self._this_run or self.found.service.unit.active != "active"
-
-    @property
-    def _this_run(self) -> str:
-        return f"{self.context.boot_id} {self.found.service.unit.invocation}"
+        return _reset_owed(self.found.service.unit, self.context)
 
     @property
     def start_needs_reset(self) -> bool:
@@ -61,7 +76,9 @@ class Lifecycle:
 
     def stop(self, reason: str, *, for_good: bool = False) -> Step:
         step = steps.stop(self.found.service.unit, reason)
-        reset = (replace(RESET, note=self._this_run),) * self.start_needs_reset
+        reset = (
+            replace(RESET, note=_run_of(self.found.service.unit, self.context)),
+        ) * self.start_needs_reset
         effect = InTurn((RequireIdle(), step.effect))
         return replace(
             step, resource=RESOURCE, effect=effect, owes=() if for_good else (START, *reset)

@@ -169,6 +169,9 @@ class _Planner:
         if drain.ours and node.invalid and not self._restart_is_owed:
             reason = f"the node stays drained, as the controller refuses it: {node.reason}"
             blocker = Blocker(reason, "see `gpud show gres`, then restart slurmd", waiting=True)
+        elif drain.ours and self.found.fabric_unfinished:
+            reason = "the node stays drained, as the restart of Fabric Manager is not finished"
+            blocker = Blocker(reason, "unblock fabricmanager", waiting=True)
         elif drain.overwritten and not drain.ours:
             blocker = Blocker(
                 f'Slurm has put "{node.reason}" in place of the reason of gpud\'s drain, or of '
