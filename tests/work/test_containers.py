@@ -62,6 +62,17 @@ def test_with_mig_off_it_is_left_running_and_restarted_once_its_device_is_back()
     assert notebook.holds == holding(node, 4)
 
 
+def test_one_that_asks_cdi_for_a_whole_gpu_is_left_running_while_mig_is_on():
+    node = with_cdi(laid_out(None))
+    notebook = docker.run(node.machine, "notebook", "0", "cdi")
+    pid, plan = notebook.pid, node.plan(ONE, allow=CONTAINERS)
+    node.apply(ONE, allow=CONTAINERS)
+    assert notebook.pid == pid
+    assert "will not be restarted" in plan.warnings[0]
+    node.converge(mig(None), allow=CONTAINERS)
+    assert notebook.pid not in (0, pid)
+
+
 @pytest.mark.parametrize(("name", "kept"), [("0:0", 0), ("0:1", 4)])
 def test_the_layout_that_spares_it_is_chosen_and_a_shifted_index_is_pointed_out(name, kept):
     node = laid_out(TWO)

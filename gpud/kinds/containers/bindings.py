@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from gpud.kinds.containers.engines import Containers
@@ -39,9 +39,15 @@ def is_fixed(name: str) -> bool:
     return name.upper().startswith("MIG-") or name.startswith(CAPS_FOLDER)
 
 
-def dangling(container: Container, cards: Iterable[Card]) -> list[str]:
+def lost_to_mig(container: Container, card: Card) -> list[str]:
+    """While MIG is on, a CDI spec has no name for the whole GPU."""
+    return [name for name in sorted(container.by_cdi - {ALL}) if means_whole(name, card)]
+
+
+def dangling(container: Container, cards: Sequence[Card]) -> list[str]:
     """The names that would keep it from starting now."""
-    return [
+    unlisted = [name for card in cards if card.gpu.mig for name in lost_to_mig(container, card)]
+    return unlisted + [
         name
         for name in container.asks_for
         if not name.startswith(CAPS_FOLDER)

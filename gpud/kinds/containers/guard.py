@@ -8,7 +8,14 @@ from dataclasses import replace
 from gpud.core.addresses import address
 from gpud.core.steps import Blocker, Debt, Nothing, ResourcePlan, Step
 from gpud.kinds.containers import KIND_NAME, actions
-from gpud.kinds.containers.bindings import Binding, bindings, device_meant, is_fixed, work_of
+from gpud.kinds.containers.bindings import (
+    Binding,
+    bindings,
+    device_meant,
+    is_fixed,
+    lost_to_mig,
+    work_of,
+)
 from gpud.kinds.containers.engines import Containers
 from gpud.kinds.containers.inspection import Container
 from gpud.kinds.gpu.impact import DeviceId, Impact
@@ -130,7 +137,8 @@ def _loses_for_good(container: Container, impact: Impact) -> bool:
 
 
 def _vanishing(container: Container, impacts: Sequence[Impact]) -> list[str]:
-    return [
+    in_mig = [impact.card for impact in impacts if impact.mig_after]
+    return [name for card in in_mig for name in lost_to_mig(container, card)] + [
         f"{impact.card.number}:{index}"
         for impact in impacts
         for index in Binding(container, impact.card).positions

@@ -25,6 +25,8 @@ class Container:
     started: str
     asks_for: tuple[str, ...]
     """Each is "all", an index, `gpu:index`, a UUID or a device's path."""
+    by_cdi: frozenset[str]
+    """Those of its names that a CDI spec must list."""
     hooked: bool
     """NVIDIA's hook may have granted its GPUs, of which systemd then knows nothing."""
     removed_on_exit: bool
@@ -62,6 +64,7 @@ def parse_container(engine: str, shown: Mapping[str, Any], *, hook_for_all: bool
         (state.get("Pid") or 0) if state.get("Running") else 0,
         state.get("StartedAt", ""),
         tuple(dict.fromkeys(map(plain_name, names))),
+        by_cdi=frozenset(map(plain_name, by_cdi)),
         hooked=bool(by_hook) and not privileged and not (by_path and "/dev/nvidiactl" in paths),
         removed_on_exit=bool(host_config.get("AutoRemove")),
         privileged=privileged,

@@ -23,6 +23,7 @@ class Impact:
     """The whole GPU is reset, or changes its mode."""
     adds: bool
     devices_after: int
+    mig_after: bool
 
     @property
     def takes_away(self) -> bool:
@@ -35,4 +36,4 @@ def device_ids(card: Card) -> frozenset[DeviceId]:
 
 def of_reset(card: Card) -> Impact:
     """Its instances go, and are then made anew."""
-    return Impact(card, device_ids(card), True, False, len(card.gpu.devices))
+    return Impact(card, device_ids(card), True, False, len(card.gpu.devices), bool(card.gpu.mig))

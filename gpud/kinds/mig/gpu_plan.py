@@ -122,7 +122,7 @@ class _GpuPlanner:
     def impact(self) -> Impact:
         after = sum(len(goal.split) for goal in self.change.goals)
         lost = self.change.lost_devices()
-        return Impact(self.card, lost, self.switching, self.change.adds, after)
+        return Impact(self.card, lost, self.switching, self.change.adds, after, self.enabled)
 
     @property
     def disruption(self) -> Disruption | None:
