@@ -266,6 +266,8 @@ def request(**fields):
     [
         (request(Count=-1), {}, ("all",), True),
         (request(Count=2, Driver="nvidia"), {}, ("0", "1"), True),
+        (request(DeviceIDs=["0:1,2"]), {}, ("0:1", "2"), True),
+        (request(), {"Env": ["NVIDIA_VISIBLE_DEVICES=all"]}, ("all",), True),
         (request(Count=1, Capabilities=[["tpu"]]), {}, (), False),
         (request(Driver="cdi", DeviceIDs=["nvidia.com/gpu=mig0:1", "x/y=1"]), {}, ("0:1",), False),
         ({"Runtime": "runc"}, {"Env": ["NVIDIA_VISIBLE_DEVICES=all"]}, (), False),

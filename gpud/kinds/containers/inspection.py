@@ -49,10 +49,11 @@ def parse_container(engine: str, shown: Mapping[str, Any], *, hook_for_all: bool
         for word in words or ()
         if f"{CDI_KIND}=" in word
     ]
-    by_hook = [name for request in requests for name in _requested(request)]
+    visible = list(_visible(config.get("Env") or ()))
+    by_hook = [name for request in requests for name in _requested(request, visible)]
     runtime = host_config.get("Runtime") or "", shown.get("OCIRuntime") or ""
     if not by_hook and not by_cdi and (hook_for_all or "nvidia" in "".join(runtime)):
-        by_hook = list(_visible(config.get("Env") or ()))
+        by_hook = visible
     paths = [each["PathOnHost"] for each in host_config.get("Devices") or ()]
     by_path = list(filter(_DEVICE_PATH.fullmatch, paths))
     privileged = bool(host_config.get("Privileged"))
@@ -77,12 +78,15 @@ def plain_name(name: str) -> str:
     return re.sub(r"^(gpu|mig)(?=\d)", "", name)
 
 
-def _requested(request: Mapping[str, Any]) -> Iterator[str]:
+def _requested(request: Mapping[str, Any], visible: list[str]) -> Iterator[str]:
     driver = request.get("Driver") or ""
     capabilities = [each for group in request.get("Capabilities") or () for each in group]
     if driver.partition(".")[0] == "nvidia" or (not driver and "gpu" in capabilities):
         count = request.get("Count") or 0
-        yield from request.get("DeviceIDs") or ([ALL] if count < 0 else map(str, range(count)))
+        counted = [ALL] if count < 0 else list(map(str, range(count)))
+        # Docker joins the ids with commas. Given neither, older releases leave it to the image.
+        for ids in request.get("DeviceIDs") or counted or visible:
+            yield from ids.split(",")
 
 
 def _visible(environment: list[str] | tuple[()]) -> Iterator[str]:
