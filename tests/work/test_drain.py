@@ -166,6 +166,24 @@ def test_a_drain_that_an_administrator_takes_over_at_any_moment_stays(node, slur
     assert node.store.load_ledger().debts == ()
 
 
+@pytest.mark.parametrize(
+    ("added", "lifted"),
+    [
+        ("Not responding", True),
+        ("Not responding : Node unexpectedly rebooted", True),
+        ("Not responding : fan 3 is failing", False),
+    ],
+)
+def test_the_drain_is_still_gpuds_after_slurm_has_added_to_its_reason(
+    node, slurm, job, added, lifted
+):
+    node.apply(SWAP, allow=DRAIN)
+    sim.end_jobs(node.state)
+    slurm.reason += f" : {added}"
+    node.converge(SWAP, allow=DRAIN)
+    assert (node.layout(), slurm.drained) == (AFTER, not lifted)
+
+
 def test_a_node_resumed_between_the_probe_and_the_change_is_left_as_it_is(node, slurm):
     slurm.drained, slurm.reason = True, "maintenance"
     node.machine.after_change = lambda what: setattr(slurm, "drained", False)

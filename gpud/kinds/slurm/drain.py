@@ -7,6 +7,7 @@ Its record: `outlasted`, the jobs that a drain gave up on, and the `timeout` tha
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from gpud.core.kind import Context
@@ -16,6 +17,8 @@ from gpud.kinds.slurm.node import SlurmNode
 from gpud.kinds.slurm.spec import RESOURCE, settings
 
 REASON = "gpud-reconcile: changing the GPUs"
+# Newer releases of Slurm append their own reasons for setting a node down. UNDRAIN leaves DOWN.
+_OUR_REASON = re.compile(rf"{re.escape(REASON)}( : (Not responding|Node unexpectedly rebooted))*")
 RESTART = Debt(RESOURCE, "restart")
 STILL_NEEDED = "drain still needed"
 """Withheld by each resource that waits for the jobs to end."""
@@ -50,7 +53,8 @@ class Drain:
     @property
     def ours(self) -> bool:
         reclaimed = self.overwritten and settings(self.context).reclaim_drain
-        return "DRAIN" in self.node.flags and (self.node.reason == REASON or reclaimed)
+        signed = _OUR_REASON.fullmatch(self.node.reason) is not None
+        return "DRAIN" in self.node.flags and (signed or reclaimed)
 
     @property
     def foreign(self) -> bool:
