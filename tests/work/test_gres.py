@@ -67,6 +67,16 @@ def test_gres_conf_gets_the_least_edit_and_only_on_a_drained_node():
     ]
 
 
+def test_a_line_for_several_gpus_keeps_its_type_for_those_that_stay_whole():
+    node = laid_out(None)
+    slurm = join_slurm(node, "gpu:h200_141gb:2", "Name=gpu Type=h200_141gb File=/dev/nvidia[2-3]\n")
+    slurm.drained, slurm.invalid, slurm.reason = False, False, ""
+    body, gres = mig('["7g"]') + KEEP_GRES_CONF, "gpu:7g.141gb:1,gpu:h200_141gb:1"
+    assert f"Gres={gres}`" in node.plan(body).warnings[0]
+    assert f"Gres={gres}`" in only_blocker(node.apply(body, allow=DRAIN).remaining).fix
+    assert "Type=h200_141gb File=/dev/nvidia3" in node.machine.text(sim.GRES_CONF)
+
+
 def test_an_explicit_gres_conf_that_gpud_may_not_write_keeps_slurmd_from_a_fatal_restart():
     node = laid_out(None)
     slurm = join_slurm(node, "gpu:2", WHOLE)

@@ -23,13 +23,16 @@ class Line:
 
     def devices(self, present: Sequence[Device]) -> list[Device] | None:
         """None if it names something that is not there."""
-        found = [
+        found = self.remaining(present)
+        return found if len(found) == len(self.file_sets) else None
+
+    def remaining(self, present: Sequence[Device]) -> list[Device]:
+        return [
             device
             for files in self.file_sets
             for device in present
             if _are_its_files(files, device) and device.may_be_called(self.keys.get("type", ""))
         ]
-        return found if len(found) == len(self.file_sets) else None
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,7 @@ class GresFile:
         return {
             device.sort: line.keys["type"]
             for line in self.gpu_lines
-            for device in line.devices(present) or ()
+            for device in line.remaining(present)
             if "type" in line.keys
         }
 
