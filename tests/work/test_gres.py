@@ -6,9 +6,12 @@ import pytest
 
 from gpud.cli.main import main
 from gpud.config.problems import ConfigError
+from gpud.host.local import LocalHost
 from gpud.kinds.slurm.checks import CHECKS
 from gpud.kinds.slurm.node import parse_node
 from gpud.sim import slurm as sim
+from gpud.sim.folder import Folder
+from gpud.sim.workloads import SimSlurm
 from tests.support.node import A100, actions, mig, only_blocker, parse
 from tests.work.nodes import DRAIN, KEEP_GRES_CONF, faults, join_slurm, laid_out, reasons
 
@@ -146,6 +149,17 @@ def test_show_gres_prints_lines_that_can_be_pasted(tmp_path, capsys):
     ]
     assert main(["show", "gres", "--json", *shared]) == 0
     assert json.loads(capsys.readouterr().out)["gres_conf"] == lines[1:]
+
+
+def test_show_node_gives_the_gres_that_the_controller_goes_by(tmp_path, capsys):
+    conf = "NodeName=dgx01 Gres=gpu:h200:8\n"
+    with Folder(LocalHost(), str(tmp_path), "dgx-h200").open(writable=True) as machine:
+        machine.state.slurm = SimSlurm("dgx01", "gpu:h200:8", shown_gres="gpu:h200:7", conf=conf)
+        machine.put_file("/etc/slurm/slurm.conf", conf)
+    shared = f"--json --simulate dgx-h200 --node dgx01 --state-dir {tmp_path}".split()
+    for command, key in (("node", "slurm"), ("gres", "controller")):
+        assert main(["show", command, *shared]) == 0
+        assert json.loads(capsys.readouterr().out)[key]["gres"] == "gpu:h200:8"
 
 
 class TestDoctor:

@@ -24,6 +24,7 @@ from gpud.kinds.gpu.probe import Card, read_cards
 from gpud.kinds.gpu.surroundings import loaded_driver
 from gpud.kinds.mig.names import device_name
 from gpud.kinds.registry import KINDS
+from gpud.kinds.slurm.configured import configured_text
 from gpud.kinds.slurm.node import read_node
 from gpud.kinds.slurm.spec import SlurmEntry
 
@@ -86,7 +87,13 @@ def _slurm(store: Store, call: Invocation) -> dict[str, Any] | None:
         if kept := _kept(store, call):
             name = next((each.node_name for each in kept.desired(call.node).of(SlurmEntry)), None)
     found = read_node(store.host, name)
-    return {"state": found.state, "reason": found.reason, "gres": found.gres} if found else None
+    if found is None:
+        return None
+    return {
+        "state": found.state,
+        "reason": found.reason,
+        "gres": configured_text(store.host, found),
+    }
 
 
 def _daemon(store: Store) -> dict[str, Any] | None:

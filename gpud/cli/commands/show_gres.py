@@ -26,7 +26,8 @@ def show(call: Invocation) -> int:
         found = read_inventory(store.host, node, context)
     lines = [found.file.line_for(device, found.naming) for device in found.devices]
     if call.json:
-        controller = node and {"state": node.state, "reason": node.reason, "gres": node.gres}
+        configured = str(found.configured)
+        controller = node and {"state": node.state, "reason": node.reason, "gres": configured}
         terminal.print_json(
             {
                 **call.json_heading,

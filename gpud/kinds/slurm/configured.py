@@ -20,15 +20,19 @@ _MOST_INCLUDES = 4
 
 
 def read_configured(host: Host, node: SlurmNode) -> Gres:
-    shown, folder = Gres.parse(node.gres), config_folder(host)
+    return Gres.parse(configured_text(host, node))
+
+
+def configured_text(host: Host, node: SlurmNode) -> str:
+    shown, folder = node.gres, config_folder(host)
     if folder is None:
         return shown
     path = f"{folder}/slurm.conf"
     in_file = host.isolated(path, DEADLINE, partial(_gres_in, host, path, node.name))
-    if in_file is None or Gres.parse(in_file) == shown:
+    if in_file is None or Gres.parse(in_file) == Gres.parse(shown):
         return shown
     config = host.run(["scontrol", "show", "config"], DEADLINE).stdout
-    return Gres.parse(in_file) if re.search(r"(?m)^HASH_VAL\s*= Match", config) else shown
+    return in_file if re.search(r"(?m)^HASH_VAL\s*= Match", config) else shown
 
 
 def _gres_in(host: Host, path: str, name: str) -> str | None:
