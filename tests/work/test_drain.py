@@ -93,6 +93,21 @@ def test_a_jobs_own_process_delays_the_change_and_is_never_killed(node, job):
     assert node.changes() == ["drain", "undrain"]
 
 
+def test_a_process_that_outlived_its_job_costs_one_drain_and_no_more(node, slurm):
+    stray = node.run_job(4)
+    stray.slurm_job = True
+    for _ in range(3):
+        sim.allocate(node.machine, [])
+        node.apply(SWAP, allow=DRAIN, trigger="daemon")
+        node.host.sleep(7200)
+        slurm.jobs.clear()
+        node.apply(SWAP, allow=DRAIN, trigger="daemon")
+    assert node.changes() == ["drain", "undrain"]
+    node.state.processes.remove(stray)
+    node.converge(SWAP, allow=DRAIN)
+    assert "slurm" not in node.store.load_ledger().records
+
+
 def test_a_change_that_is_blocked_anyway_drains_nothing(node, job):
     node.run_job(0)
     assert "train.py" in only_blocker(node.apply(SWAP, allow=DRAIN).remaining).reason

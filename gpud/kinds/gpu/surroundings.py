@@ -16,7 +16,7 @@ from gpud.kinds.gpu import monitors
 from gpud.kinds.gpu.probe import Card
 from gpud.kinds.kernel_module.probe import loaded_modules
 from gpud.kinds.package_lock import package_manager_at_work
-from gpud.kinds.slurm.jobs import Slurm, job_processes, read_slurm
+from gpud.kinds.slurm.jobs import Slurm, job_processes, known_strays, read_slurm, stray_name
 from gpud.kinds.systemd.probe import Unit
 
 FABRIC_UP = "fabric up"
@@ -34,6 +34,7 @@ class Surroundings:
     fabric_down: bool = False
     """The board has NVSwitches, and Fabric Manager is not running."""
     slurm: Slurm = field(default_factory=Slurm)
+    strays: frozenset[str] = frozenset()
     containers: Containers = field(default_factory=Containers)
     cdi_specs: tuple[Spec, ...] = ()
     makes_device_nodes: bool = False
@@ -68,7 +69,9 @@ class Surroundings:
         return replace(card, users=tuple(users))
 
     def _ends_with_drain(self, process: Process | None) -> bool:
-        return bool(self.slurm.node and self.slurm.jobs and process and process.slurm_job)
+        if process is None or stray_name(process) in self.strays:
+            return False
+        return bool(self.slurm.node and self.slurm.jobs and process.slurm_job)
 
 
 def layout_managed(card: Card) -> str:
@@ -90,6 +93,7 @@ def look_around(
         fabric_down=not host.processes_named({_FABRIC_MANAGER})
         and (has_nvswitches(host) or has_switch_management_port(host)),
         slurm=Slurm(jobs=job_processes(host)) if at_boot else read_slurm(host, context),
+        strays=known_strays(context),
         containers=read_at_work(host, cards, context),
         cdi_specs=context.read_once(read_specs, host),
         makes_device_nodes=bool(host.listdir("/proc/driver/nvidia-caps"))

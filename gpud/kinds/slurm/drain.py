@@ -2,7 +2,8 @@
 
 Debts of `slurm`: "undrain RESOURCE" for each resource that it was drained for, noted with the
 time; and "restart" of slurmd, noted with that daemon's start time.
-Its record: `outlasted`, the jobs that a drain gave up on, and the `timeout` that it had.
+Its record: `outlasted`, the jobs that a drain gave up on, and the `timeout` that it had; and
+`strays`, the processes that have outlived their jobs.
 """
 
 from __future__ import annotations

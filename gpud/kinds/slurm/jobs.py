@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from gpud.core.kind import Context
-from gpud.host.base import Host
+from gpud.host.base import Host, Process
 from gpud.host.errors import HostError
 from gpud.kinds.commands import Command
 from gpud.kinds.slurm.node import ASK_SLURM, DEADLINE, SlurmNode, read_node
-from gpud.kinds.slurm.spec import settings
+from gpud.kinds.slurm.spec import RESOURCE, settings
 
 _HOLDING = "RUNNING,SUSPENDED,STOPPED,COMPLETING,CONFIGURING"
 
@@ -64,6 +64,15 @@ def read_jobs(host: Host, node: SlurmNode | None) -> tuple[str, ...]:
 def job_processes(host: Host) -> tuple[str, ...]:
     steps = [each for each in host.processes_named({"slurmstepd"}) if each.slurm_job]
     return tuple(f"the Slurm job of {process}" for process in steps)
+
+
+def known_strays(context: Context) -> frozenset[str]:
+    """The GPU processes that have outlived their jobs, and so would outlive a drain."""
+    return frozenset(context.ledger.records.get(RESOURCE, {}).get("strays", ()))
+
+
+def stray_name(process: Process) -> str:
+    return f"{process.pid} {process.started}"
 
 
 def name_jobs(jobs: tuple[str, ...]) -> str:

@@ -87,7 +87,10 @@ class _Planner:
     def _record(self) -> dict[str, object] | None:
         jobs = self.drain.outlasting
         timeout = settings(self.context).drain_timeout
-        return {"outlasted": list(jobs), "timeout": timeout} if jobs else None
+        record: dict[str, object] = {"outlasted": list(jobs), "timeout": timeout} if jobs else {}
+        if self.found.strays:
+            record["strays"] = list(self.found.strays)
+        return record or None
 
     @property
     def _restart_debt(self) -> Debt:
