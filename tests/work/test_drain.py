@@ -155,6 +155,7 @@ def test_taking_the_edit_back_lifts_the_drain(node, slurm, job, body):
 def test_a_run_for_something_else_neither_lifts_the_drain_nor_leaves_it(node, slurm, job):
     node.apply(SWAP, allow=DRAIN, only=["mig[0]"])
     assert node.converge(SWAP, only=["file"]) == []
+    assert "stays drained for mig[0]" in node.plan(SWAP, only=["file"]).warnings[0]
     sim.end_jobs(node.state)
     node.converge(SWAP + "[slurm]", only=["mig[0]"])
     assert (node.layout(), in_service(slurm)) == (AFTER, True)

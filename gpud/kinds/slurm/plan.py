@@ -30,8 +30,10 @@ def plan(found: Observed, context: Context) -> list[ResourcePlan]:
         return [replace(base, settles=owed)]
     drain = Drain(found.slurm.node, found.slurm, context)
     # A run that leaves out what the drain is for cannot tell whether it is still needed.
-    if not all(map(context.selection.includes, drain.causes)):
-        return []
+    if left_out := [each for each in drain.causes if not context.selection.includes(each)]:
+        warning = f"the node stays drained for {', '.join(left_out)}, which this run leaves out"
+        record = context.ledger.records.get(RESOURCE)
+        return [replace(base, record=record, warnings=(warning,) * drain.ours)]
     own = _Planner(found, drain, context).plan(base)
     # The GPUs wait for it too, and a drain that has taken hours is not given up for that.
     if own.steps and found.upgrading:
