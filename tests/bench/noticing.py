@@ -70,8 +70,8 @@ def measure(scratch, systemd):
             seconds_until(systemd, b"in sync", mend)
         slowest = max(slowest, *times)
         print(
-            f"{name} is reported in {statistics.median(times):.2f} s (median of {_ROUNDS}), at most "
-            f"{max(times):.2f} s (the goal is under {GOAL:g})"
+            f"{name} is reported in {statistics.median(times):.2f} s (median of {_ROUNDS}), "
+            f"at most {max(times):.2f} s (the goal is under {GOAL:g})"
         )
     run("umount", point)
     return slowest < GOAL

@@ -13,7 +13,7 @@ from gpud.host.errors import HostError
 from gpud.kinds.fabricmanager import health, packages
 from gpud.kinds.fabricmanager.lifecycle import Lifecycle
 from gpud.kinds.fabricmanager.observed import Observed
-from gpud.kinds.fabricmanager.probe import _VENDOR_UNITS, _has_switch_on_pci, _program_version
+from gpud.kinds.fabricmanager.probe import VENDOR_UNITS, has_switch_on_pci, program_version
 from gpud.kinds.fabricmanager.spec import CONFIG_FILE, RESOURCE, UNIT_COPY, FabricManagerEntry
 from gpud.kinds.gpu.presence import cards_to_check, driver_after_reboot, require_nvidia
 from gpud.kinds.gpu.probe import read_cards
@@ -141,11 +141,11 @@ def _installation(host: Host, context: Context) -> _Installation | None:
 
 
 def _read(host: Host) -> _Installation | None:
-    if not (has_nvswitches(host) or has_switch_management_port(host) or _has_switch_on_pci(host)):
+    if not (has_nvswitches(host) or has_switch_management_port(host) or has_switch_on_pci(host)):
         return None
     if not systemd_runs(host):
         raise NotApplicableError("systemd is not running here")
-    driver, works_with = loaded_driver(host), _program_version(host)
+    driver, works_with = loaded_driver(host), program_version(host)
     next_driver = driver_after_reboot(host) or driver
     if works_with and next_driver and packages.branch_of(next_driver) >= packages.OWN_VERSION_FROM:
         library = packages.read_installed(host, next_driver).installed
@@ -157,7 +157,7 @@ def _read(host: Host) -> _Installation | None:
         driver=driver,
         config=host.read_text(CONFIG_FILE),
         unit_copy=host.read_text(UNIT_COPY) if copy and copy.type == "file" else None,
-        vendor_unit=next(filter(None, map(host.read_text, _VENDOR_UNITS)), None),
+        vendor_unit=next(filter(None, map(host.read_text, VENDOR_UNITS)), None),
         umad=None,
         version=works_with,
     )

@@ -26,14 +26,14 @@ from gpud.kinds.kernel_module.probe import read_modules
 from gpud.kinds.systemd.probe import read_configured
 from gpud.kinds.systemd.spec import FABRIC_MANAGER
 
-_VENDOR_UNITS = f"/usr/lib/systemd/system/{FABRIC_MANAGER}", f"/lib/systemd/system/{FABRIC_MANAGER}"
+VENDOR_UNITS = f"/usr/lib/systemd/system/{FABRIC_MANAGER}", f"/lib/systemd/system/{FABRIC_MANAGER}"
 
 
 def probe(host: Host, context: Context) -> Observed | None:
     """None where there is nothing to manage."""
     entry = next(iter(context.desired.of(FabricManagerEntry)), None)
     managed_over_infiniband = has_switch_management_port(host)
-    needed = managed_over_infiniband or has_nvswitches(host) or _has_switch_on_pci(host)
+    needed = managed_over_infiniband or has_nvswitches(host) or has_switch_on_pci(host)
     if entry and entry.state == "auto" and not needed:
         return None
     copy = host.stat(UNIT_COPY)
@@ -43,7 +43,7 @@ def probe(host: Host, context: Context) -> Observed | None:
         driver=loaded_driver(host),
         config=host.read_text(CONFIG_FILE),
         unit_copy=host.read_text(UNIT_COPY) if copy and copy.type == "file" else None,
-        vendor_unit=next(filter(None, map(host.read_text, _VENDOR_UNITS)), None),
+        vendor_unit=next(filter(None, map(host.read_text, VENDOR_UNITS)), None),
         upgrades_unattended=packages.upgrades_unattended(host),
         umad=read_modules(host, ["ib_umad"])["ib_umad"] if managed_over_infiniband else None,
     )
@@ -68,7 +68,7 @@ def probe(host: Host, context: Context) -> Observed | None:
 def _with_versions(
     host: Host, observed: Observed, driver: str, entry: FabricManagerEntry | None
 ) -> Observed:
-    version = _program_version(host)
+    version = program_version(host)
     own_version = packages.branch_of(driver) >= packages.OWN_VERSION_FROM
     observed = replace(observed, version=version)
     if (
@@ -90,7 +90,7 @@ def _with_versions(
     return replace(observed, version=version, packages=known)
 
 
-def _program_version(host: Host) -> str | None:
+def program_version(host: Host) -> str | None:
     with suppress(MissingToolError):
         answer = host.run(["nv-fabricmanager", "--version"], 30)
         if found := re.search(r"version is\s*:\s*(\S+)", answer.stdout + answer.stderr):
@@ -101,7 +101,7 @@ def _program_version(host: Host) -> str | None:
     return None
 
 
-def _has_switch_on_pci(host: Host) -> bool:
+def has_switch_on_pci(host: Host) -> bool:
     return any(
         (host.read(f"/sys/bus/pci/devices/{device}/class") or b"").strip() == b"0x068000"
         and (host.read(f"/sys/bus/pci/devices/{device}/vendor") or b"").strip() == b"0x10de"

@@ -11,7 +11,7 @@ from gpud.host.errors import DriverHungError, HostError
 from gpud.host.nvml import errors
 from gpud.kinds.gpu import presence
 from gpud.kinds.gpu.probe import read_cards
-from gpud.kinds.gpu.surroundings import _driver_on_disk, loaded_driver
+from gpud.kinds.gpu.surroundings import driver_on_disk, loaded_driver
 from gpud.kinds.kernel_module.probe import loaded_modules
 
 _REPLACE = "power-cycle the node, and have the GPU replaced if it happens again"
@@ -21,7 +21,7 @@ def driver_loaded(host: Host, context: Context) -> Iterator[Fault]:
     presence.require_nvidia(host, context)
     if loaded_driver(host) or presence.nvml_code(host, context) not in NO_DRIVER:
         return
-    on_disk, lines = _driver_on_disk(host), ""
+    on_disk, lines = driver_on_disk(host), ""
     if "nouveau" in loaded_modules(host):
         cause = "the nouveau driver holds the GPUs, so NVIDIA's cannot load"
         cure = "blacklist nouveau in /etc/modprobe.d, rebuild the initramfs, and reboot"

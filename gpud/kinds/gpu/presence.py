@@ -15,7 +15,7 @@ from gpud.host.errors import HostError
 from gpud.host.nvml.errors import NvmlError
 from gpud.kinds.gpu.probe import Card, read_cards
 from gpud.kinds.gpu.spec import ALL, GpuEntry
-from gpud.kinds.gpu.surroundings import _driver_on_disk, loaded_driver
+from gpud.kinds.gpu.surroundings import driver_on_disk, loaded_driver
 
 _NVIDIA, _HYGON = "0x10de", "0x1d94"
 _VENDORS = {
@@ -82,7 +82,7 @@ def driver_after_reboot(host: Host) -> str | None:
         answer = host.run(["modinfo", "-k", newest, "-F", "version", "nvidia"], 30)
         if answer.status == 0:
             return answer.stdout.strip()
-    return _driver_on_disk(host)
+    return driver_on_disk(host)
 
 
 def nvml_error(host: Host, context: Context) -> HostError | None:

@@ -132,7 +132,7 @@ def driver_in_flux(host: Host) -> Blocker | None:
     if wait := package_manager_at_work(host):
         return wait
     loaded = loaded_driver(host)
-    on_disk = loaded and _driver_on_disk(host)
+    on_disk = loaded and driver_on_disk(host)
     if on_disk and on_disk != loaded:
         return Blocker(
             f"a reboot is pending: driver {loaded} is loaded, but {on_disk} is on disk",
@@ -141,7 +141,7 @@ def driver_in_flux(host: Host) -> Blocker | None:
     return None
 
 
-def _driver_on_disk(host: Host) -> str | None:
+def driver_on_disk(host: Host) -> str | None:
     with suppress(MissingToolError):
         for module in ("nvidia", "nvidia-current"):
             answer = host.run(["modinfo", "-F", "version", module], deadline=30)

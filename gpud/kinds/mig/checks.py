@@ -18,7 +18,7 @@ from gpud.kinds.mig.computes import split_of
 from gpud.kinds.mig.gpu_plan import RIVAL
 from gpud.kinds.mig.mode import on_or_off
 from gpud.kinds.mig.names import placed_name
-from gpud.kinds.mig.plan import _claims
+from gpud.kinds.mig.plan import applies_to
 from gpud.kinds.mig.records import layouts_by_address, placements
 from gpud.kinds.mig.spec import MigEntry
 from gpud.kinds.systemd.probe import read_enablement, read_units, systemd_runs
@@ -143,7 +143,7 @@ def _manages_mig(context: Context) -> bool:
 
 
 def _entries(card: Card, context: Context) -> list[MigEntry]:
-    return [entry for entry in context.desired.of(MigEntry) if _claims(entry, card)]
+    return [entry for entry in context.desired.of(MigEntry) if applies_to(entry, card)]
 
 
 def _is_left_empty(card: Card, context: Context) -> bool:

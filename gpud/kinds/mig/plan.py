@@ -58,7 +58,7 @@ def _gres_to_come(
         yield from forecast(observed.inventory, observed.cards, layouts, context)
 
 
-def _claims(entry: MigEntry, card: Card) -> bool:
+def applies_to(entry: MigEntry, card: Card) -> bool:
     identity = card.gpu.identity
     if not card.named_by(entry.gpus):
         return False
@@ -69,7 +69,7 @@ def _claims(entry: MigEntry, card: Card) -> bool:
 
 def _plan_card(card: Card, observed: Observed, context: Context) -> ResourcePlan | None:
     resource = address("mig", card.number)
-    entries = [entry for entry in context.desired.of(MigEntry) if _claims(entry, card)]
+    entries = [entry for entry in context.desired.of(MigEntry) if applies_to(entry, card)]
     ignore = card.ignored_by(context.desired.of(GpuEntry))
     if ignore:
         note = f"GPU {card.number} is ignored: {ignore.ignore}"
@@ -181,7 +181,7 @@ def _idle_entries(cards: Sequence[Card], context: Context) -> Iterator[str]:
     names = ", ".join(sorted({card.name for card in cards})) or "none"
     for entry in context.desired.of(MigEntry):
         broad = entry.model or ALL in entry.gpus
-        if broad and not any(_claims(entry, card) for card in cards):
+        if broad and not any(applies_to(entry, card) for card in cards):
             wanted = entry.model or "MIG-capable GPU"
             yield f"{entry.origin}: [[mig]] matches no {wanted} here; this node has {names}"
     for ignore in context.desired.of(GpuEntry) if cards else ():

@@ -12,7 +12,7 @@ from gpud.kinds import fstab
 from gpud.kinds.filesystems import KNOWN_TO_SYSTEMD, is_network, read_mounts
 from gpud.kinds.iscsi.sessions import read_sessions
 from gpud.kinds.mount import health, options
-from gpud.kinds.mount.export import holds_secret, public_source
+from gpud.kinds.mount.secrets import holds_secret, public_source
 from gpud.kinds.mount.sources import device_path
 from gpud.kinds.mount.spec import MountEntry
 from gpud.kinds.rdma_checks import unloadable

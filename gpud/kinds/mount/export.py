@@ -13,14 +13,10 @@ from gpud.kinds.drafts import Draft, Omission
 from gpud.kinds.filesystems import Mounted, is_network, is_within, mounted_at, read_mounts
 from gpud.kinds.iscsi.export import entry_names
 from gpud.kinds.iscsi.sessions import Disk, read_sessions
+from gpud.kinds.mount.secrets import holds_secret, public_source
 from gpud.kinds.mount.sources import device_path
 from gpud.kinds.mount.spec import MountEntry, split_export
 
-_SECRET_OPTION = re.compile(
-    r"(?i)[^=]*(pass(w(or)?d|phrase)?\d?|secret|token|key)=|(proxy_)?user(name)?=.*[%:]"
-)
-# In a URL, or bare as curlftpfs takes it. Lustre's `a@tcp:b@tcp:/fs` holds none.
-_SECRET_IN_SOURCE = re.compile(r"(?<=//)[^/]*:.*@|(?:^|(?<=#))[^/:@#]+:[^/]*@(?![^/]*:/)")
 _OF_CONTAINERS = "/run", "/var/lib/kubelet", "/var/lib/docker", "/var/lib/containers"
 # The kernel shows dozens, most of them negotiated.
 _WORTH_ASKING_FOR = re.compile(r"ro|nosuid|nodev|noexec|fsc|proto=rdma|(vers|nconnect)=.*")
@@ -48,14 +44,6 @@ def export(host: Host, context: Context, declared: Collection[str]) -> Iterator[
             asked = filter(_WORTH_ASKING_FOR.fullmatch, (*mount.flags, *mount.options))
             drafts[mount.path] = _draft(mount.path, source, mount.type, [*dict.fromkeys(asked)])
     return (drafts[path] for path in sorted(drafts) if address("mount", path) not in declared)
-
-
-def public_source(source: str) -> str:
-    return _SECRET_IN_SOURCE.sub("", source)
-
-
-def holds_secret(source: str, options: Sequence[str]) -> bool:
-    return public_source(source) != source or any(map(_SECRET_OPTION.match, options))
 
 
 def _remote_disks(host: Host, context: Context) -> _Disks:

@@ -9,7 +9,7 @@ from gpud.core.steps import InTurn, ResourcePlan, Step
 from gpud.kinds import fstab
 from gpud.kinds.mount.actions import PutLine
 from gpud.kinds.mount.case import Case
-from gpud.kinds.mount.options import is_secret
+from gpud.kinds.mount.secrets import holds_secret, public_source
 from gpud.kinds.systemd import steps as units
 from gpud.kinds.systemd.actions import RELOAD
 from gpud.kinds.writing import backup_path
@@ -62,7 +62,6 @@ def _reason(case: Case) -> str:
 
 
 def _masked(line: fstab.Line) -> str:
-    """A line written by hand may hold a password."""
-    return replace(
-        line, options=("...",) if any(map(is_secret, line.options)) else line.options
-    ).render()
+    if holds_secret(line.source, line.options):
+        line = replace(line, source=public_source(line.source), options=("...",))
+    return line.render()

@@ -71,10 +71,6 @@ class Difference(NamedTuple):
         return f"{wanted} wanted, {found} there"
 
 
-def is_secret(option: str) -> bool:
-    return bool(re.match(r"(pass|passwd|password2?|secret|key)=|user(name)?=.*%", option))
-
-
 def setting_of(option: str) -> tuple[str, str]:
     key, equals, value = option.partition("=")
     if key in _SETTING and (not equals or key == "fsc"):

@@ -10,8 +10,8 @@ from gpud.kinds.cachefilesd.spec import CACHE_STOPPED, cache_entry
 from gpud.kinds.filesystems import unmounted
 from gpud.kinds.mount import actions
 from gpud.kinds.mount.case import Case
-from gpud.kinds.mount.options import is_secret
 from gpud.kinds.mount.probe import unit_name
+from gpud.kinds.mount.secrets import holds_secret
 from gpud.kinds.mount.site import Site
 from gpud.kinds.slurm.jobs import name_jobs
 from gpud.kinds.systemd.actions import systemctl
@@ -96,7 +96,7 @@ def unmounting(case: Case, reason: str) -> ResourcePlan:
 
 def _as_it_was(site: Site) -> actions.Mount | None:
     live, line = site.live, site.line
-    if live is None or (line and any(map(is_secret, line.options))):
+    if live is None or (line and holds_secret(line.source, line.options)):
         return None
     if line and not site.source.is_live and not site.line_matches:
         source, kind, words = line.source, line.type, [*line.options]

@@ -33,6 +33,7 @@ _SYSTEM = re.compile(r"/(bin|boot|dev|etc|lib|lib64|run|sbin|usr|var|(proc|sys)(
 CLUSTER_TYPES = "gfs2", "ocfs2"
 _STOPS_BOOT = "a failure of this mount would then stop the boot"
 _SECRET = "every user can read fstab; name a file with `credentials=` or `secretfile=`"
+_PASSWORD = re.compile(r"(pass|passwd|password2?|secret)=|user(name)?=.*%")
 _REFUSED_OPTIONS = {
     "x-systemd.makefs": "it formats a device, which gpud never does",
     "x-systemd.required-by": f"{_STOPS_BOOT}; use x-systemd.wanted-by",
@@ -63,7 +64,7 @@ def _options(value: object) -> tuple[str, ...]:
     options = [*dict.fromkeys(_spelled(word) for word in words if word)]
     for option in options:
         key = option.partition("=")[0]
-        if key in _REFUSED_OPTIONS or meanings.is_secret(option):
+        if key in _REFUSED_OPTIONS or _PASSWORD.match(option):
             raise ValueError(f"`{key}` is refused: {_REFUSED_OPTIONS.get(key, _SECRET)}")
         if not re.fullmatch(r'\w[!#-\[\]-~]*(?:"[!#-\[\]-~]*")?', option, re.ASCII):
             raise ValueError(f"{shown(option)} is not one option; separate options with commas")
