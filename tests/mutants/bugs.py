@@ -122,7 +122,7 @@ BUGS = [
     Bug(
         "an administrator's drain is taken for gpud's own",
         "kinds/slurm/drain.py",
-        'return "DRAIN" in self.node.flags and (self.node.reason == REASON or reclaimed)',
+        'return "DRAIN" in self.node.flags and (signed or reclaimed)',
         'return "DRAIN" in self.node.flags',
         "test_work_life.py",
     ),
