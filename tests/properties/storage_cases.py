@@ -1,9 +1,11 @@
 """Generated storage: files, drift, and what it means for a simulated node to satisfy a file."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from hypothesis import strategies as st
 
+from gpud.host.errors import DeadlineError
 from gpud.sim import cachefilesd, iscsi, mounts
 
 TARGET = "iqn.2000-01.com.example:nas"
@@ -127,7 +129,11 @@ def mount_at(node, path):
 
 
 def _unmount(path):
-    return lambda node: by_hand(node, "umount", path)
+    def unmount(node):
+        with suppress(DeadlineError):
+            by_hand(node, "umount", path)
+
+    return unmount
 
 
 def _go_stale(node):
