@@ -27,7 +27,9 @@ def see_through(
     """Takes the lock for one look at a time, so that the daemon carries on meanwhile."""
     store, host = reconciler.store, reconciler.store.host
     said: set[tuple[str, str]] = set()
-    with stop_requests(call) as requested:
+    if not outcome.remaining.awaited:
+        return outcome
+    with stop_requests(call) as requested, store.waiting():
         for look in range(_SIMULATED_LOOKS) if host.simulated else count():
             awaited = {(resource, why.reason) for resource, why in outcome.remaining.awaited}
             for resource, reason in sorted(awaited - said):

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
 from gpud.core.ledger import FORMAT, Ledger, NewerLedgerError
@@ -24,11 +24,27 @@ class Store:
         self.runtime_folder = _SYSTEM_RUNTIME_FOLDER if folder == SYSTEM_FOLDER else f"{folder}/run"
         self.kept_config = f"{folder}/cluster.toml"
         self._lock = lock or f"{self.runtime_folder}/lock"
+        self._wait_lock = f"{self.runtime_folder}/waiting"
         self._ledger = f"{folder}/ledger.json"
         self._history = f"{folder}/history.jsonl"
 
     def lock(self, on_wait: Callable[[], None]) -> AbstractContextManager[None]:
         return self.host.lock(self._lock, on_wait)
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Tells the daemon that an apply by hand stays for something, with its own consents."""
+
+        def another_waits() -> None:
+            raise HostError("another apply has told it")
+
+        with ExitStack() as held:
+            with suppress(HostError):
+                held.enter_context(self.host.lock(self._wait_lock, another_waits))
+            yield
+
+    def an_apply_waits(self) -> bool:
+        return self.host.lock_holder(self._wait_lock) is not None
 
     def load_ledger(self) -> Ledger:
         data = self.host.read(self._ledger)

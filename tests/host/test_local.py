@@ -10,6 +10,7 @@ from dataclasses import replace
 import psutil
 import pytest
 
+from gpud.core.store import Store
 from gpud.host.errors import DeadlineError, HostError, MissingToolError
 from gpud.host.local import LocalHost
 from tests.support.command import eventually
@@ -109,3 +110,10 @@ def test_folders_on_the_way_can_be_entered_whatever_the_umask(tmp_path):
     finally:
         assert os.umask(before) == 0o077
     assert (tmp_path / "a/b").stat().st_mode & 0o777 == 0o755
+
+
+def test_the_daemon_can_tell_that_an_apply_waits(tmp_path):
+    store = Store(LocalHost(), str(tmp_path))
+    with store.waiting():
+        assert store.an_apply_waits()
+    assert not store.an_apply_waits()

@@ -49,6 +49,18 @@ def in_service(slurm):
     return not (slurm.drained or slurm.invalid or slurm.reason)
 
 
+def test_a_daemon_with_fewer_consents_keeps_the_drain_of_an_apply_that_waits(node, slurm, job):
+    node.run_job(0)
+    node.apply(SWAP, allow=["drain", "kill"])
+    node.state.locks["/run/gpud-reconcile/waiting"] = 4711
+    sim.end_jobs(node.state)
+    node.apply(SWAP, trigger="daemon")
+    assert slurm.drained
+    node.state.locks.clear()
+    node.apply(SWAP, trigger="daemon")
+    assert in_service(slurm)
+
+
 def test_a_job_that_runs_nothing_on_its_device_is_named_and_waited_for(node, slurm, job):
     blocker = only_blocker(node.apply(SWAP, allow=["kill"]).remaining)
     assert f"Slurm job {job.id} (alice)" in blocker.reason

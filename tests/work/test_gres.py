@@ -46,13 +46,14 @@ def test_the_line_keeps_the_sites_names_and_is_the_one_that_brings_the_node_back
 def test_gres_conf_gets_the_least_edit_and_only_on_a_drained_node():
     node = laid_out(None)
     others = "# by hand\nName=nvme Count=2\nNodeName=dgx[02-08] Name=mps Count=100\n"
-    own = "Name=gpu Type=h200 File=/dev/nvidia2 Cores=0-55\nName=gpu Type=h200 File=/dev/nvidia3"
+    own = "Name=gpu Type=h200 File=/dev/nvidia2 Cores=0-55 Flags=nvidia_gpu_env\n"
+    own += "Name=gpu Type=h200 File=/dev/nvidia3"
     slurm = join_slurm(node, "gpu:h200:2", others + own)
     assert node.converge(KEEP_GRES_CONF) == []
     node.apply(mig('["7g"]') + KEEP_GRES_CONF, allow=DRAIN)
     assert node.machine.text(sim.GRES_CONF) == (
         f"{others}Name=gpu Type=h200 File=/dev/nvidia3\nNodeName=dgx01 Name=gpu Type=7g.141gb "
-        f"MultipleFiles={CAPS.format(273, 274)} Cores=0-55\n"
+        f"MultipleFiles={CAPS.format(273, 274)} Cores=0-55 Flags=nvidia_gpu_env\n"
     )
     slurm.gres = "gpu:7g.141gb:1,gpu:h200:1"
     node.converge(mig('["7g"]') + KEEP_GRES_CONF)

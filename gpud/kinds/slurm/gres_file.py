@@ -99,17 +99,19 @@ class GresFile:
         return kept + "".join(f"{line}\n" for line in added)
 
     def line_for(self, device: Device, naming: Naming) -> str:
-        cores = [
-            line.keys["cores"]
+        same_gpu = [
+            line
             for line in self.gpu_lines
-            if "cores" in line.keys and any(device.files[0] in each for each in line.file_sets)
+            if any(device.files[0] in each for each in line.file_sets)
         ]
+        carried = {key: value for line in reversed(same_gpu) for key, value in line.keys.items()}
         keys = {
             "NodeName": self.node_name,
             "Name": "gpu",
             "Type": naming.type_of(device),
             "MultipleFiles" if device.profile else "File": ",".join(device.files),
-            "Cores": "".join(cores[:1]),
+            "Cores": carried.get("cores"),
+            "Flags": carried.get("flags"),
         }
         return " ".join(f"{key}={value}" for key, value in keys.items() if value)
 

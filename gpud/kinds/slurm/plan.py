@@ -177,6 +177,9 @@ class _Planner:
         elif drain.ours and self.found.fabric_unfinished:
             reason = "the node stays drained, as the restart of Fabric Manager is not finished"
             blocker = Blocker(reason, "unblock fabricmanager", waiting=True)
+        elif drain.ours and self.found.apply_waits:
+            reason = "the node stays drained for the `gpud apply` that waits"
+            blocker = Blocker(reason, "let that finish, or interrupt it", waiting=True)
         elif drain.overwritten and not drain.ours:
             blocker = Blocker(
                 f'Slurm has put "{node.reason}" in place of the reason of gpud\'s drain, or of '

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from gpud.core.kind import Context
 from gpud.core.steps import Blocker
+from gpud.core.store import Store
 from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.kinds.fabricmanager.lifecycle import half_restarted
@@ -27,19 +28,24 @@ class Observed:
     upgrading: Blocker | None = None
     fabric_unfinished: bool = False
     strays: tuple[str, ...] = ()
+    apply_waits: bool = False
+    """An apply by hand may have consents that this daemon lacks."""
 
 
 def probe(host: Host, context: Context) -> Observed:
     slurm = read_slurm(host, context)
     inventory = take_stock(host, slurm, context)
     unfinished = half_restarted(host, context)
+    waits = context.trigger == "daemon" and Store(host, context.state_dir).an_apply_waits()
     if inventory is None:
-        return Observed(slurm, fabric_unfinished=unfinished)
+        return Observed(slurm, fabric_unfinished=unfinished, apply_waits=waits)
     unit = read_units(host, [SLURMD])[SLURMD] if systemd_runs(host) else None
     by_hand = unit and not unit.running and (not unit.exists or host.processes_named({"slurmd"}))
     upgrading = package_manager_at_work(host)
     strays = _strays(host, slurm, context) if isinstance(inventory, Inventory) else ()
-    return Observed(slurm, inventory, None if by_hand else unit, upgrading, unfinished, strays)
+    return Observed(
+        slurm, inventory, None if by_hand else unit, upgrading, unfinished, strays, waits
+    )
 
 
 def _strays(host: Host, slurm: Slurm, context: Context) -> tuple[str, ...]:
