@@ -65,7 +65,7 @@ start() {
     modprobe rpcrdma
     exportfs -r
     rpc.mountd
-    rpc.statd --no-notify
+    pgrep -x rpc.statd || rpc.statd --no-notify
     rpc.nfsd --grace-time 10 --lease-time 10 --rdma=20049 -V 4.0 4
 }
 

@@ -3,6 +3,7 @@
 import pytest
 
 from .node import actions
+from .storage import storage_servers  # noqa: F401
 
 HOME = "/etc/ldap/lab"
 BASE = "dc=example,dc=org"
@@ -73,17 +74,14 @@ def directory(guest, node):
 
 
 @pytest.fixture
-def nfs_mount(guest):
+def nfs_mount(guest, storage_servers):  # noqa: F811
     guest.run(
-        f"set -e; mkdir -p {EXPORT} {MOUNT}; chmod 1777 {EXPORT}; systemctl start nfs-server;"
+        f"set -e; mkdir -p {EXPORT} {MOUNT}; chmod 1777 {EXPORT};"
         f" exportfs -o rw,no_root_squash,no_subtree_check 127.0.0.1:{EXPORT};"
         f" mount -t nfs -o vers=4.2 127.0.0.1:{EXPORT} {MOUNT}"
     )
     yield
-    guest.run(
-        f"umount {MOUNT}; exportfs -u 127.0.0.1:{EXPORT}; systemctl stop nfs-server;"
-        f" rm -r {EXPORT}; rmdir {MOUNT}"
-    )
+    guest.run(f"umount {MOUNT}; exportfs -u 127.0.0.1:{EXPORT}; rm -r {EXPORT}; rmdir {MOUNT}")
 
 
 def admitted(guest, users="ana bo local-admin root"):
