@@ -67,7 +67,8 @@ class Guest:
                 return result
             if time.monotonic() > deadline:
                 raise TimeoutError(f"Waited {timeout} s for {condition}; last result: {result}")
-            time.sleep(0.5)
+            # Each look takes the guest's one processor from what is being waited for.
+            time.sleep(1.5)
 
     def reboot(
         self, timeout: float = 300, wait_for_boot: bool = True, force: bool = False

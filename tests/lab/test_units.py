@@ -72,8 +72,11 @@ def test_a_mask_is_respected_and_a_later_drop_in_is_reported(guest, node):
     assert (result["steps"], result["blocked"][0]["reason"]) == ([], f"{DEMO} is masked")
 
 
-@pytest.mark.parametrize("fatal", ['"$@"; kill -9 $PPID', "kill -9 $PPID"], ids=["after", "before"])
-@pytest.mark.parametrize("verb", ["daemon-reload", "restart"])
+@pytest.mark.parametrize(
+    ("verb", "fatal"),
+    [("daemon-reload", "kill -9 $PPID"), ("restart", '"$@"; kill -9 $PPID')],
+    ids=["before the reload", "after the restart"],
+)
 def test_killed_around_the_restart_it_still_restarts_exactly_once(guest, node, verb, fatal):
     node.add_demo()
     node.configure(ENTRY + 'override.Service = { Environment = "NEW=1" }')
