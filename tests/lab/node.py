@@ -52,10 +52,10 @@ class LabNode:
         self._cursor = said.rpartition("-- cursor: ")[2].strip()
 
     def journal(self):
-        """Since the mark."""
-        return self.guest.run(
-            f"journalctl --sync; journalctl -q -o cat --after-cursor '{self._cursor}'"
-        ).stdout
+        """Since the mark, less what asking for it adds."""
+        query = f"journalctl --sync; journalctl -q -o cat --after-cursor '{self._cursor}'"
+        said = self.guest.run(query).stdout
+        return said.replace("Received client request to sync journal.\n", "")
 
     def start_daemon(self):
         self.gpud("install")
