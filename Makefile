@@ -19,9 +19,10 @@ lint: $(VENV)/.installed-lint
 test-install: $(VENV)/.installed-test
 	$(BIN)/pytest -q tests/install
 
+# A guest often waits, so three keep two cores busy.
 lab: $(VENV)/.installed-test
 	$(BIN)/python -m tests.lab image
-	GPUD_LAB_KEEP= $(BIN)/pytest -v -n 2 --dist worksteal --durations=5 tests/lab
+	GPUD_LAB_KEEP= $(BIN)/pytest -v -n 3 --dist worksteal --durations=5 tests/lab
 
 soak: $(VENV)/.installed-test
 	$(BIN)/python -m tests.soak
