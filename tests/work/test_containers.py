@@ -14,6 +14,8 @@ from gpud.kinds.containers.inspection import parse_container
 from gpud.sim import dgx_os, docker, packages
 from gpud.sim.folder import Folder
 from gpud.sim.units import FABRIC_MANAGER
+from tests.storage.test_iscsi import login, lun
+from tests.storage.world import StorageNode
 from tests.support.node import Crash, actions, mig, only_blocker
 from tests.work.nodes import CONTAINERS, compute_in, faults, holding, laid_out, reasons
 
@@ -312,3 +314,10 @@ class TestDoctor:
         server.proc[f"{root}/etc/ld.so.conf.d/00-compat.conf"] = "/usr/local/cuda/compat/\n"
         assert "550.54.15" in faults(node, CHECKS)["container-libcuda-mismatch"].evidence[0]
         assert node.converge("[fabricmanager]", allow=["restart", "packages"]) == []
+
+
+def test_the_reload_that_follows_a_login_is_in_the_plan_that_gets_the_consent():
+    node = StorageNode()
+    docker.run(node.machine, "trainer", "all")
+    assert "--allow containers" in only_blocker(node.plan(login() + lun())).fix
+    node.converge(login() + lun(), allow=CONTAINERS)

@@ -11,7 +11,7 @@ from gpud.kinds.filesystems import NFS_TYPES, declared_mounts, missing_mounts, m
 from gpud.kinds.iscsi.spec import logged_in
 from gpud.kinds.mount import actions, options, release
 from gpud.kinds.mount.case import Case
-from gpud.kinds.mount.listing import listing, writing
+from gpud.kinds.mount.listing import listing, reloading, writing
 from gpud.kinds.mount.probe import over_rdma, unit_name
 from gpud.kinds.mount.site import Site
 from gpud.kinds.mount.spec import LunSource
@@ -28,8 +28,10 @@ def mounting(case: Case) -> ResourcePlan:
     needs = (*map(mounted, parents), *(need.token for need in requires))
     mount = case.doing(_mount_step(case, needs))
     if requires and not site.live:
-        # Only expected. A reload here would make every other mount wait for this one's needs.
-        own = writing(case).then(mount)
+        # Only expected. Sharing the reload would make every other mount wait for this one's needs.
+        reload = [replace(each, resource=case.resource) for each in reloading(case, True).steps]
+        own = writing(case)
+        own = own.then(case.doing(*reload) if own.steps else case.doing(), mount)
         steps = tuple(replace(step, needs=needs) for step in own.steps)
         return replace(own, steps=steps, requires=requires)
     ready = _readiness(case)
