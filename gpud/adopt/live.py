@@ -65,7 +65,7 @@ def _read(
         try:
             yield from [*exporter(host, context, declared)]
         except HostError as error:
-            yield Omission(f"{kind} is left out: {error.reason}; {error.fix}", failed=True)
+            yield Omission(f"{kind} is left out: {error.with_fix}", failed=True)
 
 
 def _plan(store: Store, node: str, text: Manuscript) -> Plan:

@@ -34,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         _complain([*map(str, problems)], [problem._asdict() for problem in problems], as_json)
         return exits.USAGE
     except HostError as error:
-        text = f"gpud: {error.reason}" + (f"; {error.fix}" if error.fix else "")
+        text = f"gpud: {error.with_fix}"
         _complain([text], [{"message": error.reason, "fix": error.fix}], as_json)
         return exits.FAILED
     except KeyboardInterrupt:

@@ -51,6 +51,15 @@ def note(line: Line | str) -> None:
         print_lines([line], sys.stderr)
 
 
+def can_ask() -> bool:
+    return bool(sys.stdin and sys.stdin.isatty())
+
+
+def agrees(question: str) -> bool:
+    print(f"\n{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
 def reader_has_gone() -> bool:
     """Without a terminal no SIGHUP comes when ssh ends, but the pipe to it breaks."""
     with suppress(OSError, ValueError):

@@ -65,19 +65,20 @@ def revision_of(source: bytes) -> str:
     return hashlib.sha256(source).hexdigest()[:12]
 
 
-def read_source(host: Host, file: str) -> bytes:
+def read_source(host: Host, file: str) -> bytes | None:
+    """None if there is no such file."""
     try:
-        data = host.isolated(file, _READ_DEADLINE, lambda: host.read(file, document.MOST_BYTES + 1))
+        return host.isolated(file, _READ_DEADLINE, lambda: host.read(file, document.MOST_BYTES + 1))
     except HostError as error:
-        raise ConfigError([Problem(file, None, f"{error.reason}; {error.fix}")]) from error
-    if data is None:
-        cure = "write one (see cluster.toml.example), or name another with -c"
-        raise ConfigError([Problem(file, None, f"there is no such file; {cure}")])
-    return data
+        raise ConfigError([Problem(file, None, error.with_fix)]) from error
 
 
 def load(host: Host, file: str) -> Cluster:
-    return parse(read_source(host, file), file)
+    source = read_source(host, file)
+    if source is None:
+        cure = "write one (see cluster.toml.example), or name another with -c"
+        raise ConfigError([Problem(file, None, f"there is no such file; {cure}")])
+    return parse(source, file)
 
 
 def parse(source: bytes, file: str) -> Cluster:

@@ -34,6 +34,10 @@ class Desired:
     def of(self, section: type[E]) -> tuple[E, ...]:
         return tuple(entry for entry in self.entries if isinstance(entry, section))
 
+    def one(self, section: type[E]) -> E | None:
+        """For a section that a node has only one of."""
+        return next(iter(self.of(section)), None)
+
 
 @dataclass(frozen=True)
 class Context:

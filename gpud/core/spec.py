@@ -144,6 +144,7 @@ def _truth(value: object) -> object:
     return _TRUTH.get(value.strip().lower(), value) if isinstance(value, str) else value
 
 
+TEXTS = one_or_many({"type": "string"})
 Keyword = BeforeValidator(keyword)
 Flag = Annotated[StrictBool, BeforeValidator(_truth)]
 Count = Annotated[int, BeforeValidator(whole_number)]

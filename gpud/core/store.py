@@ -12,8 +12,8 @@ from gpud.host.base import Host
 from gpud.host.errors import HostError
 
 SYSTEM_FOLDER = "/var/lib/gpud-reconcile"
-_SYSTEM_RUNTIME_FOLDER = "/run/gpud-reconcile"
-SYSTEM_LOCK = f"{_SYSTEM_RUNTIME_FOLDER}/lock"
+RUNTIME_FOLDER = "/run/gpud-reconcile"
+SYSTEM_LOCK = f"{RUNTIME_FOLDER}/lock"
 _HISTORY_BYTES = 4 << 20
 
 
@@ -21,7 +21,7 @@ class Store:
     def __init__(self, host: Host, folder: str = SYSTEM_FOLDER, lock: str | None = None) -> None:
         self.host = host
         self.folder = folder
-        self.runtime_folder = _SYSTEM_RUNTIME_FOLDER if folder == SYSTEM_FOLDER else f"{folder}/run"
+        self.runtime_folder = RUNTIME_FOLDER if folder == SYSTEM_FOLDER else f"{folder}/run"
         self.kept_config = f"{folder}/cluster.toml"
         self._lock = lock or f"{self.runtime_folder}/lock"
         self._wait_lock = f"{self.runtime_folder}/waiting"

@@ -115,7 +115,7 @@ class Passes:
             reading = Reading(choice.policy, choice.revision, not choice.notice, result, seconds)
             self._metrics.publish(store.host, reading)
         except HostError as error:
-            return [f"no metrics: {error.reason}; {error.fix}"]
+            return [f"no metrics: {error.with_fix}"]
         return []
 
     def _stalled(self, blocker: Blocker) -> Plan:

@@ -73,11 +73,7 @@ class Source:
             edited = self._parse(data, self.file)
         except (ConfigError, HostError) as error:
             self._first_seen = None
-            why = (
-                error.problems[0]
-                if isinstance(error, ConfigError)
-                else f"{error.reason}; {error.fix}"
-            )
+            why = error.problems[0] if isinstance(error, ConfigError) else error.with_fix
             fallback = (
                 f"using revision {kept.revision}, the last good one" if kept else "doing nothing"
             )
@@ -130,7 +126,7 @@ class Source:
         return Choice(edited, new)
 
     def _policy(self, loaded: Cluster | None) -> Policy:
-        return next(iter(loaded.desired(self.node).of(Policy) if loaded else ()), Policy())
+        return (loaded.desired(self.node).one(Policy) if loaded else None) or Policy()
 
 
 def _read_if_private(host: Host, path: str) -> tuple[float | None, bytes | None]:

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_MOST_SYMLINKS = 40
+MOST_SYMLINKS = 40
+CA_BUNDLES = "/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"
 
 
 @dataclass(frozen=True)
@@ -226,7 +227,7 @@ class Host(ABC):
             if info is None or info.type != "symlink":
                 found = inner
                 continue
-            if (symlinks := symlinks + 1) > _MOST_SYMLINKS:
+            if (symlinks := symlinks + 1) > MOST_SYMLINKS:
                 raise HostError(f"{path} leads through too many symlinks", "check that path")
             folder = self.stat(found)
             if trusted and folder and (folder.uid or folder.mode & 0o022):

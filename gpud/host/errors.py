@@ -12,6 +12,10 @@ class HostError(Exception):
     def __str__(self) -> str:
         return self.reason
 
+    @property
+    def with_fix(self) -> str:
+        return f"{self.reason}; {self.fix}" if self.fix else self.reason
+
 
 class DeadlineError(HostError):
     """No answer came in time, so the outcome is unknown."""

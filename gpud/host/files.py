@@ -8,10 +8,9 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from gpud.host.base import FileInfo, Usage
+from gpud.host.base import MOST_SYMLINKS, FileInfo, Usage
 from gpud.host.errors import BrokenMountError, HostError
 
-_MOST_SYMLINKS = 40
 _FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
 _CURES = {
     errno.EACCES: "run gpud as root",
@@ -226,7 +225,7 @@ def _make_folder(name: str, parent: int) -> None:
 
 
 def _require_trusted(folder: int, link: str, path: str, symlinks: int) -> None:
-    if symlinks > _MOST_SYMLINKS:
+    if symlinks > MOST_SYMLINKS:
         raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
     found = os.fstat(folder)
     if found.st_uid not in (0, os.geteuid()) or found.st_mode & 0o022:

@@ -40,6 +40,7 @@ def lun(nodes, source="lun = 0", kind="xfs"):
         (nfs("x-systemd.makefs"), "it formats a device"),
         (nfs("x-systemd.required-by=local-fs.target"), "stop the boot"),
         (nfs("password=x"), "every user can read fstab"),
+        ('[[mount]]\npath = "/x"\nsource = "//u:pw@nas/x"\ntype = "cifs"', "it holds a password"),
         (nfs(path="/usr/"), "the system depends on /usr"),
         (nfs(path="data"), "not an absolute path"),
         (nfs(export="srv"), 'written like "nas:/datasets"'),

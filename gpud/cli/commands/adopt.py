@@ -12,6 +12,7 @@ from gpud.adopt.merging import Manuscript
 from gpud.cli import exits, terminal
 from gpud.cli.exits import UsageError
 from gpud.cli.invocation import Invocation
+from gpud.config.cluster import read_source
 from gpud.config.document import MOST_BYTES
 from gpud.config.problems import ConfigError, Problem
 from gpud.core.spec import shown
@@ -19,7 +20,6 @@ from gpud.host.errors import HostError
 from gpud.kinds.drafts import Draft, Omission
 from gpud.kinds.mig import catalog
 
-_READ_DEADLINE = 10.0
 _MOST_GPUS = 256
 
 
@@ -35,7 +35,7 @@ def export(call: Invocation) -> int:
 
 def import_mig_parted(call: Invocation) -> int:
     file, hardware = call.args.file, _hardware(call)
-    source = sys.stdin.buffer.read(MOST_BYTES + 1) if file == "-" else _read(call, file)
+    source = sys.stdin.buffer.read(MOST_BYTES + 1) if file == "-" else read_source(call.local, file)
     if source is None:
         cure = "mig-parted's is usually /etc/nvidia-mig-manager/config.yaml"
         raise ConfigError([Problem(file, None, f"there is no such file; {cure}")])
@@ -73,14 +73,6 @@ def _hardware(call: Invocation) -> mig_parted.Hardware:
         ) from None
 
 
-def _read(call: Invocation, file: str) -> bytes | None:
-    host = call.local
-    try:
-        return host.isolated(file, _READ_DEADLINE, lambda: host.read(file, MOST_BYTES + 1))
-    except HostError as error:
-        raise ConfigError([Problem(file, None, f"{error.reason}; {error.fix}")]) from error
-
-
 class _Target:
     """Standard output, or the file of --into."""
 
@@ -89,7 +81,7 @@ class _Target:
         self._file: str | None = call.args.into
         if self._file is not None and not self._file.strip():
             raise UsageError("--into is empty; name a file, or leave it out")
-        self._old = _read(call, self._file) if self._file else None
+        self._old = read_source(call.local, self._file) if self._file else None
         if self._file and self._old and self._old.strip():
             self.base = Manuscript.read(self._old, self._file)
         else:
@@ -120,7 +112,7 @@ class _Target:
         self._report(text, changed, [*warnings, *(each.text for each in omissions)])
 
     def _write(self, file: str, source: bytes) -> None:
-        if _read(self._call, file) != self._old:
+        if read_source(self._call.local, file) != self._old:
             raise HostError(f"{file} has changed meanwhile, and is left as it is", "run this again")
         self._call.local.write(os.path.realpath(file), source)
 

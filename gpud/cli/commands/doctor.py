@@ -66,7 +66,7 @@ def _ledger(store: Store, warnings: list[str]) -> Ledger:
     try:
         return store.load_ledger()
     except HostError as error:
-        warnings.append(f"{error.reason}; {error.fix}")
+        warnings.append(error.with_fix)
         return Ledger()
 
 

@@ -59,7 +59,7 @@ def apply(call: Invocation) -> int:
     fleet = FleetCall(call, call.cluster())
     if call.args.batch < 1:
         raise UsageError("--batch takes a number of nodes, 1 or more")
-    if not call.args.yes and not (sys.stdin and sys.stdin.isatty()):
+    if not call.args.yes and not terminal.can_ask():
         raise UsageError("there is no terminal to ask on; check `gpud fleet plan`, then add --yes")
     rollout = _planned(fleet)
     if not (call.json and call.args.yes):
@@ -95,9 +95,7 @@ def _choices(call: Invocation) -> list[str]:
 
 
 def _confirmed(rollout: Rollout) -> bool:
-    question = f"\nApply this to {plural(len(rollout.pending), 'node')}? [y/N] "
-    print(question, end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    return terminal.agrees(f"Apply this to {plural(len(rollout.pending), 'node')}?")
 
 
 def _apply_batch(fleet: FleetCall, rollout: Rollout, names: Sequence[str]) -> Answers:

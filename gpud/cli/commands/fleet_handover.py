@@ -78,7 +78,7 @@ def install(store: Store, offered: Cluster) -> None:
 def _leave_no_disruption_to_the_daemon(store: Store, offered: Cluster, plan: Plan) -> None:
     """A block stops no rollout, so every daemon would do it at once, with no node going first."""
     desired = offered.desired(plan.node)
-    policy = next(iter(desired.of(Policy)), Policy())
+    policy = desired.one(Policy) or Policy()
     if policy.mode != "enforce" or not policy.allow:
         return
     unattended = Reconciler(store, KINDS, desired, policy.allow).plan()

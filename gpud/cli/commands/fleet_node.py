@@ -43,7 +43,7 @@ def show(call: Invocation) -> int:
             try:
                 node[name] = read()
             except HostError as error:
-                node["unknown"][name] = f"{error.reason}; {error.fix}"
+                node["unknown"][name] = error.with_fix
             except ConfigError as error:
                 node["unknown"][name] = str(error.problems[0])
     errors = [gpu["error"] for gpu in node["gpus"] or () if gpu["error"]]
@@ -77,7 +77,7 @@ def _gpu(card: Card) -> dict[str, Any]:
             for instance in gpu.instances
             for compute in instance.computes
         ],
-        "error": gpu.error and f"{gpu.error.reason}; {gpu.error.fix}",
+        "error": gpu.error and gpu.error.with_fix,
     }
 
 

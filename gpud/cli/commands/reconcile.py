@@ -40,7 +40,7 @@ def plan(call: Invocation) -> int:
 
 def apply(call: Invocation) -> int:
     cluster = call.cluster()
-    if not call.args.yes and not (sys.stdin and sys.stdin.isatty()):
+    if not call.args.yes and not terminal.can_ask():
         raise UsageError("there is no terminal to ask on; check `gpud plan`, then add --yes")
     with call.store(writable=True) as store:
         reconciler = _reconciler(call, store, cluster)
@@ -102,7 +102,4 @@ def _refuse_to_fight_the_daemon(store: Store, cluster: Cluster, partial: bool) -
 
 def _confirmed(call: Invocation, found: Plan) -> bool:
     terminal.print_lines(plan_lines(found, call.heading), sys.stderr if call.json else None)
-    if not found.steps:
-        return True
-    print("\nApply this plan? [y/N] ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    return not found.steps or terminal.agrees("Apply this plan?")

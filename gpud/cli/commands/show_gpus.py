@@ -108,7 +108,7 @@ def _lines(card: Card) -> Iterator[Line | str]:
     yield ""
     yield Span(f"GPU {card.number}", "strong"), Span("  " + "  ".join(filter(None, facts)))
     if gpu.error:
-        yield Span("  cannot be read: ", "removed"), Span(f"{gpu.error.reason}; {gpu.error.fix}")
+        yield Span("  cannot be read: ", "removed"), Span(gpu.error.with_fix)
     elif not gpu.mig:
         yield from _device_lines("whole GPU", _describe(card))
     else:

@@ -44,7 +44,7 @@ def show(call: Invocation) -> int:
             verdict = "The controller agrees" if found.agreed else found.disagreement
             verdict += f". The node is {node.state}" + f": {node.reason}" * bool(node.reason)
         else:
-            verdict = f"{error.reason}; {error.fix}" if error else "Slurm runs no jobs here"
+            verdict = error.with_fix if error else "Slurm runs no jobs here"
         terminal.print_lines(
             [
                 f"# GRES of {call.heading}",

@@ -13,13 +13,13 @@ import sys
 import psutil  # noqa: F401
 
 from gpud.host import processes  # noqa: F401
+from gpud.host.base import CA_BUNDLES
 from gpud.host.envs import jobs
 from gpud.host.envs.base import Account
 from gpud.host.local import LocalHost
 
 _LONGEST_JOB = 6 * 3600
 _INHERITED = re.compile(r"(?i:(https?|all|no)_proxy)|SSL_CERT_(FILE|DIR)|MODULEPATH")
-_CA_BUNDLES = "/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"
 
 
 def main() -> None:
@@ -43,7 +43,7 @@ def _variables(account: Account) -> dict[str, str]:
     """Whoever starts a build, from whichever shell, it is the same build."""
     inherited = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
     # An env's own pip would trust only the certificates that came with the env.
-    bundles = filter(os.path.isfile, [inherited.get("SSL_CERT_FILE", ""), *_CA_BUNDLES])
+    bundles = filter(os.path.isfile, [inherited.get("SSL_CERT_FILE", ""), *CA_BUNDLES])
     bundle = next(bundles, None)
     return {
         **inherited,

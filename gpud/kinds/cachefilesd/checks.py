@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gpud.core.faults import Check, Fault
+from gpud.core.faults import Check, Fault, snippet
 from gpud.core.kind import Context
 from gpud.host.base import Host
 from gpud.kinds.cachefilesd import config_file
@@ -32,7 +32,7 @@ def fsc_without_cache(host: Host, context: Context) -> Iterator[Fault]:
         cause,
         (f"mounted with `fsc`: {', '.join(cached)}", "the kernel lists no active cache"),
         "install cachefilesd and start it" if config is None else "start cachefilesd",
-        f'[cachefilesd]\nnodes = "{context.desired.node}"\n' * (config is not None),
+        snippet("cachefilesd", context) * (config is not None),
     )
 
 

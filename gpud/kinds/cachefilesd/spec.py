@@ -80,4 +80,4 @@ class CacheEntry(Entry):
 
 
 def cache_entry(context: Context) -> CacheEntry | None:
-    return next(iter(context.desired.of(CacheEntry)), None)
+    return context.desired.one(CacheEntry)

@@ -18,6 +18,7 @@ from gpud.kinds.conda.probe import Observed, Site, user_site
 from gpud.kinds.conda.rights import cannot_act, cannot_change
 from gpud.kinds.conda.spec import CondaEntry
 from gpud.kinds.conda.verification import Verification
+from gpud.kinds.wording import abridged
 from gpud.kinds.writing import digest
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ class Present:
     def plan(self) -> ResourcePlan:
         try:
             gaps = self._gaps()
-            own = self._mending(_worded(gaps)) if gaps else self._keeping()
+            own = self._mending(abridged(gaps, _GAPS_SHOWN, "; ")) if gaps else self._keeping()
         except HostError as error:
             own = self._blocked(Blocker(error.reason, error.fix))
         return replace(own, warnings=(*own.warnings, *self._shadow_warnings()))
@@ -214,8 +215,3 @@ class Present:
             f"{self.resource}: {user_site(site.owner, site.env.listing)} hides its "
             f"{', '.join(site.shadowed)} from {site.owner.name}; set PYTHONNOUSERSITE=1 in jobs",
         )
-
-
-def _worded(gaps: list[str]) -> str:
-    more = len(gaps) - _GAPS_SHOWN
-    return "; ".join(gaps[:_GAPS_SHOWN]) + (f"; and {more} more" if more > 0 else "")

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
-from gpud.core.spec import Duration, Entry, Finding, Keyword, listed, one_or_many, shown
+from gpud.core.spec import TEXTS, Duration, Entry, Finding, Keyword, listed, shown
 from gpud.host.mountinfo import is_within
 from gpud.kinds.conda import spellings
 from gpud.kinds.paths import absolute_path
@@ -74,7 +74,6 @@ def _code(text: str) -> str:
 
 _TEXT = WithJsonSchema({"type": "string"})
 _NUMBER = WithJsonSchema({"type": ["string", "number"]})
-_TEXTS = one_or_many({"type": "string"})
 _Line = Annotated[str, BeforeValidator(spellings.line)]
 _Folder = Annotated[str, BeforeValidator(_folder)]
 _Python = Annotated[str, BeforeValidator(_version("3.10", r"3\.\d\d?(\.\d{1,3})?")), _NUMBER]
@@ -98,25 +97,25 @@ class CondaEntry(Entry):
     prefix: _Folder = Field(description="Becomes a symlink to the current build")
     state: Annotated[Literal["present", "absent"], Keyword] = "present"
     python: _Python | None = None
-    channels: Annotated[tuple[_Channel, ...], BeforeValidator(listed), _TEXTS] | None = Field(
+    channels: Annotated[tuple[_Channel, ...], BeforeValidator(listed), TEXTS] | None = Field(
         default=None, description='In order of priority. Default: ["conda-forge"]'
     )
-    packages: Annotated[tuple[_Spec, ...], BeforeValidator(listed), _TEXTS] = ()
+    packages: Annotated[tuple[_Spec, ...], BeforeValidator(listed), TEXTS] = ()
     lock: _Line | None = Field(default=None, description="An @EXPLICIT list of URLs")
     environment: _Line | None = Field(default=None, description="An environment.yml")
-    wheels: Annotated[tuple[_Wheel, ...], BeforeValidator(listed), _TEXTS] = ()
-    pip: Annotated[tuple[_Requirement, ...], BeforeValidator(listed), _TEXTS] = ()
+    wheels: Annotated[tuple[_Wheel, ...], BeforeValidator(listed), TEXTS] = ()
+    pip: Annotated[tuple[_Requirement, ...], BeforeValidator(listed), TEXTS] = ()
     index_url: Annotated[str, BeforeValidator(spellings.index_url)] | None = None
     cuda: _Cuda | None = Field(default=None, description="Solve as if the driver offered this")
     owner: _Owner | None = None
     cache: _Folder | None = Field(default=None, description="A folder on a local disk")
-    modules: Annotated[tuple[_Module, ...], BeforeValidator(listed), _TEXTS] = ()
+    modules: Annotated[tuple[_Module, ...], BeforeValidator(listed), TEXTS] = ()
     verify: Annotated[str, AfterValidator(_code)] | None = Field(
         default=None, description="Python code that must not fail"
     )
     verify_timeout: Duration = 600.0
     builder: Annotated[str, BeforeValidator(_one_node), _TEXT] | None = None
-    verify_nodes: Annotated[frozenset[str], _TEXTS] | None = None
+    verify_nodes: Annotated[frozenset[str], TEXTS] | None = None
 
     def findings(self) -> Iterator[Finding]:
         if self.state == "absent":

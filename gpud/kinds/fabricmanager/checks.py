@@ -13,17 +13,12 @@ from gpud.host.errors import HostError
 from gpud.kinds.fabricmanager import health, packages
 from gpud.kinds.fabricmanager.lifecycle import Lifecycle
 from gpud.kinds.fabricmanager.observed import Observed
-from gpud.kinds.fabricmanager.probe import VENDOR_UNITS, has_switch_on_pci, program_version
-from gpud.kinds.fabricmanager.spec import CONFIG_FILE, RESOURCE, UNIT_COPY, FabricManagerEntry
+from gpud.kinds.fabricmanager.probe import is_needed, program_version, read_installation
+from gpud.kinds.fabricmanager.spec import RESOURCE, UNIT_COPY, FabricManagerEntry
 from gpud.kinds.gpu.presence import cards_to_check, driver_after_reboot, require_nvidia
 from gpud.kinds.gpu.probe import read_cards
-from gpud.kinds.gpu.surroundings import (
-    has_nvswitches,
-    has_switch_management_port,
-    loaded_driver,
-)
 from gpud.kinds.systemd import dropins
-from gpud.kinds.systemd.probe import read_configured, systemd_runs
+from gpud.kinds.systemd.probe import systemd_runs
 from gpud.kinds.systemd.spec import FABRIC_MANAGER
 
 NO_CUDA = 'CUDA fails with error 802, "system not yet initialized", while nvidia-smi works'
@@ -141,27 +136,16 @@ def _installation(host: Host, context: Context) -> _Installation | None:
 
 
 def _read(host: Host) -> _Installation | None:
-    if not (has_nvswitches(host) or has_switch_management_port(host) or has_switch_on_pci(host)):
+    if not is_needed(host):
         return None
     if not systemd_runs(host):
         raise NotApplicableError("systemd is not running here")
-    driver, works_with = loaded_driver(host), program_version(host)
-    next_driver = driver_after_reboot(host) or driver
+    found, works_with = read_installation(host, needed=True), program_version(host)
+    next_driver = driver_after_reboot(host) or found.driver
     if works_with and next_driver and packages.branch_of(next_driver) >= packages.OWN_VERSION_FROM:
         library = packages.read_installed(host, next_driver).installed
         works_with = library.upstream if library else None
-    copy = host.stat(UNIT_COPY)
-    found = Observed(
-        needed=True,
-        service=read_configured(host, [FABRIC_MANAGER])[FABRIC_MANAGER],
-        driver=driver,
-        config=host.read_text(CONFIG_FILE),
-        unit_copy=host.read_text(UNIT_COPY) if copy and copy.type == "file" else None,
-        vendor_unit=next(filter(None, map(host.read_text, VENDOR_UNITS)), None),
-        umad=None,
-        version=works_with,
-    )
-    return _Installation(found, next_driver)
+    return _Installation(replace(found, version=works_with), next_driver)
 
 
 def _cure(here: _Installation, host: Host, context: Context) -> tuple[str, str]:
@@ -179,7 +163,7 @@ def _cure(here: _Installation, host: Host, context: Context) -> tuple[str, str]:
     elif restarts:
         command += " once the node is idle, as that may reset every GPU"
 
-    entry = next(iter(context.desired.of(FabricManagerEntry)), None)
+    entry = context.desired.one(FabricManagerEntry)
     keys = ["retire_unit_copy = true"] * (here.shadowed and not (entry and entry.retire_unit_copy))
     if entry and here.mismatched and not entry.match_driver:
         command = f"remove `match_driver = false`, and {command}"

@@ -19,7 +19,7 @@ class Observed:
     config: str | None
     unit_copy: str | None
     vendor_unit: str | None
-    umad: Module | None
+    umad: Module | None = None
     """Only on boards whose switches are managed over InfiniBand."""
     upgrades_unattended: bool = False
     version: str | None = None

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from gpud.core.faults import Check, Fault, snippet
 from gpud.core.kind import Context
 from gpud.host.base import Host
-from gpud.kinds.fabricmanager.packages import Package, upgrades_unattended
+from gpud.kinds.fabricmanager.packages import read_debs, upgrades_unattended
 from gpud.kinds.gpu.presence import require_nvidia
+from gpud.kinds.wording import abridged
 
 _PREFIXES = "nvidia-", "libnvidia-", "cuda-"
 _BLACKLIST = "/etc/apt/apt.conf.d/51unattended-upgrades-nvidia"
@@ -22,15 +23,14 @@ def unattended_upgrades(host: Host, context: Context) -> Iterator[Fault]:
     require_nvidia(host, context)
     if not upgrades_unattended(host):
         return
-    installed = _installed(host)
+    installed = read_debs(host, *(f"{prefix}*" for prefix in _PREFIXES))
     # A held meta-package accepts newer parts, so each part counts.
     free = [
         each for each in installed if _DRIVER_VERSION.fullmatch(each.upstream) and not each.held
     ]
     if not free or any(_PINNING.fullmatch(each.name) for each in installed):
         return
-    named = ", ".join(f"{each.name} {each.version}" for each in free[:4])
-    more = f" and {len(free) - 4} more" if len(free) > 4 else ""
+    named = abridged((f"{each.name} {each.version}" for each in free), 4)
     patterns = " ".join(f'"{prefix}";' for prefix in _PREFIXES)
     yield Fault(
         "packages-upgrade-unattended",
@@ -38,7 +38,7 @@ def unattended_upgrades(host: Host, context: Context) -> Iterator[Fault]:
         "unattended upgrades can move the driver and Fabric Manager apart",
         (
             "APT::Periodic::Unattended-Upgrade is on, and its Package-Blacklist leaves NVIDIA out",
-            f"not held: {named}{more}",
+            f"not held: {named}",
         ),
         "run `gpud apply`; upgrades by hand still work",
         snippet(
@@ -48,14 +48,6 @@ def unattended_upgrades(host: Host, context: Context) -> Iterator[Fault]:
             f"content = 'Unattended-Upgrade::Package-Blacklist {{ {patterns} }};'",
         ),
     )
-
-
-def _installed(host: Host) -> list[Package]:
-    form = "${Package} ${Version} ${db:Status-Want} ${db:Status-Status}\\n"
-    # It exits with 1 if any pattern matches nothing.
-    listing = host.run(["dpkg-query", "-W", "-f", form, *(f"{each}*" for each in _PREFIXES)], 60)
-    rows = re.findall(r"(?m)^(\S+) (\S+) (\S+) installed$", listing.stdout)
-    return [Package(name, version, want == "hold") for name, version, want in rows]
 
 
 CHECKS: tuple[Check, ...] = (unattended_upgrades,)

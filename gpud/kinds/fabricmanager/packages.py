@@ -86,28 +86,32 @@ def read_installed(host: Host, driver: str) -> Packages:
     ours = _LIBRARY if branch_of(driver) >= OWN_VERSION_FROM else _MANAGER
     patterns = "nvidia-fabric*", "libnvidia-fmdrv*"
     if host.has_program("apt-get"):
-        form = "${Package} ${Version} ${db:Status-Want} ${db:Status-Status}\\n"
-        rows = _rows(host.run(["dpkg-query", "-W", "-f", form, *patterns], 60).stdout, 4)
-        manager, found = (
-            "apt",
-            [Package(r[0], r[1], r[2] == "hold") for r in rows if r[3] == "installed"],
-        )
+        manager, found = "apt", read_debs(host, *patterns)
     elif host.has_program("dnf"):
-        rows = _rows(
-            host.run(
-                ["rpm", "-qa", "--qf", "%{NAME} %{VERSION}-%{RELEASE}\\n", *patterns], 60
-            ).stdout,
-            2,
-        )
-        locks = host.read_text(_VERSION_LOCKS) or ""
-        manager = "dnf"
-        found = [
-            Package(name, version, bool(re.search(rf"(?m)^{name}-\d", locks)))
-            for name, version in rows
-        ]
+        manager, found = "dnf", _read_rpms(host, *patterns)
     else:
         return Packages()
     return Packages(manager, next((each for each in found if ours.fullmatch(each.name)), None))
+
+
+def read_debs(host: Host, *patterns: str) -> list[Package]:
+    form = "${Package} ${Version} ${db:Status-Want} ${db:Status-Status}\\n"
+    # It exits with 1 if any pattern matches nothing.
+    rows = _rows(host.run(["dpkg-query", "-W", "-f", form, *patterns], 60).stdout, 4)
+    return [
+        Package(name, version, want == "hold")
+        for name, version, want, status in rows
+        if status == "installed"
+    ]
+
+
+def _read_rpms(host: Host, *patterns: str) -> list[Package]:
+    listing = host.run(["rpm", "-qa", "--qf", "%{NAME} %{VERSION}-%{RELEASE}\\n", *patterns], 60)
+    locks = host.read_text(_VERSION_LOCKS) or ""
+    return [
+        Package(name, version, bool(re.search(rf"(?m)^{name}-\d", locks)))
+        for name, version in _rows(listing.stdout, 2)
+    ]
 
 
 def find_candidate(host: Host, known: Packages, driver: str) -> Packages:

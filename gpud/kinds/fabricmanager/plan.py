@@ -23,7 +23,7 @@ _NOTHING = ResourcePlan(RESOURCE)
 
 
 def plan(found: Observed | None, context: Context) -> list[ResourcePlan]:
-    entry = next(iter(context.desired.of(FabricManagerEntry)), None)
+    entry = context.desired.one(FabricManagerEntry)
     if found is None:
         return [_NOTHING]
     life = Lifecycle(found, context)

@@ -26,27 +26,21 @@ from gpud.kinds.kernel_module.probe import read_modules
 from gpud.kinds.systemd.probe import read_configured
 from gpud.kinds.systemd.spec import FABRIC_MANAGER
 
-VENDOR_UNITS = f"/usr/lib/systemd/system/{FABRIC_MANAGER}", f"/lib/systemd/system/{FABRIC_MANAGER}"
+_VENDOR_UNITS = f"/usr/lib/systemd/system/{FABRIC_MANAGER}", f"/lib/systemd/system/{FABRIC_MANAGER}"
 
 
 def probe(host: Host, context: Context) -> Observed | None:
     """None where there is nothing to manage."""
-    entry = next(iter(context.desired.of(FabricManagerEntry)), None)
-    managed_over_infiniband = has_switch_management_port(host)
-    needed = managed_over_infiniband or has_nvswitches(host) or has_switch_on_pci(host)
+    entry = context.desired.one(FabricManagerEntry)
+    needed = is_needed(host)
     if entry and entry.state == "auto" and not needed:
         return None
-    copy = host.stat(UNIT_COPY)
-    observed = Observed(
-        needed,
-        read_configured(host, [FABRIC_MANAGER])[FABRIC_MANAGER],
-        driver=loaded_driver(host),
-        config=host.read_text(CONFIG_FILE),
-        unit_copy=host.read_text(UNIT_COPY) if copy and copy.type == "file" else None,
-        vendor_unit=next(filter(None, map(host.read_text, VENDOR_UNITS)), None),
+    observed = replace(
+        read_installation(host, needed=needed),
         upgrades_unattended=packages.upgrades_unattended(host),
-        umad=read_modules(host, ["ib_umad"])["ib_umad"] if managed_over_infiniband else None,
     )
+    if has_switch_management_port(host):
+        observed = replace(observed, umad=read_modules(host, ["ib_umad"])["ib_umad"])
     if observed.driver is None:
         return observed
     observed = _with_versions(host, observed, observed.driver, entry)
@@ -63,6 +57,23 @@ def probe(host: Host, context: Context) -> Observed | None:
     idle = not any(card.users for card in observed.cards)
     around = look_around(host, observed.cards, observed.cards if idle else (), context)
     return replace(observed, around=around)
+
+
+def is_needed(host: Host) -> bool:
+    return has_nvswitches(host) or has_switch_management_port(host) or _has_switch_on_pci(host)
+
+
+def read_installation(host: Host, *, needed: bool) -> Observed:
+    """The part that takes no NVML and no package manager."""
+    copy = host.stat(UNIT_COPY)
+    return Observed(
+        needed,
+        read_configured(host, [FABRIC_MANAGER])[FABRIC_MANAGER],
+        driver=loaded_driver(host),
+        config=host.read_text(CONFIG_FILE),
+        unit_copy=host.read_text(UNIT_COPY) if copy and copy.type == "file" else None,
+        vendor_unit=next(filter(None, map(host.read_text, _VENDOR_UNITS)), None),
+    )
 
 
 def _with_versions(
@@ -101,7 +112,7 @@ def program_version(host: Host) -> str | None:
     return None
 
 
-def has_switch_on_pci(host: Host) -> bool:
+def _has_switch_on_pci(host: Host) -> bool:
     return any(
         (host.read(f"/sys/bus/pci/devices/{device}/class") or b"").strip() == b"0x068000"
         and (host.read(f"/sys/bus/pci/devices/{device}/vendor") or b"").strip() == b"0x10de"

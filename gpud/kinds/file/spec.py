@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
-from gpud.core.spec import Entry, Finding, Keyword, listed, one_or_many, shown
+from gpud.core.spec import TEXTS, Entry, Finding, Keyword, listed, shown
 from gpud.kinds.paths import absolute_path
 from gpud.kinds.systemd.spec import UnitName
 
@@ -58,9 +58,9 @@ class FileEntry(Entry):
     )
     owner: _Account | None = None
     group: _Account | None = None
-    restart: Annotated[
-        tuple[UnitName, ...], BeforeValidator(listed), one_or_many({"type": "string"})
-    ] = Field(default=(), description="Units to restart, if they run, when the content changes")
+    restart: Annotated[tuple[UnitName, ...], BeforeValidator(listed), TEXTS] = Field(
+        default=(), description="Units to restart, if they run, when the content changes"
+    )
 
     def findings(self) -> Iterator[Finding]:
         if self.state == "present" and self.content is None:

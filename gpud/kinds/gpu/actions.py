@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from gpud.host.base import Host, Process
 from gpud.host.nvml.survey import read_gpus
+from gpud.kinds.gpu.nodes import gpu_node
 
 RESET_DEADLINE = 300.0
 _GRACE = 10.0
@@ -28,7 +29,8 @@ class EndProcess:
 
 
 def in_use_by(host: Host, minor: int) -> str:
-    holders = host.holders(f"/dev/nvidia{minor}")
+    node = gpu_node(minor)
+    holders = host.holders(node)
     if not holders:
-        return f"it is in use, though no process has /dev/nvidia{minor} open"
-    return f"it is in use; /dev/nvidia{minor} is open in {', '.join(map(str, holders))}"
+        return f"it is in use, though no process has {node} open"
+    return f"it is in use; {node} is open in {', '.join(map(str, holders))}"

@@ -10,7 +10,8 @@ from gpud.host.base import Host
 from gpud.host.errors import DriverHungError, HostError
 from gpud.host.nvml import errors
 from gpud.kinds.gpu import presence
-from gpud.kinds.gpu.probe import read_cards
+from gpud.kinds.gpu.probe import applied_uuids, read_cards
+from gpud.kinds.gpu.spec import ignored_selectors
 from gpud.kinds.gpu.surroundings import driver_on_disk, loaded_driver
 from gpud.kinds.kernel_module.probe import loaded_modules
 
@@ -133,15 +134,11 @@ def gpus_all_there(host: Host, context: Context) -> Iterator[Fault]:
     presence.require_nvidia(host, context)
     cards = context.read_once(read_cards, host)
     on_bus = presence.nvidia_addresses(host, context)
-    applied = {
-        each.get("pci"): each.get("uuid") for each in context.ledger.records_of("mig").values()
-    }
-    ignored = presence.ignored_selectors(context)
+    applied = applied_uuids(context)
+    ignored = ignored_selectors(context)
     present = {name for card in cards for name in (card.pci, card.uuid)} | ignored
     missing = [
-        pci
-        for pci in sorted({*on_bus, *filter(None, applied)} - present)
-        if applied.get(pci, pci) not in present
+        pci for pci in sorted({*on_bus, *applied} - present) if applied.get(pci, pci) not in present
     ]
     # A lost GPU whose address is unknown is one of them, and is reported as lost.
     if not missing or any(card.pci is None for card in cards):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import NamedTuple
 
 from gpud.core.addresses import address, fold, name_of
@@ -13,8 +12,8 @@ from gpud.core.kind import Context
 from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.host.nvml.errors import NvmlError
-from gpud.kinds.gpu.probe import Card, read_cards
-from gpud.kinds.gpu.spec import ALL, GpuEntry
+from gpud.kinds.gpu.probe import Card, read_cards, read_known_cards
+from gpud.kinds.gpu.spec import ALL, GpuEntry, ignored_selectors
 from gpud.kinds.gpu.surroundings import driver_on_disk, loaded_driver
 
 _NVIDIA, _HYGON = "0x10de", "0x1d94"
@@ -53,10 +52,6 @@ def read_accelerators(host: Host) -> tuple[Accelerator, ...]:
 def nvidia_addresses(host: Host, context: Context) -> list[str]:
     on_bus = context.read_once(read_accelerators, host)
     return [each.pci for each in on_bus if each.vendor == _NVIDIA]
-
-
-def ignored_selectors(context: Context) -> set[str]:
-    return {selector for entry in context.desired.of(GpuEntry) for selector in entry.gpus}
 
 
 def require_nvidia(host: Host, context: Context) -> None:
@@ -101,14 +96,7 @@ def nvml_code(host: Host, context: Context) -> int | None:
 
 def cards_to_check(host: Host, context: Context) -> tuple[Card, ...]:
     require_nvidia(host, context)
-    # A lost GPU no longer tells its UUID, by which the file may name it.
-    known = {
-        each.get("pci"): each.get("uuid") for each in context.ledger.records_of("mig").values()
-    }
-    cards = [
-        replace(card, uuid=card.uuid or known.get(card.pci or ""))
-        for card in context.read_once(read_cards, host)
-    ]
+    cards = read_known_cards(host, context)
     return tuple(card for card in cards if not card.ignored_by(context.desired.of(GpuEntry)))
 
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from gpud.core.kind import Context
 from gpud.host.base import Host, Process
 from gpud.host.nvml.model import AMPERE, Compute, Gpu, Instance
 from gpud.host.nvml.survey import read_gpus
 from gpud.kinds.gpu.spec import ALL, GpuEntry
+from gpud.kinds.wording import abridged
 
 
 @dataclass(frozen=True)
@@ -74,10 +76,23 @@ def read_cards(host: Host) -> tuple[Card, ...]:
     return tuple(cards)
 
 
+def read_known_cards(host: Host, context: Context) -> tuple[Card, ...]:
+    """A lost GPU no longer tells its UUID, by which the file may name it."""
+    known = applied_uuids(context)
+    return tuple(
+        replace(card, uuid=card.uuid or known.get(card.pci or ""))
+        for card in context.read_once(read_cards, host)
+    )
+
+
+def applied_uuids(context: Context) -> dict[str, str]:
+    """By PCI address, of the GPUs that have had a MIG layout applied."""
+    records = context.ledger.records_of("mig").values()
+    return {record["pci"]: record["uuid"] for record in records if "pci" in record}
+
+
 def name_users(users: Iterable[User]) -> str:
-    labels = list(dict.fromkeys(user.label for user in users))
-    more = f" and {len(labels) - 8} more" if len(labels) > 8 else ""
-    return ", ".join(labels[:8]) + more
+    return abridged(dict.fromkeys(user.label for user in users))
 
 
 def _lost_addresses(host: Host, gpus: tuple[Gpu, ...]) -> dict[int, str]:

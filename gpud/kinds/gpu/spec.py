@@ -7,6 +7,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field, field_validator
 
+from gpud.core.kind import Context
 from gpud.core.spec import Entry, listed, one_or_many, shown
 from gpud.host.nvml.model import pci_address
 
@@ -74,3 +75,7 @@ class GpuEntry(Entry):
 
     def claims(self) -> list[str]:
         return [f"GPU {selector}" for selector in self.gpus]
+
+
+def ignored_selectors(context: Context) -> set[str]:
+    return {selector for entry in context.desired.of(GpuEntry) for selector in entry.gpus}

@@ -13,6 +13,7 @@ from gpud.host.errors import HostError, MissingToolError
 from gpud.kinds.cdi.specs import Spec, read_specs
 from gpud.kinds.containers.engines import Containers, read_at_work
 from gpud.kinds.gpu import monitors
+from gpud.kinds.gpu.nodes import gpu_node
 from gpud.kinds.gpu.probe import Card
 from gpud.kinds.kernel_module.probe import loaded_modules
 from gpud.kinds.package_lock import package_manager_at_work
@@ -102,7 +103,7 @@ def look_around(
             (card.number, process)
             for card in to_reset
             if card.gpu.identity
-            for process in host.holders(f"/dev/nvidia{card.gpu.identity.minor}")
+            for process in host.holders(gpu_node(card.gpu.identity.minor))
             if process.name not in _COOPERATIVE and process.unit not in paused
         ),
     )

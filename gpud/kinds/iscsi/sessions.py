@@ -70,6 +70,12 @@ def sessions_of(sessions: Sequence[Session], logins: Sequence[Login]) -> list[Se
     return [each for login in logins for each in sessions if each.login.key == login.key]
 
 
+def devices_behind(sessions: Sequence[Session]) -> set[str]:
+    """The paths of their LUNs, and of all that is built on those."""
+    luns = [lun for session in sessions for lun in session.luns]
+    return {disk.path for lun in luns for disk in lun.path_disk.with_all_above()}
+
+
 def plain_wwid(text: str) -> str:
     """The same for the spellings of sysfs, udev and multipath."""
     text = text.strip().lower()

@@ -10,7 +10,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
-from gpud.core.spec import Entry, Finding, Flag, Keyword, Table, listed, one_or_many, shown
+from gpud.core.spec import TEXTS, Entry, Finding, Flag, Keyword, Table, listed, shown
 from gpud.kinds.paths import AbsolutePath
 
 PORT = 3260
@@ -119,7 +119,7 @@ class IscsiEntry(Entry):
 
     name: Name = Field(description="What a [[mount]] calls it")
     target: _Target
-    portals: Annotated[tuple[str, ...], BeforeValidator(_portals), one_or_many({"type": "string"})]
+    portals: Annotated[tuple[str, ...], BeforeValidator(_portals), TEXTS]
     transport: Annotated[Literal["tcp", "iser"], Keyword] = "tcp"
     interface: Name | None = Field(default=None, description="One made with `iscsiadm -m iface`")
     chap: Chap | None = None

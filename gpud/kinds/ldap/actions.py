@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from gpud.core.store import RUNTIME_FOLDER
 from gpud.host.base import Completed, Host
 from gpud.host.errors import DeadlineError, HostError
 from gpud.kinds.ldap import local_accounts, sssd_conf
 from gpud.kinds.ldap.spec import EVERYONE, NSSWITCH, SSSD_CONF, LdapEntry
 from gpud.kinds.writing import Replace, back_up
 
-_PASSWORD_FILE = "/run/gpud-reconcile/ldap-bind"
+_PASSWORD_FILE = f"{RUNTIME_FOLDER}/ldap-bind"
 _NO_SUCH_OBJECT, _BAD_CREDENTIALS, _TOO_MANY = 32, 49, 4
 
 

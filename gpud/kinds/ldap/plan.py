@@ -23,7 +23,7 @@ _INSTALL = "run `apt-get install sssd-ldap ldap-utils`, or `dnf install sssd-lda
 
 
 def plan(found: Observed, context: Context) -> list[ResourcePlan]:
-    entry = next(iter(context.desired.of(LdapEntry)), None)
+    entry = context.desired.one(LdapEntry)
     return [_Planner(entry, found, context).plan() if entry else _left_behind(found, context)]
 
 

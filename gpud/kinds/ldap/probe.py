@@ -8,7 +8,7 @@ from functools import partial
 
 from gpud.core.kind import Context
 from gpud.core.steps import Blocker
-from gpud.host.base import FileInfo, Host
+from gpud.host.base import CA_BUNDLES, FileInfo, Host
 from gpud.host.errors import DeadlineError, HostError
 from gpud.kinds.ldap import local_accounts, sssd_conf
 from gpud.kinds.ldap.spec import EVERYONE, NSSWITCH, SSSD, SSSD_CONF, LdapEntry
@@ -17,7 +17,6 @@ from gpud.kinds.systemd.probe import Configured, read_configured, read_enablemen
 
 CONF_FOLDER = "/etc/sssd/conf.d"
 
-_SYSTEM_BUNDLES = "/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"
 _LIBRARY_FOLDERS = "/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib64"
 _LONGEST_SECRET = 1024
 _DEADLINE = 10.0
@@ -54,10 +53,10 @@ def probe(host: Host, context: Context) -> Observed:
         local_accounts.read_account_stacks(host),
         package_manager_at_work(host),
     )
-    entry = next(iter(context.desired.of(LdapEntry)), None)
+    entry = context.desired.one(LdapEntry)
     if entry is None:
         return found
-    ca_file = entry.ca_file or next(filter(host.stat, _SYSTEM_BUNDLES), _SYSTEM_BUNDLES[0])
+    ca_file = entry.ca_file or next(filter(host.stat, CA_BUNDLES), CA_BUNDLES[0])
     nsswitch = host.stat(NSSWITCH)
     in_use = found.service.unit.active == "active" and sssd_conf.is_ours(found.conf_text or "")
     return replace(

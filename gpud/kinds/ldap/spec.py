@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from gpud.core.spec import Entry, Finding, Keyword, listed, one_or_many, shown
-from gpud.kinds.paths import absolute_path
+from gpud.core.spec import TEXTS, Entry, Finding, Keyword, listed, shown
+from gpud.kinds.paths import AbsolutePath, absolute_path
 
 RESOURCE = "ldap"
 SSSD = "sssd.service"
@@ -69,7 +69,6 @@ def _secret_path(value: object) -> str:
 
 
 _Dn = Annotated[str, BeforeValidator(_dn)]
-_TEXTS = one_or_many({"type": "string"})
 
 
 class LdapEntry(Entry):
@@ -78,14 +77,14 @@ class LdapEntry(Entry):
     section = RESOURCE
     single = True
 
-    uri: Annotated[tuple[str, ...], BeforeValidator(_uris), _TEXTS] = Field(
+    uri: Annotated[tuple[str, ...], BeforeValidator(_uris), TEXTS] = Field(
         description="Servers, in the order they are tried. ldap:// uses StartTLS"
     )
     base: _Dn = Field(description="Where users and groups are searched")
-    allow_groups: Annotated[tuple[str, ...], BeforeValidator(_groups), _TEXTS] = Field(
+    allow_groups: Annotated[tuple[str, ...], BeforeValidator(_groups), TEXTS] = Field(
         description='The directory\'s groups whose members may log in, or "all"'
     )
-    ca_file: Annotated[str, BeforeValidator(absolute_path)] | None = Field(
+    ca_file: AbsolutePath | None = Field(
         default=None, description="The CA that signed the servers; default: the system's bundle"
     )
     bind_dn: _Dn | None = Field(default=None, description="Default: anonymous")

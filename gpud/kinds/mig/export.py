@@ -34,7 +34,7 @@ def export(host: Host, context: Context, declared: Collection[str]) -> Iterator[
         if address("mig", card.number) in declared or card.ignored_by(context.desired.of(GpuEntry)):
             continue
         if fault := card.gpu.error:
-            text = f"GPU {card.number} is left out: {fault.reason}; {fault.fix}"
+            text = f"GPU {card.number} is left out: {fault.with_fix}"
             yield Omission(text, failed=True)
             continue
         # An unsettled GPU gets a table of its own, so that it does not hold back the others.

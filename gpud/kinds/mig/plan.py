@@ -10,7 +10,7 @@ from gpud.core.kind import Context
 from gpud.core.steps import Blocker, Nothing, Record, Requirement, ResourcePlan, Step, forget
 from gpud.host.errors import HostError
 from gpud.kinds.gpu.probe import Card
-from gpud.kinds.gpu.spec import ALL, GpuEntry
+from gpud.kinds.gpu.spec import ALL, GpuEntry, ignored_selectors
 from gpud.kinds.gpu.surroundings import Surroundings
 from gpud.kinds.mig import catalog, geometry
 from gpud.kinds.mig.gpu_plan import RIVAL, RIVAL_DISABLED, plan_gpu
@@ -118,7 +118,7 @@ def _pinned(
             found.resource, "pin-index", summary, reason, Nothing(), remember={"pin": card.pci}
         )
         return replace(found, steps=(repin, *found.steps))
-    ignored = {index for each in context.desired.of(GpuEntry) for index in each.gpus}
+    ignored = ignored_selectors(context)
     for index, pci in moved.items():
         if index in entry.gpus or (index in ignored and pci == card.pci):
             blocker = Blocker(
@@ -141,7 +141,7 @@ def _moved_pins(cards: Sequence[Card], context: Context) -> dict[str, str]:
 
 def _absent_gpus(cards: Sequence[Card], context: Context) -> list[ResourcePlan]:
     named = {selector for entry in context.desired.of(MigEntry) for selector in entry.gpus}
-    ignored = {selector for entry in context.desired.of(GpuEntry) for selector in entry.gpus}
+    ignored = ignored_selectors(context)
     lost = [str(card.number) for card in cards if card.gpu.identity is None]
     has = f"it has {len(cards)}" + (f", and cannot read GPU {', '.join(lost)}" if lost else "")
     cure = "compare with `gpud show gpus`; correct `gpus`, or `[[gpu]] ignore` it"
@@ -158,7 +158,7 @@ def _absent_gpus(cards: Sequence[Card], context: Context) -> list[ResourcePlan]:
 def _left_behind(planned: Sequence[ResourcePlan], context: Context) -> list[ResourcePlan]:
     taken = {each.resource for each in planned}
     rewritten = {each.record.get("pci") for each in planned if each.in_sync and each.record}
-    ignored = {selector for entry in context.desired.of(GpuEntry) for selector in entry.gpus}
+    ignored = ignored_selectors(context)
 
     def outdated(resource: str, record: Record) -> bool:
         names = {ALL, name_of(resource), record.get("pci"), record.get("uuid")}

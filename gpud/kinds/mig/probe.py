@@ -7,11 +7,10 @@ from dataclasses import replace
 from gpud.core.addresses import address
 from gpud.core.kind import Context
 from gpud.host.base import Host
-from gpud.kinds.gpu.probe import read_cards
+from gpud.kinds.gpu.probe import read_known_cards
 from gpud.kinds.gpu.surroundings import look_around
 from gpud.kinds.mig.gpu_plan import RIVAL
 from gpud.kinds.mig.plan import Observed, plan
-from gpud.kinds.mig.records import layouts_by_address
 from gpud.kinds.mig.spec import MigEntry
 from gpud.kinds.slurm.inventory import take_stock
 from gpud.kinds.systemd.probe import read_enablement, systemd_runs
@@ -20,13 +19,8 @@ from gpud.kinds.systemd.probe import read_enablement, systemd_runs
 def probe(host: Host, context: Context) -> Observed:
     if not context.desired.of(MigEntry):
         return Observed()
-    known = {pci: record["uuid"] for pci, record in layouts_by_address(context.ledger).items()}
     rival = read_enablement(host, RIVAL) if systemd_runs(host) else ""
-    # A lost GPU no longer tells its UUID, by which the file may name it.
-    cards = tuple(
-        replace(card, uuid=card.uuid or known.get(card.pci or ""))
-        for card in context.read_once(read_cards, host)
-    )
+    cards = read_known_cards(host, context)
     observed = Observed(cards, rival_enabled=rival.startswith("enabled"))
     unsettled = {each.resource for each in plan(observed, context) if not each.in_sync}
     if not unsettled:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from gpud.core.steps import Record, RefusedError
+from gpud.core.store import RUNTIME_FOLDER
 from gpud.host.base import Host, Process
 from gpud.host.errors import HostError
 from gpud.kinds import fstab
@@ -19,7 +20,7 @@ from gpud.kinds.mount.readiness import files_in
 from gpud.kinds.mount.site import state_of
 from gpud.kinds.writing import Replace
 
-_TRIAL = "/run/gpud-reconcile/trial/fstab"
+_TRIAL = f"{RUNTIME_FOLDER}/trial/fstab"
 _MOUNT_DEADLINE = 45.0
 # It first writes out whatever is still in memory.
 _UNMOUNT_DEADLINE = 600.0

@@ -5,12 +5,12 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 
-from gpud.core.faults import Check, Fault
+from gpud.core.faults import Check, Fault, snippet
 from gpud.core.kind import Context
 from gpud.host.base import Host
 from gpud.kinds import fstab
 from gpud.kinds.filesystems import KNOWN_TO_SYSTEMD, is_network, read_mounts
-from gpud.kinds.iscsi.sessions import read_sessions
+from gpud.kinds.iscsi.sessions import devices_behind, read_sessions
 from gpud.kinds.mount import health, options
 from gpud.kinds.mount.secrets import holds_secret, public_source
 from gpud.kinds.mount.sources import device_path
@@ -44,8 +44,7 @@ def unanswering(host: Host, context: Context) -> Iterator[Fault]:
 
 
 def boot_stoppers(host: Host, context: Context) -> Iterator[Fault]:
-    luns = [lun for session in context.read_once(read_sessions, host) for lun in session.luns]
-    over_iscsi = {disk.path for lun in luns for disk in lun.path_disk.with_all_above()}
+    over_iscsi = devices_behind(context.read_once(read_sessions, host))
     for line in fstab.read(host):
         harmless = {"nofail", "noauto", "_netdev", "x-systemd.automount"} & {*line.options}
         if harmless or line.type in (*KNOWN_TO_SYSTEMD, "swap") or line.path[:1] != "/":
@@ -73,16 +72,13 @@ def boot_stoppers(host: Host, context: Context) -> Iterator[Fault]:
 
 
 def rdma_module(host: Host, context: Context) -> Iterator[Fault]:
-    lines = [
-        each for each in fstab.read(host) if options.meaning(each.options).get("proto") == "rdma"
-    ]
+    lines = [each for each in fstab.read(host) if options.over_rdma(each.options)]
     if lines:
         yield from unloadable(host, "rpcrdma", f"{lines[0].path} is mounted over RDMA")
 
 
 def _snippet(line: fstab.Line, context: Context, *added: str) -> str:
     keys = {
-        "nodes": context.desired.node,
         "path": line.path,
         "source": line.source,
         "type": line.type,
@@ -91,8 +87,8 @@ def _snippet(line: fstab.Line, context: Context, *added: str) -> str:
     declared = any(entry.path == line.path for entry in context.desired.of(MountEntry))
     if declared or holds_secret(line.source, line.options):
         return ""
-    rows = [f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in keys.items()]
-    return "".join(["[[mount]]\n", *rows])
+    rows = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items()]
+    return snippet("mount", context, *rows)
 
 
 CHECKS: tuple[Check, ...] = (unanswering, boot_stoppers, rdma_module)

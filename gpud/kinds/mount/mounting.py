@@ -12,7 +12,7 @@ from gpud.kinds.iscsi.spec import logged_in
 from gpud.kinds.mount import actions, options, release
 from gpud.kinds.mount.case import Case
 from gpud.kinds.mount.listing import listing, reloading, writing
-from gpud.kinds.mount.probe import over_rdma, unit_name
+from gpud.kinds.mount.probe import unit_name
 from gpud.kinds.mount.site import Site
 from gpud.kinds.mount.spec import LunSource
 from gpud.kinds.paths import exists
@@ -99,7 +99,7 @@ def _readiness(case: Case) -> ResourcePlan:
         return case.blocked(Blocker(f"{unit.name} is masked", "unmask it, or remove the entry"))
     if isinstance(found, HostError):
         return case.blocked(Blocker(found.reason, found.fix, waiting=True))
-    rdma = case.observed.rdma if over_rdma(case.entry) else None
+    rdma = case.observed.rdma if options.over_rdma(case.entry.options) else None
     return case.blocked(*found).then(rdma.plan(case.resource) if rdma else case.doing())
 
 

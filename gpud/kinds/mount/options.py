@@ -93,6 +93,10 @@ def meaning(options: Iterable[str]) -> dict[str, str]:
     return settings
 
 
+def over_rdma(options: Iterable[str]) -> bool:
+    return meaning(options).get("proto") == "rdma"
+
+
 def same_in_fstab(first: Iterable[str], second: Iterable[str]) -> bool:
     def written(options: Iterable[str]) -> tuple[dict[str, str], set[str]]:
         words = [*options]

@@ -55,10 +55,6 @@ def unit_name(path: str, suffix: str = "mount") -> str:
     return f"{escaped.replace('/', '-')}.{suffix}"
 
 
-def over_rdma(entry: MountEntry) -> bool:
-    return options.meaning(entry.options).get("proto") == "rdma"
-
-
 def probe(host: Host, context: Context) -> Observed:
     if readiness.in_own_namespace(host):
         raise HostError(
@@ -85,7 +81,7 @@ def probe(host: Host, context: Context) -> Observed:
     names = {path: unit_name(site.path) for path, site in mounting.items() if systemd}
     names = {path: name for path, name in names.items() if len(name) <= _LONGEST_UNIT_NAME}
     units = read_units(host, sorted({*names.values()}))
-    rdma = any(over_rdma(site.entry) for site in mounting.values())
+    rdma = any(options.over_rdma(site.entry.options) for site in mounting.values())
     return Observed(
         sites,
         obstacles={path: answers[f"what {path} needs"] for path in mounting},
@@ -170,7 +166,7 @@ def _site(
         own,
         mounts,
         source,
-        behind_network=_behind_network(entry, path, context, mounts, lines),
+        behind_network=_behind_network(entry, path, context, lines),
         follows_cache=bool(
             cache and cache.state == "running" and _is_cached(entry) and not awaited
         ),
@@ -178,11 +174,7 @@ def _site(
 
 
 def _behind_network(
-    entry: MountEntry,
-    path: str,
-    context: Context,
-    mounts: Sequence[Mounted],
-    lines: Sequence[fstab.Line],
+    entry: MountEntry, path: str, context: Context, lines: Sequence[fstab.Line]
 ) -> bool:
     remote = [line.path for line in lines if is_network(line.type) or "_netdev" in line.options]
     remote += [

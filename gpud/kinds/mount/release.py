@@ -13,10 +13,8 @@ from gpud.kinds.mount.case import Case
 from gpud.kinds.mount.probe import unit_name
 from gpud.kinds.mount.secrets import holds_secret
 from gpud.kinds.mount.site import Site
-from gpud.kinds.slurm.jobs import name_jobs
 from gpud.kinds.systemd.actions import systemctl
-
-_NAMED = 8
+from gpud.kinds.wording import abridged
 
 
 def vacating(case: Case) -> ResourcePlan:
@@ -27,10 +25,10 @@ def vacating(case: Case) -> ResourcePlan:
     holders = [each for each in found.users.processes if not _is_stopping(each, context)]
     blockers = []
     if found.jobs:
-        reason = f"jobs keep their mounts, and this node has {name_jobs(found.jobs)}"
+        reason = f"jobs keep their mounts, and this node has {abridged(found.jobs)}"
         blockers.append(Blocker(reason, "drain the node, or wait until it is idle"))
     if found.users.containers:
-        reason = f"a container has it mounted: that of {_named(found.users.containers)}"
+        reason = f"a container has it mounted: that of {abridged(found.users.containers)}"
         blockers.append(Blocker(reason, "stop that container"))
     if found.only_copies:
         reason = f"its files are only in memory, such as {', '.join(found.only_copies)}"
@@ -38,7 +36,7 @@ def vacating(case: Case) -> ResourcePlan:
     killable = all(each.pid != 1 and not each.slurm_job for each in holders)
     if holders and not (killable and "kill" in context.allow):
         cure = "or end them with --allow kill" if killable else "as gpud may not end them"
-        blockers.append(Blocker(f"it is used by {_named(holders)}", f"wait for them, {cure}"))
+        blockers.append(Blocker(f"it is used by {abridged(holders)}", f"wait for them, {cure}"))
     if blockers:
         return ResourcePlan(resource, blockers=tuple(blockers))
     steps = [
@@ -112,8 +110,3 @@ def _as_it_was(site: Site) -> actions.Mount | None:
 def _is_stopping(process: Process, context: Context) -> bool:
     cache = cache_entry(context)
     return process.name == "cachefilesd" and cache is not None and cache.state == "absent"
-
-
-def _named(processes: tuple[Process, ...] | list[Process]) -> str:
-    more = len(processes) - _NAMED
-    return ", ".join(map(str, processes[:_NAMED])) + (f" and {more} more" if more > 0 else "")

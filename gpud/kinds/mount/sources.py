@@ -12,7 +12,7 @@ from gpud.core.steps import Blocker
 from gpud.host.base import Host
 from gpud.kinds.filesystems import NFS_TYPES, Mounted, holding, is_network, read_mounts
 from gpud.kinds.fstab import Line
-from gpud.kinds.iscsi.sessions import Disk, read_sessions
+from gpud.kinds.iscsi.sessions import Disk, devices_behind, read_sessions
 from gpud.kinds.mount import health
 from gpud.kinds.mount.spec import MountEntry, split_export
 
@@ -96,13 +96,12 @@ def _device(
     sessions = (
         context.read_once(read_sessions, host) if device.startswith(("/dev/sd", "/dev/dm-")) else ()
     )
-    luns = [lun for session in sessions for lun in session.luns]
     return Source(
         source,
         is_live,
         in_fstab,
         device=device,
-        remote=any(disk.path == device for lun in luns for disk in lun.path_disk.with_all_above()),
+        remote=device in devices_behind(sessions),
         missing=None if exists else Blocker(f"there is no device {source}", "see `lsblk -f`"),
     )
 

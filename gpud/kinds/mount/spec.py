@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
 from gpud.core.spec import (
+    TEXTS,
     Count,
     Entry,
     Exclusive,
@@ -19,7 +20,6 @@ from gpud.core.spec import (
     listed,
     lower_keys,
     nearest,
-    one_or_many,
     shown,
 )
 from gpud.kinds.filesystems import NFS_TYPES, is_network, is_within
@@ -27,6 +27,7 @@ from gpud.kinds.fstab import normal_path, split_options
 from gpud.kinds.iscsi.sessions import plain_wwid
 from gpud.kinds.iscsi.spec import IscsiEntry, Name
 from gpud.kinds.mount import options as meanings
+from gpud.kinds.mount.secrets import holds_secret
 from gpud.kinds.paths import absolute_path
 
 _SYSTEM = re.compile(r"/(bin|boot|dev|etc|lib|lib64|run|sbin|usr|var|(proc|sys)(/.*)?)?")
@@ -100,6 +101,8 @@ class LunSource(Table):
 def _source(value: object) -> object:
     if isinstance(value, dict):
         return LunSource.model_validate(lower_keys(value))
+    if isinstance(value, str) and holds_secret(value[:4096], ()):
+        raise ValueError(f"it holds a password, and {_SECRET}")
     if not isinstance(value, str) or not re.fullmatch(
         r"[^\x00-\x1f\x7f#-][^\x00-\x1f\x7f]*", value
     ):
@@ -118,9 +121,7 @@ class MountEntry(Entry):
     path: Annotated[str, BeforeValidator(_path)]
     source: Annotated[LunSource | str, BeforeValidator(_source)] | None = None
     type: Annotated[str, BeforeValidator(_type), WithJsonSchema({"type": "string"})] | None = None
-    options: Annotated[
-        tuple[str, ...], BeforeValidator(_options), one_or_many({"type": "string"})
-    ] = ()
+    options: Annotated[tuple[str, ...], BeforeValidator(_options), TEXTS] = ()
     state: Annotated[Literal["mounted", "present", "absent"], Keyword] = Field(
         default="mounted", description='"present" puts it in fstab only'
     )

@@ -8,9 +8,10 @@ from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.kinds.commands import Command
 from gpud.kinds.slurm.drain import REASON
-from gpud.kinds.slurm.jobs import name_jobs, read_jobs
+from gpud.kinds.slurm.jobs import read_jobs
 from gpud.kinds.slurm.node import ASK_SLURM, DEADLINE, SlurmNode, show_node
 from gpud.kinds.systemd.actions import Start
+from gpud.kinds.wording import abridged
 
 SLURMD = "slurmd.service"
 
@@ -39,7 +40,7 @@ class RequireDrained:
         if not node.out_of_service:
             raise HostError("someone has put the node back into service", "apply again")
         if jobs := read_jobs(host, node):
-            raise HostError(f"{name_jobs(jobs)} has started meanwhile", "apply again")
+            raise HostError(f"{abridged(jobs)} has started meanwhile", "apply again")
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,9 @@ from gpud.core.steps import Blocker, ResourcePlan, Step
 from gpud.host.errors import HostError, MissingToolError
 from gpud.kinds.slurm import actions, gres, steps
 from gpud.kinds.slurm.drain import CAN_RETURN, RESTART, STILL_NEEDED, Drain, undrain_debt
-from gpud.kinds.slurm.jobs import Slurm, name_jobs
+from gpud.kinds.slurm.jobs import Slurm
 from gpud.kinds.slurm.spec import RESOURCE, settings
+from gpud.kinds.wording import abridged
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def once_drained(plan: ResourcePlan, drain: Drain, why: str, *, registers: bool)
     node, jobs = drain.node, drain.slurm.jobs
     if blocker := _obstacle(drain):
         return _held(plan, blocker)
-    reason = f"{why}; running now: {name_jobs(jobs)}" if jobs else why
+    reason = f"{why}; running now: {abridged(jobs)}" if jobs else why
     if drain.under_way or drain.foreign:
         first = _check(plan.resource, drain, reason, registers)
     else:
@@ -122,7 +123,7 @@ def _afterwards(drain: Drain, registers: bool) -> Iterator[Step]:
 def _obstacle(drain: Drain) -> Blocker | None:
     if jobs := drain.outlasting:
         return Blocker(
-            f"it needs a drained node, and {name_jobs(jobs)} outlasted `drain_timeout`",
+            f"it needs a drained node, and {abridged(jobs)} outlasted `drain_timeout`",
             "gpud drains again once that has ended; to wait for it, raise `drain_timeout`",
         )
     rebooting = any(flag.startswith("REBOOT") for flag in drain.node.flags)
@@ -138,7 +139,7 @@ def _waiting(plan: ResourcePlan, drain: Drain, consented: bool) -> ResourcePlan:
         fix = f"gpud waits until {until}; to call it off, take the edit back and apply"
     else:
         fix = f'gpud carries on then, and leaves the drain ("{drain.node.reason}") in place'
-    reason = f"the node is draining: waiting for {name_jobs(drain.slurm.jobs)} to end"
+    reason = f"the node is draining: waiting for {abridged(drain.slurm.jobs)} to end"
     harmful = [step for step in plan.steps if step.harms and consented]
     if harmful:
         told = [f"{s.summary} ({s.reason})" if s.consent else s.summary for s in harmful]
@@ -151,7 +152,7 @@ def _waiting(plan: ResourcePlan, drain: Drain, consented: bool) -> ResourcePlan:
 def _without_controller(disruption: Disruption, slurm: Slurm) -> Blocker | None:
     if disruption.takes_away and slurm.jobs:
         return Blocker(
-            f"a Slurm job runs on this node ({name_jobs(slurm.jobs)}), and gpud cannot drain it",
+            f"a Slurm job runs on this node ({abridged(slurm.jobs)}), and gpud cannot drain it",
             slurm.error.fix if slurm.error else "wait for it to end, and run `gpud apply`",
         )
     # A controller that is only out of reach will be back, and then the GRES can follow.

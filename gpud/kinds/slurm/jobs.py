@@ -73,7 +73,3 @@ def known_strays(context: Context) -> frozenset[str]:
 
 def stray_name(process: Process) -> str:
     return f"{process.pid} {process.started}"
-
-
-def name_jobs(jobs: tuple[str, ...]) -> str:
-    return ", ".join(jobs[:8]) + (f" and {len(jobs) - 8} more" if len(jobs) > 8 else "")

@@ -71,4 +71,4 @@ class SlurmEntry(Entry):
 
 
 def settings(context: Context) -> SlurmEntry:
-    return next(iter(context.desired.of(SlurmEntry)), None) or SlurmEntry()
+    return context.desired.one(SlurmEntry) or SlurmEntry()

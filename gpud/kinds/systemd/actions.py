@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from gpud.core.steps import RefusedError
+from gpud.core.store import RUNTIME_FOLDER
 from gpud.host.base import Completed, Host
 from gpud.host.errors import DeadlineError, HostError
 from gpud.kinds.commands import Command
@@ -16,7 +17,7 @@ from gpud.kinds.systemd.probe import ASK_SYSTEMD, read_units
 RELOAD = Command(("systemctl", "daemon-reload"), ASK_SYSTEMD)
 
 _PATIENCE = 120.0
-_TRIAL_FOLDER = "/run/gpud-reconcile/trial"
+_TRIAL_FOLDER = f"{RUNTIME_FOLDER}/trial"
 _FAULT = re.compile("ignoring|unknown|invalid|failed", re.IGNORECASE)
 
 

@@ -1,0 +1,11 @@
+"""Phrases that the kinds' messages share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+
+def abridged(items: Iterable[object], most: int = 8, separator: str = ", ") -> str:
+    names = [*map(str, items)]
+    rest = [f"and {len(names) - most} more"] * (len(names) > most)
+    return separator.join([*names[:most], *rest])
