@@ -105,8 +105,8 @@ def assert_passes_leave_no_trace(guest, node, count):
     node.mark_journal()
     guest.run(f"touch /tmp/mark; python3 -Sc '{_COUNT_PASSES}' {count}", timeout=900)
     written = guest.run("find / /run /dev /tmp -xdev -cnewer /tmp/mark").stdout.split()
-    # The stand-in driver notes each session in its state.
-    allowed = "/run/gpud-reconcile|/var/lib/fake-nvml|/dev/vport"
+    # The stand-in driver notes each session. journald writes late, so its text is checked instead.
+    allowed = "/run/gpud-reconcile|/var/lib/fake-nvml|/dev/vport|/var/log/journal"
     assert [path for path in written if not re.match(allowed, path)] == []
     assert "/run/gpud-reconcile/status.json" in written
     assert (node.journal(), node.demo_starts(), guest.nvml.mutations()) == ("", 2, [])
