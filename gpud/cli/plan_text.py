@@ -12,7 +12,7 @@ from gpud.core.addresses import fold, kind_of, name_of
 from gpud.core.figures import Line, Span, Tone
 from gpud.core.loop import Outcome
 from gpud.core.plan import Plan
-from gpud.core.steps import Blocker, ResourcePlan
+from gpud.core.steps import ResourcePlan, Step
 
 _MARKS: dict[str, tuple[str, Tone]] = {
     **dict.fromkeys(("create", "install", "start", "load", "mount", "login"), ("+", "added")),
@@ -61,7 +61,7 @@ def _details(plan: Plan) -> Iterator[Line | str]:
     alike: dict[tuple[str, str, tuple[Line, ...]], list[str]] = defaultdict(list)
     for each in sorted(plan.resources, key=lambda each: _turn(each, position)):
         if each.blockers or (each.steps and (each.declared or each.steps[0].key not in shown)):
-            body = (*each.figure, *_step_lines(each), *_blocker_lines(each.blockers))
+            body = (*each.figure, *_step_lines(each.resource, each.steps), *_blocker_lines(each))
             alike[kind_of(each.resource), each.title, body].append(each.resource)
     for (_, title, body), names in alike.items():
         yield ""
@@ -83,22 +83,22 @@ def _turn(resource: ResourcePlan, position: dict[tuple[str, str, str], int]) -> 
     return min(own, default=len(position))
 
 
-def _step_lines(resource: ResourcePlan) -> Iterator[Line]:
+def _step_lines(resource: str, steps: Sequence[Step]) -> Iterator[Line]:
     """A step that several resources share is shown in each, and runs once."""
     summaries = [
         f"{step.resource}: {step.summary}"
-        if name_of(step.resource) and step.resource != resource.resource
+        if name_of(step.resource) and step.resource != resource
         else step.summary
-        for step in resource.steps
+        for step in steps
     ]
     width = max((len(text) for text in summaries if len(text) <= _SUMMARY_WIDTH), default=0)
-    for step, text in zip(resource.steps, summaries, strict=True):
+    for step, text in zip(steps, summaries, strict=True):
         mark, tone = mark_of(step.action)
         yield Span(f"{mark} {text:<{width}}", tone), Span(f"  ({step.reason})", "faint")
 
 
-def _blocker_lines(blockers: Sequence[Blocker]) -> Iterator[Line]:
-    for blocker in blockers:
+def _blocker_lines(resource: ResourcePlan) -> Iterator[Line]:
+    for blocker in resource.blockers:
         label = (
             "failed"
             if blocker.failed
@@ -106,7 +106,10 @@ def _blocker_lines(blockers: Sequence[Blocker]) -> Iterator[Line]:
             if blocker.waiting or blocker.awaited
             else "blocked"
         )
-        yield Span(f"{label}: ", "removed"), Span(blocker.reason)
+        reason = "needs consent to take these steps" if blocker.unconsented else blocker.reason
+        yield Span(f"{label}: ", "removed"), Span(reason)
+        for line in _step_lines(resource.resource, blocker.unconsented):
+            yield Span(" " * len(f"{label}: ")), *line
         yield (Span(f"{'fix':>{len(label)}}: {blocker.fix}"),)
 
 

@@ -49,6 +49,7 @@ class Executor:
         self._stamp = stamp
         self._should_stop = should_stop
         self._attempts: list[_Attempt] = []
+        self._expected = 0
         self.ledger = store.load_ledger()
         self.results: list[Result] = []
         self.failures: dict[str, Blocker] = {}
@@ -67,7 +68,8 @@ class Executor:
         unsettled: set[tuple[str, str, str]] = set()
         dropped: set[str] = set()
         harmed: set[str] = set()
-        expected = len(self.results) + len(plan.tasks)
+        # A round may not list the steps that a later one will, and the count should not jump back.
+        self._expected = max(self._expected, len(self.results) + len(plan.tasks))
         try:
             for position, task in enumerate(plan.tasks):
                 step, ahead = task.step, plan.tasks[position:]
@@ -80,7 +82,7 @@ class Executor:
                     unsettled.add(step.key)
                 elif not serves and not self.must_run(step):
                     continue
-                elif error := self._run(step, serves, expected):
+                elif error := self._run(step, serves):
                     dropped.update(task.serves)
                     if isinstance(error, DriverHungError):
                         dropped |= self._give_up_on_kind(ahead, task, error)
@@ -90,9 +92,9 @@ class Executor:
         finally:
             self._host.close_nvml()
 
-    def _run(self, step: Step, serves: tuple[str, ...], expected: int) -> HostError | None:
+    def _run(self, step: Step, serves: tuple[str, ...]) -> HostError | None:
         log = self._log.bind(resource=step.resource, action=step.action, summary=step.summary)
-        log.debug("step-started", number=len(self.results) + 1, of=expected)
+        log.debug("step-started", number=len(self.results) + 1, of=self._expected)
         began = self._host.now()
         attempt = _Attempt(
             step, {*step.owes} - {*self.ledger.debts}, self.ledger.records.get(step.resource)

@@ -96,7 +96,8 @@ def _lacks_consent(plan: ResourcePlan, allow: frozenset[str]) -> Blocker | None:
     for step in plan.steps:
         by_reason.setdefault(step.reason, []).append(step.summary)
     cure = "; ".join(f"{', '.join(what)} ({reason})" for reason, what in by_reason.items())
-    return Blocker(f"needs consent to {cure}", f"apply with --allow {','.join(sorted(lacking))}")
+    fix = f"apply with --allow {','.join(sorted(lacking))}"
+    return Blocker(f"needs consent to {cure}", fix, unconsented=plan.steps)
 
 
 def _block_dependents(plans: list[ResourcePlan]) -> list[ResourcePlan]:

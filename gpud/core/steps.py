@@ -113,6 +113,8 @@ class Blocker:
     """gpud set it going, such as a drain or a build, so `apply` stays for its end."""
     harms: tuple[str, ...] = ()
     """What the steps after an awaited end will destroy or stop. The reason must say so too."""
+    unconsented: tuple[Step, ...] = field(default=(), compare=False)
+    """The steps that the reason spells out, where only consent is lacking."""
 
     @classmethod
     def from_error(cls, error: HostError) -> Blocker:

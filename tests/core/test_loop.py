@@ -4,6 +4,8 @@ from dataclasses import dataclass, field, replace
 
 import pytest
 
+from gpud.cli.plan_text import plan_lines
+from gpud.cli.terminal import print_lines
 from gpud.core.addresses import Selection
 from gpud.core.backoff import FREE_REPAIRS
 from gpud.core.kind import Desired, Kind
@@ -96,6 +98,17 @@ def test_a_missing_consent_blocks_the_whole_resource_and_what_needs_it(world):
     assert world.tried == []
     assert left.blocked[0][1].fix == "apply with --allow restart"
     assert world.apply(allow=frozenset(["restart"])).converged
+
+
+def test_steps_that_lack_only_consent_are_shown_one_a_line(world, capsys):
+    world.add("a", world.step("write"), world.step("restart", consent="restart"))
+    print_lines(plan_lines(world.apply(), "dgx01"))
+    assert capsys.readouterr().out.splitlines()[3:7] == [
+        "  blocked: needs consent to take these steps",
+        "           ~ write    (it is missing)",
+        "           ~ restart  (it is missing)",
+        "      fix: apply with --allow restart",
+    ]
 
 
 def test_a_requirement_is_met_only_by_a_step_in_the_plan(world):

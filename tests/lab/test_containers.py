@@ -86,7 +86,7 @@ def test_mig_off_and_on_again_restarts_the_same_container_only_with_consent(gues
     assert (blocked["fix"], guest.nvml.mutations()) == ("apply with --allow containers", [])
 
     # With MIG off there is no 0:0, so a restart would leave it stopped.
-    assert "no 0:0" in " ".join(node.apply("containers")["warnings"])
+    assert "once there is a 0:0" in " ".join(node.apply("containers")["warnings"])
     assert (guest.nvml.mode(0), inspect(guest)) == ((0, 0), first)
 
     node.configure(mig('instances = ["7g"]'))

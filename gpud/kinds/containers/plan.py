@@ -34,9 +34,7 @@ def plan(found: Containers, context: Context) -> Iterator[ResourcePlan]:
 def _restart(container: Container, debt: Debt, found: Containers) -> ResourcePlan:
     if missing := dangling(container, found.cards):
         # It would stop, and then fail to start.
-        warning = (
-            f"{container} has lost its device, and there is no {missing[0]} to restart it with"
-        )
+        warning = f"{container} has lost its device, and is restarted once there is a {missing[0]}"
         return ResourcePlan(debt.resource, warnings=(warning,))
     if blocker := _in_the_way(container, found):
         return ResourcePlan(debt.resource, blockers=(blocker,))
