@@ -15,6 +15,8 @@ from .wire import decode, encode
 _KERNEL_OPTIONS = (
     "console=ttyS0 quiet systemd.show_status=yes panic=-1 mitigations=off nokaslr "
     "cryptomgr.notests init_on_alloc=0 audit=0 apparmor=0 tsc=reliable no_timer_check "
+    # A guest that has locked up reboots, or every later scenario would sit out its timeouts.
+    "softlockup_panic=1 watchdog_thresh=30 "
     # At fixed addresses, QEMU translates a program once instead of at each start.
     "norandmaps"
 )

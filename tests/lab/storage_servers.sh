@@ -60,6 +60,9 @@ start() {
     target multi 192.0.2.2:3260 '[fd00::1]:3260'
     demand multi userid=dgx "password=$(cat /srv/luns/secret)" \
         userid_mutual=nas password_mutual=and-back-again-42
+    # LIO sets a session up after it has answered the login. An iSER command that comes in between
+    # locks the kernel up, so nothing may take the processor from the login threads.
+    pgrep -x iscsi_np | xargs -n 1 chrt --fifo --pid 50
     for group in $LIO/iscsi/$IQN.*/tpgt_1; do echo 1 >$group/enable; done
     systemctl start --job-mode=ignore-dependencies rpcbind.socket rpcbind proc-fs-nfsd.mount
     modprobe rpcrdma

@@ -42,8 +42,10 @@ def test_against_a_script_that_undoes_its_work_it_backs_off_and_says_so(guest, n
     node.configure(RARELY + FILE)
     node.apply()
     node.start_daemon()
+    # It waits for the end of each pass. A change before gpud's own check counts as a failed step.
     guest.run(
-        "systemd-run --unit meddler sh -c 'while sleep 1; do echo wrong >/etc/demo.conf; done'"
+        "systemd-run --unit meddler bash -c 'while sleep 1; do [ /run/gpud-reconcile/status.json"
+        " -nt /etc/demo.conf ] && echo wrong >/etc/demo.conf; done'"
     )
     node.wait_for_state("not in sync")
     status = guest.run("gpud status").stdout
