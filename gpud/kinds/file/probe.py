@@ -93,5 +93,8 @@ def _account_id(host: Host, kind: Literal["user", "group"], name: str | None) ->
         return -1
     found = int(name) if name.isdecimal() else host.account_id(kind, name)
     if found is None:
-        raise HostError(f"there is no {kind} {name}", f"add that {kind}, or correct the entry")
+        raise HostError(
+            f"there is no {kind} {name}",
+            f"add that {kind}, or correct the entry; one from [ldap] is found once sssd runs",
+        )
     return found
