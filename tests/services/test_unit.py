@@ -169,6 +169,18 @@ def test_stopping_needs_consent(node):
     assert actions(node.converge(unit('state = "stopped"'), allow=RESTART)) == ["stop-unit"]
 
 
+def test_a_stop_that_is_called_off_leaves_the_restart_owed(node):
+    assert node.apply(unit('state = "stopped"', "Nice = 5")).remaining.blocked
+    assert actions(node.converge(unit(override="Nice = 5"), allow=RESTART)) == ["restart-unit"]
+    assert running_with(node, "Nice") == ["5"]
+
+
+def test_a_stop_takes_the_place_of_the_restart(node):
+    done = actions(node.converge(unit('state = "stopped"', "Nice = 5"), allow=RESTART))
+    assert (done[-1], "restart-unit" in done) == ("stop-unit", False)
+    assert node.store.load_ledger().debts == ()
+
+
 def test_an_orphans_drop_in_goes_only_with_prune_and_the_unit_keeps_running(node):
     node.converge(unit('state = "running"', "Nice = 5"), allow=RESTART)
     assert [each.resource for each in node.apply("").remaining.orphans] == [f"unit[{NAME}]"]

@@ -42,12 +42,14 @@ def _declared(
         return files.then(
             ResourcePlan(resource, blockers=(Blocker(f"systemd calls it {unit.load}", cure),))
         )
-    restart = settings.needs_restart and entry.state != "stopped"
+    if settings.needs_restart and entry.state != "stopped":
+        run = steps.restarting(resource, unit, True, context, settings.fallback)
+    else:
+        # Until a unit has stopped, its restart stays owed: the file may yet call the stop off.
+        void = (steps.restart_debt(resource, unit),) * (not settings.needs_restart)
+        run = replace(_running(resource, entry, found, upgrading, context), settles=void)
     return ResourcePlan(resource, record=None if entry.state == "absent" else settings.record).then(
-        files,
-        enabling(resource, found, entry.enabled),
-        steps.restarting(resource, unit, restart, context, settings.fallback),
-        ResourcePlan(resource) if restart else _running(resource, entry, found, upgrading, context),
+        files, enabling(resource, found, entry.enabled), run
     )
 
 
