@@ -108,8 +108,8 @@ BUGS = [
     Bug(
         "the busy check is skipped",
         "kinds/mig/gpu_plan.py",
-        'if victims and not (killable and "kill" in self.context.allow):',
-        "if False:",
+        "victims = self._victims()",
+        "victims = {}",
         "test_mig.py",
     ),
     Bug(
@@ -127,7 +127,14 @@ BUGS = [
         "test_work_life.py",
     ),
     Bug(
-        "prune removes an env that a job uses",
+        "prune looks for jobs only in the current generation of an env",
+        "kinds/conda/probe.py",
+        "    return users\n",
+        "    return {name: found for name, found in users.items() if name == current}\n",
+        "test_conda.py::test_harmless_to_a_job_in_any_generation",
+    ),
+    Bug(
+        "prune plans to remove an env that a job uses",
         "kinds/conda/removal.py",
         "for name in old if not site.users.get(name))",
         "for name in old)",

@@ -51,14 +51,18 @@ def test_converges_stays_and_builds_only_what_falls_short(node, wanted, drifts, 
 
 
 @fewer
-@given(nodes(), files, consents, st.data())
-def test_harmless_to_a_job_in_any_generation(node, wanted, allow, data):
-    store = cases.store_of(PREFIXES[0])
-    name = data.draw(st.sampled_from(support.generations(node, store) or ["none"]))
-    support.use(node, f"{store}/{name}")
-    before = support.files_in(node, f"{store}/{name}")
-    node.apply(wanted.body, allow=allow)
-    assert support.files_in(node, f"{store}/{name}") == before
+@given(nodes(), st.lists(st.tuples(files, consents), min_size=4, max_size=6), st.data())
+def test_harmless_to_a_job_in_any_generation(node, edits, data):
+    """It takes several builds until a job's generation is old enough to be pruned."""
+    used = {}
+    for wanted, allow in edits:
+        for store in map(cases.store_of, PREFIXES):
+            if names := support.generations(node, store):
+                folder = f"{store}/{data.draw(st.sampled_from(names))}"
+                support.use(node, folder)
+                used[folder] = support.files_in(node, folder)
+        assert not node.apply(wanted.body, allow=allow).remaining.failed
+        assert {folder: support.files_in(node, folder) for folder in used} == used
 
 
 @given(nodes(), files, st.booleans(), consents, st.data())
