@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
-import uuid
 from collections.abc import Sequence
 from functools import cache
-from importlib.resources import files
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from gpud.sim.state import NodeState, SimGpu
+# Every command reads BOARDS for its options, so the rest is imported where it is used.
+if TYPE_CHECKING:
+    from gpud.sim.state import NodeState
 
 BOARDS: dict[str, tuple[Sequence[str], int]] = {
     # Name: its GPUs, and its NVSwitches on PCI.
@@ -31,12 +31,18 @@ _BUSES = 0x1B, 0x43, 0x52, 0x61, 0x9D, 0xC3, 0xD1, 0xDF
 
 @cache
 def gpu_models() -> dict[str, Any]:
+    from importlib.resources import files
+
     models: dict[str, Any] = json.loads(files("gpud.sim").joinpath("gpus.json").read_text())
     return models
 
 
 def bare(models: Sequence[str], nvswitches: int = 0, board: str = "custom") -> NodeState:
     """The hardware and its driver, with nothing else installed."""
+    import uuid
+
+    from gpud.sim.state import NodeState, SimGpu
+
     gpus = [
         # On real boards too, the device minor is not the index.
         SimGpu(
