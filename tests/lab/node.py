@@ -4,6 +4,7 @@ import json
 
 CONFIG = "/etc/gpud/cluster.toml"
 DAEMON = "gpud-reconcile.service"
+STATUS = "/run/gpud-reconcile/status.json"
 DEMO = "demo.service"
 DEMO_DROP_IN = f"/etc/systemd/system/{DEMO}.d/90-gpud.conf"
 DEMO_UNIT = """\

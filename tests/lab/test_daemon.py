@@ -3,7 +3,7 @@
 import re
 
 from .image import DRIVER
-from .node import DAEMON, DEMO, DEMO_DROP_IN
+from .node import DAEMON, DEMO, DEMO_DROP_IN, STATUS
 
 UNIT = '[[unit]]\nname = "demo"\nstate = "running"\noverride.Service = { Environment = "A=1" }\n'
 FILE = '[[file]]\npath = "/etc/demo.conf"\ncontent = "right"\n'
@@ -44,8 +44,8 @@ def test_against_a_script_that_undoes_its_work_it_backs_off_and_says_so(guest, n
     node.start_daemon()
     # It waits for the end of each pass. A change before gpud's own check counts as a failed step.
     guest.run(
-        "systemd-run --unit meddler bash -c 'while sleep 1; do [ /run/gpud-reconcile/status.json"
-        " -nt /etc/demo.conf ] && echo wrong >/etc/demo.conf; done'"
+        "systemd-run --unit meddler bash -c 'while sleep 1; do"
+        f" [ {STATUS} -nt /etc/demo.conf ] && echo wrong >/etc/demo.conf; done'"
     )
     node.wait_for_state("not in sync")
     status = guest.run("gpud status").stdout
@@ -93,11 +93,11 @@ def test_it_feeds_the_watchdog_and_restarts_after_an_upgrade(guest, node):
 
 
 # Each pass ends by replacing status.json.
-_COUNT_PASSES = """
+_COUNT_PASSES = f"""
 import os, sys, time
 seen = set()
 while len(seen) <= int(sys.argv[1]):
-    seen.add(os.stat("/run/gpud-reconcile/status.json").st_mtime_ns)
+    seen.add(os.stat("{STATUS}").st_mtime_ns)
     time.sleep(0.1)
 """
 
@@ -110,7 +110,7 @@ def assert_passes_leave_no_trace(guest, node, count):
     # The stand-in driver notes each session. journald writes late, so its text is checked instead.
     allowed = "/run/gpud-reconcile|/var/lib/fake-nvml|/dev/vport|/var/log/journal"
     assert [path for path in written if not re.match(allowed, path)] == []
-    assert "/run/gpud-reconcile/status.json" in written
+    assert STATUS in written
     assert (node.journal(), node.demo_starts(), guest.nvml.mutations()) == ("", 2, [])
 
 

@@ -8,7 +8,7 @@ import pytest
 from gpud.kinds.slurm.drain import REASON
 
 from .device_nodes import two_gpus_with_nodes
-from .node import DAEMON, actions
+from .node import DAEMON, STATUS, actions
 
 SLURM_CONF = """\
 ClusterName=lab
@@ -27,7 +27,6 @@ GresTypes=gpu
 PartitionName=all Nodes=ALL Default=YES
 NodeName=gpu01 NodeHostname=dgx-lab NodeAddr=198.51.100.1 CPUs=2 Gres={gres}
 """
-STATUS = "/run/gpud-reconcile/status.json"
 GRES = "gpu:1g.18gb:1,gpu:3g.71gb:1,gpu:h200:1"
 KEEP_GRES_CONF = '[slurm]\ngres_conf = "/etc/slurm/gres.conf"\n'
 UNATTENDED = '[policy]\nallow = ["drain"]\n'

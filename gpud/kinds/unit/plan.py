@@ -42,15 +42,16 @@ def _declared(
         return files.then(
             ResourcePlan(resource, blockers=(Blocker(f"systemd calls it {unit.load}", cure),))
         )
-    if settings.needs_restart and entry.state != "stopped":
-        run = steps.restarting(resource, unit, True, context, settings.fallback)
-    else:
-        # Until a unit has stopped, its restart stays owed: the file may yet call the stop off.
-        void = (steps.restart_debt(resource, unit),) * (not settings.needs_restart)
-        run = replace(_running(resource, entry, found, upgrading, context), settles=void)
-    return ResourcePlan(resource, record=None if entry.state == "absent" else settings.record).then(
-        files, enabling(resource, found, entry.enabled), run
+    own = ResourcePlan(resource, record=None if entry.state == "absent" else settings.record).then(
+        files, enabling(resource, found, entry.enabled)
     )
+    stale = settings.needs_restart
+    restart = steps.restarting(resource, unit, stale, context, settings.fallback)
+    state = _running(resource, entry, found, upgrading, context)
+    if not stale:
+        return own.then(restart, state)
+    # Until a unit has stopped, its restart stays owed: the file may yet call the stop off.
+    return own.then(state if entry.state == "stopped" else restart)
 
 
 def _running(
