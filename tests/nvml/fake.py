@@ -58,6 +58,10 @@ def build(directory: Path, *, fabric_info_v: bool = True) -> Path:
     variant = [] if fabric_info_v else ["-DWITHOUT_FABRIC_INFO_V"]
     library = directory / "libnvidia-ml.so.1"
     compile_with_library(library, "-shared", "-fPIC", f"-Wl,-soname,{library.name}", *variant)
+    # Slurm looks for the library under this name before it loads its plugin.
+    link = directory / "libnvidia-ml.so"
+    link.unlink(missing_ok=True)
+    link.symlink_to(library.name)
     compile_with_library(directory / "nvidia-smi", _HERE / "programs/nvidia-smi.c")
     return directory
 

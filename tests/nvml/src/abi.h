@@ -43,6 +43,8 @@ typedef struct {
     unsigned gi_id, ci_id;
 } ProcessInfo;
 
+typedef struct ProcessLoad ProcessLoad; /* never filled in */
+
 typedef struct {
     unsigned start, size;
 } Placement;
@@ -74,6 +76,13 @@ typedef struct {
     CiProfileInfo v1;
     char name[96];
 } CiProfileInfoV2;
+
+typedef struct {
+    unsigned sms;
+    Engines engines;
+    unsigned gi_slices, ci_slices;
+    unsigned long long memory_mib;
+} DeviceAttributes;
 
 typedef struct {
     Handle device;

@@ -78,3 +78,21 @@ EXPORT Result nvmlDeviceGetComputeInstanceId(Handle device, unsigned *id)
     *id = call.ci_id;
     return SUCCESS;
 }
+
+/* The multiprocessors are the compute instance's; the engines and memory are shared. */
+EXPORT Result nvmlDeviceGetAttributes_v2(Handle device, DeviceAttributes *attributes)
+{
+    QUERY(device, DEVICE_HANDLE);
+    if (!call.ci)
+        return NOT_SUPPORTED;
+    const Profile *profile = profile_at(call.gpu, call.start);
+    const CiProfile *ci_profile = &profile->ci_profiles[call.ci->profile];
+    *attributes = (DeviceAttributes){
+        .sms = ci_profile->sms,
+        .engines.copy = profile->slices,
+        .gi_slices = profile->slices,
+        .ci_slices = ci_profile->slices,
+        .memory_mib = profile->memory_mib,
+    };
+    return SUCCESS;
+}

@@ -2,6 +2,7 @@
 #include "call.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -60,6 +61,16 @@ EXPORT Result nvmlSystemGetDriverVersion(char *version, unsigned size)
 {
     QUERY(0, 0);
     return copy_text(version, size, call.state->driver_version);
+}
+
+/* The major version of CUDA, and then the driver's version. */
+EXPORT Result nvmlSystemGetNVMLVersion(char *version, unsigned size)
+{
+    QUERY(0, BEFORE_INIT);
+    const char *driver = call.state->driver_version;
+    char text[32];
+    snprintf(text, sizeof text, "%d.%s", strcmp(driver, "580") < 0 ? 12 : 13, driver);
+    return copy_text(version, size, text);
 }
 
 EXPORT const char *nvmlErrorString(Result result)
