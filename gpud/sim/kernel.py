@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gpud.host.base import Completed
+from gpud.host.errors import HostError
 from gpud.sim import cachefilesd, iscsi, mounts
 from gpud.sim.driver import mig_minors
 from gpud.sim.machine import Machine
@@ -21,6 +22,7 @@ _MODULES = (
     "rpcrdma",
 )
 _BUILT_IN = ("ext4",)
+_ONLY_FOR_ROOT = ("/parameters/modeset",)
 
 
 def modinfo(machine: Machine, args: Sequence[str]) -> Completed:
@@ -51,6 +53,8 @@ def load_boot_modules(state: NodeState) -> None:
 
 def files_near(state: NodeState, path: str) -> dict[str, str]:
     """The part of /proc and /sys that holds the path. Making all of it for each read is slow."""
+    if path.endswith(_ONLY_FOR_ROOT) and not state.privileged:
+        raise HostError(f"cannot read {path}: Permission denied", "run gpud as root")
     if path.startswith(("/sys/class/block", "/sys/class/iscsi")):
         return iscsi.sysfs(state)
     if path.startswith("/sys/fs/ext4/"):
@@ -82,6 +86,8 @@ def virtual_files(state: NodeState) -> dict[str, str]:
     if state.driver_fault in ("unloaded", "missing"):
         return found
     found["/sys/module/nvidia/version"] = f"{state.driver}\n"
+    if "nvidia_drm" in state.modules:
+        found["/sys/module/nvidia_drm/parameters/modeset"] = "Y\n" if state.drm_modeset else "N\n"
     found["/proc/driver/nvidia-caps/mig-minors"] = mig_minors(len(state.gpus) + 3)
     found |= {path: text for each in state.containers for path, text in each.proc.items()}
     for gpu in state.gpus:

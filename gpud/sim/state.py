@@ -138,6 +138,8 @@ class NodeState:
     driver_fault: str | None = None
     """Or "hung", "unloaded", "missing", or "mismatched"."""
     modules: list[str] = field(default_factory=lambda: ["nvidia"])
+    drm_modeset: bool = False
+    """nvidia_drm's parameter. With it, that module has every GPU open."""
     processes: list[SimProcess] = field(default_factory=list)
     files: dict[str, SimFile] = field(default_factory=dict)
     locks: dict[str, int] = field(default_factory=dict)
@@ -152,6 +154,10 @@ class NodeState:
     def next_serial(self) -> int:
         self.last_serial += 1
         return self.last_serial
+
+    @property
+    def drm_holds_gpus(self) -> bool:
+        return "nvidia_drm" in self.modules and self.drm_modeset
 
     @property
     def driver_major(self) -> int:

@@ -158,6 +158,7 @@ class TestKill:
         node = Node(A100)
         node.run_job()
         node.state.modules.append("nvidia_drm")
+        node.state.drm_modeset = True
         node.apply(mig("{}"), allow=["kill"])
         assert node.changes() == []
 

@@ -70,6 +70,7 @@ def test_nvidia_drm_is_named_before_anything_changes():
     node = Node(*[A100] * 4)
     node.set_layout("7g.40gb@0", gpu=3)
     node.state.modules.append("nvidia_drm")
+    node.state.drm_modeset = True
     left = node.apply(mig('["3g", "2g"]', '"0-2"') + mig(None, 3)).remaining
     assert ["nvidia_drm" in why.reason for _, why in left.blocked] == [True] * 4
     assert node.changes() == []
