@@ -11,6 +11,8 @@ from gpud.core.spec import Entry, Finding, Flag, Keyword
 from gpud.kinds.systemd import dropins
 from gpud.kinds.systemd.spec import Override, UnitName
 
+MIG_MANAGER = "nvidia-mig-manager.service"
+
 
 class UnitEntry(Entry):
     """A systemd unit that is already installed."""
