@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 from tests.nvml import fake
+from tests.support import confined_gpud
 from tests.support.command import Gpud
 
 settings.register_profile(
@@ -22,6 +23,11 @@ settings.load_profile("quick")
 
 # A shell's background job ignores Ctrl-C, and so would every gpud that a test interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _away_from_the_machine(tmp_path_factory):
+    confined_gpud.enter(tmp_path_factory.getbasetemp())
 
 
 @pytest.fixture(scope="session")

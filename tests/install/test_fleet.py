@@ -152,7 +152,7 @@ def test_ctrl_c_stops_the_node_after_the_step_in_hand(admin, site, nvml):
     on_node = Gpud(folder, nvml.env)
     names = [*nvml.env, "GPUD_CONFIG", "GPUD_STATE_DIR", "GPUD_LOCK"]
     settings = " ".join(f"{name}='{on_node.env[name]}'" for name in names)
-    program = f"PYTHONPATH={CHECKOUT} exec {sys.executable} -m gpud --node dgx01"
+    program = f"PYTHONPATH={CHECKOUT} exec {' '.join(on_node.program)} --node dgx01"
     site.install("dgx01", f'{settings} {program} "$@"')
     admin.write(GROUPS + mig('["7g"]', '"all"'))
     nvml.hang("nvmlGpuInstanceCreateComputeInstance")

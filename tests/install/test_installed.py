@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import confined_gpud
 from tests.support.command import Gpud
 from tests.support.node import mig
 
@@ -41,6 +42,7 @@ def test_the_demo_runs_and_apply_partitions(version, source, wheel, nvml, tmp_pa
     subprocess.run([tmp_path / "venv/bin/pip", "install", "-q", package], check=True, cwd=tmp_path)
     gpud = Gpud(tmp_path, nvml.env, [tmp_path / "venv/bin/gpud"])
     assert "Every instance is back where it was." in gpud.run("demo").stdout
+    gpud.program = confined_gpud.command(tmp_path / "venv/bin/python")
     gpud.write(mig('["4g", "3g"]', '"all"'))
     gpud.run("apply", "--yes")
     assert nvml.layout(0) == nvml.layout(1) == [("4g.71gb", 0, (4,)), ("3g.71gb", 4, (3,))]

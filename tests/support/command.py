@@ -3,10 +3,11 @@
 import json
 import os
 import subprocess
-import sys
 import time
 
-# Keeps a test that runs as root on a real node away from that node's units.
+from tests.support import confined_gpud
+
+# Keeps even a gpud that is not confined, as in a benchmark, away from the node's units.
 _NO_UNITS = """#!/bin/sh
 [ "$1" = show ] || exit 1
 shift 4
@@ -16,9 +17,9 @@ _NO_WORK = {"docker": "", "podman": "", "nvidia-ctk": "", "scontrol": 'echo "Nod
 
 
 class Gpud:
-    def __init__(self, folder, env, program=(sys.executable, "-m", "gpud")):
+    def __init__(self, folder, env, program=None):
         self.folder = folder
-        self.program = list(program)
+        self.program = list(program or confined_gpud.command())
         self.config = folder / "cluster.toml"
         self.state = folder / "state"
         (folder / "systemctl").write_text(_NO_UNITS)
