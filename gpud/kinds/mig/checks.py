@@ -15,7 +15,7 @@ from gpud.host.nvml.model import Instance
 from gpud.kinds.gpu.presence import cards_to_check, name_gpus, numbers_of, require_nvidia
 from gpud.kinds.gpu.probe import Card
 from gpud.kinds.mig.computes import split_of
-from gpud.kinds.mig.gpu_plan import RIVAL
+from gpud.kinds.mig.handover import RIVAL
 from gpud.kinds.mig.mode import on_or_off
 from gpud.kinds.mig.names import placed_name
 from gpud.kinds.mig.plan import applies_to

@@ -18,6 +18,7 @@ from gpud.kinds.gpu.probe import Card, User, name_users
 from gpud.kinds.gpu.surroundings import FABRIC_UP, Surroundings, layout_managed
 from gpud.kinds.mig import catalog, geometry, mode, records
 from gpud.kinds.mig.computes import pack
+from gpud.kinds.mig.handover import RIVAL_DISABLED
 from gpud.kinds.mig.names import placed_name, split_name
 from gpud.kinds.mig.picture import draw_card, draw_change
 from gpud.kinds.mig.reshape import Reshape, reshape
@@ -25,10 +26,6 @@ from gpud.kinds.mig.spec import MigEntry
 from gpud.kinds.mig.wants import UnfitError, resolve_any
 from gpud.kinds.slurm.gres import scheduled
 from gpud.kinds.slurm.guard import Disruption, needs_drain
-from gpud.kinds.systemd.settings import disabled
-
-RIVAL = "nvidia-mig-manager.service"
-RIVAL_DISABLED = disabled(RIVAL)
 
 
 def plan_gpu(card: Card, entry: MigEntry, around: Surroundings, context: Context) -> ResourcePlan:
@@ -250,6 +247,7 @@ class _GpuPlanner:
                 if has < most:
                     yield (
                         f"{self.resource}: the compute instance of "
-                        f"{placed_name(goal.profile, goal.start)} has {has} of {most} SMs; destroy "
-                        "it with `nvidia-smi mig -dci`, and gpud makes a full one"
+                        f"{placed_name(goal.profile, goal.start)} has {has} of {most} SMs; once "
+                        "no job or container uses it, destroy it with `nvidia-smi mig -dci`, and "
+                        "gpud makes a full one"
                     )

@@ -13,7 +13,8 @@ from gpud.kinds.gpu.probe import Card
 from gpud.kinds.gpu.spec import ALL, GpuEntry, ignored_selectors
 from gpud.kinds.gpu.surroundings import Surroundings
 from gpud.kinds.mig import catalog, geometry
-from gpud.kinds.mig.gpu_plan import RIVAL, RIVAL_DISABLED, plan_gpu
+from gpud.kinds.mig.gpu_plan import plan_gpu
+from gpud.kinds.mig.handover import RIVAL, RIVAL_DISABLED, hands_over
 from gpud.kinds.mig.spec import MigEntry
 from gpud.kinds.slurm.forecast import forecast
 from gpud.kinds.slurm.guard import is_behind_drain, uncountable
@@ -83,15 +84,17 @@ def _plan_card(card: Card, observed: Observed, context: Context) -> ResourcePlan
         return ResourcePlan(resource, blockers=(blocker,), title=card.name)
     found = plan_gpu(card, entries[0], observed.around, context)
     if observed.rival_enabled:
-        found = _contested(found)
+        found = _contested(found, context)
     return _pinned(found, card, entries[0], observed.cards, context)
 
 
-def _contested(found: ResourcePlan) -> ResourcePlan:
+def _contested(found: ResourcePlan, context: Context) -> ResourcePlan:
     blocker = Blocker(
         f"{RIVAL} is enabled, and would undo gpud at every boot",
         f"run `systemctl disable {RIVAL}`, or add a [[unit]] for it with enabled = false",
     )
+    if not found.steps and hands_over(context):
+        return found
     if not found.steps:
         return replace(found, blockers=(blocker, *found.blockers))
     return replace(found, requires=(Requirement(RIVAL_DISABLED, blocker), *found.requires))

@@ -9,19 +9,17 @@ from gpud.core.kind import Context
 from gpud.host.base import Host
 from gpud.kinds.gpu.probe import read_known_cards
 from gpud.kinds.gpu.surroundings import look_around
-from gpud.kinds.mig.gpu_plan import RIVAL
+from gpud.kinds.mig.handover import rival_enabled
 from gpud.kinds.mig.plan import Observed, plan
 from gpud.kinds.mig.spec import MigEntry
 from gpud.kinds.slurm.inventory import take_stock
-from gpud.kinds.systemd.probe import read_enablement, systemd_runs
 
 
 def probe(host: Host, context: Context) -> Observed:
     if not context.desired.of(MigEntry):
         return Observed()
-    rival = read_enablement(host, RIVAL) if systemd_runs(host) else ""
     cards = read_known_cards(host, context)
-    observed = Observed(cards, rival_enabled=rival.startswith("enabled"))
+    observed = Observed(cards, rival_enabled=rival_enabled(host))
     unsettled = {each.resource for each in plan(observed, context) if not each.in_sync}
     if not unsettled:
         return observed
