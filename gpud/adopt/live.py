@@ -51,6 +51,10 @@ def export(store: Store, node: str, base: Manuscript, nodes: str | None) -> Expo
     # Setting one draft aside can unsettle another, as a login does its mount.
     while (proved := _prove(store, node, base, nodes, drafts)) != drafts:
         drafts = proved
+    # Where gpud would manage no GPU, the other manager is better than none.
+    kept = [name for draft in drafts if not draft.obstacle for name in draft.resources]
+    if "mig" not in map(kind_of, (*kept, *declared)):
+        drafts = [draft for draft in drafts if draft is not mig.HANDOVER]
     return Export(tuple(drafts), tuple(omissions))
 
 

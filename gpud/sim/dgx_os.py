@@ -9,6 +9,7 @@ from gpud.sim import (
     boards,
     cachefilesd,
     docker,
+    gpu_services,
     iscsi,
     kernel,
     ldap,
@@ -83,18 +84,32 @@ def programs(state: NodeState) -> dict[str, Program]:
     )
 
 
-def add_service(machine: Machine, name: str, *, running: bool = True, requires: str = "") -> None:
+def add_service(
+    machine: Machine, name: str, *, running: bool = True, requires: str = "", command: str = ""
+) -> None:
     stem = name.removesuffix(".service")
     machine.put_file(
         f"/lib/systemd/system/{name}",
         f"[Unit]\nRequires={requires}\n"
-        f"[Service]\nEnvironment=VENDOR=1\nEnvironmentFile=/etc/default/{stem}\nExecStart=/usr/bin/{stem}\n"
+        f"[Service]\nEnvironment=VENDOR=1\nEnvironmentFile=/etc/default/{stem}\n"
+        f"ExecStart={command or f'/usr/bin/{stem}'}\n"
         "[Install]\nWantedBy=multi-user.target\n",
     )
     units.loaded(machine.state, name)
     if running:
         machine.state.enabled.append(name)
         units.start(machine, name)
+
+
+def add_mig_manager(machine: Machine) -> None:
+    """Enabled, and set to turn MIG off at every boot, as its package leaves it."""
+    name = gpu_services.MIG_MANAGER
+    machine.put_file(
+        f"/etc/systemd/system/{name}.d/override.conf",
+        '[Service]\nEnvironment="MIG_PARTED_SELECTED_CONFIG=all-disabled"\n',
+    )
+    add_service(machine, name, running=False, command=gpu_services.MIG_MANAGER_COMMAND)
+    machine.state.enabled.append(name)
 
 
 def add_fabric_manager(machine: Machine) -> None:

@@ -41,6 +41,19 @@ def run(machine: Machine, name: str, devices: str, how: str = "gpus") -> SimCont
     return container
 
 
+def run_attached(machine: Machine, unit: str, arguments: Sequence[str]) -> None:
+    """A service's `docker run --rm --gpus all --name NAME`, of a program that watches the GPUs."""
+    container = run(machine, arguments[arguments.index("--name") + 1], "all")
+    assert container
+    container.auto_remove = True
+    machine.state.attached[unit] = container.id
+    inside = machine.state.processes[-1]
+    inside.name, inside.opens_gpus = "dcgm-exporter", True
+    client = machine.spawn("docker")
+    client.unit = unit
+    container.proc[f"/proc/{client.pid}/cmdline"] = "\0".join([DOCKER, *arguments, ""])
+
+
 def start(machine: Machine, container: SimContainer) -> bool:
     offered = _offered(machine.state)
     in_spec = machine.text(CDI_SPEC) or ""
@@ -73,7 +86,16 @@ def stop(state: NodeState, container: SimContainer) -> None:
     container.pid, container.holds, container.proc = 0, [], {}
 
 
+def end_attached(state: NodeState, unit: str) -> None:
+    ended = state.attached.pop(unit, None)
+    for container in [each for each in state.containers if each.id == ended]:
+        stop(state, container)
+        state.containers.remove(container)
+
+
 def stop_all(state: NodeState) -> None:
+    for unit in list(state.attached):
+        end_attached(state, unit)
     for container in state.containers:
         stop(state, container)
     state.files.pop(CDI_SPEC, None)

@@ -150,6 +150,8 @@ class NodeState:
     """Packages, like "six-1.17.0", that no channel or index has yet."""
     slurm: SimSlurm | None = None
     containers: list[SimContainer] = field(default_factory=list)
+    attached: dict[str, str] = field(default_factory=dict)
+    """By unit, the id of the --rm container that it runs in the foreground."""
 
     def next_serial(self) -> int:
         self.last_serial += 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Sequence
 
-from gpud.sim import cachefilesd, docker, ldap, slurm
+from gpud.sim import cachefilesd, docker, gpu_services, ldap, slurm
 from gpud.sim.driver import is_ampere
 from gpud.sim.machine import Machine
 from gpud.sim.state import NodeState, SimUnit
@@ -36,6 +36,8 @@ _GPU_CLIENTS = {
     FABRIC_MANAGER: "nv-fabricmanager",
     "nvidia-persistenced.service": "nvidia-persistenced",
     "nvidia-dcgm.service": "nv-hostengine",
+    "dcgm.service": "nv-hostengine",
+    "cuda-dcgm.service": "nv-hostengine",
     "nvsm.service": "nvsm",
 }
 
@@ -122,6 +124,8 @@ def start(machine: Machine, name: str) -> None:
         unit.active = "failed"
     if unit.active == "active" and name in _ON_START and not _ON_START[name](machine):
         unit.active = "failed"
+    if unit.active == "active":
+        gpu_services.started(machine, name, unit)
     unit.result = "exit-code" if unit.active == "failed" else "success"
     if unit.active != "active" or name not in _GPU_CLIENTS:
         return
@@ -138,6 +142,7 @@ def stop(state: NodeState, name: str) -> None:
     unit.active = "inactive"
     for other in required_by(state, name):
         stop(state, other)
+    docker.end_attached(state, name)
     state.processes[:] = [
         each for each in state.processes if each.unit != name and not (aborts_jobs and each.gpu)
     ]

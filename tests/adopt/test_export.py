@@ -8,9 +8,7 @@ from gpud.sim import boards, dgx_os
 from gpud.sim.units import FABRIC_CONFIG, FABRIC_MANAGER
 from tests.adopt.shell import FEWER, body, exported, gpud, tables
 from tests.properties import mig_cases, service_cases
-from tests.support.node import A100, H200, Node
-
-RIVAL = "nvidia-mig-manager.service"
+from tests.support.node import H200, Node
 
 
 def geometry(node, gpu):
@@ -96,18 +94,6 @@ model = "H200-141GB"
 instances = [{ profile = "3g.71gb" }, { profile = "2g.35gb", compute = [1, 1], count = 2 }]
 """
     )
-
-
-def test_mig_is_a_comment_for_as_long_as_mig_parted_manages_it(tmp_path):
-    node = Node(A100)
-    node.set_layout("7g.40gb@0")
-    dgx_os.add_service(node.machine, RIVAL)
-    printed = exported(node, tmp_path)
-    assert not tables(printed.out, "mig")
-    assert '# instances = { "7g.40gb" = 1 }' in printed.out
-    assert f"run `systemctl disable {RIVAL}`" in printed.err
-    node.systemctl("disable", RIVAL)
-    assert tables(exported(node, tmp_path).out, "mig")
 
 
 @pytest.mark.parametrize("fault", ["hung", "unloaded", "mismatched"])

@@ -10,18 +10,23 @@ import gpud
 from gpud.cli import choices, exits, terminal
 from gpud.cli.exits import UsageError
 from gpud.cli.invocation import DEFAULT_CONFIG, Invocation
+from gpud.core.kind import Desired
 from gpud.core.store import SYSTEM_FOLDER
 from gpud.daemon import units
 from gpud.daemon.source import require_private
+from gpud.host.base import Host
+from gpud.kinds.mig.handover import RIVAL, disables_rival, rival_enabled
+from gpud.kinds.mig.spec import MigEntry
 
 
 def install(call: Invocation) -> int:
-    call.cluster()
+    desired = call.cluster().desired(call.node)
     command = [*_program(), *_options(call)]
     with call.store(writable=True) as store:
         if not call.board:
             for path in (os.path.abspath(call.config), command[0], gpud.__file__):
                 require_private(call.local, path)
+        _warn_of_rival(store.host, desired)
         start, allow = not call.args.no_start, choices.consents(call.args.allow)
         return _report(call, units.install(store.host, command, start=start, allow=allow))
 
@@ -29,6 +34,14 @@ def install(call: Invocation) -> int:
 def uninstall(call: Invocation) -> int:
     with call.store(writable=True) as store:
         return _report(call, units.uninstall(store.host, choices.consents(call.args.allow)))
+
+
+def _warn_of_rival(host: Host, desired: Desired) -> None:
+    if desired.of(MigEntry) and not disables_rival(desired) and rival_enabled(host):
+        terminal.note(
+            f"warning: {RIVAL} is enabled, so gpud will neither change MIG nor restore it at "
+            "boot; add a [[unit]] for it with enabled = false, and run `gpud apply`"
+        )
 
 
 def _program() -> list[str]:

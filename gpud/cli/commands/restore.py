@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from contextlib import suppress
+from dataclasses import replace
 
 from gpud.cli.carrying_out import carry_out
 from gpud.cli.invocation import Invocation
@@ -18,6 +19,7 @@ from gpud.kinds.gpu.spec import GpuEntry
 from gpud.kinds.mig.records import entries_to_restore
 from gpud.kinds.package_lock import package_manager_at_work
 from gpud.kinds.registry import AT_BOOT
+from gpud.kinds.unit.spec import UnitEntry
 
 
 def run(call: Invocation) -> int:
@@ -32,25 +34,26 @@ def run(call: Invocation) -> int:
             raise DeadlineError("another gpud held the lock until the deadline", "run it again")
 
     with call.store(writable=True) as store, store.lock(give_up_in_time):
-        ignored, warnings = _ignored_gpus(call, store)
+        file = _read_file(call, store)
         layouts = entries_to_restore(store.load_ledger())
         # A boot's package jobs are usually short, and there is no second chance before Docker.
         for _ in range(round(deadline / 2) if layouts else 0):
             if out_of_time() or not package_manager_at_work(store.host):
                 break
             store.host.sleep(1)
-        entries = (*layouts, *ignored)
-        desired = Desired(call.node, entries, warnings=warnings)
+        # The layouts come from the ledger, so this is all that the file is read for.
+        watching = [entry for entry in file.of(UnitEntry) if entry.gpu_monitor]
+        desired = replace(file, entries=(*layouts, *file.of(GpuEntry), *watching))
         reconciler = Reconciler(store, AT_BOOT, desired, trigger="restore")
         return carry_out(call, reconciler, progress_log(call.json), out_of_time=out_of_time)
 
 
-def _ignored_gpus(call: Invocation, store: Store) -> tuple[tuple[GpuEntry, ...], tuple[str, ...]]:
-    """The layouts come from the ledger, so this is all that the file is read for."""
+def _read_file(call: Invocation, store: Store) -> Desired:
     try:
-        return call.cluster().desired(call.node).of(GpuEntry), ()
+        return Desired(call.node, call.cluster().desired(call.node).entries)
     except ConfigError as error:
         warnings = (f"{error.problems[0]}; going by what was last applied",)
     with suppress(ConfigError):
-        return cluster.load(store.host, store.kept_config).desired(call.node).of(GpuEntry), warnings
-    return (), warnings
+        kept = cluster.load(store.host, store.kept_config).desired(call.node)
+        return Desired(call.node, kept.entries, warnings=warnings)
+    return Desired(call.node, warnings=warnings)

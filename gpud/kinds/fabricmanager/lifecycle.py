@@ -120,7 +120,8 @@ class Lifecycle:
         )
 
     def in_use(self) -> Iterator[Blocker]:
-        needing = [name for name in self.found.service.unit.dependents if not is_monitor(name)]
+        dependents = self.found.service.unit.dependents
+        needing = [name for name in dependents if not is_monitor(name, self.context)]
         if needing:
             reason = f"stopping Fabric Manager would also stop {', '.join(needing)}"
             yield Blocker(reason, "stop those first, and start them again afterwards; or reboot")

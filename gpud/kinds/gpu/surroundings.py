@@ -12,8 +12,8 @@ from gpud.host.base import Host, Process
 from gpud.host.errors import HostError, MissingToolError
 from gpud.kinds.cdi.specs import Spec, read_specs
 from gpud.kinds.containers.engines import Containers, read_at_work
-from gpud.kinds.gpu import monitors
 from gpud.kinds.gpu.nodes import gpu_node
+from gpud.kinds.gpu.pausing import Pause, read_pause
 from gpud.kinds.gpu.probe import Card
 from gpud.kinds.kernel_module.probe import loaded_modules
 from gpud.kinds.package_lock import package_manager_at_work
@@ -26,12 +26,14 @@ FABRIC_UP = "fabric up"
 _FABRIC_MANAGER = "nv-fabricmanager"
 # Both let go of a GPU when it is reset.
 _COOPERATIVE = _FABRIC_MANAGER, "nvidia-persistenced"
+_MODESET = "/sys/module/nvidia_drm/parameters/modeset"
 
 
 @dataclass(frozen=True)
 class Surroundings:
     wait: Blocker | None = None
-    drm_loaded: bool = False
+    drm: Blocker | None = None
+    """Why nvidia_drm stands in the way of a reset."""
     fabric_down: bool = False
     """The board has NVSwitches, and Fabric Manager is not running."""
     slurm: Slurm = field(default_factory=Slurm)
@@ -39,29 +41,33 @@ class Surroundings:
     containers: Containers = field(default_factory=Containers)
     cdi_specs: tuple[Spec, ...] = ()
     makes_device_nodes: bool = False
-    monitors: tuple[Unit, ...] = ()
+    pause: Pause = field(default_factory=Pause)
     holders: tuple[tuple[int, Process], ...] = ()
     """By GPU number: processes that have the device open, and would make a reset fail."""
 
+    @property
+    def monitors(self) -> tuple[Unit, ...]:
+        return self.pause.units
+
     def reset_obstacles(self, cards: Sequence[Card], what: str) -> Iterator[Blocker]:
         """Apart from the GPUs' own users. `what` says who resets them."""
-        if self.drm_loaded:
-            yield Blocker(
-                f"{what}, which the kernel module nvidia_drm prevents",
-                "stop any display manager and run `modprobe -r nvidia_drm`",
-            )
+        if self.drm:
+            yield replace(self.drm, reason=f"{what}, {self.drm.reason}")
         numbers = {card.number for card in cards}
         users = {user.process.pid for card in cards for user in card.users if user.process}
         holders = {
-            str(who)
+            who
             for gpu, who in self.holders
             if gpu in numbers and who.pid not in users and not self._ends_with_drain(who)
         }
         if holders:
+            names = sorted(f"{who} of {who.unit}" if who.unit else str(who) for who in holders)
+            services = sorted({who.unit for who in holders if not who.slurm_job})
+            advice = filter(None, map(self.pause.advice_on, services))
             # They may be at work on another GPU, so `kill` does not cover them.
             yield Blocker(
-                f"{what}, which is open in {', '.join(sorted(holders))}",
-                "stop those processes, then apply again",
+                f"{what}, which is open in {', '.join(names)}",
+                "; ".join(["wait for them to finish, then apply again", *advice]),
             )
 
     def once_drained(self, card: Card) -> Card:
@@ -85,17 +91,18 @@ def look_around(
 ) -> Surroundings:
     # A boot must not wait for Slurm's controller.
     at_boot = context.trigger == "restore" and not host.processes_named({"slurmd"})
-    watching = monitors.read_running(host)
-    paused = {name for unit in watching for name in (unit.name, *unit.dependents)}
+    cards = tuple(cards)
+    containers = read_at_work(host, cards, context)
+    pause = read_pause(host, cards, containers, context)
     return Surroundings(
-        monitors=watching,
+        pause=pause,
         wait=driver_in_flux(host),
-        drm_loaded="nvidia_drm" in loaded_modules(host),
+        drm=_drm_obstacle(host),
         fabric_down=not host.processes_named({_FABRIC_MANAGER})
         and (has_nvswitches(host) or has_switch_management_port(host)),
         slurm=Slurm(jobs=job_processes(host)) if at_boot else read_slurm(host, context),
         strays=known_strays(context),
-        containers=read_at_work(host, cards, context),
+        containers=pause.without_its_containers(containers),
         cdi_specs=context.read_once(read_specs, host),
         makes_device_nodes=bool(host.listdir("/proc/driver/nvidia-caps"))
         and host.has_program("nvidia-smi"),
@@ -104,9 +111,32 @@ def look_around(
             for card in to_reset
             if card.gpu.identity
             for process in host.holders(gpu_node(card.gpu.identity.minor))
-            if process.name not in _COOPERATIVE and process.unit not in paused
+            if process.name not in _COOPERATIVE and not pause.ends(host, process)
         ),
     )
+
+
+def _drm_obstacle(host: Host) -> Blocker | None:
+    """Ubuntu loads the module with the driver, but it opens the GPUs only with `modeset` on.
+
+    From driver 595 that is the default, and is said not to hinder a reset. No one has confirmed it.
+    """
+    if "nvidia_drm" not in loaded_modules(host):
+        return None
+    unknown = "which the kernel module nvidia_drm may have open"
+    unload = (
+        "once no one uses a display on this node, run `modprobe -r nvidia_drm`; to keep it off "
+        "the GPUs after a boot, put `options nvidia_drm modeset=0` in /etc/modprobe.d"
+    )
+    try:
+        modeset = (host.read_text(_MODESET) or "").strip()
+    except HostError as error:
+        return Blocker(f"{unknown} ({error.reason})", error.fix)
+    if modeset == "N":
+        return None
+    if modeset == "Y":
+        return Blocker("which the kernel module nvidia_drm has open (modeset=Y)", unload)
+    return Blocker(f"{unknown} ({_MODESET} says neither Y nor N)", unload)
 
 
 def has_nvswitches(host: Host) -> bool:
@@ -137,7 +167,7 @@ def driver_in_flux(host: Host) -> Blocker | None:
     if on_disk and on_disk != loaded:
         return Blocker(
             f"a reboot is pending: driver {loaded} is loaded, but {on_disk} is on disk",
-            "reboot the node",
+            "reboot the node once its jobs have ended",
         )
     return None
 

@@ -15,7 +15,7 @@ from gpud.host.nvml.model import Instance
 from gpud.kinds.gpu.presence import cards_to_check, name_gpus, numbers_of, require_nvidia
 from gpud.kinds.gpu.probe import Card
 from gpud.kinds.mig.computes import split_of
-from gpud.kinds.mig.handover import RIVAL
+from gpud.kinds.mig.handover import RIVAL, hands_over, rival_enabled
 from gpud.kinds.mig.mode import on_or_off
 from gpud.kinds.mig.names import placed_name
 from gpud.kinds.mig.plan import applies_to
@@ -52,7 +52,8 @@ def layouts(host: Host, context: Context) -> Iterator[Fault]:
                 f"and {on_or_off(card.gpu.pending_mig)} is pending"
                 for card in pending
             ),
-            "reboot to finish the change, or run `gpud apply` to get the mode that the file gives",
+            "run `gpud apply` to get the mode that the file gives, or finish the change with a "
+            "reboot once the node's jobs have ended",
             lines,
         )
     if bare:
@@ -118,19 +119,20 @@ def other_manager(host: Host, context: Context) -> Iterator[Fault]:
     if _manages_mig(context) or (
         selected == _ALL_OFF and any(card.gpu.mig for card in cards_to_check(host, context))
     ):
+        lines = snippet("unit", context, f'name = "{RIVAL}"', "enabled = false")
         yield Fault(
             "mig-competing-manager",
             "the MIG layout changes back at every boot",
             f"{RIVAL} applies a layout of its own",
             (f"{RIVAL} is enabled", f"its selected configuration is {selected}"),
             "run `gpud apply`, which disables it",
-            snippet("unit", context, f'name = "{RIVAL}"', "enabled = false"),
+            "" if hands_over(context) else lines,
         )
 
 
 def _rival_layout(host: Host) -> str | None:
     """What NVIDIA's own manager applies at boot, if it is enabled."""
-    if not systemd_runs(host) or not read_enablement(host, RIVAL).startswith("enabled"):
+    if not rival_enabled(host):
         return None
     unit = read_units(host, [RIVAL])[RIVAL]
     text = "\n".join(host.read_text(path) or "" for path in (unit.fragment, *unit.dropins))

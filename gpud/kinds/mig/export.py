@@ -15,7 +15,17 @@ from gpud.kinds.gpu.probe import Card, read_cards
 from gpud.kinds.gpu.spec import ALL, GpuEntry
 from gpud.kinds.mig import catalog
 from gpud.kinds.mig.computes import Split, split_of
+from gpud.kinds.mig.handover import RIVAL, rival_enabled
 from gpud.kinds.mig.spec import MigEntry
+from gpud.kinds.unit.spec import UnitEntry
+
+HANDOVER = Draft(
+    UnitEntry,
+    {"name": RIVAL, "enabled": False},
+    "NVIDIA's own MIG manager is enabled, and would undo [[mig]] at every boot. `gpud apply` "
+    "disables it, which changes no GPU. Run `gpud install` too, so that gpud restores MIG at boot.",
+)
+"""The one table that is not the node as it is."""
 
 _Layout = tuple[tuple[str, Split], ...]
 """Profile and split of each instance, largest first. One compute of full size is no split."""
@@ -50,6 +60,9 @@ def export(host: Host, context: Context, declared: Collection[str]) -> Iterator[
             f"{len(group)} x {group[0].name}",
             tuple(address("mig", number) for number in numbers),
         )
+    manages_mig = alike or any(address("mig", card.number) in declared for card in capable)
+    if manages_mig and address("unit", RIVAL) not in declared and rival_enabled(host):
+        yield HANDOVER
 
 
 def gpus_key(numbers: Iterable[int]) -> int | str:

@@ -7,7 +7,7 @@ selected layout to all of them, and the one that it comes with turns MIG off.
 from __future__ import annotations
 
 from gpud.core.addresses import address
-from gpud.core.kind import Context
+from gpud.core.kind import Context, Desired
 from gpud.host.base import Host
 from gpud.kinds.systemd.probe import read_enablement, systemd_runs
 from gpud.kinds.systemd.settings import disabled
@@ -25,5 +25,8 @@ def hands_over(context: Context) -> bool:
     """This run's own plan disables that unit. A restore plans no unit."""
     if context.trigger == "restore" or not context.selection.includes(address("unit", RIVAL)):
         return False
-    entries = context.desired.of(UnitEntry)
-    return any(entry.name == RIVAL and entry.enabled is False for entry in entries)
+    return disables_rival(context.desired)
+
+
+def disables_rival(desired: Desired) -> bool:
+    return any(entry.name == RIVAL and entry.enabled is False for entry in desired.of(UnitEntry))

@@ -60,7 +60,7 @@ def reboot_required(card: Card, enabled: bool, record: Record, boot_id: str) -> 
     return Blocker(
         f"reboot required: MIG {on_or_off(enabled)} is pending, and a reset did not activate it "
         f"({failed['detail']})",
-        "reboot the node; gpud carries on from there",
+        "reboot the node once its jobs have ended; gpud carries on from there",
     )
 
 
@@ -75,7 +75,7 @@ def requirements(card: Card, enabled: bool, around: Surroundings) -> Iterator[Re
         FABRIC_UP,
         Blocker(
             f"Fabric Manager is not running, so {harm}",
-            "start nvidia-fabricmanager.service, or add [fabricmanager] to the file",
+            "add [fabricmanager] to the file, and gpud starts it; or see `gpud doctor`",
         ),
     )
 

@@ -14,7 +14,6 @@ from gpud.kinds.systemd.probe import Unit
 
 GPUS_CHANGED = "gpus changed"
 """Provided by the last step for which the GPU monitors are paused."""
-MONITORS = "nvidia-dcgm.service", "dcgm-exporter.service", "nvsm.service"
 
 
 def configured(unit: str) -> str:
@@ -88,7 +87,7 @@ def restarting(
         recover=actions.Start(unit.name),
         consent="restart",
         harms=_interrupts(unit),
-        after=_start_after(unit.name),
+        after=(configured(unit.name),),
         pays=(debt,),
     )
     return ResourcePlan(owner, (step,))
@@ -102,7 +101,7 @@ def start(unit: Unit, reason: str) -> Step:
         "start it",
         reason,
         effect,
-        after=_start_after(unit.name),
+        after=(configured(unit.name),),
     )
 
 
@@ -132,7 +131,3 @@ def _interrupts(unit: Unit) -> tuple[str, ...]:
 
 def _and_dependents(unit: Unit) -> str:
     return f", and with it {', '.join(unit.dependents)}" if unit.dependents else ""
-
-
-def _start_after(unit: str) -> tuple[str, ...]:
-    return (configured(unit), GPUS_CHANGED) if unit in MONITORS else (configured(unit),)

@@ -8,11 +8,14 @@ from dataclasses import replace
 from gpud.core.addresses import address
 from gpud.core.kind import Context
 from gpud.core.steps import Blocker, ResourcePlan, forget
+from gpud.kinds.gpu.monitors import is_monitor
 from gpud.kinds.systemd import steps
 from gpud.kinds.systemd.probe import Configured
 from gpud.kinds.systemd.settings import Settings, enabling, veto
 from gpud.kinds.unit.probe import Observed
-from gpud.kinds.unit.spec import UnitEntry
+from gpud.kinds.unit.spec import MIG_MANAGER, UnitEntry
+
+_STARTS = "start-unit", "restart-unit"
 
 
 def plan(observed: Observed, context: Context) -> Iterator[ResourcePlan]:
@@ -20,9 +23,32 @@ def plan(observed: Observed, context: Context) -> Iterator[ResourcePlan]:
     for name, found in observed.units.items():
         resource = address("unit", name)
         if name in entries:
-            yield _declared(resource, entries[name], found, observed.upgrading, context)
+            own = _declared(resource, entries[name], found, observed.upgrading, context)
         else:
-            yield _left_behind(resource, found, context)
+            own = _left_behind(resource, found, context)
+        if name == MIG_MANAGER:
+            own = _never_started(own)
+        yield _after_gpu_changes(own) if is_monitor(name, context) else own
+
+
+def _never_started(own: ResourcePlan) -> ResourcePlan:
+    others = tuple(step for step in own.steps if step.action not in _STARTS)
+    if others == own.steps:
+        return own
+    blocker = Blocker(
+        f"each start of {MIG_MANAGER} lays out every GPU anew, which no plan could show",
+        'remove state = "running", and declare the layout in [[mig]]',
+    )
+    return replace(own, steps=others, blockers=(*own.blockers, blocker))
+
+
+def _after_gpu_changes(own: ResourcePlan) -> ResourcePlan:
+    """A monitor that is paused must not be started halfway through the change."""
+    ordered = [
+        replace(step, after=(*step.after, steps.GPUS_CHANGED)) if step.action in _STARTS else step
+        for step in own.steps
+    ]
+    return replace(own, steps=tuple(ordered))
 
 
 def _declared(
