@@ -21,5 +21,6 @@ class Command:
     def output(self, host: Host) -> str:
         answer = host.run(self.argv, self.deadline, killable=self.killable)
         if answer.status:
-            raise HostError(f"{self.argv[0]} said: {answer.complaint}", self.fix)
+            program = next(word for word in self.argv if word != "env" and "=" not in word)
+            raise HostError(f"{program} said: {answer.complaint}", self.fix)
         return answer.stdout

@@ -44,7 +44,7 @@ _STORAGE: dict[str, Program] = {
 _SYSTEMD: dict[str, Program] = {
     "systemctl": systemctl.systemctl,
     "systemd-analyze": systemctl.verify,
-    "env": systemctl.verify,
+    "env": systemctl.env,
 }
 _PACKAGE_TOOLS: dict[str, dict[str, Program]] = {
     "apt": {
@@ -112,6 +112,11 @@ def add_mig_manager(machine: Machine) -> None:
     machine.state.enabled.append(name)
 
 
+def add_init_script(machine: Machine, name: str) -> None:
+    machine.put_file(f"/etc/init.d/{name.removesuffix('.service')}", "#!/bin/sh\n", 0o755)
+    systemctl.link_init_script(machine, name)
+
+
 def add_fabric_manager(machine: Machine) -> None:
     if machine.state.switch_port:
         machine.put_file("/etc/modules-load.d/ib_umad.conf", "ib_umad\n")
@@ -128,6 +133,8 @@ def add_storage(machine: Machine) -> None:
     machine.put_file("/var/cache/fscache", None, 0o755)
     add_service(machine, iscsi.UNIT)
     add_service(machine, cachefilesd.UNIT)
+    for name in (iscsi.UNIT, cachefilesd.UNIT):
+        add_init_script(machine, name)
     iscsi.run_udev(machine)
     units.reload(machine.state)
 

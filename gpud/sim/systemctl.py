@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from gpud.host.base import Completed
 from gpud.host.errors import DeadlineError
-from gpud.sim import units
+from gpud.sim import unit_files, units
 from gpud.sim.machine import Machine
 from gpud.sim.state import NodeState
 
 
-def systemctl(machine: Machine, args: Sequence[str]) -> Completed:
+def env(machine: Machine, args: Sequence[str]) -> Completed:
+    """`env NAME=VALUE systemctl ...`, or the same for systemd-analyze."""
+    name, _, value = args[0].partition("=")
+    program = {"systemctl": systemctl, "systemd-analyze": verify}[args[1]]
+    return program(machine, args[2:], {name: value})
+
+
+def systemctl(
+    machine: Machine, args: Sequence[str], variables: Mapping[str, str] | None = None
+) -> Completed:
     state = machine.state
     match [word for word in args if not word.startswith("--")]:
         case ["show", "-p", properties, *names]:
@@ -33,20 +42,18 @@ def systemctl(machine: Machine, args: Sequence[str]) -> Completed:
         case ["start" | "restart" as verb, name]:
             return _start(machine, verb, name, "--no-block" in args)
         case ["enable" | "reenable" | "disable" as verb, name]:
-            others = [each for each in state.enabled if each != name]
-            machine.mutate(
-                f"{verb} {name}",
-                partial(setattr, state, "enabled", others + [name] * (verb != "disable")),
-            )
+            return _set_enablement(machine, verb, name, args, variables or {})
         case _:
             return Completed(1, stderr="Unknown command verb.\n")
     return Completed(0)
 
 
-def verify(machine: Machine, args: Sequence[str]) -> Completed:
-    """`env SYSTEMD_UNIT_PATH=FOLDER: systemd-analyze verify UNIT`."""
-    extra, name = args[0].removeprefix("SYSTEMD_UNIT_PATH=").rstrip(":"), args[-1]
-    unit, said = units.read_unit(machine.state, name, (extra, *units.SEARCH_PATH))
+def verify(
+    machine: Machine, args: Sequence[str], variables: Mapping[str, str] | None = None
+) -> Completed:
+    """`systemd-analyze verify UNIT`."""
+    extra, name = (variables or {}).get("SYSTEMD_UNIT_PATH", "").rstrip(":"), args[-1]
+    unit, said = unit_files.read_unit(machine.state, name, (extra, *unit_files.SEARCH_PATH))
     refused = units.load_state(machine.state, name, unit) != "loaded"
     if refused:
         said.append(f"{name}: Service has more than one ExecStart= setting, or none. Refusing.")
@@ -79,14 +86,48 @@ def _show(state: NodeState, name: str, properties: list[str]) -> str:
 
 
 def _is_enabled(state: NodeState, name: str) -> Completed:
-    unit, _ = units.read_unit(state, name)
+    unit, _ = unit_files.read_unit(state, name)
     if not unit.files:
         return Completed(1, stderr=f"Failed to get unit file state for {name}: No such file\n")
     if name in state.masked:
         return Completed(1, "masked\n")
-    if "WantedBy" not in unit.settings:
+    if "WantedBy" not in unit.settings and not unit.files[0].startswith(unit_files.GENERATED):
         return Completed(0, "static\n")
     return Completed(0, "enabled\n") if name in state.enabled else Completed(1, "disabled\n")
+
+
+def _set_enablement(
+    machine: Machine, verb: str, name: str, args: Sequence[str], variables: Mapping[str, str]
+) -> Completed:
+    state = machine.state
+    script = unit_files.init_script(state, name) if verb != "reenable" else None
+
+    def change() -> None:
+        state.enabled = [each for each in state.enabled if each != name]
+        if verb != "disable":
+            state.enabled.append(name)
+        if script:
+            link_init_script(machine, name)
+
+    machine.mutate(f"{verb} {name}", change)
+    reloads = 0 if "--no-reload" in args else 1
+    if script:
+        # systemctl runs update-rc.d twice, which knows nothing of --no-reload.
+        reloads += 2
+    if variables.get("SYSTEMD_OFFLINE") != "1":
+        for _ in range(reloads):
+            systemctl(machine, ["daemon-reload"])
+    return Completed(0)
+
+
+def link_init_script(machine: Machine, name: str) -> None:
+    """Makes its link for the default runlevel say what systemd says."""
+    stem = name.removesuffix(".service")
+    start, kill = f"/etc/rc5.d/S01{stem}", f"/etc/rc5.d/K01{stem}"
+    new, old = (start, kill) if name in machine.state.enabled else (kill, start)
+    machine.state.files.pop(old, None)
+    machine.put_file(new, "")
+    machine.state.files[new].target = f"../init.d/{stem}"
 
 
 def _start(machine: Machine, verb: str, name: str, no_block: bool) -> Completed:

@@ -1,36 +1,16 @@
-"""The simulated systemd: unit files, what it has loaded of them, and services' lives."""
+"""The simulated systemd: what it has loaded of the unit files, and services' lives."""
 
 from __future__ import annotations
-
-import posixpath
-from collections.abc import Sequence
 
 from gpud.sim import cachefilesd, docker, gpu_services, ldap, slurm
 from gpud.sim.driver import is_ampere
 from gpud.sim.machine import Machine
 from gpud.sim.state import NodeState, SimUnit
+from gpud.sim.unit_files import read_unit
 
 FABRIC_MANAGER = "nvidia-fabricmanager.service"
 FABRIC_CONFIG = "/usr/share/nvidia/nvswitch/fabricmanager.cfg"
-SEARCH_PATH = "/etc/systemd/system", "/lib/systemd/system"
 
-_LISTS = {
-    "Environment",
-    "EnvironmentFile",
-    "ExecStart",
-    "ExecStartPre",
-    "ExecStop",
-    "After",
-    "Before",
-    "WantedBy",
-    "Requires",
-    "RequiresMountsFor",
-}
-_SCALARS = {
-    *("Description", "JobTimeoutSec", "StartLimitIntervalSec", "Type", "User", "Nice", "CPUQuota"),
-    *("Restart", "RestartSec", "TimeoutStartSec", "TimeoutStopSec", "LimitNOFILE", "LimitMEMLOCK"),
-    *("RemainAfterExit", "KillMode", "SyslogIdentifier", "WatchdogSec", "ExecReload"),
-}
 _ON_START = {slurm.SLURMD: slurm.start_slurmd, docker.CDI_REFRESH: docker.refresh_cdi}
 _GPU_CLIENTS = {
     FABRIC_MANAGER: "nv-fabricmanager",
@@ -40,35 +20,6 @@ _GPU_CLIENTS = {
     "cuda-dcgm.service": "nv-hostengine",
     "nvsm.service": "nvsm",
 }
-
-
-def read_unit(
-    state: NodeState, name: str, search: Sequence[str] = SEARCH_PATH
-) -> tuple[SimUnit, list[str]]:
-    """The unit as its files are now, and systemd's warnings about them."""
-    main = next((path for folder in search if (path := f"{folder}/{name}") in state.files), None)
-    if main is None:
-        return SimUnit(), []
-    by_name = {
-        posixpath.basename(path): path
-        for folder in reversed(search)
-        for path in state.files
-        if path.startswith(f"{folder}/{name}.d/") and path.endswith(".conf")
-    }
-    unit, warnings = SimUnit([main, *(by_name[each] for each in sorted(by_name))]), []
-    for path in unit.files:
-        for number, line in enumerate((state.files[path].content or "").split("\n"), 1):
-            key, equals, value = line.partition("=")
-            if not equals or line.startswith("#"):
-                continue
-            if key not in _LISTS | _SCALARS:
-                warnings.append(
-                    f"{path}:{number}: Unknown key '{key}' in section [Service], ignoring."
-                )
-            else:
-                earlier = unit.settings.get(key, []) if key in _LISTS else []
-                unit.settings[key] = [*earlier, value.replace("%%", "%")] if value else []
-    return unit, warnings
 
 
 def loaded(state: NodeState, name: str) -> SimUnit:

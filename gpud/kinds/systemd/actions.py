@@ -16,13 +16,22 @@ from gpud.kinds.systemd.probe import ASK_SYSTEMD, read_units
 
 RELOAD = Command(("systemctl", "daemon-reload"), ASK_SYSTEMD)
 
+_LINKING = "enable", "disable", "reenable", "preset", "mask", "unmask"
+# A reload can take the GPUs from containers, and --no-reload does not prevent one: for a unit with
+# an init script, systemctl runs update-rc.d, which reloads. Offline, that reload is ignored too.
+# Skipping the script instead would leave its rc links, by which an upgrade starts a disabled unit.
+_OFFLINE = "env", "SYSTEMD_OFFLINE=1"
+
 _PATIENCE = 120.0
 _TRIAL_FOLDER = f"{RUNTIME_FOLDER}/trial"
 _FAULT = re.compile("ignoring|unknown|invalid|failed", re.IGNORECASE)
 
 
 def systemctl(*words: str, unit: str) -> Command:
-    return Command(("systemctl", *words, "--", unit), f"see `journalctl -u {unit}`")
+    argv = "systemctl", *words, "--", unit
+    return Command(
+        (*_OFFLINE, *argv) if words[0] in _LINKING else argv, f"see `journalctl -u {unit}`"
+    )
 
 
 @dataclass(frozen=True)
