@@ -1,4 +1,14 @@
-"""The machines that can be simulated. Figures in gpus.json come from published listings."""
+"""The machines that can be simulated.
+
+gpus.json describes each model, for the simulator and for the tests' stand-in NVML library. Its
+figures come from captures of real nodes and from published listings, except that the memory and
+SMs of some large profiles, and of all profiles of B300 and GB300, are estimates. Of its keys:
+
+- `fabric` is "board" where the node's own Fabric Manager registers the GPU, and "rack" where the
+  one on the rack's switch trays does.
+- `aligns_computes` says that compute instances cover 1, 2, 4 or 8 slots, and start at a multiple.
+- `node` says where the GPUs of a whole node are, in NVML's order.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +28,9 @@ BOARDS: dict[str, tuple[Sequence[str], int]] = {
     "dgx-h100": (["H100-80GB"] * 8, 4),
     "dgx-h200": (["H200-141GB"] * 8, 4),
     "dgx-b200": (["B200"] * 8, 0),
+    "dgx-b300": (["B300"] * 8, 0),
     "dgx-gb200": (["GB200"] * 4, 0),
+    "dgx-gb300": (["GB300"] * 4, 0),
     "dgx-station-a100": (["A100-80GB"] * 4 + ["L40S"], 0),
     "a30": (["A30"] * 2, 0),
     "h100-nvl": (["H100-NVL-94GB"] * 2, 0),
@@ -26,7 +38,6 @@ BOARDS: dict[str, tuple[Sequence[str], int]] = {
     "gh200-144gb": (["GH200-144GB"], 0),
     "rtx-pro-6000": (["RTX-PRO-6000-Blackwell"] * 2, 0),
 }
-_BUSES = 0x1B, 0x43, 0x52, 0x61, 0x9D, 0xC3, 0xD1, 0xDF
 
 
 @cache
@@ -43,14 +54,28 @@ def bare(models: Sequence[str], nvswitches: int = 0, board: str = "custom") -> N
 
     from gpud.sim.state import NodeState, SimGpu
 
-    gpus = [
-        # On real boards too, the device minor is not the index.
-        SimGpu(
-            model,
-            _BUSES[index],
-            index ^ 2,
-            f"GPU-{uuid.uuid5(uuid.NAMESPACE_OID, f'{board}/{index}')}",
+    node = _node_of(models)
+    gpus = []
+    for index, model in enumerate(models):
+        domain, bus, _ = node["addresses"][index].split(":")
+        name = f"GPU-{uuid.uuid5(uuid.NAMESPACE_OID, f'{board}/{index}')}"
+        gpus.append(
+            SimGpu(model, int(bus, 16), node["minors"][index], name, domain=int(domain, 16))
         )
-        for index, model in enumerate(models)
-    ]
-    return NodeState(board, gpus, nvswitches, switch_port="B200" in models and len(models) == 8)
+    switch_port = len(models) == 8 and models[0] in ("B200", "B300")
+    return NodeState(board, gpus, nvswitches, switch_port=switch_port)
+
+
+def switch_addresses(state: NodeState) -> list[str]:
+    """Where the NVSwitches are on PCI."""
+    usual = [f"0000:{5 + switch:02x}:00.0" for switch in range(state.nvswitches)]
+    addresses: list[str] = _node_of([gpu.model for gpu in state.gpus]).get("switches", usual)
+    return addresses[: state.nvswitches]
+
+
+def _node_of(models: Sequence[str]) -> Any:
+    """Any other set of GPUs sits as in a DGX H200, where the minor is not the index."""
+    for model, facts in gpu_models().items():
+        if "node" in facts and list(models) == [model] * len(facts["node"]["addresses"]):
+            return facts["node"]
+    return gpu_models()["H200-141GB"]["node"]

@@ -17,7 +17,7 @@ from gpud.sim.state import NodeState, SimCompute, SimGpu, SimInstance
 _PROFILE_ENUMS = 18
 _COMPUTE_ENUMS = 9
 _SLICES_BY_COMPUTE_ENUM = {0: 1, 1: 2, 2: 3, 3: 4, 4: 7, 7: 1}
-_COMPUTE_STRIDE = {1: 1, 2: 2, 3: 4, 4: 4, 7: 8}
+_ALIGNED_SIZE_BY_COMPUTE_ENUM = {0: 1, 1: 2, 2: 4, 3: 4, 4: 8, 7: 2}
 
 _InstanceHandle = tuple[SimGpu, SimInstance]
 _ComputeHandle = tuple[SimGpu, SimInstance, SimCompute]
@@ -71,7 +71,7 @@ def mig_minors(gpus: int) -> str:
 
 
 def held_against_reset(state: NodeState, gpu: SimGpu) -> bool:
-    return "nvidia_drm" in state.modules or any(
+    return state.drm_holds_gpus or any(
         process.gpu == gpu.uuid or (process.opens_gpus and not process.lets_go_for_reset)
         for process in state.processes
     )
@@ -170,16 +170,19 @@ class SimDriver:
     def compute_profile(self, instance: _InstanceHandle, enum: int) -> ComputeProfile:
         _require(enum < _COMPUTE_ENUMS, errors.INVALID_ARGUMENT)
         gpu, parent = instance
-        row = row_of(gpu, parent.profile)
+        model, row = gpu_models()[gpu.model], row_of(gpu, parent.profile)
         slices = _SLICES_BY_COMPUTE_ENUM.get(enum, 8)
         double_memory = row["enum"] == 9
         offered = slices <= row["slices"] and (slices, row["slices"]) != (3, 4)
         _require(offered and (enum != 7 or double_memory), errors.NOT_SUPPORTED)
-        sms = row["sms"] * slices // row["slices"]
-        if double_memory and enum == 0:
-            sms = gpu_models()[gpu.model]["profiles"][0]["sms"]
-        starts = tuple(range(0, row["slices"] - slices + 1, _COMPUTE_STRIDE[slices]))
-        return ComputeProfile(enum, slices, sms, len(starts), slices, starts)
+        sms = model["profiles"][0]["sms"] * slices
+        if enum == 7 or 1 < slices == row["slices"]:
+            sms = row["sms"]
+        size, stride = slices, 1
+        if model.get("aligns_computes"):
+            size = stride = _ALIGNED_SIZE_BY_COMPUTE_ENUM[enum]
+        starts = tuple(range(0, row["slices"] - slices + 1, stride))
+        return ComputeProfile(enum, slices, sms, row["slices"] // slices, size, starts)
 
     def computes(self, instance: _InstanceHandle, profile: ComputeProfile) -> list[Placed]:
         found = [each for each in instance[1].computes if each.enum == profile.id]
@@ -193,7 +196,8 @@ class SimDriver:
             start in self.compute_profile(instance, profile.id).starts, errors.INVALID_ARGUMENT
         )
         for each in parent.computes:
-            apart = each.start >= start + profile.slices or start >= each.start + each.slices
+            end = each.start + self.compute_profile(instance, each.enum).size
+            apart = each.start >= start + profile.size or start >= end
             _require(apart, errors.INSUFFICIENT_RESOURCES)
         free_id = min(set(range(8)) - {each.id for each in parent.computes})
         compute = SimCompute(free_id, profile.id, profile.slices, start, self._state.next_serial())
@@ -225,6 +229,8 @@ class SimDriver:
         return [Client(each.pid, each.instance_id, each.compute_id) for each in running]
 
     def fabric(self, gpu: SimGpu) -> Fabric | None:
+        if gpu_models()[gpu.model].get("fabric") == "rack":
+            return Fabric(True, gpu.fabric_status)
         switched = self._state.nvswitches or self._state.switch_port
         return (
             Fabric(gpu.registered, gpu.fabric_status) if switched and not is_ampere(gpu) else None

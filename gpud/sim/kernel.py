@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from gpud.host.base import Completed
 from gpud.host.errors import HostError
 from gpud.sim import cachefilesd, iscsi, mounts
+from gpud.sim.boards import switch_addresses
 from gpud.sim.driver import mig_minors
 from gpud.sim.machine import Machine
 from gpud.sim.state import NodeState
@@ -74,9 +75,9 @@ def virtual_files(state: NodeState) -> dict[str, str]:
     if state.storage.rdma:
         vpd = "SMDL=SW_MNG" if state.switch_port else "PN=MCX755"
         found["/sys/class/infiniband/mlx5_0/device/vpd"] = vpd
-    for switch in range(state.nvswitches):
-        found[f"/sys/bus/pci/devices/0000:{5 + switch:02x}:00.0/vendor"] = "0x10de\n"
-        found[f"/sys/bus/pci/devices/0000:{5 + switch:02x}:00.0/class"] = "0x068000\n"
+    for switch in switch_addresses(state):
+        found[f"/sys/bus/pci/devices/{switch}/vendor"] = "0x10de\n"
+        found[f"/sys/bus/pci/devices/{switch}/class"] = "0x068000\n"
     devices = {gpu.pci: ("0x10de", "0x030200") for gpu in state.gpus} | state.other_pci
     for pci, (vendor, pci_class) in devices.items():
         found[f"/sys/bus/pci/devices/{pci}/vendor"] = f"{vendor}\n"
@@ -92,6 +93,6 @@ def virtual_files(state: NodeState) -> dict[str, str]:
     found |= {path: text for each in state.containers for path, text in each.proc.items()}
     for gpu in state.gpus:
         found[f"/proc/driver/nvidia/gpus/{gpu.pci}/information"] = f"Device Minor: \t {gpu.minor}\n"
-    for switch in range(state.nvswitches):
-        found[f"/proc/driver/nvidia-nvswitch/devices/0000:{5 + switch:02x}:00.0/information"] = ""
+    for switch in switch_addresses(state):
+        found[f"/proc/driver/nvidia-nvswitch/devices/{switch}/information"] = ""
     return found

@@ -48,10 +48,11 @@ class SimGpu:
     nccl_broken: bool = False
     unlisted: bool = False
     """The driver refuses to list its processes."""
+    domain: int = 0
 
     @property
     def pci(self) -> str:
-        return f"0000:{self.bus:02x}:00.0"
+        return f"{self.domain:04x}:{self.bus:02x}:00.0"
 
 
 @dataclass

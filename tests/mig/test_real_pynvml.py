@@ -233,3 +233,50 @@ def test_restore_waits_for_an_apply_and_goes_by_what_it_applied(gpud, nvml):
     assert (applying.wait(), restoring.wait()) == (0, 0)
     assert [name for name, _, _ in nvml.layout(0)] == ["3g.71gb"] * 2
     applying.communicate(), restoring.communicate()
+
+
+def test_profiles_and_devices_beyond_a_gap_that_is_an_invalid_argument_are_found(host, nvml):
+    # The +me and double-memory profiles, and the latter's wide compute, each follow a gap.
+    nvml.set_layout(0, "1g.18gb+me@0 1g.35gb@2 3g.71gb@4:2,1")
+    usual = host.nvml(read_gpus)
+    nvml.make_gaps_invalid()
+    assert host.nvml(read_gpus) == usual
+    host.close_nvml()
+    assert (len(usual[0].instances), len(usual[0].devices), usual[0].error) == (3, 4, None)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "nvmlDeviceGetGpuInstancePossiblePlacements",
+        "nvmlGpuInstanceGetComputeInstancePossiblePlacements",
+    ],
+)
+def test_a_refusal_to_list_placements_hides_nothing(host, nvml, call):
+    nvml.set_layout(0, START)
+    nvml.fail(call, fake.INVALID_ARGUMENT)
+    gpu = host.nvml(read_gpus)[0]
+    host.close_nvml()
+    assert [len(instance.computes) for instance in gpu.instances] == [1, 1, 1, 1]
+
+
+def test_an_instance_whose_computes_cannot_be_listed_does_not_look_empty(gpud, nvml):
+    nvml.set_layout(0, START)
+    nvml.fail("nvmlGpuInstanceGetComputeInstanceProfileInfo", fake.INVALID_ARGUMENT)
+    gpud.write(RESHAPE)
+    assert "offers no compute profile" in gpud.run("apply", "--yes", status=1).stdout
+    assert nvml.mutations() == []
+
+
+def test_gpus_that_differ_only_in_their_pci_domain_are_told_apart(gpud, nvml):
+    nvml.replace_gpus(["A100-80GB"] * 8)
+    nvml.refuse_activation(5)
+    gpud.write(mig('["7g"]', '"0000000C:00:00.0"') + mig('["3g"]', '"2:00:00.0"'))
+    gpud.run("apply", "--yes")
+    assert [each.gpu for each in calls(nvml, "reset")] == [5]
+    nvml.reboot()
+    gpud.run("restore")
+    assert {gpu: nvml.layout(gpu) for gpu in range(8) if nvml.layout(gpu)} == {
+        1: [("3g.40gb", 4, (3,))],
+        5: [("7g.80gb", 0, (7,))],
+    }

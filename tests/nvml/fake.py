@@ -13,6 +13,7 @@ from typing import NamedTuple
 from .models import make_gpus, place_instances
 from .state import CLIENT_KINDS, NOWHERE, Client, State, StateFile, current_boot_id
 
+INVALID_ARGUMENT = 2
 NOT_SUPPORTED = 3
 NO_PERMISSION = 4
 DRIVER_NOT_LOADED = 9
@@ -172,7 +173,11 @@ class FakeNvml:
         return self._file.read().gpu(gpu).uuid.decode()
 
     def bus_id(self, gpu: int) -> str:
-        return f"00000000:{self._file.read().gpu(gpu).bus:02X}:00.0"
+        device = self._file.read().gpu(gpu)
+        return f"{device.domain:08X}:{device.bus:02X}:00.0"
+
+    def minor(self, gpu: int) -> int:
+        return self._file.read().gpu(gpu).minor
 
     def mutations(self) -> list[Mutation]:
         rows = (line.split("\t") for line in self._file.log.read_text().splitlines())
@@ -207,6 +212,10 @@ class FakeNvml:
         """Like R535: no profiles or placements while MIG is off."""
         self._set(old_driver=True)
 
+    def make_gaps_invalid(self) -> None:
+        """Answer INVALID_ARGUMENT for a profile that is not offered, and for an empty MIG index."""
+        self._set(invalid_gaps=True)
+
     def pin(self, gpu: int, start: int, ci: int | None = None, pid: int = 0) -> None:
         """An unlisted client keeps this GPU instance, or its compute instance `ci`, in use.
 
@@ -239,6 +248,7 @@ class FakeNvml:
         """End every fault, pins and holds included, and release calls that hang."""
         with self._file.edit() as state:
             state.hang_call = state.failing_call = b""
+            state.invalid_gaps = False
             state.init_error = state.unprivileged = state.old_driver = state.kill_countdown = 0
             for device in state.gpus:
                 device.lost = device.activation_refusal = device.reset_unavailable = 0

@@ -4,40 +4,49 @@ import json
 import re
 import uuid
 from collections.abc import Iterable, Sequence
+from itertools import product
 from pathlib import Path
 
 from .state import FABRIC_COMPLETED, Ci, CiProfile, Gi, Gpu, Profile
 
 CATALOGUE = Path(__file__).resolve().parents[2] / "gpud/sim/gpus.json"
 
-_MODELS_WITH_FABRIC_STATE = {"H100-80GB", "H200-141GB", "B200", "GB200"}
 _CI_ENUM_BY_SLICES = {1: 0, 2: 1, 3: 2, 4: 3, 7: 4}
-_CI_STARTS_BY_SLICES = {1: range(7), 2: (0, 2, 4), 3: (0, 4), 4: (0,), 7: (0,)}
+_CI_ALIGNED_SIZE_BY_SLICES = {1: 1, 2: 2, 3: 4, 4: 4, 7: 8}
 _CI_ENUM_WIDE_SLICE = 7
 _INSTANCE = re.compile(r"(?P<name>[^@]+)@(?P<start>\d+)(?::(?P<cis>[\d,]*))?")
 
 
 def make_gpus(models: Sequence[str]) -> list[Gpu]:
     catalogue = json.loads(CATALOGUE.read_text())
+    # A whole node of one model has that node's addresses. Other GPUs sit as in a DGX H200.
+    node = catalogue[models[0]].get("node") if len(set(models)) == 1 else None
+    if not node or len(node["addresses"]) != len(models):
+        node = catalogue["H200-141GB"]["node"]
     gpus = []
     for index, model in enumerate(models):
         facts = catalogue[model]
+        domain, bus, _ = node["addresses"][index].split(":")
         gpu = Gpu(
             name=facts["name"].encode(),
             uuid=f"GPU-{uuid.uuid5(uuid.NAMESPACE_OID, f'{model} {index}')}".encode(),
             device_id=int(facts["device_id"], 16),
-            bus=0x1B + 0x0E * index,
-            # Minor numbers do not follow the index on real boards either.
-            minor=len(models) - 1 - index,
+            subsystem_id=int(facts.get("subsystem_id", "0"), 16),
+            domain=int(domain, 16),
+            bus=int(bus, 16),
+            minor=node["minors"][index],
             architecture=facts["architecture"],
             memory_mib=facts["memory_mib"],
             slots=facts["slots"],
-            fabric_state=FABRIC_COMPLETED if model in _MODELS_WITH_FABRIC_STATE else 0,
+            fabric_state=FABRIC_COMPLETED if "fabric" in facts else 0,
+            rack_fabric=facts.get("fabric") == "rack",
             profile_count=len(facts["profiles"]),
         )
         for position, profile in enumerate(facts["profiles"]):
             slice_sms = min(other["sms"] for other in facts["profiles"])
-            gpu.profiles[position] = _make_profile(profile, slice_sms)
+            gpu.profiles[position] = _make_profile(
+                profile, slice_sms, facts.get("aligns_computes", False)
+            )
         gpus.append(gpu)
     return gpus
 
@@ -46,7 +55,7 @@ def _mask(starts: Iterable[int]) -> int:
     return sum(1 << start for start in starts)
 
 
-def _make_profile(facts: dict, slice_sms: int) -> Profile:
+def _make_profile(facts: dict, slice_sms: int, aligned: bool) -> Profile:
     profile = Profile(
         name=facts["name"].encode(),
         enum_value=facts["enum"],
@@ -56,11 +65,12 @@ def _make_profile(facts: dict, slice_sms: int) -> Profile:
     for slices, enum in _CI_ENUM_BY_SLICES.items():
         if slices > profile.slices or (slices, profile.slices) == (3, 4):
             continue
-        starts = [s for s in _CI_STARTS_BY_SLICES[slices] if s + slices <= profile.slices]
+        size = _CI_ALIGNED_SIZE_BY_SLICES[slices] if aligned else slices
+        starts = range(0, profile.slices - slices + 1, size if aligned else 1)
         sms = profile.sms if 1 < slices == profile.slices else slices * slice_sms
-        profile.ci_profiles[enum] = CiProfile(slices, sms, _mask(starts))
+        profile.ci_profiles[enum] = CiProfile(slices, sms, size, _mask(starts))
     if profile.slices == 1 and profile.sms > slice_sms:
-        profile.ci_profiles[_CI_ENUM_WIDE_SLICE] = CiProfile(1, profile.sms, _mask([0]))
+        profile.ci_profiles[_CI_ENUM_WIDE_SLICE] = CiProfile(1, profile.sms, 2, _mask([0]))
     return profile
 
 
@@ -83,24 +93,22 @@ def place_instances(gpu: Gpu, layout: str) -> None:
             split = [profile.slices]
         else:
             split = [int(slices) for slices in match["cis"].split(",") if slices]
-        gpu.gis[start] = Gi(True, index, tuple(_place_cis(profile, split)))
+        gpu.gis[start] = Gi(True, index, _place_cis(profile, split))
 
 
-def _place_cis(profile: Profile, split: Sequence[int]) -> list[Ci]:
-    cis = []
-    taken = 0
+def _place_cis(profile: Profile, split: Sequence[int]) -> tuple[Ci, ...]:
+    """Ids follow the order of `split`. Each starts as low as leaves room for the rest."""
+    choices = []
     for slices in split:
-        span = (1 << slices) - 1
-        choices = [
-            (-offer.sms, start, enum)
+        offers = [
+            (-offer.sms, start, enum, range(start, start + offer.size))
             for enum, offer in enumerate(profile.ci_profiles)
             for start in range(profile.slices)
             if offer.slices == slices and offer.start_mask >> start & 1
-            if not taken & span << start
         ]
-        if not choices:
-            raise ValueError(f"{profile.name.decode()} cannot be split as {split}")
-        _, start, enum = min(choices)
-        taken |= span << start
-        cis.append(Ci(True, enum, start))
-    return cis
+        choices.append(sorted(offers))
+    for chosen in product(*choices):
+        slots = [slot for *_, covered in chosen for slot in covered]
+        if len(slots) == len(set(slots)):
+            return tuple(Ci(True, enum, start) for _, start, enum, _ in chosen)
+    raise ValueError(f"{profile.name.decode()} cannot be split as {split}")

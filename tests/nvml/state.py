@@ -17,7 +17,7 @@ def _ints(names: str) -> list[tuple[str, type]]:
 
 
 class CiProfile(Structure):
-    _fields_ = _ints("slices sms start_mask")
+    _fields_ = _ints("slices sms size start_mask")
 
 
 class Profile(Structure):
@@ -44,8 +44,8 @@ class Gpu(Structure):
     _fields_ = (
         ("name", c_char * 64),
         ("uuid", c_char * 48),
-        *_ints("device_id bus minor architecture memory_mib slots"),
-        *_ints("mode pending_mode fabric_state fabric_status"),
+        *_ints("device_id subsystem_id domain bus minor architecture memory_mib slots"),
+        *_ints("mode pending_mode fabric_state fabric_status rack_fabric"),
         *_ints("lost swapped_halves activation_refusal reset_unavailable profile_count"),
         ("profiles", Profile * 12),
         ("gis", Gi * 12),
@@ -64,8 +64,9 @@ class State(Structure):
         ("hang_call", c_char * 64),
         ("failing_call", c_char * 64),
         *_ints("hang_seconds hang_ignores_sigterm failure_code failures_left"),
-        *_ints("init_error unprivileged old_driver follows_module kill_countdown gpu_count"),
-        ("gpus", Gpu * 16),
+        *_ints("init_error unprivileged old_driver follows_module kill_countdown"),
+        *_ints("invalid_gaps gpu_count"),
+        ("gpus", Gpu * 8),
     )
 
     def gpu(self, index: int) -> Gpu:
@@ -81,7 +82,7 @@ class State(Structure):
             gpu.mode = gpu.pending_mode
             gpu.fabric_status = 0
             if gpu.fabric_state != FABRIC_NOT_SUPPORTED:
-                gpu.fabric_state = FABRIC_IN_PROGRESS
+                gpu.fabric_state = FABRIC_COMPLETED if gpu.rack_fabric else FABRIC_IN_PROGRESS
 
 
 def current_boot_id() -> bytes:

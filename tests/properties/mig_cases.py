@@ -46,14 +46,20 @@ def placements(draw, model):
 
 
 @st.composite
-def computes(draw, slices):
+def computes(draw, model, slices):
     """(slices, start) of each compute. Mostly one of full size, sometimes none at all."""
     if draw(st.integers(0, 2)) < 2:
         return [(slices, 0)]
-    spots = [(size, at) for size in (1, 2, 3, 4) for at in brute_force.compute_starts(slices, size)]
+    spots = [
+        (size, at)
+        for size in (1, 2, 3, 4)
+        for at in brute_force.compute_starts(model, slices, size)
+    ]
     placed = []
     for spot in draw(st.lists(st.sampled_from(spots), max_size=6)):
-        if brute_force.disjoint((at, size) for size, at in [*placed, spot]):
+        if brute_force.disjoint(
+            (at, brute_force.compute_size(model, size)) for size, at in [*placed, spot]
+        ):
             placed.append(spot)
     return placed
 
@@ -63,7 +69,7 @@ def layouts(draw, model):
     """In the notation of `Node.set_layout`."""
     words = []
     for name, start in draw(placements(model)):
-        inside = draw(computes(int(name[0])))
+        inside = draw(computes(model, int(name[0])))
         words.append(f"{name}@{start}:" + ",".join(f"{size}@{at}" for size, at in inside))
     return " ".join(words)
 
@@ -78,7 +84,7 @@ def entries(draw, gpu, model):
         return Entry(gpu, tuple((name, (int(name[0]),), None) for name in names), True)
     wanted = []
     for name, start in draw(placements(model)):
-        sizes = [size for size, _ in draw(computes(int(name[0])))] if style == "list" else []
+        sizes = [size for size, _ in draw(computes(model, int(name[0])))] if style == "list" else []
         pin = start if style == "list" and draw(st.integers(0, 3)) == 3 else None
         wanted.append((name, tuple(sorted(sizes, reverse=True)) or (int(name[0]),), pin))
     return Entry(gpu, tuple(wanted), style == "counts")

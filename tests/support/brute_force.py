@@ -2,11 +2,11 @@
 
 from collections import Counter
 from functools import cache
-from itertools import combinations, product
+from itertools import combinations
 
 from gpud.sim.boards import gpu_models
 
-COMPUTE_STRIDE = {1: 1, 2: 2, 3: 4, 4: 4, 7: 8}
+ALIGNED_SIZE = {1: 1, 2: 2, 3: 4, 4: 4, 7: 8}
 
 
 @cache
@@ -14,10 +14,27 @@ def rows(model):
     return {row["name"]: row for row in gpu_models()[model]["profiles"]}
 
 
-def compute_starts(instance_slices, slices):
+def compute_size(model, slices):
+    return ALIGNED_SIZE[slices] if gpu_models()[model].get("aligns_computes") else slices
+
+
+def compute_starts(model, instance_slices, slices):
     if (slices, instance_slices) == (3, 4):
         return []
-    return list(range(0, instance_slices - slices + 1, COMPUTE_STRIDE[slices]))
+    stride = ALIGNED_SIZE[slices] if gpu_models()[model].get("aligns_computes") else 1
+    return list(range(0, instance_slices - slices + 1, stride))
+
+
+def has_room(model, instance_slices, missing, placed=()):
+    """Whether computes of the `missing` slices fit beside those `placed`, as (slices, start)."""
+    if not missing:
+        return True
+    for start in compute_starts(model, instance_slices, missing[0]):
+        grown = [*placed, (missing[0], start)]
+        apart = disjoint((at, compute_size(model, slices)) for slices, at in grown)
+        if apart and has_room(model, instance_slices, missing[1:], grown):
+            return True
+    return False
 
 
 def disjoint(spans):
@@ -90,10 +107,8 @@ def _computes_lost(gpu, instance, split, busy):
             if harmed or not sizes <= Counter(split):
                 continue
             missing = list((Counter(split) - sizes).elements())
-            held = [(compute.start, compute.slices) for compute in kept]
-            for starts in product(*(compute_starts(slices, size) for size in missing)):
-                if disjoint([*held, *zip(starts, missing, strict=True)]):
-                    return lost
+            if has_room(gpu.model, slices, missing, [(c.slices, c.start) for c in kept]):
+                return lost
     return None
 
 

@@ -45,8 +45,13 @@ def _call_if_available(function: Any, *args: object) -> Any:
 
 def _placements(function: Any, struct: Any, owner: Handle, profile_id: int) -> list[Any]:
     array, count = (struct * _MOST_HANDLES)(), c_uint(_MOST_HANDLES)
-    if _call_if_available(function, owner, profile_id, array, byref(count)) is None:
-        return []
+    try:
+        _call(function, owner, profile_id, array, byref(count))
+    except NvmlError as error:
+        # The profile exists all the same. Passing the error on would hide it and its instances.
+        if error.code in (*_UNAVAILABLE, errors.INVALID_ARGUMENT):
+            return []
+        raise
     return sorted(array[: count.value], key=lambda placement: placement.start)
 
 
@@ -177,7 +182,7 @@ class PynvmlDriver:
             try:
                 device = _call(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, gpu, number)
             except NvmlError as error:
-                if error.code == errors.NOT_FOUND:
+                if error.code in (errors.NOT_FOUND, errors.INVALID_ARGUMENT):
                     continue
                 raise
             found.append(

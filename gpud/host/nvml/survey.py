@@ -14,7 +14,8 @@ from gpud.host.nvml.model import Client, Compute, ComputeProfile, Gpu, Instance,
 
 T = TypeVar("T")
 
-_MOST_ENUMS = 64
+# About twice as many as NVML has today, so that a later driver's profiles are found too.
+_PROFILE_ENUMS, _COMPUTE_ENUMS = 32, 16
 _SUFFIX_BY_ENUM = {
     **dict.fromkeys((7, 8), "+me"),
     **dict.fromkeys((10, 11, 12, 17), "+gfx"),
@@ -30,14 +31,18 @@ def read_gpus(driver: Driver) -> tuple[Gpu, ...]:
 def read_profiles(driver: Driver, gpu: Handle) -> tuple[Profile, ...]:
     return tuple(
         profile._replace(name=_name(driver, gpu, enum, profile))
-        for enum, profile in _offered(lambda enum: driver.profile(gpu, enum))
+        for enum, profile in _offered(lambda enum: driver.profile(gpu, enum), _PROFILE_ENUMS)
     )
 
 
 def read_compute_profiles(driver: Driver, instance: Handle) -> tuple[ComputeProfile, ...]:
-    return tuple(
-        found for _, found in _offered(lambda enum: driver.compute_profile(instance, enum))
-    )
+    offered = _offered(lambda enum: driver.compute_profile(instance, enum), _COMPUTE_ENUMS)
+    profiles = tuple(profile for _, profile in offered)
+    if not profiles:
+        # Every instance offers one. Without any, its computes could not be listed, and a busy
+        # instance would look empty.
+        raise NvmlError(errors.INVALID_ARGUMENT, "a GPU instance offers no compute profile")
+    return profiles
 
 
 def read_computes(
@@ -92,14 +97,13 @@ def _instances(driver: Driver, gpu: Handle, profiles: tuple[Profile, ...]) -> It
             yield Instance(instance_id, profile, start, computes, offered)
 
 
-def _offered(query: Callable[[int], T]) -> Iterator[tuple[int, T]]:
-    for enum in range(_MOST_ENUMS):
+def _offered(query: Callable[[int], T], enums: int) -> Iterator[tuple[int, T]]:
+    for enum in range(enums):
         try:
             yield enum, query(enum)
         except NvmlError as error:
-            if error.code == errors.INVALID_ARGUMENT:
-                return
-            if error.code != errors.NOT_SUPPORTED:
+            # A driver may answer either for a gap, and there can be profiles beyond it.
+            if error.code not in (errors.NOT_SUPPORTED, errors.INVALID_ARGUMENT):
                 raise
 
 

@@ -16,6 +16,7 @@ class Model:
     device_ids: tuple[int, ...]
     tables: tuple[tuple[Profile, ...], ...]
     """Several where drivers name the same profiles differently."""
+    ampere: bool = False
 
 
 def _profile(name: str, size: int, most: int, last_start: int) -> Profile:
@@ -53,9 +54,11 @@ _RTX_PRO_6000 = _four_slices(
 )
 
 MODELS = (
-    Model("A30", (0x20B7,), (_A30,)),
-    Model("A100-40GB", (0x20B0, 0x20B1, 0x20F1, 0x20F6), (_seven_slices(5, 10, 20, 40),)),
-    Model("A100-80GB", (0x20B2, 0x20B5), (_seven_slices(10, 20, 40, 80),)),
+    Model("A30", (0x20B7,), (_A30,), ampere=True),
+    Model(
+        "A100-40GB", (0x20B0, 0x20B1, 0x20F1, 0x20F6), (_seven_slices(5, 10, 20, 40),), ampere=True
+    ),
+    Model("A100-80GB", (0x20B2, 0x20B5), (_seven_slices(10, 20, 40, 80),), ampere=True),
     Model("H100-80GB", (0x2330, 0x2331), (_seven_slices(10, 20, 40, 80),)),
     Model("H100-NVL-94GB", (0x2321,), (_seven_slices(12, 24, 47, 94),)),
     Model("H200-141GB", (0x2335, 0x233B), (_seven_slices(18, 35, 71, 141),)),
@@ -63,12 +66,14 @@ MODELS = (
     Model("GH200-144GB", (0x2348,), (_seven_slices(18, 36, 72, 144),)),
     Model("B200", (0x2901,), (_seven_slices(23, 45, 90, 180),)),
     Model("GB200", (0x2941,), (_seven_slices(23, 47, 93, 186), _seven_slices(24, 47, 95, 189))),
+    Model("B300", (0x3182,), (_seven_slices(34, 67, 135, 269),)),
+    Model("GB300", (0x31C2,), (_seven_slices(35, 70, 139, 278),)),
     Model("RTX-PRO-6000-Blackwell", (0x2BB1, 0x2BB4, 0x2BB5), (_RTX_PRO_6000,)),
 )
 
 # Words of a GPU's full name that do not choose between the models above.
-_SXM = {"sxm", "sxm4", "sxm5"}
-_DECORATIONS = {*_SXM, "nvidia", "pcie", "hbm3", "hbm3e", "server", "edition"}
+_SXM = {"sxm", "sxm4", "sxm5", "sxm6"}
+_DECORATIONS = {*_SXM, "nvidia", "pcie", "hbm3", "hbm3e", "ac", "server", "edition"}
 
 
 def model_of(identity: Identity) -> Model | None:

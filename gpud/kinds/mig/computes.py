@@ -32,6 +32,11 @@ def split_problem(slices: int, split: Sequence[int]) -> str | None:
     return None
 
 
+def aligned_size(slices: int) -> int:
+    """After Ampere, an instance or compute covers the next power of two of the 8 compute slots."""
+    return 1 << (slices - 1).bit_length()
+
+
 def split_of(instance: Instance) -> Split:
     return tuple(sorted((compute.profile.slices for compute in instance.computes), reverse=True))
 

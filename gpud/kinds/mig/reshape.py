@@ -6,12 +6,13 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import partial
 
-from gpud.host.nvml.model import Compute, Instance, Profile
+from gpud.host.nvml.model import AMPERE, Compute, Instance, Profile
 from gpud.kinds.gpu.impact import DeviceId
 from gpud.kinds.gpu.probe import Card, User
-from gpud.kinds.mig.computes import Split, best_to_keep
+from gpud.kinds.mig.computes import Split, best_to_keep, pack
+from gpud.kinds.mig.names import split_name
 from gpud.kinds.mig.placement import Want, arrange
-from gpud.kinds.mig.wants import Resolved
+from gpud.kinds.mig.wants import Resolved, UnfitError, require_room_when_aligned
 
 # What is worth sparing, least first. Any number of one never outweighs one of the next.
 _LAST_APPLIED, _COMPUTE, _INSTANCE, _RESTART, _PROCESS, _PROTECTED = (
@@ -98,7 +99,24 @@ def reshape(
         assert start is not None
         kept = keepable.get((profile.name, start, split)) or ()
         goals.append(Goal(profile, start, split, live.pop((profile.name, start), None), kept))
+    for goal in goals:
+        if not goal.reached:
+            _require_split(card, goal)
     return Reshape(tuple(goals), tuple(live.values()))
+
+
+def _require_split(card: Card, goal: Goal) -> None:
+    """The driver would refuse only once the old layout is gone, so this has to be known before."""
+    alike = [each for each in card.gpu.instances if each.profile == goal.profile]
+    if alike and pack(alike[0], (), goal.split) is None:
+        raise UnfitError(
+            f"the driver cannot split {goal.profile.name} as {split_name(goal.split)}",
+            "see `nvidia-smi mig -lcip`, and change `compute`",
+        )
+    driver_tells = alike and all(profile.starts for profile in alike[0].compute_profiles)
+    assert card.gpu.identity
+    if not driver_tells and card.gpu.identity.architecture != AMPERE:
+        require_room_when_aligned(goal.profile, goal.split)
 
 
 def _worth_of(users: Iterable[User]) -> int:

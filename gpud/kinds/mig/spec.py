@@ -12,7 +12,7 @@ from gpud.kinds.gpu.spec import ALL, Gpus
 from gpud.kinds.mig import catalog
 from gpud.kinds.mig.computes import split_problem
 from gpud.kinds.mig.names import Name, parse_name
-from gpud.kinds.mig.wants import Request, UnfitError, resolve_any
+from gpud.kinds.mig.wants import Request, UnfitError, require_room_when_aligned, resolve_any
 
 _MOST_INSTANCES = 64
 
@@ -124,6 +124,10 @@ class MigEntry(Entry):
             yield Finding("model", message, fatal=False)
             return
         try:
-            resolve_any(self.requests, [table for model in models for table in model.tables])
+            tables = [table for model in models for table in model.tables]
+            resolved = resolve_any(self.requests, tables)
+            if not any(model.ampere for model in models):
+                for want in resolved.options[0]:
+                    require_room_when_aligned(want.profile, want.split)
         except UnfitError as error:
             yield Finding("instances", f"on {models[0].name}, {error.reason}; {error.fix}")

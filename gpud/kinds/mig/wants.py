@@ -8,9 +8,9 @@ from itertools import product
 from typing import NamedTuple
 
 from gpud.host.nvml.model import Profile
-from gpud.kinds.mig.computes import Split
+from gpud.kinds.mig.computes import Split, aligned_size
 from gpud.kinds.mig.fit import explain_misfit, fits
-from gpud.kinds.mig.names import Name, find_profile
+from gpud.kinds.mig.names import Name, find_profile, split_name
 from gpud.kinds.mig.placement import Want
 
 
@@ -41,6 +41,17 @@ def resolve_any(requests: Sequence[Request], tables: Sequence[tuple[Profile, ...
         except UnfitError as error:
             errors.append(error)
     raise errors[0]
+
+
+def require_room_when_aligned(profile: Profile, split: Split) -> None:
+    """For GPUs after Ampere, where no live instance can be asked how it splits."""
+    needed, room = sum(map(aligned_size, split)), aligned_size(profile.slices)
+    if needed > room:
+        raise UnfitError(
+            f"{profile.name} cannot be split as {split_name(split)}: this GPU aligns compute "
+            f"instances, so these cover {needed} slots, and it has {room}",
+            f"leave one out, as in {split_name(split[:-1])}, or use smaller ones",
+        )
 
 
 def _resolve(requests: Sequence[Request], table: tuple[Profile, ...]) -> Resolved:

@@ -21,7 +21,9 @@ static Result check_offered(const Call *call, unsigned id)
 {
     if (id >= CI_PROFILE_ENUMS)
         return INVALID_ARGUMENT;
-    return offered(call)[id].slices ? SUCCESS : NOT_SUPPORTED;
+    if (offered(call)[id].slices)
+        return SUCCESS;
+    return call->state->invalid_gaps ? INVALID_ARGUMENT : NOT_SUPPORTED;
 }
 
 static Result describe(const Call *call, unsigned id, unsigned engine_profile, CiProfileInfo *info)
@@ -33,7 +35,7 @@ static Result describe(const Call *call, unsigned id, unsigned engine_profile, C
     *info = (CiProfileInfo){
         .id = id,
         .slices = profile->slices,
-        .most = __builtin_popcount(profile->start_mask),
+        .most = profile_at(call->gpu, call->start)->slices / profile->slices,
         .sms = profile->sms,
     };
     return SUCCESS;
@@ -72,7 +74,7 @@ EXPORT Result nvmlGpuInstanceGetComputeInstancePossiblePlacements(Handle gi, uns
     if (result != SUCCESS)
         return result;
     const CiProfile *profile = &offered(&call)[profile_id];
-    return list_placements(profile->start_mask, profile->slices, placements, count);
+    return list_placements(profile->start_mask, profile->size, placements, count);
 }
 
 EXPORT Result nvmlGpuInstanceGetComputeInstances(Handle gi, unsigned profile_id, Handle *instances,
@@ -106,7 +108,7 @@ EXPORT Result nvmlComputeInstanceGetInfo_v2(Handle instance, CiInfo *info)
         .gi = make_handle(GI_HANDLE, call.index, call.start, 0),
         .id = call.ci_id,
         .profile_id = call.ci->profile,
-        .placement = {call.ci->start, offered(&call)[call.ci->profile].slices},
+        .placement = {call.ci->start, offered(&call)[call.ci->profile].size},
     };
     return SUCCESS;
 }
@@ -117,11 +119,11 @@ static void set_subject(Call *call, int ci_profile)
              profile_at(call->gpu, call->start)->name, call->start);
 }
 
-static bool is_free(const Call *call, int start, int slices)
+static bool is_free(const Call *call, int start, int size)
 {
     for (const Ci *ci = call->gi->cis; ci < call->gi->cis + MAX_CIS; ci++)
-        if (ci->exists && start < ci->start + offered(call)[ci->profile].slices &&
-            ci->start < start + slices)
+        if (ci->exists && start < ci->start + offered(call)[ci->profile].size &&
+            ci->start < start + size)
             return false;
     return true;
 }
@@ -137,12 +139,12 @@ static Result create(Call *call, unsigned profile_id, const Placement *placement
     int candidates = profile->start_mask;
     if (placement) {
         if (placement->start >= MAX_CIS || !(candidates >> placement->start & 1) ||
-            placement->size != (unsigned)profile->slices)
+            placement->size != (unsigned)profile->size)
             return INVALID_ARGUMENT;
         candidates = 1 << placement->start;
     }
     for (int start = 0; start < MAX_CIS; start++) {
-        if (!(candidates >> start & 1) || !is_free(call, start, profile->slices))
+        if (!(candidates >> start & 1) || !is_free(call, start, profile->size))
             continue;
         int id = 0;
         while (call->gi->cis[id].exists)

@@ -6,16 +6,16 @@
 
 void format_bus_id(const Gpu *gpu, char bus_id[32])
 {
-    snprintf(bus_id, 32, "00000000:%02X:00.0", gpu->bus);
+    snprintf(bus_id, 32, "%08X:%02X:00.0", gpu->domain, gpu->bus);
 }
 
 int find_by_bus_id(const State *state, const char *bus_id)
 {
     unsigned domain, bus, device;
-    if (sscanf(bus_id, "%x:%x:%x", &domain, &bus, &device) != 3 || domain || device)
+    if (sscanf(bus_id, "%x:%x:%x", &domain, &bus, &device) != 3 || device)
         return NOWHERE;
     for (int index = 0; index < state->gpu_count; index++)
-        if (state->gpus[index].bus == (int)bus)
+        if (state->gpus[index].domain == (int)domain && state->gpus[index].bus == (int)bus)
             return index;
     return NOWHERE;
 }
@@ -95,8 +95,14 @@ EXPORT Result nvmlDeviceGetName(Handle device, char *name, unsigned size)
 EXPORT Result nvmlDeviceGetPciInfo_v3(Handle device, PciInfo *info)
 {
     QUERY(device, GPU_HANDLE);
-    *info = (PciInfo){.bus = call.gpu->bus, .device_id = call.gpu->device_id << 16 | 0x10DE};
-    snprintf(info->legacy_bus_id, sizeof info->legacy_bus_id, "0000:%02X:00.0", info->bus & 0xFF);
+    *info = (PciInfo){
+        .domain = call.gpu->domain,
+        .bus = call.gpu->bus,
+        .device_id = call.gpu->device_id << 16 | 0x10DE,
+        .subsystem_id = call.gpu->subsystem_id << 16 | 0x10DE,
+    };
+    snprintf(info->legacy_bus_id, sizeof info->legacy_bus_id, "%04X:%02X:00.0",
+             info->domain & 0xFFFF, info->bus & 0xFF);
     format_bus_id(call.gpu, info->bus_id);
     return SUCCESS;
 }
@@ -147,8 +153,9 @@ EXPORT Result nvmlDeviceGetGpuFabricInfoV(Handle device, FabricInfoV2 *info)
     QUERY(device, GPU_HANDLE);
     if (info->version == VERSION_WORD(FabricInfoV3, 3)) {
         int health = call.gpu->fabric_status == SUCCESS ? HEALTHY : UNHEALTHY;
-        ((FabricInfoV3 *)info)->health_summary =
-            call.gpu->fabric_state == FABRIC_COMPLETED ? health : HEALTH_UNKNOWN;
+        bool is_known =
+            call.gpu->architecture >= BLACKWELL && call.gpu->fabric_state == FABRIC_COMPLETED;
+        ((FabricInfoV3 *)info)->health_summary = is_known ? health : HEALTH_UNKNOWN;
     } else if (info->version != VERSION_WORD(FabricInfoV2, 2)) {
         return ARGUMENT_VERSION_MISMATCH;
     }

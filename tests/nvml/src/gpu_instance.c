@@ -25,14 +25,15 @@ static const Profile *profile_with_id(const Gpu *gpu, unsigned id)
     return NULL;
 }
 
-static Result profile_with_enum(const Gpu *gpu, unsigned enum_value, const Profile **profile)
+static Result profile_with_enum(const Call *call, unsigned enum_value, const Profile **profile)
 {
+    const Gpu *gpu = call->gpu;
     if (enum_value >= GI_PROFILE_ENUMS)
         return INVALID_ARGUMENT;
     for (*profile = gpu->profiles; *profile < gpu->profiles + gpu->profile_count; ++*profile)
         if ((unsigned)(*profile)->enum_value == enum_value)
             return SUCCESS;
-    return NOT_SUPPORTED;
+    return call->state->invalid_gaps ? INVALID_ARGUMENT : NOT_SUPPORTED;
 }
 
 #define PROFILE_FIELDS(profile)                                                          \
@@ -47,7 +48,7 @@ EXPORT Result nvmlDeviceGetGpuInstanceProfileInfo(Handle device, unsigned enum_v
     if (!call.gpu->mode && call.state->old_driver)
         return NOT_SUPPORTED;
     const Profile *profile;
-    Result result = profile_with_enum(call.gpu, enum_value, &profile);
+    Result result = profile_with_enum(&call, enum_value, &profile);
     if (result == SUCCESS)
         *info = (GiProfileInfo){PROFILE_FIELDS(profile)};
     return result;
@@ -60,7 +61,7 @@ EXPORT Result nvmlDeviceGetGpuInstanceProfileInfoV(Handle device, unsigned enum_
     if (info->version != VERSION_WORD(GiProfileInfoV2, 2))
         return INVALID_ARGUMENT;
     const Profile *profile;
-    Result result = profile_with_enum(call.gpu, enum_value, &profile);
+    Result result = profile_with_enum(&call, enum_value, &profile);
     if (result == SUCCESS) {
         *info = (GiProfileInfoV2){.version = info->version, PROFILE_FIELDS(profile)};
         snprintf(info->name, sizeof info->name, "MIG %s", profile->name);

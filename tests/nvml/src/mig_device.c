@@ -49,7 +49,7 @@ EXPORT Result nvmlDeviceGetMigDeviceHandleByIndex(Handle device, unsigned positi
         return INVALID_ARGUMENT;
     int start, ci_id;
     if (!find_mig_device(call.gpu, position, &start, &ci_id))
-        return NOT_FOUND;
+        return call.state->invalid_gaps ? INVALID_ARGUMENT : NOT_FOUND;
     *mig_device = make_handle(MIG_HANDLE, call.index, start, ci_id);
     return SUCCESS;
 }

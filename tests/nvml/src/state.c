@@ -49,7 +49,7 @@ void gpu_reset(Gpu *gpu)
     gpu->mode = gpu->pending_mode;
     gpu->fabric_status = 0;
     if (gpu->fabric_state != FABRIC_NOT_SUPPORTED)
-        gpu->fabric_state = FABRIC_IN_PROGRESS;
+        gpu->fabric_state = gpu->rack_fabric ? FABRIC_COMPLETED : FABRIC_IN_PROGRESS;
 }
 
 /* Every reader derives the same result, so observing after a reboot needs no write. */

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 
 enum {
-    MAX_GPUS = 16,
+    MAX_GPUS = 8,
     MAX_PROFILES = 12,
     MAX_SLOTS = 12,
     MAX_CIS = 8,
@@ -14,6 +14,7 @@ enum {
     CI_PROFILE_ENUMS = 9,
     NOWHERE = -1,
     HOPPER = 9,
+    BLACKWELL = 10,
 };
 
 enum { CLIENT_NONE, CLIENT_COMPUTE, CLIENT_GRAPHICS, CLIENT_MPS, CLIENT_HIDDEN };
@@ -22,6 +23,7 @@ enum { FABRIC_NOT_SUPPORTED, FABRIC_NOT_STARTED, FABRIC_IN_PROGRESS, FABRIC_COMP
 typedef struct {
     int slices; /* 0: this GPU instance does not offer the profile */
     int sms;
+    int size; /* the slots that it covers, which alignment can make more than its slices */
     int start_mask;
 } CiProfile;
 
@@ -48,9 +50,10 @@ typedef struct {
 
 typedef struct {
     char name[64], uuid[48];
-    int device_id, bus, minor, architecture, memory_mib, slots;
+    int device_id, subsystem_id, domain, bus, minor, architecture, memory_mib, slots;
     int mode, pending_mode;
     int fabric_state, fabric_status;
+    int rack_fabric; /* the rack's Fabric Manager registers it, with no help from the node */
     int lost, swapped_halves, activation_refusal, reset_unavailable;
     int profile_count;
     Profile profiles[MAX_PROFILES];
@@ -63,6 +66,7 @@ typedef struct {
     int hang_seconds, hang_ignores_sigterm;
     int failure_code, failures_left;
     int init_error, unprivileged, old_driver, follows_module, kill_countdown;
+    int invalid_gaps; /* a missing profile or MIG device is an invalid argument */
     int gpu_count;
     Gpu gpus[MAX_GPUS];
 } State;
