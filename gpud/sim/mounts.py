@@ -16,9 +16,10 @@ from gpud.sim.state import NodeState
 from gpud.sim.storage import SimMount
 
 _ROOT = SimMount(1, 0, "/", "/dev/md0", "ext4", "9:0", ["rw", "relatime"], "/")
-_RESTRICTIONS = "nosuid", "nodev", "noexec", "nodiratime"
+_RESTRICTIONS = "nosuid", "nodev", "noexec", "nodiratime", "nosymfollow"
 _GENERIC = {
     *(*_RESTRICTIONS, "rw", "suid", "dev", "exec", "diratime", "noatime", "relatime"),
+    *("atime", "symfollow"),
     *("strictatime", "defaults", "auto", "noauto", "nofail", "_netdev", "bind", "rbind"),
 }
 # Files that no path leads to at present are kept under these.
@@ -155,7 +156,7 @@ def _prepare(
         new.server, new.volume = nfs.server_of(source), source.replace("/", "|")
     elif kind == "tmpfs":
         superblock = [_in_kilobytes(word) for word in superblock]
-    elif kind not in ("lustre", "beegfs", "cifs"):
+    elif kind not in ("lustre", "beegfs", "cifs", "wekafs", "gpfs"):
         _on_device(machine, new, network)
     return new, superblock
 

@@ -6,13 +6,18 @@ from gpud.sim.state import NodeState
 
 _SERVER_LIMIT = 262144
 _CACHE_TIMES = {"acregmin": "3", "acregmax": "60", "acdirmin": "30", "acdirmax": "60"}
-_SHOWN_FLAGS = "sync", "noac", "nocto", "noresvport", "nosharecache", "fsc"
-_INHERITED = "fsc", "timeo", "retrans"
+_SHOWN_FLAGS = (
+    *("sync", "dirsync", "lazytime", "noac", "nocto", "nordirplus", "noresvport", "nosharecache"),
+    *("softreval", "fsc"),
+)
+_OF_MOUNTD = {"mountvers": "3", "mountport": "20048", "mountproto": "udp"}
+_INHERITED = "fsc", "timeo", "retrans", *_OF_MOUNTD
 _KNOWN = {
     *(*_CACHE_TIMES, *_SHOWN_FLAGS, "vers", "nfsvers", "rsize", "wsize", "actimeo", "timeo"),
     *("retrans", "proto", "tcp", "rdma", "port", "nconnect", "sec", "hard", "soft", "intr"),
     *("nolock", "lock", "bg", "fg", "retry", "lookupcache", "noacl", "local_lock", "namlen"),
-    *("addr", "ac", "cto", "async", "nofsc", "minorversion"),
+    *("addr", "ac", "cto", "async", "nofsc", "minorversion", "acl", "rdirplus", "write"),
+    *("clientaddr", "max_connect", "nosoftreval", "sharecache", "resvport", *_OF_MOUNTD),
 }
 
 
@@ -64,8 +69,29 @@ def _negotiated(asked: dict[str, str], rdma: bool) -> dict[str, str]:
     shown |= {
         key: "" for key in _SHOWN_FLAGS if key in asked or (key == "sync" and "noac" in asked)
     }
-    shown |= {"nolock": ""} if "nolock" in asked and version == "3" else {}
     shown["proto"] = "rdma" if rdma else "tcp"
     shown |= {key: asked[key] for key in ("nconnect", "lookupcache") if key in asked}
+    port = asked.get("port", "20049" if rdma else "2049")
+    if port not in ("0", "2049"):
+        shown["port"] = port
+    if asked.get("write", "lazy") != "lazy":
+        shown["write"] = asked["write"]
+    shown |= _of_version_3(asked) if version == "3" else _of_version_4(asked)
     defaults = {"timeo": "600", "retrans": "2", "sec": "sys"}
     return shown | {key: asked.get(key, default) for key, default in defaults.items()}
+
+
+def _of_version_3(asked: dict[str, str]) -> dict[str, str]:
+    shown: dict[str, str] = {key: "" for key in ("nolock", "noacl") if key in asked}
+    usual = dict(_OF_MOUNTD)
+    if {"tcp", "rdma", "proto"} & asked.keys():
+        usual["mountproto"] = "tcp"
+    shown |= {key: asked.get(key, value) for key, value in usual.items()}
+    return shown | {"local_lock": "all" if "nolock" in asked else asked.get("local_lock", "none")}
+
+
+def _of_version_4(asked: dict[str, str]) -> dict[str, str]:
+    shown = {"clientaddr": asked.get("clientaddr", "192.0.2.100"), "local_lock": "none"}
+    if asked.get("max_connect", "1") != "1":
+        shown["max_connect"] = asked["max_connect"]
+    return shown

@@ -105,7 +105,22 @@ NFS_OPTIONS = [
     "rsize=9999999,wsize=100",
     "rsize=50000,wsize=50000",
     "nosharecache,local_lock=none,auto",
+    "vers=3,mountproto=tcp,mountvers=3,port=2049,local_lock=flock,nordirplus",
+    "vers=3,port=0,nolock,local_lock=none,acl,write=eager",
+    "vers=4.1,port=2049,mountproto=tcp,noacl,local_lock=none,softreval,max_connect=4",
     "x-systemd.mount-timeout=30,x-systemd.after=network-online.target,nofsc",
+]
+
+# The old options, the new ones, and what the kernel shows once those are in force.
+NFS_EDITS = [
+    ("vers=3,mountproto=udp", "vers=3,mountproto=tcp", "mountproto=tcp"),
+    ("vers=3", "vers=3,noacl", "noacl"),
+    ("vers=3", "vers=3,local_lock=flock", "local_lock=flock"),
+    ("vers=4.2", "vers=4.2,nordirplus", "nordirplus"),
+    ("vers=4.2", "vers=4.2,softreval", "softreval"),
+    ("vers=4.2", "vers=4.2,write=eager", "write=eager"),
+    ("vers=4.2", "vers=4.2,max_connect=4", "max_connect=4"),
+    ("vers=4.0", "vers=4.0,clientaddr=0.0.0.0", "clientaddr=0.0.0.0"),
 ]
 
 

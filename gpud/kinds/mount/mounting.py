@@ -59,6 +59,9 @@ def remounting(case: Case) -> ResourcePlan:
     changes = {each.setting: each.wanted for each in site.differences}
     wanted = options.shown_by_kernel(live) | changes
     words = [wanted[setting] for setting in options.PER_MOUNT]
+    if "symfollow" in words and "symfollow" not in changes:
+        # An older mount(8) does not know that word.
+        words.remove("symfollow")
     if "size" in changes or (site.frozen and changes.get("access") == "rw"):
         words += [f"size={changes['size']}"] if "size" in changes else []
         words += [each for each in live.options if each.partition("=")[0] in ("fsc", "sync")]

@@ -24,7 +24,11 @@ Need = Literal["nothing", "mount", "remount", "mount-anew", "unmount"]
 
 def state_of(mount: Mounted) -> list[str]:
     """As the ledger keeps what a fresh mount came out as."""
-    settings = {"source": mount.source, **options.shown_by_kernel(mount)}
+    settings = {
+        "source": mount.source,
+        **options.shown_by_kernel(mount),
+        **options.also_shown(mount),
+    }
     return [f"{setting}={value}" for setting, value in settings.items()]
 
 
@@ -116,9 +120,9 @@ class Site:
     @property
     def before(self) -> dict[str, str]:
         """The settings of the line that the present mount was probably made from."""
-        asked = options.meaning(self.line.options if self.line else ())
-        shown = options.shown_by_kernel(self.live) if self.live else {}
-        return {**self.record.get("before", {key: asked[key] for key in asked if key in shown})}
+        if "before" in self.record:
+            return {**self.record["before"]}
+        return options.made_from(self.line.options, self.live) if self.line and self.live else {}
 
     @property
     def attempt(self) -> str:
@@ -134,12 +138,14 @@ class Site:
         if entry.type == "nfs4":
             wanted.setdefault("vers", "4")
         found = options.shown_by_kernel(live)
+        edits = []
         if entry.is_bind:
             found = {key: found[key] for key in options.PER_MOUNT}
         else:
+            edits = options.edits(wanted, self.before, live)
             wanted.setdefault("access", "rw")
         other = [Difference("source", str(entry.source), live.source)] * (not self.source.is_live)
-        return other + options.differences(wanted, self.before, found)
+        return other + options.differences(wanted, self.before, found) + edits
 
     @property
     def lasting(self) -> list[Difference]:

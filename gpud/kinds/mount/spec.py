@@ -26,6 +26,7 @@ from gpud.kinds.filesystems import NFS_TYPES, is_network, is_within
 from gpud.kinds.fstab import normal_path, split_options
 from gpud.kinds.iscsi.sessions import plain_wwid
 from gpud.kinds.iscsi.spec import IscsiEntry, Name
+from gpud.kinds.mount import nfs_values
 from gpud.kinds.mount import options as meanings
 from gpud.kinds.mount.secrets import holds_secret
 from gpud.kinds.paths import absolute_path
@@ -78,7 +79,7 @@ def _spelled(option: str) -> str:
     """Some filesystems have options with capitals, so only wholly upper-case names are lowered."""
     key, equals, value = option.partition("=")
     key = key.lower() if key.isupper() or (key.istitle() and key[:2] != "X-") else key
-    return key + equals + (value.lower() if key in ("proto", "sec") else value)
+    return key + equals + (value.lower() if key in ("proto", "mountproto", "sec") else value)
 
 
 class LunSource(Table):
@@ -167,6 +168,8 @@ class MountEntry(Entry):
         elif re.match(r"/dev/disk/by-path/.*-iscsi-", self.source):
             yield Finding("source", 'name a LUN like { iscsi = "scratch", lun = 0 }')
         if self.type in NFS_TYPES:
+            faults = filter(None, map(nfs_values.fault_in, self.options))
+            yield from (Finding("options", fault) for fault in faults)
             yield from (Finding("options", doubt, fatal=False) for doubt in self._nfs_doubts())
 
     def _nfs_doubts(self) -> Iterator[str]:
