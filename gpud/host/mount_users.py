@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,6 +15,8 @@ from gpud.host.base import MountUsers, Process
 from gpud.host.errors import HostError
 from gpud.host.mountinfo import Mounted, is_within
 from gpud.host.processes import describe
+
+Table = tuple[Mounted, ...]
 
 
 def find(path: str) -> MountUsers:
@@ -27,15 +29,24 @@ def find(path: str) -> MountUsers:
         with suppress(OSError):
             by_namespace[os.readlink(f"/proc/{pid}/ns/mnt")].append(pid)
     here = by_namespace.pop(os.readlink("/proc/self/ns/mnt"))
-    inner = {each.path for each in own_table if is_within(each.path, path)} - {path}
-    holders = [pid for pid in here if _holds(pid, path, inner)]
+    tables = {pids[0]: _table(pids[0]) for pids in by_namespace.values()}
+    masters = masters_in([own_table, *tables.values()])
+    holders = [pid for pid in here if _holds(pid, mount, own_table)]
     containers = []
     for pids in by_namespace.values():
-        copies = [each for each in _table(pids[0]) if _shows_files_of(each, mount)]
-        if any(not _follows(copy, own_table) for copy in copies):
+        table = tables[pids[0]]
+        copies = [each for each in table if _shows_files_of(each, mount)]
+        originals = {copy: original_of(copy, table, own_table, masters) for copy in copies}
+        if None in originals.values():
             containers.append(pids[0])
-        elif any(copy.path == path for copy in copies):
-            holders += [pid for pid in pids if _holds(pid, path, inner)]
+            continue
+        for copy in (each for each in copies if originals[each] == mount):
+            users = [pid for pid in pids if _holds(pid, copy, table)]
+            # A sandboxed service sees it where the host does. Anywhere else, it is a volume.
+            if copy.path == path:
+                holders += users
+            else:
+                containers += users[:1]
     if {os.getpid(), *(each.pid for each in psutil.Process().parents())} & {*holders}:
         raise HostError(
             f"gpud itself, or the shell that started it, is using {path}",
@@ -44,7 +55,7 @@ def find(path: str) -> MountUsers:
     return MountUsers(_described(holders), _described(containers))
 
 
-def _table(pid: int) -> tuple[Mounted, ...]:
+def _table(pid: int) -> Table:
     with suppress(OSError):
         return mountinfo.parse(os.fsdecode(Path(f"/proc/{pid}/mountinfo").read_bytes()))
     return ()
@@ -54,16 +65,51 @@ def _shows_files_of(copy: Mounted, mount: Mounted) -> bool:
     return copy.device == mount.device and is_within(copy.root, mount.root)
 
 
-def _follows(copy: Mounted, own_table: tuple[Mounted, ...]) -> bool:
-    """A sandboxed service has such a copy of every mount, and loses it at an unmount."""
-    groups = {tag.partition(":")[2] for tag in copy.propagation}
-    return any(
-        mount.path == copy.path and groups & {tag.partition(":")[2] for tag in mount.propagation}
-        for mount in own_table
-    )
+def masters_in(tables: Iterable[Table]) -> dict[str, str]:
+    """For each peer group that is a slave, the group that it gets its mounts and unmounts from."""
+    pairs = ((_group(m, "shared"), _group(m, "master")) for table in tables for m in table)
+    return {group: master for group, master in pairs if group and master}
 
 
-def _holds(pid: int, path: str, inner_mounts: set[str]) -> bool:
+def original_of(
+    copy: Mounted, table: Table, own_table: Table, masters: Mapping[str, str]
+) -> Mounted | None:
+    """The host's mount whose unmount takes this copy away too.
+
+    An unmount spreads through the mounts that it sits on, whatever their paths. So a sandboxed
+    service loses its copy, and so does a slave bind of `/`. A bind of the mount itself stays.
+    """
+    parent = _parent(copy, table)
+    if parent is None:
+        return None
+    groups = {_group(parent, "shared"), _group(parent, "master")}
+    while above := {masters[each] for each in groups if each in masters} - groups:
+        groups |= above
+    for mount in reversed(own_table):
+        own_parent = _parent(mount, own_table) if mount.device == copy.device else None
+        spreads = own_parent and _group(own_parent, "shared") in groups - {""}
+        if own_parent and spreads and _place(mount, own_parent) == _place(copy, parent):
+            return mount
+    return None
+
+
+def _group(mount: Mounted, role: str) -> str:
+    tags = (tag.partition(":") for tag in mount.propagation)
+    return next((group for name, _, group in tags if name == role), "")
+
+
+def _parent(mount: Mounted, table: Table) -> Mounted | None:
+    return next((each for each in table if each.id == mount.parent and each is not mount), None)
+
+
+def _place(mount: Mounted, parent: Mounted) -> str:
+    """The folder that it is mounted on, within the parent's filesystem."""
+    return os.path.normpath(f"/./{parent.root}/{mount.path.removeprefix(parent.path)}")
+
+
+def _holds(pid: int, mount: Mounted, table: Table) -> bool:
+    path = mount.path
+    inner_mounts = {each.path for each in table if is_within(each.path, path)} - {path}
     return any(
         is_within(used, path) and not any(is_within(used, each) for each in inner_mounts)
         for used in (each.removesuffix(" (deleted)") for each in _paths_used(pid))
