@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from gpud.kinds.gpu.spec import ALL
@@ -12,6 +13,7 @@ from gpud.kinds.gpu.spec import ALL
 CDI_KIND = "nvidia.com/gpu"
 VISIBLE = "NVIDIA_VISIBLE_DEVICES"
 
+_CDI_NAME = re.compile(rf"{re.escape(CDI_KIND)}=([\w.:-]+)")
 _DEVICE_PATH = re.compile(r"/dev/nvidia\d+|/dev/nvidia-caps/nvidia-cap\d+")
 
 
@@ -43,17 +45,16 @@ def parse_container(engine: str, shown: Mapping[str, Any], *, hook_for_all: bool
     """With `hook_for_all`, the engine runs NVIDIA's hook whatever the container's runtime."""
     host_config, config, state = shown["HostConfig"], shown["Config"], shown["State"]
     requests = host_config.get("DeviceRequests") or ()
-    by_cdi = [
-        word.partition(f"{CDI_KIND}=")[2]
-        for words in (*(each.get("DeviceIDs") for each in requests), config.get("CreateCommand"))
-        for word in words or ()
-        if f"{CDI_KIND}=" in word
-    ]
+    command = _podman_options(config)
+    words = [*(name for each in requests for name in each.get("DeviceIDs") or ()), *command]
+    by_cdi = [name for word in words for name in _CDI_NAME.findall(word)]
     visible = list(_visible(config.get("Env") or ()))
     by_hook = [name for request in requests for name in _requested(request, visible)]
     runtime = host_config.get("Runtime") or "", shown.get("OCIRuntime") or ""
     if not by_hook and not by_cdi and (hook_for_all or "nvidia" in "".join(runtime)):
         by_hook = visible
+    # Podman 4 ignores --gpus, so it does not rule the hook out.
+    by_cdi += _podman_gpus(command)
     paths = [each["PathOnHost"] for each in host_config.get("Devices") or ()]
     by_path = list(filter(_DEVICE_PATH.fullmatch, paths))
     privileged = bool(host_config.get("Privileged"))
@@ -76,6 +77,19 @@ def plain_name(name: str) -> str:
     """CDI also spells them gpu0 and mig0:1."""
     name = name.strip().removeprefix(f"{CDI_KIND}=")
     return re.sub(r"^(gpu|mig)(?=\d)", "", name)
+
+
+def _podman_options(config: Mapping[str, Any]) -> list[str]:
+    """Podman keeps a CDI request only in its command line, which ends in the container's own."""
+    command, own = [*(config.get("CreateCommand") or ())], [*(config.get("Cmd") or ())]
+    return command[: -len(own)] if own and command[-len(own) :] == own else command
+
+
+def _podman_gpus(command: list[str]) -> Iterator[str]:
+    """From 5.0 on, each value of --gpus is the name of a CDI device."""
+    for before, word in pairwise(["", *command]):
+        if before == "--gpus" or word.startswith("--gpus="):
+            yield from filter(None, word.removeprefix("--gpus=").replace('"', "").split(","))
 
 
 def _requested(request: Mapping[str, Any], visible: list[str]) -> Iterator[str]:
