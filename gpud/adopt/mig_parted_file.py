@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
 from gpud.adopt.yaml_nodes import Value, YamlError, load
@@ -17,6 +17,8 @@ from gpud.kinds.mig.names import parse_name
 T = TypeVar("T")
 
 _KEYS = "device-filter", "devices", "mig-enabled", "mig-devices"
+# Each is measured by itself, so their number needs a limit too.
+_MOST_FILES = 16
 _ID = re.compile(r"0x([0-9a-f]{4})10de(?::0x([0-9a-f]{1,8}))?")
 _TRUTH = {
     **dict.fromkeys(("true", "yes", "on", "y"), True),
@@ -62,33 +64,69 @@ def parse_board(text: str) -> Board:
 
 def read(source: bytes, file: str, selected: str | None) -> Configuration:
     problems: list[YamlError] = []
-    rules = []
     try:
-        name, entries = _select(_unwrapped(load(source)), selected)
-        for entry in entries:
-            try:
-                rules.append(_rule(entry))
-            except YamlError as error:
-                problems.append(error)
+        name, definitions = _select(_files_of_layouts(load(source)), selected)
+        first, *others = (_rules(each, problems) for each in definitions)
+        for definition, rules in zip(definitions[1:], others, strict=True):
+            if not problems and _meaning(rules) != _meaning(first):
+                other = f"is also on line {definitions[0].line}, with other entries"
+                raise definition.error(f"`{name[:60]}` {other}; keep one, or rename one")
     except YamlError as error:
         problems.append(error)
     if problems:
         raise ConfigError(Problem(file, each.line, each.message) for each in problems)
-    return Configuration(name, tuple(rules))
+    return Configuration(name, first)
 
 
-def _unwrapped(top: Value) -> Value:
-    """The GPU Operator keeps the same text in a Kubernetes ConfigMap."""
-    keys = top.mapping("a file of mig-parted starts with `version: v1` and `mig-configs:`")
-    if "kind" not in keys or "data" not in keys:
-        return top
-    files = keys["data"].mapping("`data` holds the file, as `config.yaml: |`")
-    if len(files) != 1 and "config.yaml" not in files:
-        raise keys["data"].error("this ConfigMap has no config.yaml; import the file that it holds")
-    return (files.get("config.yaml") or next(iter(files.values()))).embedded()
+def _rules(definition: Value, problems: list[YamlError]) -> tuple[Rule, ...]:
+    cure = "a configuration is a list, whose entries start like `- devices: all`"
+    entries = definition.sequence(cure)
+    if not entries:
+        raise definition.error(cure)
+    rules = []
+    for entry in entries:
+        try:
+            rules.append(_rule(entry))
+        except YamlError as error:
+            problems.append(error)
+    return tuple(rules)
 
 
-def _select(top: Value, selected: str | None) -> tuple[str, list[Value]]:
+def _meaning(rules: tuple[Rule, ...]) -> list[Rule]:
+    return [replace(rule, line=0) for rule in rules]
+
+
+def _files_of_layouts(documents: list[Value]) -> list[Value]:
+    """The GPU Operator keeps the same text in a ConfigMap, among other Kubernetes objects."""
+    listed = [item for each in documents for items in each.under("items") for item in items.items()]
+    objects = [*documents, *listed]
+    held = [file for each in objects for data in each.under("data") for _, file in data.pairs()]
+    texts = [file for file in held if file.mentions("mig-configs")]
+    if len(texts) > _MOST_FILES:
+        raise texts[-1].error("it holds too many files of layouts; keep only the one to import")
+    inner = [document for text in texts for document in text.embedded()]
+    if found := [each for each in (*documents, *inner) if each.under("mig-configs")]:
+        return found
+    if len(objects) > 1 or held:
+        cause = "none of its documents or ConfigMaps has `mig-configs`"
+        raise YamlError(None, f"{cause}; name the file with the layouts")
+    return documents
+
+
+def _select(files: list[Value], selected: str | None) -> tuple[str, list[Value]]:
+    """A name that stands twice matters only if it is the one to import."""
+    configs: dict[str, list[Value]] = {}
+    for file in files:
+        for name, definitions in _configurations(file).items():
+            configs.setdefault(name, []).extend(definitions)
+    if selected is None and len(configs) == 1:
+        [selected] = configs
+    if selected not in configs:
+        raise YamlError(None, _unselected(selected, [*configs]))
+    return selected, configs[selected]
+
+
+def _configurations(top: Value) -> dict[str, list[Value]]:
     keys = top.mapping("a file of mig-parted starts with `version: v1` and `mig-configs:`")
     if "mig-configs" not in keys:
         other = "hooks" in keys and "this is a hooks file, which gpud does not run"
@@ -97,16 +135,7 @@ def _select(top: Value, selected: str | None) -> tuple[str, list[Value]]:
     _require_known(keys, ("version", "mig-configs"))
     if "version" not in keys or keys["version"].text("write `version: v1`").lower() != "v1":
         raise keys.get("version", top).error("gpud reads version v1; write `version: v1`")
-    configs = keys["mig-configs"].mapping("write each configuration under its name")
-    if selected is None and len(configs) == 1:
-        [selected] = configs
-    if selected not in configs:
-        raise YamlError(None, _unselected(selected, [*configs]))
-    cure = "a configuration is a list, whose entries start like `- devices: all`"
-    entries = configs[selected].sequence(cure)
-    if not entries:
-        raise configs[selected].error(cure)
-    return selected, entries
+    return keys["mig-configs"].repeating("write each configuration under its name")
 
 
 def _unselected(selected: str | None, names: list[str]) -> str:

@@ -61,23 +61,38 @@ class Value:
         return [] if self._is_empty else [self]
 
     def mapping(self, cure: str) -> dict[str, Value]:
+        return {name: _only(name, values) for name, values in self.repeating(cure).items()}
+
+    def repeating(self, cure: str) -> dict[str, list[Value]]:
+        """A mapping in which a key may stand twice, with every value that it is given."""
         if self._is_empty:
             return {}
         if not isinstance(self.node, yaml.MappingNode):
             raise self.error(cure)
-        inherited: dict[str, Value] = {}
-        own: dict[str, Value] = {}
+        inherited: dict[str, list[Value]] = {}
+        own: dict[str, list[Value]] = {}
         for key, node in self.node.value:
             value = self._inner(node, key)
             if key.tag == _MERGE:
                 for parent in value.items():
-                    inherited = parent.mapping(cure) | inherited
-            elif own.setdefault(name := self._inner(key, key).text(cure), value) is not value:
-                raise value.error(f"`{name[:60]}` is also on line {own[name].line}; keep one")
+                    inherited = parent.repeating(cure) | inherited
+            else:
+                own.setdefault(self._inner(key, key).text(cure), []).append(value)
         return inherited | own
 
-    def embedded(self) -> Value:
-        """The document that a block of text holds."""
+    def under(self, key: str) -> list[Value]:
+        """For searching what may be anything: nothing unless this is a mapping with that key."""
+        return [value for name, value in self.pairs() if name == key]
+
+    def pairs(self) -> list[tuple[str, Value]]:
+        pairs = self.node.value if isinstance(self.node, yaml.MappingNode) else ()
+        return [(key.value, self._inner(node, key)) for key, node in pairs]
+
+    def mentions(self, word: str) -> bool:
+        return isinstance(self.node, yaml.ScalarNode) and word in self.node.value
+
+    def embedded(self) -> list[Value]:
+        """The documents that a block of text holds."""
         self.text("write the file as a block of text, after `|`")
         return load(self.node.value.encode(errors="replace"), self.line)
 
@@ -89,14 +104,21 @@ class Value:
         return Value(node, self.offset + at.start_mark.line + 1, self.offset)
 
 
-def load(source: bytes, offset: int = 0) -> Value:
+def _only(name: str, values: list[Value]) -> Value:
+    if len(values) > 1:
+        raise values[1].error(f"`{name[:60]}` is also on line {values[0].line}; keep one")
+    return values[0]
+
+
+def load(source: bytes, offset: int = 0) -> list[Value]:
+    """The documents that are not empty, of which there is at least one."""
     if len(source) > MOST_BYTES:
         raise YamlError(None, "the file is larger than 1 MiB; keep only the part to import")
     # What comes along when it is pasted from a web page.
     source = re.sub(rb"(?m)^```\w*\r?$", b"", source.replace("\u00a0".encode(), b" "))
     try:
         _check_size(source, offset)
-        documents = [Value(node, offset + 1, offset) for node in yaml.compose_all(source, _LOADER)]
+        nodes = list(yaml.compose_all(source, _LOADER))
     except yaml.MarkedYAMLError as error:
         line = offset + error.problem_mark.line + 1 if error.problem_mark else None
         cure = "check its indentation (spaces, not tabs), quotes and brackets"
@@ -104,11 +126,11 @@ def load(source: bytes, offset: int = 0) -> Value:
     except yaml.YAMLError:
         cure = "save it as UTF-8, without control characters such as pasted colour codes"
         raise YamlError(None, f"this is not plain text; {cure}") from None
+    documents = [Value(node, offset + node.start_mark.line + 1, offset) for node in nodes]
     documents = [each for each in documents if each.items()]
-    if len(documents) != 1:
-        cause = f"it holds {len(documents)} YAML documents" if documents else "it is empty"
-        raise YamlError(None, f"{cause}; name a file with one, which has `mig-configs`")
-    return documents[0]
+    if not documents:
+        raise YamlError(None, "it is empty; name a file that has `mig-configs`")
+    return documents
 
 
 def _check_size(source: bytes, offset: int) -> None:

@@ -179,6 +179,12 @@ def test_a_layout_that_its_model_cannot_hold_is_named(convert):
     assert "line 4 is left out: on H200-141GB, there is no profile 1g.5gb" in printed.err
 
 
+OTHER_OBJECTS = (
+    "kind: Namespace\nmetadata: {name: gpus}\n---\n"
+    "kind: ConfigMap\ndata:\n  config.yaml: 'sharing: {}'\n  run.sh: 'if [ a: b'\n"
+)
+
+
 def _in_a_config_map(text):
     indented = "".join(f"    {line}\n" for line in text.splitlines())
     return f"apiVersion: v1\nkind: ConfigMap\ndata:\n  config.yaml: |\n{indented}"
@@ -195,6 +201,12 @@ def _in_a_config_map(text):
         lambda text: text.replace("true", "Yes").replace("false", '"false"').replace("gb", "GB"),
         lambda text: json.dumps(yaml.safe_load(text)),
         _in_a_config_map,
+        lambda text: f"{OTHER_OBJECTS}---\n{_in_a_config_map(text)}---\n{OTHER_OBJECTS}",
+        lambda text: f"version: v1\nhooks: {{}}\n---\n{text}",
+        lambda text: _in_a_config_map(text).replace("config.yaml", "a: b\n  layouts.yaml"),
+        lambda text: yaml.dump({"kind": "List", "items": [yaml.safe_load(_in_a_config_map(text))]}),
+        lambda text: f"{text}---\n{text}",
+        lambda text: f"{text}  twice: []\n  twice: [7]\n",
     ],
 )
 def test_other_spellings_mean_the_same(convert, respell):
@@ -223,7 +235,18 @@ DOUBLING = "a0: &a0 {x: 1}\n" + "".join(
         (config(entry(None)).replace("v1", "v2"), "config.yaml:1: gpud reads version v1"),
         (config(entry(None)).replace("    -", "\t-"), "config.yaml:4: not valid YAML"),
         (config(entry(None)) + "  y: []\n", "choose with --select from x, y"),
-        (config(entry(None)) + "  x: []\n", "config.yaml:5: `x` is also on line 3"),
+        (
+            config(entry(None)) + f"  x: [{{{entry({})}}}]\n",
+            ":5: `x` is also on line 3, with other",
+        ),
+        (
+            config(entry(None)) + "---\n" + config(entry({})),
+            ":8: `x` is also on line 3, with other",
+        ),
+        (config(entry(None) + ", devices: [0]"), "config.yaml:4: `devices` is also on line 4"),
+        (OTHER_OBJECTS, "none of its documents or ConfigMaps has `mig-configs`"),
+        (f"{OTHER_OBJECTS}---\n{_in_a_config_map(config('devices: all'))}", "config.yaml:16: this"),
+        ("data:\n" + "  a: mig-configs\n" * 17, "too many files of layouts"),
         (config("devices: all, mig-enable: true"), ":4: there is no key `mig-enable`; did you"),
         (config("devices: all, mig-enabled: true"), ":4: this entry needs `mig-devices`"),
         (config("devices: all, mig-enabled: maybe"), "write true or false"),
@@ -268,3 +291,13 @@ def test_the_manual_shows_a_real_conversion(convert):
     theirs, ours = re.findall(r"(?s)```(?:yaml|toml)\n(.*?)```", page)
     printed = convert(theirs, "--gpu-count", 8)
     assert (tables(printed.out, "mig"), printed.err) == (tables(ours, "mig"), "")
+
+
+def test_one_name_twice_keeps_none_of_deepops_layouts_from_importing():
+    if not (folder := os.environ.get("GPUD_PEER_FILES")):
+        pytest.skip("GPUD_PEER_FILES does not name a folder with deepops/")
+    file = Path(folder, "deepops/config.example/nvidia-mig-config.yml")
+    names = yaml.safe_load(file.read_text())["mig-configs"]
+    assert len(names) == 22
+    for name in names:
+        assert tables(gpud(None, "import", "mig-parted", file, "--select", name).out, "mig")
