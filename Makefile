@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint test-install lab soak mutants bench
+.PHONY: demo test lint test-install test-lowest lab soak mutants bench
 
 demo: $(VENV)/.installed
 	$(BIN)/gpud demo
@@ -18,6 +18,21 @@ lint: $(VENV)/.installed-lint
 
 test-install: $(VENV)/.installed-test
 	$(BIN)/pytest -q tests/install
+
+# The oldest Python, and the lowest version of each dependency that pyproject.toml allows. The tools
+# for testing, and what the dependencies need in turn, are the newest that go with those.
+LOWEST := $(VENV)/lowest
+PYENV_ROOT ?= $(HOME)/.pyenv
+OLDEST_PYTHON ?= $(firstword $(wildcard $(PYENV_ROOT)/versions/3.10.*/bin/python) python3.10)
+test-lowest: $(LOWEST)/.installed
+	$(LOWEST)/bin/pytest -q -n auto
+
+$(LOWEST)/.installed: $(VENV)/.installed-lowest
+	$(BIN)/uv venv -q --clear --no-python-downloads --python $(OLDEST_PYTHON) $(LOWEST)
+	$(BIN)/uv pip compile -q --python $(LOWEST) --resolution lowest-direct pyproject.toml \
+		-o $(LOWEST)/versions.txt
+	$(BIN)/uv pip install -q --python $(LOWEST) -c $(LOWEST)/versions.txt -e '.[test]'
+	touch $@
 
 # A guest often waits, so three keep two cores busy.
 lab: $(VENV)/.installed-test
