@@ -107,7 +107,7 @@ NFS_OPTIONS = [
     "nosharecache,local_lock=none,auto",
     "vers=3,mountproto=tcp,mountvers=3,port=2049,local_lock=flock,nordirplus",
     "vers=3,port=0,nolock,local_lock=none,acl,write=eager",
-    "vers=4.1,port=2049,mountproto=tcp,noacl,local_lock=none,softreval,max_connect=4",
+    "vers=4.1,port=2049,mountproto=tcp,noacl,local_lock=none,softreval",
     "x-systemd.mount-timeout=30,x-systemd.after=network-online.target,nofsc",
 ]
 

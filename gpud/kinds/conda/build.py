@@ -76,7 +76,8 @@ class Build:
             if (free := host.usage(folder).available) < needed:
                 raise HostError(
                     f"{folder} needs about {(needed >> 20) + 1} MiB, and has {free >> 20} MiB free",
-                    "free some space; `gpud apply --allow prune` removes old generations",
+                    "free some space; once no job uses old generations, "
+                    "`gpud apply --allow prune` removes them",
                 )
 
     def _new_name(self, host: Host) -> str:

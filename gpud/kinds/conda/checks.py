@@ -36,7 +36,9 @@ def _faults(site: Site, context: Context) -> Iterator[Fault]:
                 f"{prefix} imports other versions than conda or pip list",
                 "one installer has overwritten another's package",
                 found,
-                "recreate it" if site.foreign else "run `gpud apply`, which builds it anew",
+                "recreate it once no job uses it"
+                if site.foreign
+                else "run `gpud apply`, which builds it anew",
             )
     if job and job.error and job.env == env.folder and _is_verified(prefix, context):
         yield Fault(

@@ -36,7 +36,10 @@ def absent(
     resource: str, entry: CondaEntry, site: Site, me: Account, context: Context
 ) -> ResourcePlan:
     if site.foreign:
-        blocker = Blocker("gpud did not create it, so it does not delete it", "remove it by hand")
+        blocker = Blocker(
+            "gpud did not create it, so it does not delete it",
+            "remove it by hand once no job uses it",
+        )
         return ResourcePlan(resource, blockers=(blocker,))
     own = _removing_all(resource, site, "the file no longer wants it")
     if not own.in_sync and (refusal := cannot_change(site, me, entry, context)):

@@ -23,14 +23,17 @@ from gpud.kinds.gpu.surroundings import driver_in_flux, loaded_driver
 def cdi_specs(host: Host, context: Context) -> Iterator[Fault]:
     for spec in cdi.read_specs(host):
         if evidence := tuple(_outdated(spec, _cards(host, context))):
-            refresh = f"systemctl restart {cdi.REFRESH_UNIT}"
-            command = refresh if spec.path == cdi.REFRESHED_SPEC else " ".join(spec.generate)
+            cure = f"run `{' '.join(spec.generate)}`"
+            if spec.path == cdi.REFRESHED_SPEC:
+                # That unit can succeed and write nothing.
+                refresh = f"systemctl restart {cdi.REFRESH_UNIT}"
+                cure = f"run `{refresh}`; if the file stays as it is, {cure}"
             yield Fault(
                 "cdi-spec-stale",
                 'containers fail to start with "unresolvable CDI devices", or get the wrong device',
                 f"{spec.path} was written before the GPUs last changed",
                 evidence,
-                f"run `{command}`",
+                cure,
             )
 
 
@@ -44,8 +47,9 @@ def container_bindings(host: Host, context: Context) -> Iterator[Fault]:
                 "the container sees no MIG device or the whole GPU, and would not start again",
                 f"{container} asks for a device that no longer exists",
                 tuple(f"there is no {each}" for each in missing),
-                f"bring that layout back and run `{engine} restart {name}`; or save its files with "
-                f"`{engine} commit {name}`, and recreate it on a device of `gpud show gpus`",
+                f"wait for its work to finish; then bring that layout back and run `{engine} "
+                f"restart {name}`, or save its files with `{engine} commit {name}` and recreate it "
+                "on a device of `gpud show gpus`",
             )
         elif evidence := tuple(text for card in cards for text in _moved(host, container, card)):
             yield Fault(
@@ -53,8 +57,8 @@ def container_bindings(host: Host, context: Context) -> Iterator[Fault]:
                 "the container sees no GPU, or will get another one when it next starts",
                 f"{container} was started before the GPU last changed",
                 evidence,
-                f"check with `gpud show gpus` what it would get, then run `{engine} restart {name}`"
-                "; its files stay",
+                "wait for its work to finish, check with `gpud show gpus` what it would get, then "
+                f"run `{engine} restart {name}`; its files stay",
             )
 
 

@@ -111,7 +111,7 @@ def _obstacles(
         yield Blocker(reason, found.error.fix, failed=True)
     ended = {harm.split()[1] for s in plan.steps if s.consent == "kill" for harm in s.harms}
     for container in hit:
-        stop = f"run `{container.engine} stop {container.name}` when it can go"
+        stop = f"wait for its work to finish, then run `{container.engine} stop {container.name}`"
         work = [
             user
             for user in work_of(container, found)
@@ -122,7 +122,7 @@ def _obstacles(
             yield Blocker(reason, "wait for that work to finish")
         elif any(_loses_for_good(container, impact) for impact in impacts):
             reason = f"{container} could never start again, as its device cannot be replaced"
-            yield Blocker(reason, f"{stop}: gpud never recreates a container")
+            yield Blocker(reason, f"{stop}; gpud never recreates a container")
         elif container.removed_on_exit:
             reason = f"{container} has --rm, so a restart that failed would delete it"
             yield Blocker(reason, stop)

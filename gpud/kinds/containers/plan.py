@@ -51,7 +51,7 @@ def _restart(container: Container, debt: Debt, found: Containers) -> ResourcePla
 
 
 def _in_the_way(container: Container, found: Containers) -> Blocker | None:
-    fix = f"wait for that work to finish, or run `{container.engine} restart {container.name}`"
+    fix = f"wait for that work to finish, then run `{container.engine} restart {container.name}`"
     if work := work_of(container, found):
         return Blocker(f"it needs a restart, which would end {name_users(work)}", fix)
     neighbours = [

@@ -31,7 +31,7 @@ def require_harmless_reload(host: Host) -> None:
     if names := at_risk(host, read_containers(host)):
         raise HostError(
             f"this reloads systemd, which can take the GPUs from {', '.join(names)}",
-            "wait until they have stopped, or add --allow containers",
+            "wait until they have stopped, or risk their work with --allow containers",
         )
 
 

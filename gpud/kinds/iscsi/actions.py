@@ -126,7 +126,10 @@ class LogOut:
         for session in own:
             use = read_use(host, session)
             if users := [*(f"{path} is mounted" for path in use.mounts), *use.others]:
-                raise HostError(f"it is still in use: {', '.join(users)}", "end that use first")
+                raise HostError(
+                    f"it is still in use: {', '.join(users)}",
+                    "wait until nothing uses it, then apply again",
+                )
         shared = {lun.disk.name for each in sessions if each not in own for lun in each.luns}
         for lun in (lun for session in own for lun in session.luns):
             # A map with no path left would queue for ever whatever reads it.

@@ -133,7 +133,7 @@ class _Logins:
         if (other := self._neighbour(login)) and other.group_tag is None:
             return Blocker(
                 f"a new record for {login} would overwrite the one for {other.login.interface}",
-                f"log out and delete that one: {other.file}",
+                f"once nothing uses its LUNs, log out and delete that one: {other.file}",
             )
         if self._entry.transport == "tcp" and login.key[1:3] in self._observed.silent:
             return silence(f"the portal {login.portal}")
@@ -191,11 +191,14 @@ def _removal(
     for key in dict.fromkeys(login.key for login in logins):
         if session := observed.sessions.get(key):
             use = observed.uses[key]
-            blockers += [Blocker(f"cannot log out: {why}", "end that use") for why in use.others]
+            blockers += [
+                Blocker(f"cannot log out: {why}", "wait for its work to finish, then end that use")
+                for why in use.others
+            ]
             for path in use.mounts:
                 why = Blocker(
                     f"cannot log out of {session.login}: {path} is mounted",
-                    'unmount it, or give its [[mount]] state = "absent"',
+                    'give its [[mount]] state = "absent", or unmount it once it is idle',
                 )
                 requires.append(Requirement(unmounted(path), why))
             steps.append(

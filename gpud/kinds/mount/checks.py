@@ -30,7 +30,7 @@ def unanswering(host: Host, context: Context) -> Iterator[Fault]:
                 f'programs fail with "Stale file handle" in {path}',
                 "the exported folder was replaced on the server since it was mounted",
                 (evidence,),
-                "unmount and mount it; gpud does that for a declared mount once it is idle",
+                "once nothing uses it, unmount and mount it; gpud does that for a declared mount",
                 _snippet(lines[path], context) if path in lines else "",
             )
         elif error:

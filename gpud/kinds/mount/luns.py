@@ -101,7 +101,7 @@ def _why_missing(
     if taken:
         return Blocker(
             f"{source} is mounted through another path, {taken[0].path}",
-            "unmount that; a container or `umount -l` can keep it mounted unseen",
+            "unmount that once it is idle; a container or `umount -l` can keep it mounted unseen",
         )
     if luns:
         return Blocker(f"there is no {source}", f"see `lsblk {luns[0].disk.path}`")

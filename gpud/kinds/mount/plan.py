@@ -29,11 +29,11 @@ _HUNG = Blocker(
 )
 _FROZEN = Blocker(
     "it has turned read-only, after an error or through another mount of it",
-    "see dmesg, then remount it by hand",
+    "see dmesg, and remount it by hand once it is idle",
 )
 _SHARING = (
     "NFS shares what it can with an earlier mount of that server; give all its mounts the same "
-    "options, and unmount them together"
+    "options, and once all are idle unmount them together"
 )
 
 
@@ -85,7 +85,9 @@ def _standstill(site: Site) -> Blocker | None:
     if site.entry.state == "present":
         return None if site.line_matches or site.source.text else site.source.missing
     if site.has_automount and not site.entry.automounts:
-        return Blocker("an automounter has it", "add x-systemd.automount, or stop that")
+        return Blocker(
+            "an automounter has it", "add x-systemd.automount, or stop that once it is idle"
+        )
     if isinstance(site.entry.source, LunSource) and site.source.is_live and site.source.missing:
         return site.source.missing
     return _HUNG if site.hung else None

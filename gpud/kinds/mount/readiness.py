@@ -80,7 +80,7 @@ def _mount_point(host: Host, site: Site) -> Iterator[Blocker]:
     if info and info.type != "directory":
         yield Blocker(f"{site.path} is not a folder", "move it away")
     elif site.inner:
-        yield Blocker(f"it would hide the mount on {site.inner[0]}", "unmount that first")
+        yield Blocker(f"it would hide the mount on {site.inner[0]}", "unmount that once it is idle")
     elif site.entry.hide_files or site.record.get("uncovered") is True:
         return
     elif (files := files_in(host, site.path)) and files != site.record.get("uncovered"):
@@ -110,7 +110,7 @@ def _filesystem(host: Host, site: Site) -> Iterator[Blocker]:
         elif found.startswith("ext") and _is_new_here(site) and _journal_is_open(host, device):
             yield Blocker(
                 f"{site.entry.source} is mounted on another node, or was not unmounted cleanly",
-                f"unmount it there; or if no node has it, run `e2fsck -p {name}`",
+                f"unmount it there once it is idle; or if no node has it, run `e2fsck -p {name}`",
             )
     elif "PTTYPE" in facts:
         yield Blocker(f"{site.entry.source} has partitions", "name one of them as `source`")

@@ -29,13 +29,17 @@ def vacating(case: Case) -> ResourcePlan:
         blockers.append(Blocker(reason, "drain the node, or wait until it is idle"))
     if found.users.containers:
         reason = f"a container has it mounted: that of {abridged(found.users.containers)}"
-        blockers.append(Blocker(reason, "stop that container"))
+        blockers.append(Blocker(reason, "wait for its work to finish, then stop that container"))
     if found.only_copies:
         reason = f"its files are only in memory, such as {', '.join(found.only_copies)}"
-        blockers.append(Blocker(reason, "move or delete them: gpud deletes no one's data"))
+        blockers.append(
+            Blocker(
+                reason, "once no work needs them, move or delete them: gpud deletes no one's data"
+            )
+        )
     killable = all(each.pid != 1 and not each.slurm_job for each in holders)
     if holders and not (killable and "kill" in context.allow):
-        cure = "or end them with --allow kill" if killable else "as gpud may not end them"
+        cure = "or give up their work with --allow kill" if killable else "as gpud may not end them"
         blockers.append(Blocker(f"it is used by {abridged(holders)}", f"wait for them, {cure}"))
     if blockers:
         return ResourcePlan(resource, blockers=tuple(blockers))
@@ -57,7 +61,9 @@ def vacating(case: Case) -> ResourcePlan:
 def unmounting(case: Case, reason: str) -> ResourcePlan:
     resource, site, found, context = case.resource, case.site, case.occupancy, case.context
     if len(site.stack) > 1:
-        blocker = Blocker(f"{len(site.stack)} mounts are stacked there", "unmount the top by hand")
+        blocker = Blocker(
+            f"{len(site.stack)} mounts are stacked there", "unmount the top by hand once it is idle"
+        )
         return ResourcePlan(resource, blockers=(blocker,))
     vacated = vacating(case)
     if vacated.blockers or isinstance(found, HostError):
@@ -65,7 +71,10 @@ def unmounting(case: Case, reason: str) -> ResourcePlan:
     requires = [
         Requirement(
             unmounted(path),
-            Blocker(f"{path} is mounted within it", 'unmount that, or give it state = "absent"'),
+            Blocker(
+                f"{path} is mounted within it",
+                'give it state = "absent", or unmount that once it is idle',
+            ),
         )
         for path in site.inner
     ]

@@ -25,7 +25,8 @@ def veto(unit: Unit) -> Blocker | None:
     if unit.load == "masked":
         return Blocker(
             f"{unit.name} is masked",
-            f"gpud never unmasks; run `systemctl unmask {unit.name}`, or remove the entry",
+            f"gpud never unmasks; remove the entry, or run `systemctl unmask {unit.name}` once no "
+            "container has a GPU, as it reloads systemd",
         )
     if not unit.exists:
         return Blocker(f"there is no unit {unit.name}", "install its package, or correct the name")

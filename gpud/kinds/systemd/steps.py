@@ -76,7 +76,8 @@ def restarting(
         return ResourcePlan(owner, blockers=(waiting_for(unit),))
     if "restart" not in context.allow:
         reason = f"{unit.name} keeps its old settings until it is restarted"
-        return ResourcePlan(owner, blockers=(Blocker(reason, "apply with --allow restart"),))
+        fix = "wait until no work depends on it, then apply with --allow restart"
+        return ResourcePlan(owner, blockers=(Blocker(reason, fix),))
     step = Step(
         address("unit", unit.name),
         "restart-unit",
