@@ -77,8 +77,10 @@ def _explained(error: HostError) -> dict[str, str]:
     """Whichever tool met a full disk, and however it words that, the cure is the same."""
     fix = error.fix
     if "No space left on device" in error.reason or "quota exceeded" in error.reason:
-        fix = "free some space; once no job uses old generations, "
- "`gpud apply --allow prune` removes them"
+        fix = (
+            "free some space; once no job uses old generations, "
+            "`gpud apply --allow prune` removes them"
+        )
     elif fix.startswith("run gpud as root"):
         fix = "give the env's owner access to it"
     cut = "..." * (len(error.reason) > _LONGEST_ERROR)
