@@ -1,4 +1,4 @@
-"""Works by hand with the guest that GPUD_LAB_KEEP names."""
+"""Works by hand with a guest in the folder that GPUD_LAB_KEEP names."""
 
 import argparse
 import os
@@ -8,13 +8,15 @@ from pathlib import Path
 from .guest import Guest
 from .image import guest_image
 from .machine import Machine
+from .releases import DEBIAN_12, RELEASES
 from .tools import LabError, require_tools
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m tests.lab", description=__doc__)
+    parser.add_argument("--guest", choices=RELEASES, help=f"default: {DEBIAN_12.name}")
     actions = parser.add_subparsers(dest="action", required=True)
-    actions.add_parser("image", help="build the cached image, and print its folder")
+    actions.add_parser("image", help="build the cached images, and print their folders")
     actions.add_parser("start", help="boot the guest unless it is up, and install gpud afresh")
     actions.add_parser("run", help="run a shell command in the guest").add_argument("command")
     actions.add_parser("stop", help="end the guest and discard its disk")
@@ -22,17 +24,19 @@ def main() -> int:
 
     require_tools()
     if arguments.action == "image":
-        print(guest_image())
+        for name in [arguments.guest] if arguments.guest else RELEASES:
+            print(guest_image(RELEASES[name]))
         return 0
     if not (folder := os.environ.get("GPUD_LAB_KEEP")):
         parser.error("set GPUD_LAB_KEEP to a folder for the guest, such as /tmp/gpud-lab")
-    machine = Machine(Path(folder).resolve())
-    guest = Guest(machine)
+    release = RELEASES.get(arguments.guest, DEBIAN_12)
+    machine = Machine(Path(folder).resolve() / release.name)
+    guest = Guest(machine, release)
     if arguments.action == "stop":
         machine.stop()
     elif arguments.action == "start":
         if not machine.is_running():
-            machine.start(guest_image(), outlive_caller=True)
+            machine.start(guest_image(release), outlive_caller=True)
         guest.wait_for_boot()
         guest.install_gpud()
     elif machine.is_running():
@@ -41,7 +45,7 @@ def main() -> int:
         sys.stderr.write(result.stderr)
         return result.returncode
     else:
-        raise LabError(f"No guest is running in {folder}.")
+        raise LabError(f"No guest is running in {machine.folder}.")
     return 0
 
 

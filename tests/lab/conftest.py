@@ -1,13 +1,17 @@
-"""One guest for each pytest process, booted once for all its scenarios.
+"""Each pytest process boots a guest when it first needs one, and keeps it for later scenarios.
 
-With GPUD_LAB_KEEP=FOLDER the guest stays up after the run, and later runs attach to it and only
-reinstall gpud. `python -m tests.lab --help` shows how to look into that guest and stop it.
+A scenario runs on Debian 12, unless `@pytest.mark.guests("debian12", "debian13")` names others.
+
+With GPUD_LAB_KEEP=FOLDER the guests stay up after the run, and later runs attach to them and only
+reinstall gpud. `python -m tests.lab --help` shows how to look into such a guest and stop it.
 """
 
 import os
 import shutil
 import tempfile
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -16,31 +20,87 @@ from .guest import Guest
 from .image import guest_image
 from .machine import Machine
 from .node import LabNode
+from .releases import DEBIAN_12, RELEASES, Release
 from .tools import CHECKOUT, LabError, require_tools
 
-_LAST_CONSOLE_LOG = CHECKOUT / "build/lab-console.log"
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", f"guests(*names): run on these of {', '.join(RELEASES)}")
 
 
-@pytest.fixture(scope="session")
-def guest() -> Iterator[Guest]:
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "guest_release" in metafunc.fixturenames:
+        marker = metafunc.definition.get_closest_marker("guests")
+        names = marker.args if marker else [DEBIAN_12.name]
+        metafunc.parametrize("guest_release", names, indirect=True, scope="session")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """One guest's scenarios come together, so that few processes need both guests."""
+
+    def place(item: pytest.Item) -> tuple[str, Path]:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        return parameters.get("guest_release", ""), item.path
+
+    items.sort(key=place)
+
+
+def _last_console_log(release: Release) -> Path:
+    return CHECKOUT / f"build/lab-console-{release.name}.log"
+
+
+@contextmanager
+def _booted(release: Release, kept: str | None = None) -> Iterator[Guest]:
     require_tools()
-    kept = os.environ.get("GPUD_LAB_KEEP")
-    machine = Machine(Path(kept or tempfile.mkdtemp(prefix="gpud-lab-")).resolve())
+    folder = Path(kept, release.name) if kept else Path(tempfile.mkdtemp(prefix="gpud-lab-"))
+    machine = Machine(folder.resolve())
     try:
         if not machine.is_running():
-            machine.start(guest_image(), outlive_caller=bool(kept))
-        guest = Guest(machine)
+            machine.start(guest_image(release), outlive_caller=bool(kept))
+        guest = Guest(machine, release)
         guest.wait_for_boot()
-        guest.install_gpud()
         yield guest
     finally:
         machine.disconnect()
         if machine.console_log.exists():
-            _LAST_CONSOLE_LOG.parent.mkdir(exist_ok=True)
-            shutil.copy(machine.console_log, _LAST_CONSOLE_LOG)
+            _last_console_log(release).parent.mkdir(exist_ok=True)
+            shutil.copy(machine.console_log, _last_console_log(release))
         if not kept:
             machine.stop()
             shutil.rmtree(machine.folder)
+
+
+@pytest.fixture(scope="session")
+def _shared_guests() -> Iterator[Callable[[Release], Guest]]:
+    """An idle guest costs next to nothing, and the process may come back to it."""
+    with ExitStack() as guests:
+
+        @cache
+        def guest_of(release: Release) -> Guest:
+            guest = guests.enter_context(_booted(release, os.environ.get("GPUD_LAB_KEEP")))
+            guest.install_gpud()
+            return guest
+
+        yield guest_of
+
+
+@pytest.fixture(scope="session")
+def guest_release(request: pytest.FixtureRequest) -> Release:
+    return RELEASES[request.param]
+
+
+@pytest.fixture(scope="session")
+def guest(guest_release: Release, _shared_guests: Callable[[Release], Guest]) -> Guest:
+    return _shared_guests(guest_release)
+
+
+@pytest.fixture
+def fresh_guest(guest_release: Release) -> Iterator[Guest]:
+    """A guest for this scenario alone, which has never seen gpud."""
+    with _booted(guest_release) as guest:
+        guest.run("rm -r /opt/gpud")
+        yield guest
 
 
 @pytest.hookimpl(wrapper=True)
@@ -48,7 +108,8 @@ def pytest_runtest_makereport(
     item: pytest.Item,
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
-    guest = getattr(item, "funcargs", {}).get("guest")
+    fixtures = getattr(item, "funcargs", None) or {}
+    guest = fixtures.get("guest") or fixtures.get("fresh_guest")
     if report.failed and guest:
         try:
             journal = guest.run("journalctl -b -n 80 -o short-monotonic", False, 20).stdout
@@ -56,7 +117,8 @@ def pytest_runtest_makereport(
             journal = f"unavailable: {error}"
         console = guest.console_log.read_text(errors="replace").splitlines()[-20:]
         report.sections.append(("guest journal", journal))
-        report.sections.append((f"guest console ({_LAST_CONSOLE_LOG})", "\n".join(console)))
+        title = f"guest console ({_last_console_log(guest.release)})"
+        report.sections.append((title, "\n".join(console)))
     return report
 
 

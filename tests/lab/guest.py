@@ -1,5 +1,6 @@
 """What a scenario does with the guest: commands, files, reboots and the stand-ins."""
 
+import functools
 import json
 import shlex
 import sys
@@ -11,7 +12,16 @@ from subprocess import CompletedProcess
 from typing import Any
 
 from .machine import Machine
+from .releases import Release
 from .tools import CHECKOUT, LAB, run_on_host
+
+
+@functools.cache
+def _checkouts_wheel() -> tuple[str, bytes]:
+    with tempfile.TemporaryDirectory() as folder:
+        run_on_host(sys.executable, "-m", "build", "--wheel", "--outdir", folder, CHECKOUT)
+        (wheel,) = Path(folder).iterdir()
+        return wheel.name, wheel.read_bytes()
 
 
 class GuestNvml:
@@ -30,8 +40,9 @@ class GuestNvml:
 
 
 class Guest:
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, release: Release) -> None:
         self._machine = machine
+        self.release = release
         self.console_log = machine.console_log
         self.nvml = GuestNvml(machine, "/var/lib/fake-nvml/state")
         # A snapshot, so only layout, mode and the other observations make sense.
@@ -107,16 +118,14 @@ class Guest:
 
     def install_gpud(self) -> None:
         """Build the checkout's wheel and put it in /opt/gpud. No service is restarted."""
-        with tempfile.TemporaryDirectory() as folder:
-            run_on_host(sys.executable, "-m", "build", "--wheel", "--outdir", folder, CHECKOUT)
-            (wheel,) = Path(folder).iterdir()
-            self.write(f"/opt/lab/wheels/{wheel.name}", wheel.read_bytes())
+        name, wheel = _checkouts_wheel()
+        self.write(f"/opt/lab/{name}", wheel)
         self.write("/opt/lab/warm.py", (LAB / "warm.py").read_bytes())
         self.run("pkill -f /opt/lab/warm.py; rm -rf /run/lab-warm")
         self.run(
             "rm -rf /opt/gpud/bin/gpud /opt/gpud/lib/python3*/site-packages/gpud{,-*.dist-info}"
             " && PYTHONPATH=/opt/lab/installer /opt/gpud/bin/python -m installer"
-            f" --compile-bytecode 0 /opt/lab/wheels/{wheel.name}"
+            f" --compile-bytecode 0 /opt/lab/{name}"
             " && ln -sf /opt/gpud/bin/gpud /usr/local/bin/gpud",
             timeout=300,
         )

@@ -1,6 +1,7 @@
 """gpud in the guest, as its administrator sees it."""
 
 import json
+import re
 
 CONFIG = "/etc/gpud/cluster.toml"
 DAEMON = "gpud-reconcile.service"
@@ -57,6 +58,10 @@ class LabNode:
         query = f"journalctl --sync; journalctl -q -o cat --after-cursor '{self._cursor}'"
         said = self.guest.run(query).stdout
         return said.replace("Received client request to sync journal.\n", "")
+
+    def reloads(self):
+        """How often systemd has reloaded since the mark."""
+        return len(re.findall(r"(?m)^Reloading\.+$", self.journal()))
 
     def start_daemon(self):
         self.gpud("install")

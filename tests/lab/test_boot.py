@@ -70,8 +70,6 @@ def test_monitors_are_paused_around_an_ampere_mode_change(guest, node):
 
 
 def test_an_enabled_mig_manager_blocks_mig(guest, node):
-    unit = "[Service]\nType=oneshot\nExecStart=/bin/true\n[Install]\nWantedBy=multi-user.target\n"
-    guest.write("/etc/systemd/system/nvidia-mig-manager.service", unit)
     guest.run("systemctl enable nvidia-mig-manager")
     node.configure(LAYOUT)
     assert "nvidia-mig-manager.service is enabled" in node.apply(status=3)["blocked"][0]["reason"]

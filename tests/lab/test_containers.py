@@ -5,6 +5,8 @@ import pytest
 from .device_nodes import two_gpus_with_nodes
 from .node import DEMO, actions
 
+pytestmark = pytest.mark.guests("debian12", "debian13")
+
 HOOK = "/usr/bin/nvidia-container-runtime-hook"
 # Like the real one, it makes the nodes of a `gpu:index` in the container, or refuses its start.
 HOOK_SCRIPT = r"""#!/bin/bash
@@ -106,6 +108,6 @@ def test_a_reload_of_systemd_under_such_a_container_needs_consent(guest, node, n
     node.mark_journal()
     [blocked] = node.apply(status=3)["blocked"]
     assert "can take the GPUs from container notebook" in blocked["reason"]
-    assert "Reloading" not in node.journal()
+    assert node.reloads() == 0
     node.apply("containers")
-    assert "Reloading" in node.journal()
+    assert node.reloads() == 1

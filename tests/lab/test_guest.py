@@ -70,6 +70,12 @@ def test_a_monitor_blocks_a_reset_while_it_runs(guest: Guest, monitor: str) -> N
     assert guest.nvml.mutations() == [Mutation("reset", 0, "", IN_USE), Mutation("reset", 0, "", 0)]
 
 
+def test_the_mig_manager_turns_mig_off(guest: Guest) -> None:
+    guest.nvml.set_layout(5, "3g.71gb@4:2,1 1g.18gb@0")
+    guest.run("systemctl start nvidia-mig-manager")
+    assert (guest.nvml.mode(5), guest.nvml.layout(5)) == ((0, 0), [])
+
+
 def test_a_reboot_wipes_the_gpus(guest: Guest) -> None:
     guest.nvml.set_layout(0, "3g.71gb@4 1g.18gb@0")
     guest.run("systemctl restart docker")

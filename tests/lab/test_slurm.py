@@ -10,10 +10,12 @@ from gpud.kinds.slurm.drain import REASON
 from .device_nodes import two_gpus_with_nodes
 from .node import DAEMON, STATUS, actions
 
+pytestmark = pytest.mark.guests("debian12", "debian13")
+
 SLURM_CONF = """\
 ClusterName=lab
 SlurmctldHost=dgx-lab(198.51.100.1)
-SlurmUser=root
+SlurmUser=slurm
 StateSaveLocation=/run/lab-slurm/controller
 SlurmdSpoolDir=/run/lab-slurm/node
 ProctrackType=proctrack/linuxproc
@@ -90,7 +92,8 @@ def slurm(guest, node):
             cluster.configure(GRES)
             guest.run(
                 "ip link add slurm0 up type dummy && ip addr add 198.51.100.1/24 dev slurm0"
-                " && mkdir -p /run/lab-slurm && systemctl start munge slurmctld slurmd"
+                " && install -d -o slurm /run/lab-slurm/controller"
+                " && systemctl start munge slurmctld slurmd"
             )
             cluster.wait_for("IDLE")
             yield cluster

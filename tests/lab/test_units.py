@@ -4,6 +4,8 @@ import pytest
 
 from .node import DEMO, DEMO_DROP_IN, actions
 
+pytestmark = pytest.mark.guests("debian12", "debian13")
+
 ENTRY = '[[unit]]\nname = "demo"\nstate = "running"\n'
 
 
@@ -22,7 +24,7 @@ def test_overrides_take_effect_as_written_with_one_reload(guest, node):
     node.mark_journal()
     try:
         result = node.apply("restart")
-        assert node.journal().count("Reloading") == 1
+        assert node.reloads() == 1
         assert (node.demo_starts(), actions(result).count("restart-unit")) == (2, 1)
         assert "restart it, and with it meddler.service" in [s["summary"] for s in result["steps"]]
         assert {"VENDOR=1", "A=%h", "B=5%"} <= set(node.environment_of(DEMO))

@@ -8,7 +8,10 @@ from pathlib import Path
 LAB = Path(__file__).resolve().parent
 CHECKOUT = LAB.parents[1]
 
-_TOOLS = ("chroot", "mkfs.ext4", "mmdebstrap", "qemu-img", "qemu-system-x86_64", "setpriv", "tar")
+_TOOLS = (
+    *("chroot", "dpkg-deb", "mkfs.ext4", "mmdebstrap", "qemu-img", "qemu-system-x86_64"),
+    *("setpriv", "tar", "zstd"),
+)
 
 
 class LabError(Exception):

@@ -2,10 +2,11 @@
 # The stand-in Fabric Manager packages, in the only repository that the guest's apt knows.
 set -eu
 
-source=/opt/lab/tests/lab/stand_ins/fabricmanager
-nvml=/opt/lab/tests/nvml/src
-mkdir /opt/lab/repository
-cd /opt/lab/repository
+source=$PWD/opt/lab/tests/lab/stand_ins/fabricmanager
+nvml=$PWD/opt/lab/tests/nvml/src
+lists=$PWD/var/lib/apt/lists
+mkdir opt/lab/repository
+cd opt/lab/repository
 
 for version in 570.133.20 575.57.08 575.64.03; do
     branch=${version%%.*}
@@ -22,6 +23,7 @@ for version in 570.133.20 575.57.08 575.64.03; do
         -o "$tree/usr/bin/nv-fabricmanager" "$source/nv-fabricmanager.c" "$nvml/state.c"
     package="nvidia-fabricmanager-${branch}_$version-1_amd64.deb"
     dpkg-deb -Zgzip --root-owner-group --build "$tree" "$package"
+    rm -r "$tree"
     {
         dpkg-deb --field "$package"
         echo "Filename: ./$package"
@@ -31,7 +33,5 @@ for version in 570.133.20 575.57.08 575.64.03; do
     } >>Packages
 done
 
-rm -f /etc/apt/sources.list.d/* /etc/apt/apt.conf.d/99mmdebstrap
-echo 'deb [trusted=yes] file:/opt/lab/repository ./' >/etc/apt/sources.list
-echo force-unsafe-io >/etc/dpkg/dpkg.cfg.d/lab
-apt-get -qq update
+# What `apt-get update` would do.
+install -D -m 644 Packages "$lists/_opt_lab_repository_._Packages"

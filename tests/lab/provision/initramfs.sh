@@ -1,5 +1,6 @@
 #!/bin/sh
-# Just enough to mount the virtio disk and to create the agent's port.
+# Just enough to mount the virtio disk and to create the agent's port. The first boot also
+# unpacks the stand-ins, which image.py appends to this archive.
 set -eu
 
 release=$(ls /lib/modules)
@@ -11,11 +12,16 @@ modules=$(modprobe -S "$release" --show-depends -a virtio_pci virtio_blk virtio_
 {
     echo '#!/busybox sh'
     for module in $modules; do
-        cp "$module" .
-        echo "/busybox insmod /${module##*/}"
+        name=$(basename "$module" .xz)
+        case $module in
+        *.xz) ./busybox xzcat "$module" >"$name" ;;
+        *) cp "$module" . ;;
+        esac
+        echo "/busybox insmod /$name"
     done
     echo '/busybox mount -t devtmpfs dev /dev'
     echo '/busybox mount -t ext4 -o noatime /dev/vda /root'
+    echo '[ -e /root/var/lib/fake-nvml ] || /busybox tar -xf /stand-ins.tar -C /root'
     echo '/busybox mount --move /dev /root/dev'
     echo 'exec /busybox switch_root /root /sbin/init'
 } >init

@@ -14,6 +14,7 @@ mkdir -p /var/log/journal
 systemctl set-default multi-user.target
 systemctl mask apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer e2scrub_all.timer \
     e2scrub_reap.service fstrim.timer man-db.timer systemd-tmpfiles-clean.timer \
+    xfs_scrub_all.timer netavark-dhcp-proxy.service netavark-dhcp-proxy.socket \
     getty.target getty-static.service getty@.service serial-getty@.service \
     systemd-logind.service systemd-pstore.service systemd-random-seed.service \
     systemd-binfmt.service proc-sys-fs-binfmt_misc.automount modprobe@.service \
@@ -22,9 +23,10 @@ systemctl mask apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer e2sc
 # Generators run at every daemon-reload too.
 mkdir -p /etc/systemd/system-generators
 for generator in cryptsetup getty gpt-auto hibernate-resume integritysetup rc-local \
-    system-update veritysetup; do
+    ssh system-update tpm2 veritysetup; do
     ln -s /dev/null "/etc/systemd/system-generators/systemd-$generator-generator"
 done
+ln -s /dev/null /etc/systemd/system-generators/podman-system-generator
 
 cat >/lib/systemd/system/lab-agent.service <<'UNIT'
 [Unit]
@@ -41,4 +43,8 @@ Restart=always
 WantedBy=sysinit.target
 UNIT
 systemctl enable lab-agent.service
-python3 -m compileall -q /opt/lab/tests
+
+# The only repository that apt knows comes with the stand-ins.
+rm -f /etc/apt/sources.list.d/* /etc/apt/apt.conf.d/99mmdebstrap
+echo 'deb [trusted=yes] file:/opt/lab/repository ./' >/etc/apt/sources.list
+echo force-unsafe-io >/etc/dpkg/dpkg.cfg.d/lab

@@ -1,4 +1,5 @@
-/* Drives nothing. It publishes a driver version and NVSwitches where NVIDIA's module does. */
+/* Drives nothing. It publishes what NVIDIA's module does: its version, the NVSwitches, and
+ * the minor numbers of MIG's device nodes. */
 #include <linux/module.h>
 #include <linux/proc_fs.h>
 #include <linux/seq_file.h>
@@ -15,12 +16,33 @@ static int show_version(struct seq_file *file, void *unused)
     return 0;
 }
 
+/* The table lists every instance that could ever exist. */
+static int show_mig_minors(struct seq_file *file, void *unused)
+{
+    int minor = 3, gpu, gi, ci;
+
+    seq_puts(file, "config 1\nmonitor 2\n");
+    for (gpu = 0; gpu < 32; gpu++) {
+        for (gi = 0; gi < 15; gi++) {
+            seq_printf(file, "gpu%d/gi%d/access %d\n", gpu, gi, minor++);
+            for (ci = 0; ci < 8; ci++)
+                seq_printf(file, "gpu%d/gi%d/ci%d/access %d\n", gpu, gi, ci, minor++);
+        }
+    }
+    return 0;
+}
+
+/* nvidia_drm uses this, and so keeps the module from being unloaded. */
+const char *nvidia_version = DRIVER_VERSION;
+EXPORT_SYMBOL(nvidia_version);
+
 static int __init nvidia_init(void)
 {
     struct proc_dir_entry *devices;
     unsigned int index;
 
     proc_create_single("version", 0444, proc_mkdir("driver/nvidia", NULL), show_version);
+    proc_create_single("mig-minors", 0444, proc_mkdir("driver/nvidia-caps", NULL), show_mig_minors);
     devices = proc_mkdir("devices", proc_mkdir("driver/nvidia-nvswitch", NULL));
     for (index = 0; index < switches; index++) {
         char address[24];
@@ -34,6 +56,7 @@ static int __init nvidia_init(void)
 static void __exit nvidia_exit(void)
 {
     remove_proc_subtree("driver/nvidia-nvswitch", NULL);
+    remove_proc_subtree("driver/nvidia-caps", NULL);
     remove_proc_subtree("driver/nvidia", NULL);
 }
 
