@@ -5,18 +5,20 @@ from __future__ import annotations
 import argparse
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from gpud.cli.exits import UsageError
 from gpud.core.addresses import short_name
 from gpud.core.store import SYSTEM_FOLDER, SYSTEM_LOCK, Store
+from gpud.host.errors import HostError
 from gpud.host.local import LocalHost
 from gpud.host.nvml.session import DEFAULT_DEADLINE
 
 if TYPE_CHECKING:
     from gpud.config.cluster import Cluster
+    from gpud.core.kind import Context
 
 DEFAULT_CONFIG = "/etc/gpud/cluster.toml"
 
@@ -58,6 +60,19 @@ class Invocation:
 
             return receive(self.local, self.piped_revision, self.config)
         return cluster.load(self.local, self.config)
+
+    def context(self, store: Store) -> Context:
+        """For a command that only reads, and needs no file."""
+        from gpud.core.kind import Context, Desired
+        from gpud.core.ledger import Ledger
+
+        has_file = self.local.stat(self.config) is not None or "config" in self.args
+        desired = self.cluster().desired(self.node) if has_file else Desired(self.node)
+        ledger = Ledger()
+        # Only root can read it.
+        with suppress(HostError):
+            ledger = store.load_ledger()
+        return Context(desired, ledger, frozenset(), "apply", "")
 
     @contextmanager
     def store(self, *, writable: bool = False) -> Iterator[Store]:

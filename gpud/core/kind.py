@@ -9,6 +9,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from gpud.core.addresses import Selection
 from gpud.core.ledger import Ledger
+from gpud.core.recent import Recent
 from gpud.core.spec import Entry
 from gpud.core.steps import ResourcePlan
 from gpud.core.store import SYSTEM_FOLDER
@@ -50,6 +51,7 @@ class Context:
     began: float = field(default=0, kw_only=True)
     """When this command or pass first planned. What has failed since is not tried again by it."""
     selection: Selection = field(default_factory=Selection)
+    recent: Recent = field(default_factory=Recent, repr=False, compare=False)
     _readings: dict[object, Any] = field(default_factory=dict, repr=False, compare=False)
 
     def read_once(self, read: Callable[[Host], T], host: Host) -> T:

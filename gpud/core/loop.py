@@ -13,6 +13,7 @@ from gpud.core.executor import Executor, Result
 from gpud.core.kind import Context, Desired, Kind, Trigger
 from gpud.core.ledger import Ledger
 from gpud.core.plan import Hold, Plan, assemble
+from gpud.core.recent import Recent
 from gpud.core.steps import Blocker, ResourcePlan
 from gpud.core.store import Store
 from gpud.host.errors import HostError
@@ -44,6 +45,7 @@ class Reconciler:
     allow: frozenset[str] = frozenset()
     selection: Selection = field(default_factory=Selection)
     trigger: Trigger = "apply"
+    recent: Recent = field(default_factory=Recent)
 
     @cached_property
     def _began(self) -> float:
@@ -78,6 +80,9 @@ class Reconciler:
             return _hold_within_apply(resource, executor, approved)
 
         plan = self._plan(executor.ledger, hold, first=True)
+        if plan.tasks and self.recent.reused:
+            self.recent.forget()
+            plan = self._plan(executor.ledger, hold)
         if approved is None:
             approved = plan
             on_plan(plan)
@@ -86,9 +91,11 @@ class Reconciler:
                 break
             log.debug("round-started", round=round_number, steps=len(plan.tasks))
             executor.run_round(plan)
+            self.recent.forget()
             plan = self._plan(executor.ledger, hold)
         if any(map(executor.must_run, plan.steps)):
             executor.run_round(plan, winding_up=True)
+            self.recent.forget()
             plan = self._plan(executor.ledger, hold)
         plan = _with_failures(plan, executor.failures)
         executor.save(self._settled(executor, plan))
@@ -101,7 +108,8 @@ class Reconciler:
         context = Context(
             self.desired, ledger, self.allow, self.trigger, host.boot_id(), self.store.folder
         )
-        context = replace(context, began=self._began, selection=self.selection)
+        context = replace(context, began=self._began, selection=self.selection, recent=self.recent)
+        self.recent.begin_plan((ledger.records, ledger.debts), host.now())
         proposals = [plan for kind in self.kinds for plan in self._propose(kind, context)]
         if first:
             self._check_selection(proposals)

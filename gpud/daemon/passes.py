@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from gpud.core import summary
 from gpud.core.loop import Reconciler
 from gpud.core.plan import Plan
+from gpud.core.recent import Recent
 from gpud.core.steps import Blocker, ResourcePlan
 from gpud.core.store import Store
 from gpud.daemon import control
@@ -49,6 +50,7 @@ class Passes:
         self._log = log
         self._said: set[tuple[str, str]] = set()
         self._metrics = Metrics()
+        self._recent = Recent()
 
     def run(
         self, *, reloaded: bool = False, stopping: Callable[[], bool] = lambda: False
@@ -57,6 +59,8 @@ class Passes:
             if stopping():
                 raise StoppedError
 
+        if reloaded:
+            self._recent.forget()
         with self._open_store() as store, store.lock(wait_unless_stopping):
             began = time.monotonic()
             ours = {self.source.file, store.kept_config, control.pause_file(store)}
@@ -96,7 +100,9 @@ class Passes:
             return plan, summary.of_plan(plan)
         desired = choice.cluster.desired(self.source.node)
         desired = replace(desired, warnings=(*filter(None, [choice.notice]), *desired.warnings))
-        reconciler = Reconciler(store, KINDS, desired, choice.policy.allow, trigger="daemon")
+        reconciler = Reconciler(
+            store, KINDS, desired, choice.policy.allow, trigger="daemon", recent=self._recent
+        )
         if choice.policy.mode == "report":
             plan = reconciler.plan()
             return plan, summary.of_plan(plan)

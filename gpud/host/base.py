@@ -168,7 +168,14 @@ class Host(ABC):
     def has_program(self, name: str) -> bool: ...
 
     @abstractmethod
-    def run(self, argv: Sequence[str], deadline: float, *, killable: bool = True) -> Completed:
+    def run(
+        self,
+        argv: Sequence[str],
+        deadline: float,
+        *,
+        killable: bool = True,
+        variables: Mapping[str, str] | None = None,
+    ) -> Completed:
         """Runs a command without a shell. One that is not `killable` never gets SIGKILL."""
 
     @abstractmethod

@@ -40,7 +40,9 @@ class Children:
         self._heartbeat = heartbeat
         self._stuck: dict[str, tuple[int, Callable[[], bool]]] = {}
 
-    def run(self, argv: Sequence[str], deadline: float, killable: bool) -> Completed:
+    def run(
+        self, argv: Sequence[str], deadline: float, killable: bool, variables: Mapping[str, str]
+    ) -> Completed:
         subject = " ".join(argv)
         self.refuse_if_stuck(subject)
         program = find_program(argv[0])
@@ -53,7 +55,7 @@ class Children:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
-                env={**os.environ, **_QUIET},
+                env={**os.environ, **_QUIET, **variables},
                 start_new_session=True,
                 errors="replace",
             )

@@ -127,9 +127,16 @@ class LocalHost(Host):
     def has_program(self, name: str) -> bool:
         return find_program(name) is not None
 
-    def run(self, argv: Sequence[str], deadline: float, *, killable: bool = True) -> Completed:
+    def run(
+        self,
+        argv: Sequence[str],
+        deadline: float,
+        *,
+        killable: bool = True,
+        variables: Mapping[str, str] | None = None,
+    ) -> Completed:
         self.close_nvml()
-        return self._children.run(argv, deadline, killable)
+        return self._children.run(argv, deadline, killable, variables or {})
 
     def isolated(self, subject: str, deadline: float, work: Callable[[], T]) -> T:
         self.close_nvml()

@@ -15,6 +15,7 @@ from gpud.host.errors import HostError
 
 _JOB_CGROUP = re.compile(r"slurm.*/job_\d+|slurmstepd\.scope/(?!system\b)")
 _SERVICE_CGROUP = re.compile(r"/system\.slice/(?:[^/\n]+\.slice/)*([^/\n]+\.service)")
+_STEP_DAEMONS = "slurmstepd", "slurmstepd-wlm"
 _POLL = 0.05
 
 
@@ -81,12 +82,12 @@ def _cgroups(pid: int) -> str:
 
 
 def _in_slurm_job(process: psutil.Process, cgroups: str) -> bool:
-    if process.name() == "slurmstepd":
+    if process.name() in _STEP_DAEMONS:
         # One of them, `slurmstepd infinity`, runs always and belongs to no job.
         return "[" in " ".join(process.cmdline())
     if _JOB_CGROUP.search(cgroups):
         return True
-    return any(parent.name() == "slurmstepd" for parent in process.parents())
+    return any(parent.name() in _STEP_DAEMONS for parent in process.parents())
 
 
 def _has_open(pid: int, path: str) -> bool:

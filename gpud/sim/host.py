@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
 from typing import Concatenate, Literal
@@ -161,10 +161,18 @@ class SimHost(Host):
     def has_program(self, name: str) -> bool:
         return name in dgx_os.programs(self._state)
 
-    def run(self, argv: Sequence[str], deadline: float, *, killable: bool = True) -> Completed:
+    def run(
+        self,
+        argv: Sequence[str],
+        deadline: float,
+        *,
+        killable: bool = True,
+        variables: Mapping[str, str] | None = None,
+    ) -> Completed:
         self.close_nvml()
         if not self.has_program(argv[0]):
             raise MissingToolError(f"{argv[0]} is not installed", f"install {argv[0]}")
+        self.machine.variables = variables or {}
         return dgx_os.programs(self._state)[argv[0]](self.machine, argv[1:])
 
     def isolated(self, subject: str, deadline: float, work: Callable[[], T]) -> T:

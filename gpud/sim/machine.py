@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from gpud.sim.state import NodeState, SimFile, SimGpu, SimInstance, SimProcess
 
@@ -15,6 +15,8 @@ class Machine:
         self.clock = time.time()
         self.journal: list[str] = []
         """Every change that gpud made, in order."""
+        self.variables: Mapping[str, str] = {}
+        """What gpud has added to the environment of the program that runs now."""
         self.before_change: Callable[[str], None] = lambda what: None
         self.after_change: Callable[[str], None] = lambda what: None
 

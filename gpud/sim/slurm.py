@@ -1,14 +1,11 @@
-"""The simulated Slurm: scontrol, squeue, and slurmd's registration with the controller."""
+"""The simulated Slurm controller, its jobs, and scontrol and squeue."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
 from functools import partial
 
 from gpud.host.base import Completed
-from gpud.sim.boards import gpu_models
-from gpud.sim.driver import device_nodes, mig_devices
 from gpud.sim.machine import Machine
 from gpud.sim.state import NodeState
 from gpud.sim.workloads import SimJob, SimSlurm
@@ -17,43 +14,23 @@ SLURMD = "slurmd.service"
 GRES_CONF = "/etc/slurm/gres.conf"
 
 _UNREACHABLE = "error: Unable to contact slurm controller (connect failure)\n"
+_UNCONFIGURED = "fatal: Could not establish a configuration source\n"
+
+_Command = Callable[[SimSlurm, Machine, Sequence[str]], Completed]
 
 
 def programs(state: NodeState) -> dict[str, Callable[[Machine, Sequence[str]], Completed]]:
-    if state.slurm is None:
-        return {}
-    return {
-        "scontrol": partial(_scontrol, state.slurm),
-        "squeue": partial(_squeue, state.slurm),
-        "slurmd": lambda machine, args: Completed(0, "slurm 22.05.8\n"),
-    }
-
-
-def start_slurmd(machine: Machine) -> bool:
-    slurm = machine.state.slurm
+    slurm = state.slurm
     if slurm is None:
-        return True
-    found = _find_gpus(machine)
-    if found is None:
-        return False
-    machine.spawn("slurmd").unit = SLURMD
-    slurm.found, slurm.slurmd_started = found, machine.state.next_serial()
-    register(slurm)
-    return True
-
-
-def register(slurm: SimSlurm) -> None:
-    """When slurmd starts, and when the controller does."""
-    wanted = re.findall(r"gpu:(?:([^:,]+):)?(\d+)", slurm.gres)
-    spare = list(slurm.found)
-    for type_name, count in sorted(wanted, key=lambda each: -len(each[0])):
-        for match in [each for each in spare if type_name in each][: int(count)]:
-            spare.remove(match)
-    has, configured = len(slurm.found) - len(spare), sum(int(count) for _, count in wanted)
-    slurm.invalid = has < configured
-    if slurm.invalid:
-        slurm.drained = True
-        slurm.reason = f"gres/gpu count reported lower than configured ({has} < {configured})"
+        return {}
+    commands, daemons = (
+        f"{slurm.prefix}/{each}/" if slurm.prefix else "" for each in ("bin", "sbin")
+    )
+    return {
+        f"{commands}scontrol": partial(_configured, _scontrol, slurm),
+        f"{commands}squeue": partial(_configured, _squeue, slurm),
+        f"{daemons}slurmd": lambda machine, args: _version(slurm),
+    }
 
 
 def allocate(machine: Machine, holds: list[int], user: str = "alice") -> SimJob | None:
@@ -71,42 +48,39 @@ def end_jobs(state: NodeState) -> None:
     state.processes[:] = [each for each in state.processes if not each.slurm_job]
 
 
-def _find_gpus(machine: Machine) -> list[str] | None:
-    """None where gres.conf names a device that is not there, which is fatal to slurmd."""
-    present = {}
-    for gpu in machine.state.gpus:
-        model = gpu_models()[gpu.model]["name"].lower().replace(" ", "_").partition("-")[0]
-        if not gpu.mig and not gpu.lost:
-            present[f"/dev/nvidia{gpu.minor}"] = model
-        for _, instance, compute in mig_devices(gpu):
-            part = (
-                "" if instance.profile.startswith(f"{compute.slices}g") else f"{compute.slices}c."
-            )
-            files = ",".join(device_nodes(gpu, instance, compute))
-            present[files] = f"{model}_{part}{instance.profile}"
-    text = machine.text(GRES_CONF) or ""
-    if "AutoDetect=nvml" in text:
-        return list(present.values())
-    lines = re.findall(r"(?m)^[^#\n]*Name=gpu(?: Type=(\S+))? (?:Multiple)?Files?=(\S+)", text)
-    return [name for name, _ in lines] if all(files in present for _, files in lines) else None
+def _configured(
+    command: _Command, slurm: SimSlurm, machine: Machine, args: Sequence[str]
+) -> Completed:
+    known = ["/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf"]
+    if named := machine.variables.get("SLURM_CONF"):
+        known = [named]
+    if all(machine.text(machine.follow(path)) is None for path in known):
+        return Completed(1, stderr=_UNCONFIGURED)
+    return command(slurm, machine, [word for word in args if word != "--all"])
+
+
+def _version(slurm: SimSlurm) -> Completed:
+    return Completed(0, "slurm-wlm {}.{:02}.{}\n".format(*slurm.version))
 
 
 def _scontrol(slurm: SimSlurm, machine: Machine, args: Sequence[str]) -> Completed:
-    if list(args) == ["show", "aliases"]:
+    if args == ["show", "aliases"]:
         return Completed(0, f"{slurm.name}\n")
+    if args == ["--version"]:
+        return _version(slurm)
+    slurm.requests += 1
     if not slurm.answers:
         return Completed(1, stderr=f"slurm_load_node {_UNREACHABLE}")
-    match [word for word in args if word != "--all"]:
+    match args:
         case ["show", "config"]:
-            same = machine.text("/etc/slurm/slurm.conf") == slurm.conf
+            same = machine.text(f"{slurm.folder}/slurm.conf") == slurm.conf
             return Completed(0, f"HASH_VAL                = {'Match' if same else 'Different'}\n")
+        case ["show", "node", name] if name == slurm.name:
+            return Completed(0, _describe(slurm))
         case ["show", "node", name]:
-            found = name == slurm.name
-            return (
-                Completed(0, _describe(slurm))
-                if found
-                else Completed(1, f"Node {name} not found\n")
-            )
+            return Completed(1, f"Node {name} not found\n")
+        case ["--details", "show", "job", job_id]:
+            return _describe_job(slurm, job_id)
         case ["update", node, "State=DRAIN", reason] if node == f"NodeName={slurm.name}":
             machine.mutate("drain", partial(_set, slurm, True, reason.removeprefix("Reason=")))
         case ["update", node, "State=UNDRAIN"] if node == f"NodeName={slurm.name}":
@@ -125,21 +99,51 @@ def _set(slurm: SimSlurm, drained: bool, reason: str) -> None:
 def _describe(slurm: SimSlurm) -> str:
     states = {job.state for job in slurm.jobs}
     base = "DOWN" if slurm.down else "MIXED" if "RUNNING" in states else "IDLE"
-    flags = {"COMPLETING": "COMPLETING" in states, "DRAIN": slurm.drained}
-    state = "+".join([base, *filter(flags.get, flags), *["INVALID_REG"] * slurm.invalid])
+    flags = {
+        "COMPLETING": "COMPLETING" in states,
+        "DRAIN": slurm.drained,
+        "INVALID_REG": slurm.invalid,
+        slurm.reboot: bool(slurm.reboot),
+    }
+    state = "+".join([base, *filter(flags.get, flags)])
     lines = [
         f"NodeName={slurm.name} Arch=x86_64 CoresPerSocket=56",
         f"Gres={slurm.shown_gres or slurm.gres}(S:0-1)" if slurm.gres else "Gres=(null)",
         f"State={state} ThreadsPerCore=2 TmpDisk=0 Weight=1 Owner=N/A MCS_label=N/A",
         f"BootTime=2025-01-01T00:00:00 SlurmdStartTime=2025-01-01T00:00:{slurm.slurmd_started}",
-        *[f"Reason={slurm.reason} [root@2025-01-01T00:00:00]"] * bool(slurm.reason),
     ]
+    if slurm.reason:
+        lines.append(f"Reason={slurm.reason} [root@2025-01-01T00:00:00]")
+    if slurm.version >= (25, 5, 0):
+        lines.append("Topology=tree:leaf1")
     return "\n   ".join(lines) + "\n\n"
 
 
+def _describe_job(slurm: SimSlurm, job_id: str) -> Completed:
+    job = next((job for job in slurm.jobs if str(job.id) == job_id), None)
+    if job is None:
+        return Completed(1, stderr="slurm_load_jobs error: Invalid job id specified\n")
+    total = f"gpu:{len(job.holds)}" if job.holds else "(null)"
+    indexes = [str(n) for n, held in enumerate(slurm.positions) if held in job.holds]
+    # The devices of a job that is ending are no longer shown.
+    here = f"{total}(IDX:{','.join(indexes)})" if job.holds and job.state != "COMPLETING" else ""
+    return Completed(
+        0,
+        f"JobId={job.id} JobName=train\n   UserId={job.user}(1000) GroupId={job.user}(1000)\n"
+        f"   JobState={job.state} Reason=None Dependency=(null)\n   JOB_GRES={total}\n"
+        f"     Nodes={slurm.name} CPU_IDs=0-7 Mem=0 GRES={here}\n   WorkDir=/home/{job.user}\n\n",
+    )
+
+
 def _squeue(slurm: SimSlurm, machine: Machine, args: Sequence[str]) -> Completed:
+    slurm.requests += 1
     if not slurm.answers:
         return Completed(1, stderr=f"slurm_load_jobs {_UNREACHABLE}")
     states = next(word for word in args if word.startswith("--states="))
-    listed = [job for job in slurm.jobs if job.state in states]
-    return Completed(0, "".join(f"{job.id} ({job.user})\n" for job in listed))
+    form = next(word for word in args if word.startswith("--format=")).partition("=")[2]
+    rows = [
+        form.replace("%i", str(job.id)).replace("%u", job.user).replace("%S", "2025-01-01T00:00:00")
+        for job in slurm.jobs
+        if job.state in states
+    ]
+    return Completed(0, "".join(f"{row}\n" for row in rows))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gpud.sim import cachefilesd, docker, gpu_services, ldap, slurm
+from gpud.sim import cachefilesd, docker, gpu_services, ldap, slurm, slurmd
 from gpud.sim.driver import is_ampere
 from gpud.sim.machine import Machine
 from gpud.sim.state import NodeState, SimUnit
@@ -11,7 +11,7 @@ from gpud.sim.unit_files import read_unit
 FABRIC_MANAGER = "nvidia-fabricmanager.service"
 FABRIC_CONFIG = "/usr/share/nvidia/nvswitch/fabricmanager.cfg"
 
-_ON_START = {slurm.SLURMD: slurm.start_slurmd, docker.CDI_REFRESH: docker.refresh_cdi}
+_ON_START = {slurm.SLURMD: slurmd.start_slurmd, docker.CDI_REFRESH: docker.refresh_cdi}
 _GPU_CLIENTS = {
     FABRIC_MANAGER: "nv-fabricmanager",
     "nvidia-persistenced.service": "nvidia-persistenced",

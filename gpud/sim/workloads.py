@@ -32,7 +32,20 @@ class SimSlurm:
     jobs: list[SimJob] = field(default_factory=list)
     slurmd_started: int = 0
     found: list[str] = field(default_factory=list)
-    """The type of each GPU that slurmd found when it started."""
+    """The name of each GPU that slurmd found when it started, or its type in gres.conf."""
+    detected: bool = True
+    """Those are names."""
+    positions: list[int] = field(default_factory=list)
+    """What slurmd hands out, in its order, and as a job holds it."""
+    version: tuple[int, int, int] = (24, 11, 5)
+    reboot: str = ""
+    """REBOOT_REQUESTED or REBOOT_ISSUED."""
+    prefix: str = ""
+    """Where it is installed, if not on PATH."""
+    folder: str = "/etc/slurm"
+    """Of this node's slurm.conf and gres.conf. The commands know only the usual ones."""
+    requests: int = 0
+    """How many the controller has had from this node."""
 
 
 @dataclass

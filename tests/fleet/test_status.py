@@ -14,6 +14,7 @@ MANUAL = Path(__file__).parents[2] / "docs/fleet.md"
 
 def add_slurm(node, gres, **state):
     node.state.slurm = SimSlurm(node.host.hostname(), gres, **state)
+    node.machine.put_file("/etc/slurm/slurm.conf", "GresTypes=gpu\n")
     node.machine.spawn("slurmd")
 
 

@@ -8,6 +8,7 @@ from gpud.host.errors import HostError
 from gpud.kinds.slurm.drain import REASON
 from gpud.kinds.slurm.jobs import jobs_here
 from gpud.sim import slurm as sim
+from gpud.sim import slurmd
 from gpud.sim.units import FABRIC_MANAGER
 from tests.storage.scenarios import nfs
 from tests.storage.world import StorageNode
@@ -109,7 +110,7 @@ def test_a_process_that_outlived_its_job_costs_one_drain_and_no_more(node, slurm
     stray = node.run_job(4)
     stray.slurm_job = True
     for _ in range(3):
-        sim.allocate(node.machine, [])
+        sim.allocate(node.machine, holding(node, 0))
         node.apply(SWAP, allow=DRAIN, trigger="daemon")
         node.host.sleep(7200)
         slurm.jobs.clear()
@@ -134,7 +135,8 @@ def test_draining_is_not_drained(node, slurm, job, state):
 
 
 def test_a_job_that_slips_in_before_the_drain_is_waited_for(node):
-    node.machine.before_change = lambda what: what == "drain" and sim.allocate(node.machine, [])
+    held = holding(node, 4)
+    node.machine.before_change = lambda what: what == "drain" and sim.allocate(node.machine, held)
     assert node.apply(SWAP, allow=DRAIN).remaining.awaited
     assert node.layout() == BEFORE
 
@@ -241,7 +243,7 @@ def test_fewer_devices_keep_the_node_drained_until_the_controller_has_the_announ
     assert ("stays drained" in blocker.reason, f"Gres={gres}`" in blocker.fix) == (True, True)
     assert (slurm.reason, slurm.invalid, node.changes("restart")) == (REASON, False, [])
     slurm.gres = gres
-    sim.register(slurm)
+    slurmd.register(slurm)
     assert actions(node.converge(body)) == ["restart-slurmd", "undrain-node"]
     assert in_service(slurm)
 
@@ -264,7 +266,7 @@ def test_a_drain_whose_reason_slurm_overwrote_is_lifted_only_on_request(node, sl
     body = mig('["7g"]') + "[slurm]\n"
     node.apply(body, allow=DRAIN)
     slurm.gres = "gpu:7g.141gb:1,gpu:h200:1"
-    sim.register(slurm)
+    slurmd.register(slurm)
     assert "reclaim_drain" in only_blocker(node.apply(body).remaining).fix
     assert (slurm.drained, slurm.invalid) == (True, False)
     node.converge(body + "reclaim_drain = true")
@@ -273,7 +275,7 @@ def test_a_drain_whose_reason_slurm_overwrote_is_lifted_only_on_request(node, sl
 
 def test_a_count_that_drained_the_node_before_gpud_did_is_never_reclaimed(node, slurm):
     slurm.gres = "gpu:7g.141gb:1,gpu:h200:1"
-    sim.register(slurm)
+    slurmd.register(slurm)
     node.converge(mig('["7g"]') + "[slurm]\nreclaim_drain = true", allow=DRAIN)
     assert (slurm.drained, slurm.invalid) == (True, False)
 

@@ -8,12 +8,13 @@ from gpud.cli.main import main
 from gpud.config.problems import ConfigError
 from gpud.host.local import LocalHost
 from gpud.kinds.slurm.checks import CHECKS
+from gpud.kinds.slurm.installation import Installation
 from gpud.kinds.slurm.node import parse_node
 from gpud.sim import slurm as sim
 from gpud.sim.folder import Folder
 from gpud.sim.workloads import SimSlurm
 from tests.support.node import A100, actions, mig, only_blocker, parse
-from tests.work.nodes import DRAIN, KEEP_GRES_CONF, faults, join_slurm, laid_out, reasons
+from tests.work.nodes import DRAIN, KEEP_GRES_CONF, faults, holding, join_slurm, laid_out, reasons
 
 WHOLE = "Name=gpu Type=h200 File=/dev/nvidia2\nName=gpu Type=h200 File=/dev/nvidia3\n"
 CAPS = "/dev/nvidia2,/dev/nvidia-caps/nvidia-cap{},/dev/nvidia-caps/nvidia-cap{}"
@@ -23,10 +24,11 @@ CAPS = "/dev/nvidia2,/dev/nvidia-caps/nvidia-cap{},/dev/nvidia-caps/nvidia-cap{}
     ("now", "instances", "then"),
     [
         ("gpu:2", '["3g", "3g"]', "gpu:3"),
-        ("gpu:a100:2", '["7g"]', "gpu:7g.40gb:1,gpu:a100:1"),
-        ("gpu:nvidia_a100:2,shard:8", "{}", "gpu:nvidia_a100:1,shard:8"),
-        ("gpu:a100_3g.20gb:1,gpu:a100:1", '{ "3g" = 2 }', "gpu:a100:1,gpu:a100_3g.20gb:2"),
-        ("gpu:3g.20gb:1,gpu:a100:1", '{ "1c.3g.20gb" = 3 }', "gpu:1c.3g.20gb:3,gpu:a100:1"),
+        ("gpu:a100:2", '["3g", "3g"]', "gpu:a100:1,gpu:3g.20gb:2"),
+        ("gpu:A100:2,shard:8", '["3g", "3g"]', "gpu:A100:1,gpu:3g.20gb:2,shard:8"),
+        ("gpu:nvidia_a100:2", '["3g", "3g"]', "gpu:nvidia_a100:1,gpu:3g.20gb:2"),
+        ("gpu:a100_3g.20gb:1,gpu:a100:1", '{ "3g" = 2 }', "gpu:a100_3g.20gb:2,gpu:a100:1"),
+        ("gpu:3g.20gb:1,gpu:a100:1", '{ "1c.3g.20gb" = 3 }', "gpu:a100:1,gpu:1c.3g.20gb:3"),
         ("gpu:1g.5gb:1", '["1g.10gb", "1g.5gb+me"]', "gpu:1g.10gb:1,gpu:1g.5gb+me:1,gpu:a100:1"),
     ],
 )
@@ -52,15 +54,15 @@ def test_gres_conf_gets_the_least_edit_and_only_on_a_drained_node():
     assert node.converge(KEEP_GRES_CONF) == []
     node.apply(mig('["7g"]') + KEEP_GRES_CONF, allow=DRAIN)
     assert node.machine.text(sim.GRES_CONF) == (
-        f"{others}Name=gpu Type=h200 File=/dev/nvidia3\nNodeName=dgx01 Name=gpu Type=7g.141gb "
-        f"MultipleFiles={CAPS.format(273, 274)} Cores=0-55 Flags=nvidia_gpu_env\n"
+        f"{others}NodeName=dgx01 Name=gpu Type=7g.141gb MultipleFiles={CAPS.format(273, 274)} "
+        "Cores=0-55 Flags=nvidia_gpu_env\nName=gpu Type=h200 File=/dev/nvidia3"
     )
     slurm.gres = "gpu:7g.141gb:1,gpu:h200:1"
     node.converge(mig('["7g"]') + KEEP_GRES_CONF)
 
     node.machine.put_file(sim.GRES_CONF, "")
     assert only_blocker(node.plan(KEEP_GRES_CONF)).fix == "apply with --allow drain"
-    sim.allocate(node.machine, [])
+    sim.allocate(node.machine, holding(node, 0))
     assert node.apply(KEEP_GRES_CONF, allow=DRAIN).remaining.awaited
     assert node.machine.text(sim.GRES_CONF) == ""
     sim.end_jobs(node.state)
@@ -75,7 +77,7 @@ def test_a_line_for_several_gpus_keeps_its_type_for_those_that_stay_whole():
     node = laid_out(None)
     slurm = join_slurm(node, "gpu:h200_141gb:2", "Name=gpu Type=h200_141gb File=/dev/nvidia[2-3]\n")
     slurm.drained, slurm.invalid, slurm.reason = False, False, ""
-    body, gres = mig('["7g"]') + KEEP_GRES_CONF, "gpu:7g.141gb:1,gpu:h200_141gb:1"
+    body, gres = mig('["7g"]') + KEEP_GRES_CONF, "gpu:h200_141gb:1,gpu:7g.141gb:1"
     assert f"Gres={gres}`" in node.plan(body).warnings[0]
     assert f"Gres={gres}`" in only_blocker(node.apply(body, allow=DRAIN).remaining).fix
     assert "Type=h200_141gb File=/dev/nvidia3" in node.machine.text(sim.GRES_CONF)
@@ -130,7 +132,8 @@ def test_a_reason_of_several_lines_cannot_pass_for_a_state_or_for_gpuds_own():
         "NodeName=dgx01 Arch=x86_64\n   Gres=gpu:a:2(S:0,1),gpu:b:1(S:1)\n"
         "   State=MIXED+DRAIN+NOT_RESPONDING ThreadsPerCore=2\n"
         "   Reason=gpud-reconcile: changing the GPUs [root@2025-01-01T10:00:00]\n"
-        "          keep State=IDLE for me\n   Comment=rack 4\n"
+        "          keep State=IDLE for me\n   Comment=rack 4\n",
+        Installation(),
     )
     assert (node.gres, node.allocated) == ("gpu:a:2,gpu:b:1", True)
     assert node.reason == "gpud-reconcile: changing the GPUs keep State=IDLE for me"
@@ -165,7 +168,8 @@ def test_show_node_gives_the_gres_that_the_controller_goes_by(tmp_path, capsys):
 
 class TestDoctor:
     @pytest.mark.parametrize(
-        "gres_conf", ["AutoDetect=nvml\n", WHOLE, "Name=gpu File=/dev/nvidia[2-3] # both\n"]
+        "gres_conf",
+        ["AutoDetect=nvml\n", WHOLE, "Name=gpu Type=H200 File=/dev/nvidia[2-3] # both\n"],
     )
     def test_a_healthy_node_has_no_finding(self, gres_conf):
         node = laid_out(None)
@@ -178,7 +182,7 @@ class TestDoctor:
         node = laid_out("7g.141gb@0")
         join_slurm(node, "gpu:h200:2", WHOLE)
         found = faults(node, CHECKS)
-        assert "Gres=gpu:7g.141gb:1,gpu:h200:1" in found["slurm-gres-mismatch"].cure
+        assert "Gres=gpu:h200:1,gpu:7g.141gb:1" in found["slurm-gres-mismatch"].cure
         stale = found["slurm-gres-conf-stale"]
         assert "File=/dev/nvidia2" in stale.evidence[0]
         node.state.slurm.gres = "gpu:7g.141gb:1,gpu:h200:1"

@@ -82,11 +82,11 @@ def _gpu(card: Card) -> dict[str, Any]:
 
 
 def _slurm(store: Store, call: Invocation) -> dict[str, Any] | None:
-    name = None
+    entry = None
     with suppress(ConfigError, HostError):
         if kept := _kept(store, call):
-            name = next((each.node_name for each in kept.desired(call.node).of(SlurmEntry)), None)
-    found = read_node(store.host, name)
+            entry = kept.desired(call.node).one(SlurmEntry)
+    found = read_node(store.host, entry or SlurmEntry())
     if found is None:
         return None
     return {

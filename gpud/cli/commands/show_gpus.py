@@ -9,16 +9,23 @@ from typing import Any
 from gpud.cli import exits, terminal
 from gpud.cli.exits import UsageError
 from gpud.cli.invocation import Invocation
+from gpud.config.problems import ConfigError
 from gpud.core.figures import Line, Span
+from gpud.core.kind import Context, Desired
+from gpud.core.ledger import Ledger
+from gpud.core.store import Store
+from gpud.host.errors import HostError
 from gpud.host.nvml.model import Compute, Instance
 from gpud.kinds.containers.bindings import bindings
 from gpud.kinds.containers.engines import read_containers
 from gpud.kinds.containers.inspection import Container
 from gpud.kinds.gpu.probe import Card, User, read_cards
-from gpud.kinds.gpu.spec import ALL, parse_gpus
+from gpud.kinds.gpu.spec import ALL, GpuEntry, parse_gpus
 from gpud.kinds.mig.mode import on_or_off
 from gpud.kinds.mig.names import device_name, placed_name
 from gpud.kinds.mig.picture import draw_card
+from gpud.kinds.slurm.jobs import Slurm, read_slurm
+from gpud.kinds.wording import abridged
 
 
 def show(call: Invocation) -> int:
@@ -27,21 +34,61 @@ def show(call: Invocation) -> int:
     except ValueError as error:
         raise UsageError(f"--gpus: {error}") from error
     with call.store() as store:
-        cards = [card for card in read_cards(store.host) if card.named_by(wanted)]
+        context = _context(call, store)
+        cards = [
+            card for card in context.read_once(read_cards, store.host) if card.named_by(wanted)
+        ]
         containers = read_containers(store.host)
-    cards = [_with_containers(card, containers.running) for card in cards]
+        slurm = read_slurm(store.host, context)
+    cards = [_with_jobs(_with_containers(card, containers.running), slurm) for card in cards]
+    ignored = {
+        card.number: entry.ignore
+        for card in cards
+        if (entry := card.ignored_by(context.desired.of(GpuEntry)))
+    }
     if containers.error:
         terminal.note(f"containers are not shown: {containers.error.reason}")
+    if slurm.error:
+        terminal.note(f"Slurm's jobs are not shown: {slurm.error.reason}")
+    placed = {job.name for job, devices in slurm.holdings.items() if devices}
+    unplaced = [name for name in slurm.jobs if name not in placed]
     if absent := [
         name for name in wanted if name != ALL and not any(card.named_by([name]) for card in cards)
     ]:
         raise UsageError(f"this node has no GPU {absent[0]}; see `gpud show gpus`")
     if call.json:
-        terminal.print_json({**call.json_heading, "gpus": [_describe(card) for card in cards]})
+        gpus = [{**_describe(card), "ignored": ignored.get(card.number)} for card in cards]
+        terminal.print_json({**call.json_heading, "gpus": gpus, "jobs_on_unknown_gpus": unplaced})
     else:
         heading = Span(f"{terminal.plural(len(cards), 'GPU')} of {call.heading}", "strong")
-        terminal.print_lines([(heading,), *(line for card in cards for line in _lines(card))])
+        lines: list[Line | str] = [(heading,)]
+        if unplaced:
+            lines.append((Span(f"Any of them may be held by {abridged(unplaced)}", "attention"),))
+        for card in cards:
+            lines += _lines(card, ignored.get(card.number))
+        terminal.print_lines(lines)
     return exits.FAILED if any(card.gpu.error for card in cards) else exits.DONE
+
+
+def _context(call: Invocation, store: Store) -> Context:
+    """The GPUs are shown to anyone, and whatever state the file is in."""
+    try:
+        return call.context(store)
+    except ConfigError as error:
+        terminal.note(f"cluster.toml is left out: {error.problems[0]}")
+    except HostError as error:
+        terminal.note(f"cluster.toml is left out: {error.reason}")
+    return Context(Desired(call.node), Ledger(), frozenset(), "apply", "")
+
+
+def _with_jobs(card: Card, slurm: Slurm) -> Card:
+    jobs = [
+        User(job.name, None, *device.ids, job=job.id, owner=job.user)
+        for job, devices in slurm.holdings.items()
+        for device in devices
+        if device.gpu == card.number
+    ]
+    return replace(card, users=(*jobs, *card.users))
 
 
 def _with_containers(card: Card, running: Iterable[Container]) -> Card:
@@ -96,10 +143,14 @@ def _docker_gpus(device: object) -> str:
 
 
 def _users(users: Iterable[User]) -> list[dict[str, Any]]:
-    return [{"pid": user.process and user.process.pid, "label": user.label} for user in users]
+    described = []
+    for user in users:
+        job = {"job": user.job, "user": user.owner} if user.job else {}
+        described.append({"pid": user.process and user.process.pid, "label": user.label, **job})
+    return described
 
 
-def _lines(card: Card) -> Iterator[Line | str]:
+def _lines(card: Card, ignored: str | None) -> Iterator[Line | str]:
     gpu = card.gpu
     mode = "no MIG" if gpu.mig is None else f"MIG {on_or_off(gpu.mig)}"
     if gpu.pending_mig != gpu.mig:
@@ -107,6 +158,8 @@ def _lines(card: Card) -> Iterator[Line | str]:
     facts = [card.name, card.pci, None if gpu.error and gpu.mig is None else mode]
     yield ""
     yield Span(f"GPU {card.number}", "strong"), Span("  " + "  ".join(filter(None, facts)))
+    if ignored:
+        yield (Span(f"  ignored: {ignored}", "attention"),)
     if gpu.error:
         yield Span("  cannot be read: ", "removed"), Span(gpu.error.with_fix)
     elif not gpu.mig:

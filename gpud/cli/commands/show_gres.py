@@ -2,29 +2,34 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
+
 from gpud.cli import exits, terminal
 from gpud.cli.invocation import Invocation
-from gpud.core.kind import Context, Desired
-from gpud.core.ledger import Ledger
-from gpud.host.errors import HostError
-from gpud.kinds.slurm.inventory import read_inventory
-from gpud.kinds.slurm.node import read_node
-from gpud.kinds.slurm.spec import settings
+from gpud.kinds.gpu.probe import read_cards
+from gpud.kinds.gpu.spec import GpuEntry
+from gpud.kinds.slurm.advice import once_idle, set_line
+from gpud.kinds.slurm.controller import ask_controller
+from gpud.kinds.slurm.inventory import Inventory, read_inventory
+from gpud.kinds.slurm.jobs import Slurm, read_slurm
 
 
 def show(call: Invocation) -> int:
     """Prints what can be pasted: all else is a comment."""
-    has_file = call.local.stat(call.config) is not None or "config" in call.args
-    desired = call.cluster().desired(call.node) if has_file else Desired(call.node)
-    context = Context(desired, Ledger(), frozenset(), "apply", "")
-    node, error = None, None
     with call.store() as store:
-        try:
-            node = read_node(store.host, settings(context).node_name)
-        except HostError as failure:
-            error = failure
-        found = read_inventory(store.host, node, context)
-    lines = [found.file.line_for(device, found.naming) for device in found.devices]
+        context = call.context(store)
+        slurm = read_slurm(store.host, context)
+        found = read_inventory(store.host, ask_controller(store.host, context), context)
+        cards = context.read_once(read_cards, store.host)
+    ignored = {
+        card.number: entry.ignore
+        for card in cards
+        if (entry := card.ignored_by(context.desired.of(GpuEntry)))
+        and any(device.gpu == card.number for device in found.devices)
+    }
+    node, error = slurm.node, slurm.error
+    lines = list(map(found.file.line_for, found.devices, found.types))
+    notes = list(_notes(found, slurm, ignored))
     if call.json:
         configured = str(found.configured)
         controller = node and {"state": node.state, "reason": node.reason, "gres": configured}
@@ -36,25 +41,55 @@ def show(call: Invocation) -> int:
                 "gres_conf": lines,
                 "controller": controller,
                 "agrees": found.agreed if node else None,
+                "ignored": [{"index": gpu, "reason": why} for gpu, why in ignored.items()],
+                "notes": notes,
                 "error": error and {"reason": error.reason, "fix": error.fix},
             }
         )
     else:
-        if node:
-            verdict = "The controller agrees" if found.agreed else found.disagreement
-            verdict += f". The node is {node.state}" + f": {node.reason}" * bool(node.reason)
-        else:
-            verdict = error.with_fix if error else "Slurm runs no jobs here"
+        marked = [
+            f"{line}  # GPU {device.gpu} is ignored" if device.gpu in ignored else line
+            for device, line in zip(found.devices, lines, strict=True)
+        ]
+        comments = [
+            f"GRES of {call.heading}",
+            *(f"{each}." for each in (_verdict(found, slurm), *notes)),
+        ]
         terminal.print_lines(
             [
-                f"# GRES of {call.heading}",
-                f"# {verdict}.",
+                *(f"# {' '.join(comment.split())}" for comment in comments),
                 "",
                 "# slurm.conf, beside the node's other keys",
                 found.line,
                 "",
                 "# gres.conf, unless it has AutoDetect=nvml",
-                *lines,
+                *marked,
             ]
         )
     return exits.FAILED if error else exits.DONE
+
+
+def _verdict(found: Inventory, slurm: Slurm) -> str:
+    node = slurm.node
+    if node is None:
+        return slurm.error.with_fix if slurm.error else "Slurm runs no jobs here"
+    verdict = "The controller agrees" if found.agreed else found.disagreement
+    if found.obstacle:
+        verdict = f"No line fits: {found.obstacle.reason}; {found.obstacle.fix}"
+    state = f"{node.state}: {node.reason}" if node.reason else node.state
+    return f"{verdict}. The node is {state}"
+
+
+def _notes(found: Inventory, slurm: Slurm, ignored: Mapping[int, str]) -> Iterator[str]:
+    if slurm.error:
+        yield "Change these lines only while the node is drained and no job holds a GPU"
+    elif slurm.node and not found.agreed and not found.obstacle:
+        yield f"To mend that: {once_idle(slurm, set_line(found, slurm))}"
+    elif slurm.node and found.file.disagreements(found.devices):
+        yield f"{found.file.path} differs: {once_idle(slurm, 'mend it, and restart slurmd')}"
+    for gpu, why in ignored.items():
+        yield (
+            f"GPU {gpu} is ignored ({why}), but these lines still give it to Slurm; to take it "
+            "out, leave it out of `gpus` in [slurm]"
+        )
+    yield from found.warnings()

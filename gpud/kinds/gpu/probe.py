@@ -22,6 +22,9 @@ class User:
     instance_id: int | None = None
     compute_id: int | None = None
     other_gpus: tuple[int, ...] = ()
+    job: str | None = None
+    """The id of the Slurm job that it is."""
+    owner: str | None = None
 
     @property
     def killable(self) -> bool:

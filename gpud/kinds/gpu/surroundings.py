@@ -17,6 +17,7 @@ from gpud.kinds.gpu.pausing import Pause, read_pause
 from gpud.kinds.gpu.probe import Card
 from gpud.kinds.kernel_module.probe import loaded_modules
 from gpud.kinds.package_lock import package_manager_at_work
+from gpud.kinds.slurm.installation import slurmd_processes
 from gpud.kinds.slurm.jobs import Slurm, job_processes, known_strays, read_slurm, stray_name
 from gpud.kinds.systemd.probe import Unit
 
@@ -90,7 +91,7 @@ def look_around(
     host: Host, cards: Iterable[Card], to_reset: Iterable[Card], context: Context
 ) -> Surroundings:
     # A boot must not wait for Slurm's controller.
-    at_boot = context.trigger == "restore" and not host.processes_named({"slurmd"})
+    at_boot = context.trigger == "restore" and not slurmd_processes(host)
     cards = tuple(cards)
     containers = read_at_work(host, cards, context)
     pause = read_pause(host, cards, containers, context)

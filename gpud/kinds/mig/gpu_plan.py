@@ -17,9 +17,8 @@ from gpud.kinds.gpu.impact import Impact
 from gpud.kinds.gpu.probe import Card, User, name_users
 from gpud.kinds.gpu.surroundings import FABRIC_UP, Surroundings, layout_managed
 from gpud.kinds.mig import catalog, geometry, mode, records
-from gpud.kinds.mig.computes import pack
 from gpud.kinds.mig.handover import RIVAL_DISABLED
-from gpud.kinds.mig.names import placed_name, split_name
+from gpud.kinds.mig.names import placed_name
 from gpud.kinds.mig.picture import draw_card, draw_change
 from gpud.kinds.mig.reshape import Reshape, reshape
 from gpud.kinds.mig.spec import MigEntry
@@ -78,13 +77,6 @@ def _change(
     last_applied = records.layouts_by_address(context.ledger).get(gpu.pci, {})
     bound = list(worth_sparing(card, around.containers))
     change = reshape(card, resolved, records.placements(last_applied), bound)
-    for goal in change.goals:
-        alike = [each for each in card.gpu.instances if each.profile == goal.profile]
-        if alike and not goal.reached and pack(alike[0], (), goal.split) is None:
-            raise UnfitError(
-                f"the driver cannot split {goal.profile.name} as {split_name(goal.split)}",
-                "see `nvidia-smi mig -lcip`, and change `compute`",
-            )
     return change, resolved.table
 
 

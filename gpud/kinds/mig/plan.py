@@ -16,9 +16,8 @@ from gpud.kinds.mig import catalog, geometry
 from gpud.kinds.mig.gpu_plan import plan_gpu
 from gpud.kinds.mig.handover import RIVAL, RIVAL_DISABLED, hands_over
 from gpud.kinds.mig.spec import MigEntry
-from gpud.kinds.slurm.forecast import forecast
-from gpud.kinds.slurm.guard import is_behind_drain, uncountable
-from gpud.kinds.slurm.inventory import Inventory
+from gpud.kinds.slurm.forecast import after_change, forecast
+from gpud.kinds.slurm.guard import is_behind_drain, unable_to_return
 
 
 @dataclass(frozen=True)
@@ -26,15 +25,13 @@ class Observed:
     cards: tuple[Card, ...] = ()
     around: Surroundings = field(default_factory=Surroundings)
     rival_enabled: bool = False
-    inventory: Inventory | HostError | None = None
 
 
 def plan(observed: Observed, context: Context) -> list[ResourcePlan]:
     planned = [
         resource for card in observed.cards if (resource := _plan_card(card, observed, context))
     ]
-    if isinstance(observed.inventory, HostError):
-        planned = [uncountable(each, observed.inventory) for each in planned]
+    planned, gres_warnings = _with_gres(planned, observed, context)
     planned += _absent_gpus(observed.cards, context)
     if context.trigger == "restore":
         # A restore follows the ledger, and so must not rewrite it.
@@ -43,20 +40,32 @@ def plan(observed: Observed, context: Context) -> list[ResourcePlan]:
     else:
         planned += _left_behind(planned, context)
     owed = (geometry.make_device_nodes(),) * (geometry.DEVICE_NODES in context.ledger.debts)
-    warnings = (*_idle_entries(observed.cards, context), *_gres_to_come(planned, observed, context))
+    warnings = (*_idle_entries(observed.cards, context), *gres_warnings)
     return [*planned, ResourcePlan("mig", owed, declared=False, warnings=warnings)]
 
 
-def _gres_to_come(
-    planned: Sequence[ResourcePlan], observed: Observed, context: Context
-) -> Iterator[str]:
+def _with_gres(
+    planned: list[ResourcePlan], observed: Observed, context: Context
+) -> tuple[list[ResourcePlan], list[str]]:
+    """Says what Slurm will need of the changed GPUs, or blocks them if it could not have that."""
+    slurm = observed.around.slurm
     layouts = {
         int(name_of(each.resource)): each.record
         for each in planned
         if each.record and context.selection.includes(each.resource) and is_behind_drain(each)
     }
-    if layouts and isinstance(observed.inventory, Inventory):
-        yield from forecast(observed.inventory, observed.cards, layouts, context)
+    obstacle: Blocker | None
+    if isinstance(slurm.inventory, HostError):
+        error = slurm.inventory
+        obstacle = Blocker(f"Slurm's GRES cannot be counted: {error.reason}", error.fix, True)
+    elif layouts and slurm.inventory:
+        after = after_change(slurm.inventory, observed.cards, layouts)
+        obstacle = after.obstacle
+        if obstacle is None:
+            return planned, list(forecast(after, slurm, context))
+    else:
+        return planned, []
+    return [unable_to_return(each, obstacle) for each in planned], []
 
 
 def applies_to(entry: MigEntry, card: Card) -> bool:

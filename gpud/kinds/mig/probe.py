@@ -12,7 +12,6 @@ from gpud.kinds.gpu.surroundings import look_around
 from gpud.kinds.mig.handover import rival_enabled
 from gpud.kinds.mig.plan import Observed, plan
 from gpud.kinds.mig.spec import MigEntry
-from gpud.kinds.slurm.inventory import take_stock
 
 
 def probe(host: Host, context: Context) -> Observed:
@@ -33,4 +32,4 @@ def probe(host: Host, context: Context) -> Observed:
         and any(card.named_by(entry.gpus) and entry.enabled != card.gpu.mig for entry in entries)
     ]
     around = look_around(host, cards, to_reset, context)
-    return replace(observed, around=around, inventory=take_stock(host, around.slurm, context))
+    return replace(observed, around=around)

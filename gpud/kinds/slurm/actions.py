@@ -6,14 +6,12 @@ from dataclasses import dataclass
 
 from gpud.host.base import Host
 from gpud.host.errors import HostError
-from gpud.kinds.commands import Command
+from gpud.kinds.slurm.allocations import read_jobs
 from gpud.kinds.slurm.drain import REASON
-from gpud.kinds.slurm.jobs import read_jobs
-from gpud.kinds.slurm.node import ASK_SLURM, DEADLINE, SlurmNode, show_node
+from gpud.kinds.slurm.installation import ASK_SLURM, SLURMD
+from gpud.kinds.slurm.node import SlurmNode, show_node
 from gpud.kinds.systemd.actions import Start
 from gpud.kinds.wording import abridged
-
-SLURMD = "slurmd.service"
 
 _REGISTRATION_CHECKS = 60
 _SEE_LOG = f"see `journalctl -u {SLURMD}` and `gpud show gres`"
@@ -21,40 +19,44 @@ _SEE_LOG = f"see `journalctl -u {SLURMD}` and `gpud show gres`"
 
 @dataclass(frozen=True)
 class DrainNode:
-    name: str
+    node: SlurmNode
 
     def run(self, host: Host) -> None:
-        if _read(host, self.name).out_of_service:
+        if _read(host, self.node).out_of_service:
             return
-        _update(host, self.name, "State=DRAIN", f"Reason={REASON}")
-        if not _read(host, self.name).out_of_service:
+        _update(host, self.node, "State=DRAIN", f"Reason={REASON}")
+        if not _read(host, self.node).out_of_service:
             raise HostError("Slurm accepted it, but the node is still in service", ASK_SLURM)
 
 
 @dataclass(frozen=True)
 class RequireDrained:
-    name: str
+    node: SlurmNode
+    without_gpus: tuple[str, ...]
+    """The jobs that may go on."""
 
     def run(self, host: Host) -> None:
-        node = _read(host, self.name)
+        node = _read(host, self.node)
         if not node.out_of_service:
             raise HostError("someone has put the node back into service", "apply again")
-        if jobs := read_jobs(host, node):
+        jobs = [job.name for job in read_jobs(host, node) if job.name not in self.without_gpus]
+        if jobs:
             raise HostError(f"{abridged(jobs)} has started meanwhile", "apply again")
 
 
 @dataclass(frozen=True)
 class RestartSlurmd:
-    name: str
+    node: SlurmNode
+    without_gpus: tuple[str, ...]
 
     def run(self, host: Host) -> None:
-        RequireDrained(self.name).run(host)
-        before = _read(host, self.name).slurmd_started
+        RequireDrained(self.node, self.without_gpus).run(host)
+        before = _read(host, self.node).slurmd_started
         # Slurm gives that time in whole seconds.
         host.sleep(1)
         Start(SLURMD, "restart").run(host)
         for _ in range(_REGISTRATION_CHECKS):
-            node = _read(host, self.name)
+            node = _read(host, self.node)
             if node.slurmd_started != before and node.invalid:
                 raise HostError(f"the controller refuses the node: {node.reason}", _SEE_LOG)
             if node.slurmd_started != before:
@@ -65,22 +67,25 @@ class RestartSlurmd:
 
 @dataclass(frozen=True)
 class Undrain:
-    name: str
-    reason: str
+    node: SlurmNode
 
     def run(self, host: Host) -> None:
-        node = _read(host, self.name)
-        if "DRAIN" in node.flags and node.reason == self.reason:
-            # RESUME would also clear DOWN and a pending reboot, which are not gpud's.
-            _update(host, self.name, "State=UNDRAIN")
+        node = _read(host, self.node)
+        if node.rebooting:
+            raise HostError("Slurm is now to reboot this node, which stays drained", "apply again")
+        if "DRAIN" in node.flags and node.reason == self.node.reason:
+            # RESUME would also clear DOWN, which is not gpud's.
+            _update(host, self.node, "State=UNDRAIN")
 
 
-def _read(host: Host, name: str) -> SlurmNode:
-    if node := show_node(host, name):
+def _read(host: Host, known: SlurmNode) -> SlurmNode:
+    if node := show_node(host, known.installation, known.name):
         return node
-    raise HostError(f"Slurm's controller no longer knows {name}", ASK_SLURM)
+    raise HostError(f"Slurm's controller no longer knows {known.name}", ASK_SLURM)
 
 
-def _update(host: Host, name: str, *settings: str) -> None:
+def _update(host: Host, node: SlurmNode, *settings: str) -> None:
     fix = "run gpud as root, and see the controller's log"
-    Command(("scontrol", "update", f"NodeName={name}", *settings), fix, DEADLINE).run(host)
+    node.installation.output(
+        host, "scontrol", "update", f"NodeName={node.name}", *settings, fix=fix
+    )

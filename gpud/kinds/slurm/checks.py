@@ -8,46 +8,60 @@ from collections.abc import Iterator
 from gpud.core.faults import Check, Fault, snippet
 from gpud.core.kind import Context
 from gpud.host.base import Host
-from gpud.kinds.slurm import gres
-from gpud.kinds.slurm.inventory import controller_cure, read_inventory
+from gpud.host.errors import HostError
+from gpud.kinds.slurm.advice import once_idle, set_line
 from gpud.kinds.slurm.jobs import read_slurm
 
 
 def gres_agree(host: Host, context: Context) -> Iterator[Fault]:
     slurm = read_slurm(host, context)
+    node, inventory = slurm.node, slurm.inventory
     if slurm.error:
         raise slurm.error
-    if slurm.node is None or not gres.has_gpus(slurm.node, context):
+    if isinstance(inventory, HostError):
+        raise inventory
+    if node is None or inventory is None:
         return
-    node, inventory = slurm.node, read_inventory(host, slurm.node, context)
     state = f"State={node.state}" + (f" Reason={node.reason}" if node.reason else "")
     wrong = inventory.file.disagreements(inventory.devices)
     if not inventory.agreed:
+        evidence = inventory.disagreement
+        cure = once_idle(slurm, f"{set_line(inventory, slurm)}; restart slurmd")
+        cure += ". If Slurm is meant to have only some GPUs, name them in [slurm] `gpus` instead"
+        if inventory.obstacle:
+            evidence, cure = inventory.obstacle.reason, inventory.obstacle.fix
         yield Fault(
             "slurm-gres-mismatch",
             "the node turns INVALID_REG and drains, or Slurm never hands out some of its GPUs",
             "the controller's Gres= does not match this node's devices",
-            (inventory.disagreement, state),
-            f"{controller_cure(inventory.line)} and slurmd; if Slurm is meant to have only some "
-            "GPUs, name them in [slurm] `gpus`",
+            (evidence, state),
+            cure,
         )
     if wrong:
+        path, lines = inventory.file.path, ""
+        if inventory.file.detection:
+            cure = once_idle(slurm, "remove those lines, and restart slurmd")
+        else:
+            cure = once_idle(slurm, "copy the lines of `gpud show gres` into it; restart slurmd")
+        if not inventory.file.detection and not node.installation.configless:
+            cure += ". Or let gpud keep it, with `gpud apply --allow drain`"
+            lines = snippet("slurm", context, f"gres_conf = {json.dumps(path)}")
         yield Fault(
             "slurm-gres-conf-stale",
             "slurmd does not start, or jobs get a device that is not there",
-            f"{inventory.file.path} does not match this node's devices",
+            f"{path} does not match this node's devices",
             tuple(wrong),
-            "copy the lines of `gpud show gres` into it and restart slurmd; or let gpud keep it, "
-            "with `gpud apply --allow drain`",
-            snippet("slurm", context, f"gres_conf = {json.dumps(inventory.file.path)}"),
+            cure,
+            lines,
         )
     if inventory.agreed and not wrong and node.invalid and "gres/gpu" in node.reason:
+        undrain = f"scontrol update NodeName={node.name} State=UNDRAIN"
         yield Fault(
             "slurm-gres-unregistered",
             "the node is INVALID_REG, and Slurm refuses to resume it",
             "slurmd started before the present devices existed",
             (state, f"the devices match Gres={inventory.configured}"),
-            f"restart slurmd, then run `scontrol update NodeName={node.name} State=UNDRAIN`",
+            once_idle(slurm, f"restart slurmd, then run `{undrain}`"),
         )
 
 

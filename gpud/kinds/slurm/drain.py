@@ -18,8 +18,9 @@ from gpud.kinds.slurm.node import SlurmNode
 from gpud.kinds.slurm.spec import RESOURCE, settings
 
 REASON = "gpud-reconcile: changing the GPUs"
-# Newer releases of Slurm append their own reasons for setting a node down. UNDRAIN leaves DOWN.
-_OUR_REASON = re.compile(rf"{re.escape(REASON)}( : (Not responding|Node unexpectedly rebooted))*")
+# Slurm appends these to a reason. UNDRAIN leaves the DOWN that comes with some of them.
+_APPENDED = "Not responding|Node unexpectedly rebooted|reboot (issued|complete|timed out)"
+_OUR_REASON = re.compile(rf"{re.escape(REASON)}( : ({_APPENDED}))*")
 RESTART = Debt(RESOURCE, "restart")
 STILL_NEEDED = "drain still needed"
 """Withheld by each resource that waits for the jobs to end."""

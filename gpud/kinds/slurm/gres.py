@@ -1,10 +1,10 @@
-"""The node's devices as Slurm counts them, and the `Gres=` that they call for. Pure."""
+"""The node's devices as Slurm counts them, and slurm.conf's `Gres=`. Pure."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,29 +15,49 @@ from gpud.kinds.gpu.spec import GpuEntry
 from gpud.kinds.slurm.node import SlurmNode
 from gpud.kinds.slurm.spec import settings
 
-_PROFILE_IN_TYPE = re.compile(r"(?<![a-z0-9.])(\dc\.)?\d+g(?![a-z]).*")
+Version = tuple[int, int, int]
+NEWEST: Version = (99, 0, 0)
+
+_PROFILE_IN_TYPE = re.compile(r"(?<![a-z0-9.])(?P<slices>(\dc\.)?\dg)(?![a-z]).*")
 
 
 class Device(NamedTuple):
+    gpu: int
     model: str
-    """As Slurm's detection spells it, such as nvidia_h200."""
-    profile: str = ""
-    """Empty for a whole GPU."""
+    """As Slurm's detection spells it, such as nvidia_a100-sxm4-80gb."""
     files: tuple[str, ...] = ()
     """The GPU's node, then its instance's and its compute's. Empty where they are not known."""
+    profile: str = ""
+    """Empty for a whole GPU."""
+    start: int = 0
+    memory_mib: int = 0
+    """What the instance can use, which is less than its name says."""
+    number: int = 0
+    """Among its GPU's MIG devices."""
+    ids: tuple[int | None, int | None] = (None, None)
+    """Its instance's and its compute's."""
+    empty: bool = False
+    """A GPU with MIG on and no MIG device. Nothing can run on it."""
+
+    def __str__(self) -> str:
+        if self.profile:
+            return f"{self.profile} at slot {self.start} of GPU {self.gpu}"
+        return f"GPU {self.gpu}"
 
     @property
-    def sort(self) -> tuple[str, str]:
-        return self.model, self.profile
+    def usable_gigabytes(self) -> int:
+        return (self.memory_mib + 512) // 1024
 
-    def may_be_called(self, type_name: str) -> bool:
-        """False only where the name states another profile."""
+    def is_misnamed_as(self, type_name: str) -> bool:
+        """True where the name states a profile of another size."""
         stated = _PROFILE_IN_TYPE.search(type_name.lower())
-        return not stated or f"{self.profile}.".startswith(f"{stated[0]}.")
+        return stated is not None and not self.profile.startswith(f"{stated['slices']}.")
 
 
-def model_of(card: Card) -> str:
-    return card.name.lower().replace(" ", "_").partition("-")[0]
+def profile_in(type_name: str) -> str:
+    """The end of a type's name, from where it states a MIG profile. Empty if it states none."""
+    stated = _PROFILE_IN_TYPE.search(type_name.lower())
+    return stated[0] if stated else ""
 
 
 def profile_of(instance_profile: str, compute_slices: int) -> str:
@@ -45,18 +65,30 @@ def profile_of(instance_profile: str, compute_slices: int) -> str:
     return instance_profile if whole else f"{compute_slices}c.{instance_profile}"
 
 
+def whole_gpu(card: Card) -> Device:
+    assert card.gpu.identity
+    model = card.name.lower().replace(" ", "_")
+    return Device(card.number, model, (gpu_node(card.gpu.identity.minor),))
+
+
 def devices_of(card: Card, caps: CapNodes) -> Iterator[Device]:
     if card.gpu.identity is None:
         return
-    minor = card.gpu.identity.minor
-    if not card.gpu.mig:
-        yield Device(model_of(card), files=(gpu_node(minor),))
+    whole, minor = whole_gpu(card), card.gpu.identity.minor
+    numbers = {(each.instance_id, each.compute_id): each.number for each in card.gpu.devices}
+    if not any(instance.computes for instance in card.gpu.instances):
+        yield whole._replace(empty=bool(card.gpu.mig))
     for instance in sorted(card.gpu.instances, key=lambda each: each.id):
         for compute in instance.computes:
             own = caps.get((minor, instance.id, None)), caps.get((minor, instance.id, compute.id))
-            files = (gpu_node(minor), own[0], own[1]) if own[0] and own[1] else ()
-            profile = profile_of(instance.profile.name, compute.profile.slices)
-            yield Device(model_of(card), profile, files)
+            yield whole._replace(
+                files=(*whole.files, own[0], own[1]) if own[0] and own[1] else (),
+                profile=profile_of(instance.profile.name, compute.profile.slices),
+                start=instance.start,
+                memory_mib=instance.profile.memory_mib,
+                number=numbers.get((instance.id, compute.id), 0),
+                ids=(instance.id, compute.id),
+            )
 
 
 def has_gpus(node: SlurmNode, context: Context) -> bool:
@@ -77,7 +109,7 @@ def require_readable(cards: Iterable[Card], context: Context) -> None:
 @dataclass(frozen=True)
 class Gres:
     gpus: Mapping[str, int]
-    """By type. The type is empty where Slurm only counts them."""
+    """By type, in the line's order. The type is empty where Slurm only counts them."""
     others: tuple[str, ...] = ()
 
     @classmethod
@@ -93,41 +125,25 @@ class Gres:
                 others.append(item)
         return cls(dict(+gpus), tuple(others))
 
+    @property
+    def typed(self) -> bool:
+        return any(self.gpus)
+
+    @property
+    def untyped(self) -> bool:
+        """It counts GPUs, and gives them no type."""
+        return bool(self.gpus) and not self.typed
+
+    def counting(self, types: Iterable[str]) -> Gres:
+        """A device's position follows the order of the types, so those that stay keep theirs."""
+        spellings = {name.lower(): name for name in self.gpus}
+        counts = Counter(spellings.get(name.lower(), name) for name in types)
+        order = dict.fromkeys([*self.gpus, *sorted(counts)])
+        return Gres({name: counts[name] for name in order if counts[name]}, self.others)
+
     def __str__(self) -> str:
-        gpus = [f"gpu:{name}:{n}" if name else f"gpu:{n}" for name, n in sorted(self.gpus.items())]
+        gpus = [f"gpu:{name}:{n}" if name else f"gpu:{n}" for name, n in self.gpus.items()]
         return ",".join([*gpus, *self.others])
 
     def line(self, node_name: str) -> str:
         return f"NodeName={node_name} Gres={self}" if str(self) else f"NodeName={node_name}"
-
-
-@dataclass(frozen=True)
-class Naming:
-    """Gives each device the type that the site already uses for its like."""
-
-    configured: Gres
-    listed: Mapping[tuple[str, str], str]
-    """What gres.conf calls each sort of device."""
-
-    def type_of(self, device: Device) -> str:
-        if {*self.configured.gpus} == {""}:
-            return ""
-        detected = f"{device.model}_{device.profile}"
-        known = [
-            name
-            for name in self.configured.gpus
-            if device.may_be_called(name)
-            and bool(_PROFILE_IN_TYPE.search(name.lower())) == bool(device.profile)
-            and (device.profile or name.lower() in detected)
-        ]
-        best = max(known, key=lambda name: (name.lower() in detected, len(name)), default="")
-        return self.listed.get(device.sort) or best or device.profile or _short(device.model)
-
-    def gres_for(self, devices: Sequence[Device]) -> Gres:
-        return Gres(dict(Counter(map(self.type_of, devices))), self.configured.others)
-
-
-def _short(model: str) -> str:
-    # Slurm matches types as substrings, so a long one could claim the MIG devices too.
-    found = re.match(r"(?:nvidia_|tesla_)?(.*?\d[^_]*)", model)
-    return found[1] if found else model

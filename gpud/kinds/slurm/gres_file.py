@@ -2,37 +2,32 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
-from gpud.host.errors import HostError
 from gpud.kinds.gpu.nodes import CAPS_FOLDER
-from gpud.kinds.slurm.gres import Device, Naming
+from gpud.kinds.slurm.conf_lines import Line, expand
+from gpud.kinds.slurm.gres import Device
 
 
-@dataclass(frozen=True)
-class Line:
-    text: str
-    keys: Mapping[str, str]
-    """In lower case."""
-    nodes: Sequence[str]
-    file_sets: Sequence[Sequence[str]]
-    """One for each device that the line names."""
+class Listed(NamedTuple):
+    """One device as a line gives it. A line with a range of files gives several."""
 
-    def devices(self, present: Sequence[Device]) -> list[Device] | None:
-        """None if it names something that is not there."""
-        found = self.remaining(present)
-        return found if len(found) == len(self.file_sets) else None
+    line: Line
+    files: Sequence[str]
 
-    def remaining(self, present: Sequence[Device]) -> list[Device]:
-        return [
-            device
-            for files in self.file_sets
-            for device in present
-            if _are_its_files(files, device) and device.may_be_called(self.keys.get("type", ""))
-        ]
+    @property
+    def type(self) -> str:
+        return self.line.keys.get("type", "")
+
+    def names(self, device: Device) -> bool:
+        caps = {file for file in self.files if file.startswith(CAPS_FOLDER)}
+        return bool(device.files) and device.files[-1] in self.files and caps <= {*device.files}
+
+    def among(self, present: Sequence[Device]) -> Device | None:
+        return next((device for device in present if self.names(device)), None)
 
 
 @dataclass(frozen=True)
@@ -40,108 +35,130 @@ class GresFile:
     path: str
     node_name: str
     lines: Sequence[Line]
-
-    @classmethod
-    def parse(cls, path: str, node_name: str, text: str) -> GresFile:
-        lines = re.findall(r"(?:\\\n|[^\n])*\n|.+", text)
-        return cls(path, node_name, [_parse(line) for line in lines])
+    needs_types: bool = False
+    """slurm.conf gives types, so slurmd passes over a line that has none."""
+    strict: bool = False
+    """A type that states another profile is wrong, since gpud has put another device there."""
 
     @property
     def text(self) -> str:
-        return "".join(line.text for line in self.lines)
+        return "".join(line.text for line in self.lines if not line.included)
 
     @cached_property
-    def gpu_lines(self) -> list[Line]:
-        return [each for each in self._ours() if each.keys.get("name") == "gpu" and each.file_sets]
+    def listed(self) -> list[Listed]:
+        found = []
+        for line in self._ours:
+            if line.keys.get("name", "").lower() != "gpu":
+                continue
+            if several := expand(line.keys.get("multiplefiles", "")):
+                found.append(Listed(line, several))
+            found += [Listed(line, [file]) for file in expand(line.keys.get("file", ""))]
+        return found
 
-    @property
-    def detects(self) -> bool:
-        """A line for this node overrides the one for all."""
-        lines = sorted(self._ours(), key=lambda line: bool(line.nodes))
-        modes = [line.keys["autodetect"] for line in lines if "autodetect" in line.keys]
-        return bool(modes) and modes[-1].lower() != "off"
+    @cached_property
+    def detection(self) -> str:
+        """The value of AutoDetect, or empty. A line for this node overrides the one for all."""
+        lines = sorted(self._ours, key=lambda line: bool(line.nodes))
+        modes = [line.keys["autodetect"].lower() for line in lines if "autodetect" in line.keys]
+        return modes[-1] if modes and modes[-1] != "off" else ""
 
     @property
     def is_explicit(self) -> bool:
         """Its lines are all that slurmd knows of the GPUs."""
-        includes = any(line.text.lower().split()[:1] == ["include"] for line in self.lines)
-        return bool(self.gpu_lines) and not self.detects and not includes
+        return bool(self.listed) and not self.detection
 
-    def types(self, present: Sequence[Device]) -> dict[tuple[str, str], str]:
+    def as_counted(self, present: Sequence[Device]) -> list[Device]:
+        """A line that names an instance and none of its computes makes one device of it."""
+        counted: dict[object, Device] = {}
+        for device in present:
+            if device.profile and device.files and not self.detection:
+                instance = device._replace(
+                    files=device.files[:2],
+                    profile=device.profile.rpartition("c.")[2],
+                    ids=(device.ids[0], None),
+                )
+                if any(each.names(instance) for each in self.listed):
+                    counted.setdefault(instance.files, instance)
+                    continue
+            counted[len(counted)] = device
+        return list(counted.values())
+
+    def types(self, present: Sequence[Device]) -> dict[Device, str]:
+        """Of the devices that a line names, and gives a type that can stay."""
         return {
-            device.sort: line.keys["type"]
-            for line in self.gpu_lines
-            for device in line.remaining(present)
-            if "type" in line.keys
+            device: each.type
+            for each in self.listed
+            if (device := each.among(present)) and each.type and not self._fault(each, present)
         }
 
-    def stale(self, present: Sequence[Device]) -> list[Line]:
-        return [line for line in self.gpu_lines if line.devices(present) is None]
-
-    def unlisted(self, present: Sequence[Device]) -> list[Device]:
-        listed = {device for line in self.gpu_lines for device in line.devices(present) or ()}
-        return [device for device in present if device not in listed]
-
     def disagreements(self, present: Sequence[Device]) -> list[str]:
-        unlisted = self.unlisted(present) if self.is_explicit else []
-        return [
-            *(f"no such device: {line.text.strip()}" for line in self.stale(present)),
-            *(f"no line for {each.profile or 'the GPU'} at {each.files[-1]}" for each in unlisted),
+        faults = [
+            f"{fault}: {each.line.text.strip()}"
+            for each in self.listed
+            if (fault := self._fault(each, present))
         ]
+        for device in self._unlisted(present) if self.is_explicit else ():
+            where = f" at {device.files[-1]}" if device.files else ""
+            faults.append(f"no line for {device.profile or 'the GPU'}{where}")
+        return list(dict.fromkeys(faults))
 
-    def mended(self, present: Sequence[Device], naming: Naming) -> str:
-        """Every line that is still true stays as it is."""
-        stale = self.stale(present)
-        kept = "".join(line.text for line in self.lines if line not in stale)
-        added = [self.line_for(device, naming) for device in self.unlisted(present)]
-        if added and kept and not kept.endswith("\n"):
-            kept += "\n"
-        return kept + "".join(f"{line}\n" for line in added)
+    def without_stale(self, present: Sequence[Device]) -> GresFile:
+        stale = [each.line for each in self.listed if self._fault(each, present)]
+        return replace(self, lines=[line for line in self.lines if line not in stale])
 
-    def line_for(self, device: Device, naming: Naming) -> str:
-        same_gpu = [
-            line
-            for line in self.gpu_lines
-            if any(device.files[0] in each for each in line.file_sets)
-        ]
+    def mended(self, types: Mapping[Device, str]) -> str:
+        """True lines stay as they are. A GPU's new lines go where its old ones stood."""
+        present = list(types)
+        true = self.without_stale(present)
+        to_write = true._unlisted(present)
+        texts = []
+        for line in self.lines:
+            if line in true.lines and not line.included:
+                texts.append(line.text)
+            for each in (each for each in self.listed if each.line is line):
+                for device in self._in_place_of(each, to_write):
+                    texts.append(f"{self.line_for(device, types[device])}\n")
+                    to_write.remove(device)
+        texts += [f"{self.line_for(device, types[device])}\n" for device in to_write]
+        # The file's last line may lack its newline, and may no longer be the last.
+        return "".join(each.removesuffix("\n") + "\n" for each in texts[:-1]) + "".join(texts[-1:])
+
+    def line_for(self, device: Device, type_name: str) -> str:
+        same_gpu = [each.line for each in self.listed if device.files[0] in each.files]
         carried = {key: value for line in reversed(same_gpu) for key, value in line.keys.items()}
         keys = {
             "NodeName": self.node_name,
             "Name": "gpu",
-            "Type": naming.type_of(device),
+            "Type": type_name,
             "MultipleFiles" if device.profile else "File": ",".join(device.files),
             "Cores": carried.get("cores"),
             "Flags": carried.get("flags"),
         }
         return " ".join(f"{key}={value}" for key, value in keys.items() if value)
 
-    def _ours(self) -> Iterator[Line]:
-        return (line for line in self.lines if not line.nodes or self.node_name in line.nodes)
+    def _in_place_of(self, listed: Listed, to_write: Sequence[Device]) -> list[Device]:
+        """Its own device. After a GPU's last line, also that GPU's devices that have none."""
+        found = []
+        for device in to_write:
+            same_gpu = [each for each in self.listed if device.files[0] in each.files]
+            own = [each for each in self.listed if each.names(device)]
+            if any(each is listed for each in (own or same_gpu)[-1:]):
+                found.append(device)
+        return found
 
+    def _fault(self, listed: Listed, present: Sequence[Device]) -> str | None:
+        device = listed.among(present)
+        if device is None:
+            return "no such device"
+        if self.strict and device.is_misnamed_as(listed.type):
+            return f"the device is now {device.profile or 'a whole GPU'}"
+        if self.needs_types and not listed.type and not self.detection:
+            return "no Type, though slurm.conf gives types"
+        return None
 
-def _parse(text: str) -> Line:
-    pairs = re.findall(r'(\w+)\s*=\s*("[^"]*"|\S+)', text.replace("\\\n", "").partition("#")[0])
-    keys = {key.lower(): value.strip('"') for key, value in pairs}
-    several = _expand(keys.get("multiplefiles", ""))
-    file_sets = [several] if several else [[file] for file in _expand(keys.get("file", ""))]
-    return Line(text, keys, _expand(keys.get("nodename", "")), file_sets)
+    def _unlisted(self, present: Sequence[Device]) -> list[Device]:
+        return [device for device in present if not any(each.names(device) for each in self.listed)]
 
-
-def _are_its_files(files: Sequence[str], device: Device) -> bool:
-    caps = {file for file in files if file.startswith(CAPS_FOLDER)}
-    return device.files[-1] in files and caps <= {*device.files}
-
-
-def _expand(hostlist: str) -> list[str]:
-    """Slurm writes lists of files as it does lists of nodes."""
-    if "[" not in hostlist:
-        return [name for name in hostlist.split(",") if name]
-    from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
-    from ClusterShell.RangeSet import RangeSetException
-
-    try:
-        return list(NodeSet(hostlist, resolver=RESOLVER_NOGROUP))
-    except (NodeSetException, RangeSetException) as error:
-        raise HostError(
-            f"a file of Slurm has a broken list: {hostlist}", "correct that line"
-        ) from error
+    @cached_property
+    def _ours(self) -> list[Line]:
+        return [line for line in self.lines if not line.nodes or self.node_name in line.nodes]

@@ -1,4 +1,4 @@
-"""What a change needs of Slurm first: a drained node on which no job is left."""
+"""What a change needs of Slurm first: a drained node on which no GPU job is left."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from gpud.core.kind import Context
 from gpud.core.steps import Blocker, ResourcePlan, Step
-from gpud.host.errors import HostError, MissingToolError
+from gpud.host.errors import MissingToolError
 from gpud.kinds.slurm import actions, gres, steps
 from gpud.kinds.slurm.drain import CAN_RETURN, RESTART, STILL_NEEDED, Drain, undrain_debt
 from gpud.kinds.slurm.jobs import Slurm
@@ -37,11 +37,9 @@ def is_behind_drain(plan: ResourcePlan) -> bool:
     return STILL_NEEDED in plan.provides or any(step.resource == RESOURCE for step in plan.steps)
 
 
-def uncountable(plan: ResourcePlan, error: HostError) -> ResourcePlan:
-    """A node whose GRES cannot be counted would stay drained, so its change does not begin."""
-    if not any(step.resource == RESOURCE for step in plan.steps):
-        return plan
-    return _held(plan, Blocker(f"Slurm's GRES cannot be counted: {error.reason}", error.fix, True))
+def unable_to_return(plan: ResourcePlan, why: Blocker) -> ResourcePlan:
+    """A change that would leave the node drained for good does not begin."""
+    return _held(replace(plan, figure=()), why) if is_behind_drain(plan) and plan.steps else plan
 
 
 def within_drain(
@@ -62,7 +60,7 @@ def once_drained(plan: ResourcePlan, drain: Drain, why: str, *, registers: bool)
     node, jobs = drain.node, drain.slurm.jobs
     if blocker := _obstacle(drain):
         return _held(plan, blocker)
-    reason = f"{why}; running now: {abridged(jobs)}" if jobs else why
+    reason = f"{why}; running now: {drain.slurm.name_jobs()}" if jobs else why
     if drain.under_way or drain.foreign:
         first = _check(plan.resource, drain, reason, registers)
     else:
@@ -71,7 +69,7 @@ def once_drained(plan: ResourcePlan, drain: Drain, why: str, *, registers: bool)
             "drain-node",
             "drain this node in Slurm, and wait for its jobs" + _own_purpose(plan.resource),
             reason,
-            actions.DrainNode(node.name),
+            actions.DrainNode(node),
             consent="drain",
             owes=(undrain_debt(plan.resource, drain.slurm.read_at),),
             replan=True,
@@ -99,7 +97,7 @@ def _check(resource: str, drain: Drain, reason: str, registers: bool) -> Step:
         "check-drained",
         "check that Slurm has drained this node" + _own_purpose(resource),
         reason,
-        actions.RequireDrained(drain.node.name),
+        actions.RequireDrained(drain.node, drain.slurm.without_gpus),
         # With it, a daemon whose change has failed does not drain the node for it again.
         consent=None if drain.under_way and "drain" not in drain.context.allow else "drain",
         owes=(
@@ -126,8 +124,7 @@ def _obstacle(drain: Drain) -> Blocker | None:
             f"it needs a drained node, and {abridged(jobs)} outlasted `drain_timeout`",
             "gpud drains again once that has ended; to wait for it, raise `drain_timeout`",
         )
-    rebooting = any(flag.startswith("REBOOT") for flag in drain.node.flags)
-    if rebooting and not drain.node.out_of_service:
+    if drain.node.rebooting and not drain.node.out_of_service:
         reason = "Slurm is to reboot this node, and a drain would replace the reason for that"
         return Blocker(reason, "wait for the reboot", waiting=True)
     return None
@@ -139,7 +136,7 @@ def _waiting(plan: ResourcePlan, drain: Drain, consented: bool) -> ResourcePlan:
         fix = f"gpud waits until {until}; to call it off, take the edit back and apply"
     else:
         fix = f'gpud carries on then, and leaves the drain ("{drain.node.reason}") in place'
-    reason = f"the node is draining: waiting for {abridged(drain.slurm.jobs)} to end"
+    reason = f"the node is draining: waiting for {drain.slurm.name_jobs()} to end"
     harmful = [step for step in plan.steps if step.harms and consented]
     if harmful:
         told = [f"{s.summary} ({s.reason})" if s.consent else s.summary for s in harmful]

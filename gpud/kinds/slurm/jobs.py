@@ -1,17 +1,23 @@
-"""The Slurm jobs on this node. One holds what it was given, with or without a process."""
+"""The Slurm jobs that hold up a change. One holds what it was given, with or without a process."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 
 from gpud.core.kind import Context
 from gpud.host.base import Host, Process
 from gpud.host.errors import HostError
-from gpud.kinds.commands import Command
-from gpud.kinds.slurm.node import ASK_SLURM, DEADLINE, SlurmNode, read_node
+from gpud.kinds.gpu.probe import read_cards
+from gpud.kinds.gpu.spec import ALL
+from gpud.kinds.slurm.allocations import Allocation, Job, job_steps, read_allocation
+from gpud.kinds.slurm.controller import SLOW_CHECK, Answer, ask_controller
+from gpud.kinds.slurm.gres import Device
+from gpud.kinds.slurm.inventory import Inventory, take_stock
+from gpud.kinds.slurm.node import SlurmNode
 from gpud.kinds.slurm.spec import RESOURCE, settings
-
-_HOLDING = "RUNNING,SUSPENDED,STOPPED,COMPLETING,CONFIGURING"
+from gpud.kinds.wording import abridged
 
 
 @dataclass(frozen=True)
@@ -19,51 +25,45 @@ class Slurm:
     node: SlurmNode | None = None
     """None where Slurm is not configured, or would not answer."""
     jobs: tuple[str, ...] = ()
-    """In words, such as "Slurm job 12 (alice)"."""
+    """Those that hold up a change of any GPU, in words, such as "Slurm job 12 (alice)"."""
     error: HostError | None = None
     read_at: float = 0.0
+    inventory: Inventory | HostError | None = None
+    """None where Slurm hands out no GPUs."""
+    without_gpus: tuple[str, ...] = ()
+    """The other jobs, which go on through a change."""
+    holdings: Mapping[Job, Sequence[Device]] = field(default_factory=dict)
+    """The jobs that were given GPUs. No devices where Slurm does not tell which."""
 
-
-@dataclass(frozen=True)
-class _Reading:
-    """Equal for equal names, so that one plan asks the controller once."""
-
-    node_name: str | None
-
-    def __call__(self, host: Host) -> Slurm:
-        try:
-            node = read_node(host, self.node_name)
-            return Slurm(node, read_jobs(host, node), read_at=host.now())
-        except HostError as error:
-            return Slurm(jobs=job_processes(host), error=error)
+    def name_jobs(self) -> str:
+        held = {job.name: devices for job, devices in self.holdings.items()}
+        return abridged(
+            f"{name} on {abridged(held[name], 3, ' and ')}" if held.get(name) else name
+            for name in self.jobs
+        )
 
 
 def read_slurm(host: Host, context: Context) -> Slurm:
-    return context.read_once(_Reading(settings(context).node_name), host)
+    return context.read_once(_Reading(context), host)
+
+
+def glance_at_slurm(host: Host, context: Context) -> Slurm:
+    """Asks nothing about each job, and so takes all of them for GPU jobs."""
+    answer = ask_controller(host, context)
+    names = tuple(job.name for job in answer.jobs)
+    return Slurm(answer.node, names, answer.error, host.now(), take_stock(host, answer, context))
 
 
 def jobs_here(host: Host, context: Context) -> tuple[str, ...]:
-    """Names the jobs, or why they are unknown. Empty if there are none, or there is no Slurm."""
-    slurm = read_slurm(host, context)
-    if slurm.error and not slurm.jobs:
-        return (f"unknown Slurm jobs ({slurm.error.reason})",)
-    return slurm.jobs
-
-
-def read_jobs(host: Host, node: SlurmNode | None) -> tuple[str, ...]:
-    """From three sources: a suspended job leaves the node IDLE, and squeue can hide jobs."""
-    if node is None:
-        return job_processes(host)
-    options = f"--nodelist={node.name}", f"--states={_HOLDING}", "--format=%i (%u)"
-    listing = Command(("squeue", "--all", "--noheader", *options), ASK_SLURM, DEADLINE).output(host)
-    jobs = sorted(f"Slurm job {line.strip()}" for line in listing.splitlines() if line.strip())
-    by_state = (f"a Slurm job (the node is {node.state})",) * node.allocated
-    return tuple(jobs) or by_state or job_processes(host)
+    """Names all jobs, or why they are unknown. Empty if there are none, or there is no Slurm."""
+    answer = ask_controller(host, context)
+    if answer.error and not answer.jobs:
+        return (f"unknown Slurm jobs ({answer.error.reason})",)
+    return tuple(job.name for job in answer.jobs)
 
 
 def job_processes(host: Host) -> tuple[str, ...]:
-    steps = [each for each in host.processes_named({"slurmstepd"}) if each.slurm_job]
-    return tuple(f"the Slurm job of {process}" for process in steps)
+    return tuple(job.name for job in job_steps(host))
 
 
 def known_strays(context: Context) -> frozenset[str]:
@@ -73,3 +73,74 @@ def known_strays(context: Context) -> frozenset[str]:
 
 def stray_name(process: Process) -> str:
     return f"{process.pid} {process.started}"
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """All are equal, so that one plan reads it once."""
+
+    context: Context = field(compare=False)
+
+    def __call__(self, host: Host) -> Slurm:
+        context = self.context
+        slurm = glance_at_slurm(host, context)
+        node, inventory = slurm.node, slurm.inventory
+        if node is None or not isinstance(inventory, Inventory):
+            return slurm
+        answer = ask_controller(host, context)
+        try:
+            given = {job: _allocation(host, node, job, context) for job in answer.jobs}
+        except HostError:
+            return slurm
+        holdings = {
+            job: _devices_at(allocation.positions, inventory, node, context)
+            for job, allocation in given.items()
+            if allocation.has_gpus
+        }
+        waited_for = tuple(job.name for job in holdings)
+        if not waited_for and slurm.jobs and _may_use_gpus_anyway(host, answer, inventory, context):
+            waited_for = slurm.jobs
+        others = tuple(name for name in slurm.jobs if name not in waited_for)
+        return Slurm(node, waited_for, None, slurm.read_at, inventory, others, holdings)
+
+
+def _allocation(host: Host, node: SlurmNode, job: Job, context: Context) -> Allocation:
+    # What a job was given stays the same while it runs.
+    ask = partial(read_allocation, host, node, job)
+    return context.recent.answer(job, ask, host.now(), SLOW_CHECK)
+
+
+def _devices_at(
+    positions: Sequence[int], inventory: Inventory, node: SlurmNode, context: Context
+) -> list[Device]:
+    """Positions mean nothing once the devices have changed under the running slurmd."""
+    listed = [entry.device for entry in inventory.positions if entry.device]
+    in_doubt = (
+        node.invalid
+        or context.ledger.debt(RESOURCE, "restart") is not None
+        or len(listed) != len(inventory.positions)
+        or not inventory.agreed
+    )
+    if in_doubt or any(position >= len(listed) for position in positions):
+        return []
+    return [listed[position] for position in positions]
+
+
+def _may_use_gpus_anyway(
+    host: Host, answer: Answer, inventory: Inventory, context: Context
+) -> bool:
+    """A job needs no GRES for a GPU that Slurm does not count, or does not fence off."""
+    if not answer.gres.gpus or settings(context).gpus != (ALL,):
+        return True
+    users = [user for card in context.read_once(read_cards, host) for user in card.users]
+    # Reading every process's open files is slow.
+    files = sorted({device.files[0] for device in inventory.present})
+    holders = context.recent.answer(
+        ("GPU holders", answer.jobs),
+        lambda: [process for file in files for process in host.holders(file)],
+        host.now(),
+        SLOW_CHECK if context.trigger == "daemon" else 0,
+    )
+    processes = [*(user.process for user in users if user.process), *holders]
+    strays = known_strays(context)
+    return any(each.slurm_job and stray_name(each) not in strays for each in processes)

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gpud.host.base import Host
 from gpud.host.errors import HostError, MissingToolError
-from gpud.kinds.slurm.spec import CONFIGLESS_CACHE
-
-CONFIG_FOLDERS = "/etc/slurm", "/etc/slurm-llnl", "/usr/local/etc", CONFIGLESS_CACHE
-ASK_SLURM = "check that `scontrol show node` works here"
-DEADLINE = 45.0
+from gpud.kinds.slurm.installation import ASK_SLURM, Installation, find_slurm
+from gpud.kinds.slurm.spec import SlurmEntry
 
 _SIGNATURE = re.compile(r" \[[^\s@\]]+@[^\]]*\]$")
-_AFTER_REASON = re.compile(r"\s*(Comment|Extra|InstanceId|InstanceType|ReservationName|TLS\w*)=")
+# Keys are indented by three spaces, and the further lines of a reason by more.
+_REASON = re.compile(r"(?m)^   Reason=(.*(?:\n {4,}.*)*)")
+
+
+class NotConfiguredError(HostError):
+    """Slurm's commands find no slurm.conf, on this node or through DNS."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class SlurmNode:
     gres: str
     """As slurm.conf would spell it."""
     slurmd_started: str
+    installation: Installation = field(default_factory=Installation)
 
     @property
     def flags(self) -> frozenset[str]:
@@ -43,31 +46,32 @@ class SlurmNode:
     def allocated(self) -> bool:
         return not self.flags.isdisjoint({"ALLOCATED", "MIXED", "COMPLETING"})
 
-
-def is_compute_node(host: Host) -> bool:
-    """A login node has Slurm's commands and files too, but no slurmd."""
-    installed = host.has_program("slurmd") and config_folder(host) is not None
-    return installed or bool(host.processes_named({"slurmd"}))
+    @property
+    def rebooting(self) -> bool:
+        return any(flag.startswith("REBOOT") for flag in self.flags)
 
 
-def config_folder(host: Host) -> str | None:
-    return next((each for each in CONFIG_FOLDERS if host.stat(f"{each}/slurm.conf")), None)
-
-
-def read_node(host: Host, name: str | None = None) -> SlurmNode | None:
+def read_node(host: Host, entry: SlurmEntry) -> SlurmNode | None:
     """None where Slurm runs no jobs on this machine. Raises `HostError` where it cannot tell."""
-    if not is_compute_node(host):
+    slurm = find_slurm(host, entry)
+    if slurm is None:
         return None
-    if not host.has_program("scontrol"):
-        raise MissingToolError(
-            "slurmd is here, but scontrol is not on PATH", "link it into /usr/local/bin"
-        )
+    try:
+        return _find_node(host, slurm, entry.node_name or slurm.node_name)
+    except (NotConfiguredError, MissingToolError):
+        if slurm.running or slurm.conf or slurm.configless:
+            raise
+    # The package is installed, and was never set up.
+    return None
+
+
+def _find_node(host: Host, slurm: Installation, name: str | None) -> SlurmNode | None:
     hostname = host.hostname().partition(".")[0]
-    node = show_node(host, name or hostname)
+    node = show_node(host, slurm, name or hostname)
     if node is None and name is None:
-        aliases = host.run(["scontrol", "show", "aliases"], DEADLINE).stdout.split()
-        node = show_node(host, aliases[0]) if len(aliases) == 1 else None
-    if node is None and (name or host.processes_named({"slurmd"})):
+        aliases = slurm.run(host, "scontrol", "show", "aliases").stdout.split()
+        node = show_node(host, slurm, aliases[0]) if len(aliases) == 1 else None
+    if node is None and (name or slurm.running):
         raise HostError(
             f"Slurm's controller knows no node {name or hostname}",
             "set `node_name` in [slurm] to this node's NodeName",
@@ -75,34 +79,35 @@ def read_node(host: Host, name: str | None = None) -> SlurmNode | None:
     return node
 
 
-def show_node(host: Host, name: str) -> SlurmNode | None:
+def show_node(host: Host, slurm: Installation, name: str) -> SlurmNode | None:
     """None if the controller knows no such node."""
-    answer = host.run(["scontrol", "--all", "show", "node", name], DEADLINE)
+    answer = slurm.run(host, "scontrol", "--all", "show", "node", name)
+    if answer.status == 0 and answer.stdout.startswith("NodeName="):
+        return parse_node(answer.stdout, slurm)
     if f"Node {name} not found" in answer.stdout + answer.stderr:
         return None
-    if answer.status:
-        raise HostError(f"scontrol said: {answer.complaint}", ASK_SLURM)
-    return parse_node(answer.stdout)
+    if "establish a configuration source" in answer.stderr:
+        raise NotConfiguredError(
+            "scontrol finds no slurm.conf", "start slurmd, or set `conf` in [slurm]"
+        )
+    raise HostError(f"scontrol said: {answer.complaint}", ASK_SLURM)
 
 
-def parse_node(text: str) -> SlurmNode:
-    def field(key: str) -> str:
+def parse_node(text: str, slurm: Installation) -> SlurmNode:
+    def value(key: str) -> str:
         found = re.search(rf"(?:^|\s){key}=(\S*)", text)
         return found[1] if found else ""
 
-    if not field("NodeName") or not field("State"):
+    if not value("NodeName") or not value("State"):
         raise HostError("scontrol gave no state for this node", ASK_SLURM)
-    gres = re.sub(r"\([^)]*\)", "", field("Gres"))
+    gres = re.sub(r"\([^)]*\)", "", value("Gres"))
     return SlurmNode(
-        field("NodeName"), field("State"), _reason(text), gres, field("SlurmdStartTime")
+        value("NodeName"), value("State"), _reason(text), gres, value("SlurmdStartTime"), slurm
     )
 
 
 def _reason(text: str) -> str:
     """It can span lines, and Slurm signs it with a user and a time."""
-    lines: list[str] = []
-    for line in text.partition("\n   Reason=")[2].splitlines():
-        if lines and _AFTER_REASON.match(line):
-            break
-        lines.append(_SIGNATURE.sub("", line.strip()))
+    found = _REASON.search(text)
+    lines = [_SIGNATURE.sub("", line.strip()) for line in found[1].splitlines()] if found else []
     return " ".join(filter(None, lines))

@@ -6,14 +6,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from gpud.core.kind import Context
-from gpud.core.steps import Blocker, Debt, ResourcePlan, Step
+from gpud.core.steps import Blocker, Debt, ResourcePlan, Step, forget
 from gpud.host.errors import HostError
 from gpud.kinds.cdi.guard import CDI_FRESH
 from gpud.kinds.gpu.impact import DEVICES_CHANGED
 from gpud.kinds.slurm import actions, steps
+from gpud.kinds.slurm.advice import once_idle, set_line
+from gpud.kinds.slurm.controller import SlurmGoneError
 from gpud.kinds.slurm.drain import CAN_RETURN, RESTART, STILL_NEEDED, Drain
 from gpud.kinds.slurm.guard import once_drained
-from gpud.kinds.slurm.inventory import Inventory, controller_cure
+from gpud.kinds.slurm.inventory import Inventory
 from gpud.kinds.slurm.probe import Observed
 from gpud.kinds.slurm.spec import RESOURCE, SlurmEntry, settings
 from gpud.kinds.writing import replacing
@@ -23,11 +25,14 @@ def plan(found: Observed, context: Context) -> list[ResourcePlan]:
     owed = tuple(debt for debt in context.ledger.debts if debt.resource == RESOURCE)
     # What is owed is paid under any selection.
     base = ResourcePlan(RESOURCE, declared=bool(context.desired.of(SlurmEntry)) and not owed)
+    if isinstance(found.slurm.error, SlurmGoneError) and "prune" in context.allow:
+        give_up = replace(forget(RESOURCE, "the node's state in Slurm as it is"), pays=owed)
+        return [replace(base, steps=(replace(give_up, reason="Slurm is no longer here"),))]
     if error := found.slurm.error:
         unknown = Blocker(error.reason, error.fix, failed=True, waiting=bool(owed))
         return [replace(base, blockers=(unknown,))]
     if found.slurm.node is None:
-        return [replace(base, settles=owed)]
+        return [base]
     drain = Drain(found.slurm.node, found.slurm, context)
     # A run that leaves out what the drain is for cannot tell whether it is still needed.
     if left_out := [each for each in drain.causes if not context.selection.includes(each)]:
@@ -55,7 +60,7 @@ class _Planner:
     context: Context
 
     def plan(self, base: ResourcePlan) -> ResourcePlan:
-        drain, inventory = self.drain, self.found.inventory
+        drain, inventory = self.drain, self.found.slurm.inventory
         base = replace(
             base,
             record=self._record,
@@ -65,6 +70,7 @@ class _Planner:
             return self._unreadable(base, inventory)
         if inventory is None:
             return base.then(self._release(), ResourcePlan(RESOURCE, settles=(RESTART,)))
+        base = replace(base, warnings=tuple(inventory.warnings()))
         if refusal := self._why_not_write(inventory):
             refused = replace(base, blockers=(refusal,), provides=(CAN_RETURN,))
             return refused if self._restart_is_owed else refused.then(self._release())
@@ -103,7 +109,7 @@ class _Planner:
         debt, unit = self.context.ledger.debt(RESOURCE, RESTART.action), self.found.slurmd
         if debt is None:
             return False
-        by_hand = unit is None and isinstance(self.found.inventory, Inventory)
+        by_hand = unit is None and isinstance(self.found.slurm.inventory, Inventory)
         return not by_hand or debt.note == self.drain.node.slurmd_started
 
     def _unreadable(self, base: ResourcePlan, error: HostError) -> ResourcePlan:
@@ -118,22 +124,27 @@ class _Planner:
         file = inventory.file
         if not settings(self.context).gres_conf:
             return None
-        if file.detects:
+        if file.detection:
             return Blocker(
                 f"{file.path} has AutoDetect, which Slurm cannot combine with lines for MIG",
                 "remove AutoDetect from it, or `gres_conf` from [slurm]",
             )
-        if shared := [line for line in file.gpu_lines if len(line.nodes) > 1]:
-            return Blocker(
-                f"{file.path} has a line that other nodes use too: {shared[0].text.strip()}",
-                f"take {file.node_name} out of that line",
-            )
+        for line in (each.line for each in file.listed):
+            if len(line.nodes) > 1:
+                return Blocker(
+                    f"{file.path} has a line that other nodes use too: {line.text.strip()}",
+                    f"take {file.node_name} out of that line",
+                )
+            if line.included:
+                return Blocker(
+                    f"{file.path} includes a file that lists GPUs: {line.text.strip()}",
+                    "name that file in `gres_conf` instead",
+                )
         return None
 
     def _write(self, inventory: Inventory) -> Iterator[Step]:
         file = inventory.file
-        text = file.mended(inventory.devices, inventory.naming)
-        if settings(self.context).gres_conf and text != file.text:
+        if settings(self.context).gres_conf and (text := inventory.mended_file) != file.text:
             yield replace(
                 steps.write_gres_conf(file.path),
                 effect=replacing(self.context, file.path, text),
@@ -142,14 +153,27 @@ class _Planner:
 
     def _disagreements(self, inventory: Inventory, due: bool) -> Iterator[Blocker]:
         stays = "the node stays drained: " if due and self.drain.under_way else ""
-        if not inventory.agreed:
-            cure = controller_cure(inventory.line)
+        slurm = self.found.slurm
+        # Once gpud has changed the devices it restarts slurmd itself.
+        restart = "" if due else "; restart slurmd"
+        if obstacle := inventory.obstacle:
+            yield Blocker(stays + obstacle.reason, obstacle.fix, waiting=bool(stays))
+        elif not inventory.agreed:
+            cure = once_idle(slurm, set_line(inventory, slurm) + restart)
             yield Blocker(stays + inventory.disagreement, cure, waiting=bool(stays))
         wrong = inventory.file.disagreements(inventory.devices)
         if wrong and not settings(self.context).gres_conf:
+            cure = "set `gres_conf` in [slurm], or copy the lines of `gpud show gres` into it"
+            if inventory.file.detection:
+                cure = "remove that line, as AutoDetect finds the devices"
+            elif self.drain.node.installation.configless:
+                cure = (
+                    "copy the lines of `gpud show gres` into the controller's gres.conf, and run "
+                    "`scontrol reconfigure`"
+                )
             yield Blocker(
                 f"{stays}{inventory.file.path} does not match the devices ({wrong[0]})",
-                "set `gres_conf` in [slurm], or copy the lines of `gpud show gres` into it",
+                once_idle(slurm, cure + restart),
                 waiting=bool(stays),
             )
 
@@ -157,13 +181,14 @@ class _Planner:
         unit = self.found.slurmd
         if unit is None:
             reason = "slurmd must find the new devices, and systemd does not run it here"
-            return ResourcePlan(RESOURCE, blockers=(Blocker(reason, "restart it", waiting=True),))
+            blocker = Blocker(reason, once_idle(self.found.slurm, "restart it"), waiting=True)
+            return ResourcePlan(RESOURCE, blockers=(blocker,))
         if unit.active == "inactive":
             # Someone stopped it, and it will find the devices when they start it.
             return ResourcePlan(RESOURCE, settles=(RESTART,))
         step = replace(
             steps.restart_slurmd(),
-            effect=actions.RestartSlurmd(self.drain.node.name),
+            effect=actions.RestartSlurmd(self.drain.node, self.found.slurm.without_gpus),
             pays=(RESTART,),
             replan=self.drain.node.invalid,
         )
@@ -173,7 +198,13 @@ class _Planner:
         drain, node = self.drain, self.drain.node
         if drain.ours and node.invalid and not self._restart_is_owed:
             reason = f"the node stays drained, as the controller refuses it: {node.reason}"
-            blocker = Blocker(reason, "see `gpud show gres`, then restart slurmd", waiting=True)
+            cure = once_idle(self.found.slurm, "see `gpud show gres`, and restart slurmd")
+            blocker = Blocker(reason, cure, waiting=True)
+        elif (drain.ours or drain.overwritten) and node.rebooting:
+            # The reboot waits for an idle node, which it would never get without the drain.
+            reason = "the node stays drained, as Slurm is to reboot it"
+            cure = f"wait for the reboot, or run `scontrol cancel_reboot {node.name}`"
+            blocker = Blocker(reason, cure, waiting=True)
         elif drain.ours and self.found.fabric_unfinished:
             reason = "the node stays drained, as the restart of Fabric Manager is not finished"
             blocker = Blocker(reason, "unblock fabricmanager", waiting=True)
@@ -190,7 +221,7 @@ class _Planner:
         else:
             step = replace(
                 steps.undrain(),
-                effect=actions.Undrain(node.name, node.reason),
+                effect=actions.Undrain(node),
                 remember=self._record,
                 pays=drain.debts,
             )

@@ -8,21 +8,19 @@ from gpud.core.kind import Context
 from gpud.core.steps import Blocker
 from gpud.core.store import Store
 from gpud.host.base import Host
-from gpud.host.errors import HostError
 from gpud.kinds.fabricmanager.lifecycle import half_restarted
 from gpud.kinds.gpu.probe import read_cards
 from gpud.kinds.package_lock import package_manager_at_work
-from gpud.kinds.slurm.actions import SLURMD
-from gpud.kinds.slurm.inventory import Inventory, take_stock
-from gpud.kinds.slurm.jobs import Slurm, known_strays, read_slurm, stray_name
+from gpud.kinds.slurm.installation import SLURMD, slurmd_processes
+from gpud.kinds.slurm.inventory import Inventory
+from gpud.kinds.slurm.jobs import Slurm, glance_at_slurm, known_strays, read_slurm, stray_name
+from gpud.kinds.slurm.spec import RESOURCE
 from gpud.kinds.systemd.probe import Unit, read_units, systemd_runs
 
 
 @dataclass(frozen=True)
 class Observed:
     slurm: Slurm
-    inventory: Inventory | HostError | None = None
-    """None where Slurm hands out no GPUs."""
     slurmd: Unit | None = None
     """None where systemd does not run it."""
     upgrading: Blocker | None = None
@@ -33,23 +31,35 @@ class Observed:
 
 
 def probe(host: Host, context: Context) -> Observed:
-    slurm = read_slurm(host, context)
-    inventory = take_stock(host, slurm, context)
+    slurm = glance_at_slurm(host, context)
+    if not _is_at_rest(slurm, context):
+        slurm = read_slurm(host, context)
+    inventory = slurm.inventory
     unfinished = half_restarted(host, context)
     waits = context.trigger == "daemon" and Store(host, context.state_dir).an_apply_waits()
     if inventory is None:
         return Observed(slurm, fabric_unfinished=unfinished, apply_waits=waits)
     unit = read_units(host, [SLURMD])[SLURMD] if systemd_runs(host) else None
-    by_hand = unit and not unit.running and (not unit.exists or host.processes_named({"slurmd"}))
+    by_hand = unit and not unit.running and (not unit.exists or slurmd_processes(host))
     upgrading = package_manager_at_work(host)
     strays = _strays(host, slurm, context) if isinstance(inventory, Inventory) else ()
-    return Observed(
-        slurm, inventory, None if by_hand else unit, upgrading, unfinished, strays, waits
-    )
+    return Observed(slurm, None if by_hand else unit, upgrading, unfinished, strays, waits)
+
+
+def _is_at_rest(slurm: Slurm, context: Context) -> bool:
+    """Then it does not matter which jobs have GPUs."""
+    inventory = slurm.inventory
+    if slurm.node is None or not isinstance(inventory, Inventory):
+        return True
+    if slurm.node.out_of_service or context.ledger.resources_of(RESOURCE):
+        return False
+    return inventory.agreed and not inventory.file.disagreements(inventory.devices)
 
 
 def _strays(host: Host, slurm: Slurm, context: Context) -> tuple[str, ...]:
     """Only a node without jobs shows that a process has outlived its own."""
     users = [user for card in context.read_once(read_cards, host) for user in card.users]
     found = {stray_name(user.process) for user in users if user.process and user.process.slurm_job}
-    return tuple(sorted(found & known_strays(context) if slurm.jobs else found))
+    # A job may have started since an earlier answer.
+    has_jobs = slurm.jobs or slurm.without_gpus or context.recent.reused
+    return tuple(sorted(found & known_strays(context) if has_jobs else found))

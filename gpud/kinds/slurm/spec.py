@@ -31,6 +31,12 @@ class SlurmEntry(Entry):
     node_name: str | None = Field(
         default=None, description="Its NodeName, where Slurm cannot tell that from the host name"
     )
+    bin_dir: str | None = Field(
+        default=None, description="The folder of scontrol, where slurmd and its unit do not tell"
+    )
+    conf: str | None = Field(
+        default=None, description="The path of slurm.conf, where slurmd and its unit do not tell"
+    )
     reclaim_drain: Flag = Field(
         default=False,
         description="Lift gpud's drain even after Slurm has replaced its reason with a count",
@@ -43,15 +49,21 @@ class SlurmEntry(Entry):
             raise ValueError('a drain needs some time; write it like "24h"')
         return value
 
+    @field_validator("bin_dir")
+    @classmethod
+    def _is_a_folder(cls, value: str) -> str:
+        return _full_path(value.rstrip("/"), 'a folder, like "/opt/slurm/bin"')
+
+    @field_validator("conf")
+    @classmethod
+    def _is_a_file(cls, value: str) -> str:
+        return _full_path(value, 'a file, like "/opt/slurm/etc/slurm.conf"')
+
     @field_validator("gres_conf")
     @classmethod
     def _is_a_file_of_this_node(cls, value: str) -> str:
-        path = posixpath.normpath(value)
-        if not re.fullmatch("(/[^/]+)+", path) or value.endswith("/") or not path.isprintable():
-            raise ValueError(
-                f'{shown(value)} is not the full path of a file, like "/etc/slurm/gres.conf"'
-            )
-        if path.removeprefix("/var").startswith(f"{CONFIGLESS_CACHE}/"):
+        path = _full_path(value, 'a file, like "/etc/slurm/gres.conf"')
+        if path.removeprefix("/var").startswith(f"{CONFIGLESS_CACHE}/") or "/conf-cache/" in path:
             raise ValueError(
                 "that is a cache of the controller's files; leave `gres_conf` out, and put the "
                 "lines of `gpud show gres` on the controller"
@@ -68,6 +80,13 @@ class SlurmEntry(Entry):
 
     def claims(self) -> list[str]:
         return [self.gres_conf] if self.gres_conf else []
+
+
+def _full_path(value: str, of_what: str) -> str:
+    path = posixpath.normpath(value)
+    if not re.fullmatch("(/[^/]+)+", path) or value.endswith("/") or not path.isprintable():
+        raise ValueError(f"{shown(value)} is not the full path of {of_what}")
+    return path
 
 
 def settings(context: Context) -> SlurmEntry:
