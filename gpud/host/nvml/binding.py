@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from ctypes import byref, c_uint
+from ctypes import Structure, byref, c_ubyte, c_uint
 from typing import Any
 
 import pynvml
@@ -25,6 +25,17 @@ _NO_ID = 0xFFFFFFFF
 _UNAVAILABLE = errors.NOT_SUPPORTED, errors.FUNCTION_NOT_FOUND
 # More than any GPU holds. The driver fills these arrays without being told their length.
 _MOST_HANDLES = 64
+
+
+class _FabricInfo(Structure):
+    """nvmlGpuFabricInfo_t. Up to 13.610, pynvml's has an 80-byte UUID, and so never a state."""
+
+    _fields_ = (
+        ("cluster_uuid", c_ubyte * 16),
+        ("status", c_uint),
+        ("clique", c_uint),
+        ("state", c_ubyte),
+    )
 
 
 def _call(function: Any, *args: object) -> Any:
@@ -200,7 +211,7 @@ class PynvmlDriver:
         newer = getattr(pynvml, "c_nvmlGpuFabricInfo_v2_t", pynvml.c_nvmlGpuFabricInfoV_t)
         for function, info in (
             (pynvml.nvmlDeviceGetGpuFabricInfoV, newer()),
-            (pynvml.nvmlDeviceGetGpuFabricInfo, pynvml.c_nvmlGpuFabricInfo_t()),
+            (pynvml.nvmlDeviceGetGpuFabricInfo, _FabricInfo()),
         ):
             with suppress(NvmlError):
                 _call(function, gpu, byref(info))
