@@ -31,7 +31,7 @@ $(LOWEST)/.installed: $(VENV)/.installed-lowest
 	$(BIN)/uv venv -q --clear --no-python-downloads --python $(OLDEST_PYTHON) $(LOWEST)
 	$(BIN)/uv pip compile -q --python $(LOWEST) --resolution lowest-direct pyproject.toml \
 		-o $(LOWEST)/versions.txt
-	$(BIN)/uv pip install -q --python $(LOWEST) -c $(LOWEST)/versions.txt -e '.[test]'
+	$(BIN)/uv pip install -q --python $(LOWEST) -c $(LOWEST)/versions.txt -e '.[test]' pip
 	touch $@
 
 # A guest often waits, so three keep two cores busy.
