@@ -12,6 +12,7 @@ PACKAGE = Path(gpud.__file__).parent
 FOLDERS = [
     *("adopt", "cli", "fleet", "kinds/systemd", "kinds/mount", "kinds/containers"),
     *("kinds/cachefilesd", "kinds/iscsi", "kinds/ldap", "kinds/conda", "kinds/file"),
+    "host/nvml",
 ]
 ENDS_WORK = re.compile(
     r"\b(reboot|power-cycle|log out|unmount|umount|remount|recreate it|end th|stop (it|th|what))"

@@ -18,6 +18,8 @@ VERSION_MISMATCH = 18
 IN_USE = 19
 INSUFFICIENT_RESOURCES = 23
 
+RELEASE = "wait for what holds it to finish, then apply again"
+
 _MEANINGS = {
     NOT_SUPPORTED: (
         "the driver does not support this here",
@@ -35,14 +37,18 @@ _MEANINGS = {
     FUNCTION_NOT_FOUND: ("the NVIDIA driver is too old for this", "upgrade the driver"),
     GPU_IS_LOST: (
         "the GPU has fallen off the bus",
-        "look for Xid 79 in dmesg and power-cycle the node; until then, `[[gpu]] ignore` it",
+        "look for Xid 79 in dmesg, and power-cycle the node once its jobs have ended; until then, "
+        "`[[gpu]] ignore` it",
     ),
-    RESET_REQUIRED: ("the GPU needs a reset", "reset it with `nvidia-smi -r`, or reboot"),
+    RESET_REQUIRED: (
+        "the GPU needs a reset",
+        "once the node's jobs have ended, reset it with `nvidia-smi -r` or reboot",
+    ),
     VERSION_MISMATCH: (
         "driver/library version mismatch: the driver was upgraded under the loaded module",
-        "reboot the node",
+        "reboot the node once its jobs have ended",
     ),
-    IN_USE: ("the driver says it is in use", "stop what holds it, then apply again"),
+    IN_USE: ("the driver says it is in use", RELEASE),
     INSUFFICIENT_RESOURCES: (
         "the driver has no room for it",
         "compare `gpud show gpus` with `nvidia-smi mig -lgip`",

@@ -40,7 +40,8 @@ class Session:
             self._end(patience=0)
             raise DriverHungError(
                 f"the NVIDIA driver is hung: NVML did not answer within {self._deadline:g} s",
-                "look for Xid and NVRM lines in dmesg; a hung driver usually needs a reboot",
+                "look for Xid and NVRM lines in dmesg; a hung driver usually needs a reboot, "
+                "so drain the node and wait for its jobs first",
             ) from None
         except (EOFError, BrokenPipeError):
             self.close()

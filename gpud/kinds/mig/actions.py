@@ -15,7 +15,6 @@ from gpud.kinds.mig.computes import Split, pack
 from gpud.kinds.mig.names import split_name
 
 _DESTROY_TRIES = 3
-_RELEASE = "stop what holds it, then apply again"
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ class SetMode:
                 raise NvmlError(status)
         except NvmlError as error:
             if error.code == errors.IN_USE:
-                raise RefusedError(in_use_by(host, self.gpu.minor), _RELEASE) from error
+                raise RefusedError(in_use_by(host, self.gpu.minor), errors.RELEASE) from error
             raise
         finally:
             # A mode change can unbind the GPU, which voids the session's handles.
@@ -57,11 +56,14 @@ class ResetForMode:
         answer = host.run(["nvidia-smi", "-r", "-i", self.gpu.pci], RESET_DEADLINE, killable=False)
         said = (answer.stdout + answer.stderr).lower()
         if answer.status and ("in use" in said or "being used" in said):
-            raise RefusedError(in_use_by(host, self.gpu.minor), _RELEASE)
+            raise RefusedError(in_use_by(host, self.gpu.minor), errors.RELEASE)
         if answer.status == errors.NO_PERMISSION:
             raise NvmlError(errors.NO_PERMISSION)
         if answer.status and "not supported" not in said:
-            raise HostError(f"nvidia-smi said: {answer.complaint}", "apply again, or reboot")
+            raise HostError(
+                f"nvidia-smi said: {answer.complaint}",
+                "apply again, or reboot once the node's jobs have ended",
+            )
         # A reset can also succeed and change nothing, so only the next probe tells.
         detail = answer.complaint if answer.status else "it changed nothing"
         return {"reset_failed": {"boot": host.boot_id(), "detail": detail}}
@@ -104,7 +106,7 @@ class Destroy:
             except NvmlError as error:
                 if error.code != errors.IN_USE:
                     raise
-        raise RefusedError(in_use_by(host, self.gpu.minor), _RELEASE)
+        raise RefusedError(in_use_by(host, self.gpu.minor), errors.RELEASE)
 
 
 @dataclass(frozen=True)
