@@ -55,7 +55,10 @@ def server_of(source: str) -> str:
 
 
 def _negotiated(asked: dict[str, str], rdma: bool) -> dict[str, str]:
-    version = asked.get("vers") or asked.get("nfsvers") or "4"
+    needs_mountd = "mountproto" in asked or "mountvers" in asked
+    version = asked.get("vers") or asked.get("nfsvers") or ("3" if needs_mountd else "4")
+    if needs_mountd and version != "3":
+        raise RefusalError("mount.nfs: Protocol not supported")
     shown = {"ro" if "ro" in asked else "rw": ""}
     shown["vers"] = f"4.{asked.get('minorversion', 2)}" if version == "4" else version
     for key in ("rsize", "wsize"):

@@ -106,8 +106,9 @@ NFS_OPTIONS = [
     "rsize=50000,wsize=50000",
     "nosharecache,local_lock=none,auto",
     "vers=3,mountproto=tcp,mountvers=3,port=2049,local_lock=flock,nordirplus",
+    "mountproto=udp",
     "vers=3,port=0,nolock,local_lock=none,acl,write=eager",
-    "vers=4.1,port=2049,mountproto=tcp,noacl,local_lock=none,softreval",
+    "vers=4.1,port=2049,noacl,local_lock=none,softreval",
     "x-systemd.mount-timeout=30,x-systemd.after=network-online.target,nofsc",
 ]
 
@@ -119,7 +120,7 @@ NFS_EDITS = [
     ("vers=4.2", "vers=4.2,nordirplus", "nordirplus"),
     ("vers=4.2", "vers=4.2,softreval", "softreval"),
     ("vers=4.2", "vers=4.2,write=eager", "write=eager"),
-    ("vers=4.2", "vers=4.2,max_connect=4", "max_connect=4"),
+    ("vers=4.1", "vers=4.1,max_connect=4", "max_connect=4"),
     ("vers=4.0", "vers=4.0,clientaddr=0.0.0.0", "clientaddr=0.0.0.0"),
 ]
 

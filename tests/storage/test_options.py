@@ -107,6 +107,7 @@ def test_gpfs_options_are_not_taken_for_the_generic_switches(node):
     [
         ("mountproto=tcpn", "NFS refuses `mountproto=tcpn`; write one of tcp, udp"),
         ("mountproto=rdma", "write one of tcp, udp"),
+        ("vers=4.1,mountproto=tcp", "NFS 4 refuses `mountproto`"),
         ("proto=", "write one of tcp"),
         ("vers=42", "write one of 2, 3"),
         ("sec=krb5:kerberos", "joined by colons"),

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator, Sequence
 
-from gpud.kinds.mount.options import SWITCH_WORDS
+from gpud.kinds.mount.options import SWITCH_WORDS, meaning
 
 _VERSIONS = "2", "3", "3.0", "4", "4.0", "4.1", "4.2"
 _CHOICES = {
@@ -29,10 +30,19 @@ _RANGES = {
     "minorversion": (0, 2),
 }
 _MAY_HAVE_A_VALUE = "fsc", "rdirplus"
+_OF_MOUNTD = "mountproto", "mountvers", "mounthost", "mountaddr"
 
 
-def fault_in(option: str) -> str | None:
-    """What is wrong with its value, and the cure."""
+def faults(options: Sequence[str], filesystem_type: str) -> Iterator[str]:
+    """Each says what is wrong, and the cure."""
+    yield from filter(None, map(_fault_in, options))
+    settings = meaning(options)
+    if filesystem_type == "nfs4" or settings.get("vers", "").startswith("4"):
+        for key in (key for key in _OF_MOUNTD if key in settings):
+            yield f"NFS 4 refuses `{key}`; remove it, or ask for version 3"
+
+
+def _fault_in(option: str) -> str | None:
     key, equals, value = option.partition("=")
     if key in _CHOICES and value not in _CHOICES[key]:
         cure = f"write one of {', '.join(_CHOICES[key])}"

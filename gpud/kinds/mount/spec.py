@@ -168,7 +168,7 @@ class MountEntry(Entry):
         elif re.match(r"/dev/disk/by-path/.*-iscsi-", self.source):
             yield Finding("source", 'name a LUN like { iscsi = "scratch", lun = 0 }')
         if self.type in NFS_TYPES:
-            faults = filter(None, map(nfs_values.fault_in, self.options))
+            faults = nfs_values.faults(self.options, self.fstab_type)
             yield from (Finding("options", fault) for fault in faults)
             yield from (Finding("options", doubt, fatal=False) for doubt in self._nfs_doubts())
 
