@@ -12,13 +12,15 @@ PACKAGE = Path(gpud.__file__).parent
 FOLDERS = [
     *("adopt", "cli", "fleet", "kinds/systemd", "kinds/mount", "kinds/containers"),
     *("kinds/cachefilesd", "kinds/iscsi", "kinds/ldap", "kinds/conda", "kinds/file"),
+    *("kinds/fabricmanager", "kinds/gpu", "kinds/mig", "kinds/cdi", "kinds/unit"),
+    "kinds/kernel_module",
     "host/nvml",
 ]
 ENDS_WORK = re.compile(
     r"\b(reboot|power-cycle|log out|unmount|umount|remount|recreate it|end th|stop (it|th|what))"
     r"|engine\} (restart|stop)|fuser -k|--allow (kill|containers)"
 )
-WAITS = re.compile(r"\b(wait|once|drain)\b")
+WAITS = re.compile(r"\b(wait|once|drain|idle)\b")
 _CURE_AT = {"Blocker": 1, "HostError": 1, "RefusedError": 1, "Fault": 4}
 
 

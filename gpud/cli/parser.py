@@ -146,7 +146,7 @@ def _add_reconciling(commands: _Commands) -> None:
         "restore", "restore:run", "bring back the MIG layout last applied, as at boot"
     )
     restore.add_argument(
-        "--deadline", metavar="T", default="4m", help="start no step after this long (default: 4m)"
+        "--deadline", metavar="T", default="8m", help="start no step after this long (default: 8m)"
     )
 
 

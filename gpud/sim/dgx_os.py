@@ -59,10 +59,13 @@ _PACKAGE_TOOLS: dict[str, dict[str, Program]] = {
 
 def build(board: str) -> NodeState:
     machine = Machine(boards.bare(*boards.BOARDS[board], board))
+    packages.install_ubuntus_driver(machine)
     for name in ("nvidia-persistenced.service", "docker.service"):
         add_service(machine, name)
     if machine.state.nvswitches or machine.state.switch_port:
         add_fabric_manager(machine)
+    add_mig_manager(machine)
+    add_monitors(machine)
     add_storage(machine)
     ldap.install(machine)
     return machine.state
@@ -101,6 +104,12 @@ def add_service(
         units.start(machine, name)
 
 
+def add_monitors(machine: Machine) -> None:
+    add_service(machine, "nvidia-dcgm.service")
+    add_service(machine, "nvidia-dcgm-exporter.service", command="/usr/bin/dcgm-exporter")
+    add_service(machine, "nvsm.service")
+
+
 def add_mig_manager(machine: Machine) -> None:
     """Enabled, and set to turn MIG off at every boot, as its package leaves it."""
     name = gpu_services.MIG_MANAGER
@@ -119,7 +128,8 @@ def add_init_script(machine: Machine, name: str) -> None:
 
 def add_fabric_manager(machine: Machine) -> None:
     if machine.state.switch_port:
-        machine.put_file("/etc/modules-load.d/ib_umad.conf", "ib_umad\n")
+        machine.put_file(kernel.RDMA_CORE_LIST, "ib_ipoib\nib_umad\n# ib_srpt\n")
+        machine.put_file(kernel.RDMA_CORE_UNIT, "[Service]\nType=oneshot\n")
         kernel.load_boot_modules(machine.state)
     packages.install(machine, machine.state.driver)
     machine.state.enabled.append(units.FABRIC_MANAGER)

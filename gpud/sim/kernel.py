@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from gpud.host.base import Completed
 from gpud.host.errors import HostError
 from gpud.sim import cachefilesd, iscsi, mounts
-from gpud.sim.boards import switch_addresses
+from gpud.sim.boards import gpu_models, switch_addresses
 from gpud.sim.driver import mig_minors
 from gpud.sim.machine import Machine
 from gpud.sim.state import NodeState
@@ -19,11 +19,17 @@ _MODULES = (
     "nvidia_peermem",
     "ib_umad",
     "mlx5_core",
+    "mlx5_ib",
     "ib_iser",
     "rpcrdma",
 )
 _BUILT_IN = ("ext4",)
-_ONLY_FOR_ROOT = ("/parameters/modeset",)
+_ONLY_FOR_ROOT = "/parameters/modeset", "/vpd"
+_ADAPTER = "/sys/bus/pci/devices/0000:e1:00.0"
+
+DRM_RULE = "/lib/udev/rules.d/71-nvidia.rules"
+RDMA_CORE_LIST = "/etc/rdma/modules/infiniband.conf"
+RDMA_CORE_UNIT = "/lib/systemd/system/rdma-load-modules@.service"
 
 
 def modinfo(machine: Machine, args: Sequence[str]) -> Completed:
@@ -41,6 +47,8 @@ def modprobe(machine: Machine, args: Sequence[str]) -> Completed:
     if name not in _MODULES:
         return Completed(1, stderr=f"modprobe: FATAL: Module {name} not found.\n")
     machine.mutate(f"load-module {name}", lambda: machine.state.modules.append(name))
+    if name == "mlx5_ib":
+        _load_for_infiniband(machine.state)
     if name == "nvidia" and machine.state.driver_fault == "unloaded":
         machine.state.driver_fault = None
     return Completed(0)
@@ -49,7 +57,17 @@ def modprobe(machine: Machine, args: Sequence[str]) -> Completed:
 def load_boot_modules(state: NodeState) -> None:
     lists = [file.content or "" for path, file in state.files.items() if "/modules-load.d/" in path]
     listed = "\n".join(lists).split("\n")
+    if DRM_RULE in state.files:
+        listed.append("nvidia_drm")
     state.modules = [name for name in _MODULES if name == "nvidia" or name in listed]
+    _load_for_infiniband(state)
+
+
+def _load_for_infiniband(state: NodeState) -> None:
+    """As rdma-core does when such a device appears."""
+    if state.has_infiniband and {RDMA_CORE_LIST, RDMA_CORE_UNIT} <= state.files.keys():
+        listed = (state.files[RDMA_CORE_LIST].content or "").split("\n")
+        state.modules += [name for name in _MODULES if name in listed and name not in state.modules]
 
 
 def files_near(state: NodeState, path: str) -> dict[str, str]:
@@ -68,13 +86,19 @@ def files_near(state: NodeState, path: str) -> dict[str, str]:
 
 
 def virtual_files(state: NodeState) -> dict[str, str]:
+    modules = dict.fromkeys([*state.modules, "mlx5_ib"] if state.has_infiniband else state.modules)
     found = {
         "/proc/sys/kernel/random/boot_id": f"boot-{state.boots}\n",
-        "/proc/modules": "".join(f"{name} 16384 0 - Live 0x0\n" for name in state.modules),
+        "/proc/modules": "".join(f"{name} 16384 0 - Live 0x0\n" for name in modules),
     }
     if state.storage.rdma:
         vpd = "SMDL=SW_MNG" if state.switch_port else "PN=MCX755"
-        found["/sys/class/infiniband/mlx5_0/device/vpd"] = vpd
+        found |= {f"{_ADAPTER}/vendor": "0x15b3\n", f"{_ADAPTER}/vpd": vpd}
+        if state.has_infiniband:
+            found["/sys/class/infiniband/mlx5_0/device/vpd"] = vpd
+    for gpu in state.gpus:
+        device_id = gpu_models()[gpu.model]["device_id"].lower()
+        found[f"/sys/bus/pci/devices/{gpu.pci}/device"] = f"{device_id}\n"
     for switch in switch_addresses(state):
         found[f"/sys/bus/pci/devices/{switch}/vendor"] = "0x10de\n"
         found[f"/sys/bus/pci/devices/{switch}/class"] = "0x068000\n"

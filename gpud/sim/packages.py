@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from fnmatch import fnmatch
 from functools import partial
 
 from gpud.host.base import Completed
-from gpud.sim import units
+from gpud.sim import kernel, units
 from gpud.sim.machine import Machine
 from gpud.sim.units import FABRIC_CONFIG, FABRIC_MANAGER
 
@@ -19,7 +20,7 @@ _VERSION_LOCKS = "/etc/dnf/plugins/versionlock.list"
 
 
 def package_name(machine: Machine, version: str) -> str:
-    if version >= "580":
+    if version >= "580" and not machine.state.ubuntu_archive:
         return "nvidia-fabricmanager"
     return (
         f"nvidia-fabricmanager-{version[:3]}"
@@ -28,11 +29,31 @@ def package_name(machine: Machine, version: str) -> str:
     )
 
 
+def _with_revision(machine: Machine, version: str) -> str:
+    return f"{version}-0ubuntu0.22.04.1" if machine.state.ubuntu_archive else f"{version}-1"
+
+
+def install_ubuntus_driver(machine: Machine) -> None:
+    state = machine.state
+    state.ubuntu_archive = True
+    for part in ("nvidia-driver", "nvidia-kernel-common", "nvidia-utils", "libnvidia-compute"):
+        name = f"{part}-{state.driver_major}-server"
+        state.other_packages[name] = _with_revision(machine, state.driver)
+    machine.put_file(kernel.DRM_RULE, "# Loads nvidia-drm whenever the driver registers.\n")
+    kernel.load_boot_modules(state)
+
+
+def leave_empty_package(machine: Machine, branch: int) -> None:
+    """What becomes of an older branch's Fabric Manager when Ubuntu retires that branch."""
+    [version] = machine.state.packages.values()
+    machine.state.other_packages[f"nvidia-fabricmanager-{branch}"] = version
+
+
 def install(machine: Machine, version: str) -> None:
     state, name = machine.state, package_name(machine, version)
     if state.packages and name not in state.packages:
         units.stop(state, FABRIC_MANAGER)
-    state.packages, state.held = {name: f"{version}-1"}, []
+    state.packages, state.held = {name: _with_revision(machine, version)}, []
     arguments = _NAMED if version >= "575" else _POSITIONAL
     machine.put_file(
         f"/lib/systemd/system/{FABRIC_MANAGER}",
@@ -55,16 +76,26 @@ def nv_fabricmanager(machine: Machine, args: Sequence[str]) -> Completed:
 
 def dpkg_query(machine: Machine, args: Sequence[str]) -> Completed:
     state = machine.state
+    if args[0] == "-L":
+        program = "/usr/bin/nv-fabricmanager\n" if args[1] in state.packages else ""
+        return Completed(0, f"/.\n{program}/usr/share/doc/{args[1]}/copyright\n")
+    installed, patterns = state.packages | state.other_packages, args[3:]
     rows = [
-        f"{name} {version} {'hold' if name in state.held else 'install'} installed\n"
-        for name, version in state.packages.items()
+        f"{name} {installed[name]} {'hold' if name in state.held else 'install'} installed\n"
+        for name in sorted(installed)
+        if any(fnmatch(name, pattern) for pattern in patterns)
     ]
-    return Completed(1, "".join(rows), "dpkg-query: no packages found matching libnvidia-fmdrv*\n")
+    unmatched = [
+        f"dpkg-query: no packages found matching {pattern}\n"
+        for pattern in patterns
+        if not any(fnmatch(name, pattern) for name in installed)
+    ]
+    return Completed(1 if unmatched else 0, "".join(rows), "".join(unmatched))
 
 
 def apt_cache(machine: Machine, args: Sequence[str]) -> Completed:
     rows = [
-        f"{name} | {version}-1 | https://repo.example/cuda  Packages\n"
+        f"{name} | {_with_revision(machine, version)} | https://repo.example  Packages\n"
         for name, version in _offered(machine)
         if name in args
     ]
@@ -72,13 +103,14 @@ def apt_cache(machine: Machine, args: Sequence[str]) -> Completed:
 
 
 def apt_get(machine: Machine, args: Sequence[str]) -> Completed:
-    name, _, version = args[-1].removesuffix("-1").partition("=")
-    if (name, version) not in _offered(machine):
-        return Completed(100, stderr=f"E: Version '{version}' for '{name}' was not found\n")
+    name, _, exact = args[-1].partition("=")
+    version = exact.partition("-")[0]
+    if (name, version) not in _offered(machine) or exact != _with_revision(machine, version):
+        return Completed(100, stderr=f"E: Version '{exact}' for '{name}' was not found\n")
     if "--simulate" in args:
         driver = "Inst nvidia-kernel-common-575-server\n" * (version == _NEEDS_OTHER_DRIVER)
         removed = "".join(f"Remv {old}\n" for old in machine.state.packages if old != name)
-        return Completed(0, f"{removed}{driver}Inst {name} ({version}-1)\n")
+        return Completed(0, f"{removed}{driver}Inst {name} ({exact})\n")
     machine.mutate(f"install {name} {version}", partial(install, machine, version))
     return Completed(0)
 

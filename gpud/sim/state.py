@@ -127,6 +127,10 @@ class NodeState:
     systemd: bool = True
     package_manager: str = "apt"
     packages: dict[str, str] = field(default_factory=dict)
+    """Fabric Manager's own."""
+    other_packages: dict[str, str] = field(default_factory=dict)
+    ubuntu_archive: bool = False
+    """Its packages are Ubuntu's, not those of NVIDIA's repository."""
     held: list[str] = field(default_factory=list)
     units: dict[str, SimUnit] = field(default_factory=dict)
     enabled: list[str] = field(default_factory=list)
@@ -139,6 +143,7 @@ class NodeState:
     driver_fault: str | None = None
     """Or "hung", "unloaded", "missing", or "mismatched"."""
     modules: list[str] = field(default_factory=lambda: ["nvidia"])
+    autoloads_mlx5_ib: bool = True
     drm_modeset: bool = False
     """nvidia_drm's parameter. With it, that module has every GPU open."""
     processes: list[SimProcess] = field(default_factory=list)
@@ -157,6 +162,10 @@ class NodeState:
     def next_serial(self) -> int:
         self.last_serial += 1
         return self.last_serial
+
+    @property
+    def has_infiniband(self) -> bool:
+        return bool(self.storage.rdma) and (self.autoloads_mlx5_ib or "mlx5_ib" in self.modules)
 
     @property
     def drm_holds_gpus(self) -> bool:

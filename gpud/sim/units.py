@@ -116,5 +116,6 @@ def _fabric_manager_start(state: NodeState, unit: SimUnit) -> str:
     version = fabric_manager_version(state) or "0"
     if version >= "575" and " $FM_CONFIG_FILE $FM_PID_FILE" in unit.settings["ExecStart"][0]:
         return "activating"
-    has_switches = state.nvswitches or (state.switch_port and "ib_umad" in state.modules)
+    has_port = state.switch_port and state.has_infiniband and "ib_umad" in state.modules
+    has_switches = state.nvswitches or has_port
     return "active" if version == state.driver and has_switches else "failed"

@@ -1,6 +1,7 @@
 """gpud's command line in this process, on any simulated node."""
 
 import io
+import json
 from contextlib import nullcontext, redirect_stderr, redirect_stdout
 from functools import cache
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from gpud.cli.invocation import Invocation
 from gpud.cli.main import main
 from gpud.cli.parser import build_parser
 from gpud.config import document
+from gpud.sim.gpu_services import MIG_MANAGER
 from tests.support.node import Node
 
 # Each case runs whole commands.
@@ -50,10 +52,16 @@ def body(text):
 
 
 def exported(node, folder, status=0):
-    """Having checked that the export changed nothing, and that its file would change nothing."""
+    """Having checked that the export changed nothing, and that its file would change nothing.
+
+    The one exception is that it disables NVIDIA's MIG manager.
+    """
     node.forget_changes()
     printed = gpud(node, "export", status=status)
     (folder / "exported.toml").write_text(printed.out)
-    gpud(node, "plan", "--check", "-c", folder / "exported.toml")
+    plan = json.loads(gpud(node, "plan", "--json", "-c", folder / "exported.toml").out)
+    steps = [(step["resource"], step["action"]) for step in plan["steps"]]
+    handover = [(f"unit[{MIG_MANAGER}]", "disable-unit")] if tables(printed.out, "unit") else []
+    assert (steps, plan["blocked"]) == (handover, [])
     assert node.machine.journal == []
     return printed

@@ -10,7 +10,7 @@ import pytest
 from gpud.cli.main import main
 from gpud.sim.boards import BOARDS
 from gpud.sim.host import SimHost
-from tests.support.node import mig
+from tests.support.node import HANDOVER, mig
 
 SIMULATE = ["--simulate", "dgx-a100"]
 
@@ -34,9 +34,10 @@ def run(tmp_path, monkeypatch, capsys):
 
 
 def test_the_plan_draws_each_gpu_and_folds_equal_ones(run):
-    run("apply", "--yes", body=mig("{ 3g = 1, 2g = 1, 1g = 1 }", '"0-3"'))
+    run("apply", "--yes", body=mig("{ 3g = 1, 2g = 1, 1g = 1 }", '"0-3"') + HANDOVER)
     run("sim", "start-job", "2", "5")
-    assert run("plan", "--skip", "mig[3]", body=mig("{ 3g = 1, 1g = 2 }", '"0-3"')).out == (
+    edited = mig("{ 3g = 1, 1g = 2 }", '"0-3"') + HANDOVER
+    assert run("plan", "--skip", "mig[3]", body=edited).out == (
         """\
 Plan for dgx01 (simulated dgx-a100)
 
@@ -46,9 +47,13 @@ mig[0-1]  NVIDIA A100-SXM4-40GB
          destroy           keep              keep
   after  .        .       [1g.5gb ][1g.5gb ][3g.20gb                           ]
                            keep     create   keep
-  - destroy 2g.10gb at slots 0-1  (none wanted, 1 there)
-  + create 1g.5gb at slot 3       (2 wanted, 1 there)
-  ~ make the device nodes         (new instances have none yet)
+  - unit[nvidia-dcgm-exporter.service]: pause it  (it holds the GPUs)
+  - unit[nvidia-dcgm.service]: pause it           (it holds the GPUs)
+  - destroy 2g.10gb at slots 0-1                  (none wanted, 1 there)
+  + create 1g.5gb at slot 3                       (2 wanted, 1 there)
+  ~ make the device nodes                         (new instances have none yet)
+  + unit[nvidia-dcgm.service]: start it           (gpud pauses it for the change)
+  + unit[nvidia-dcgm-exporter.service]: start it  (gpud pauses it for the change)
 
 mig[2]  NVIDIA A100-SXM4-40GB
   slot   0        1        2        3        4        5        6        7
@@ -56,17 +61,22 @@ mig[2]  NVIDIA A100-SXM4-40GB
          destroy           keep              busy
   after  .        .       [1g.5gb ][1g.5gb ][3g.20gb                           ]
                            keep     create   busy
-  - destroy 2g.10gb at slots 0-1  (none wanted, 1 there)
-  + create 1g.5gb at slot 3       (2 wanted, 1 there)
-  ~ make the device nodes         (new instances have none yet)
+  - unit[nvidia-dcgm-exporter.service]: pause it  (it holds the GPUs)
+  - unit[nvidia-dcgm.service]: pause it           (it holds the GPUs)
+  - destroy 2g.10gb at slots 0-1                  (none wanted, 1 there)
+  + create 1g.5gb at slot 3                       (2 wanted, 1 there)
+  ~ make the device nodes                         (new instances have none yet)
+  + unit[nvidia-dcgm.service]: start it           (gpud pauses it for the change)
+  + unit[nvidia-dcgm-exporter.service]: start it  (gpud pauses it for the change)
 
-Total: 7 steps (3 destroy-instance, 3 create-instance, 1 make-device-nodes), 0 in sync.
+Total: 11 steps (2 stop-unit, 3 destroy-instance, 3 create-instance, 1 make-device-nodes, \
+2 start-unit), 1 in sync.
 """
     )
 
 
 def test_json_and_exit_statuses(run, tmp_path):
-    plan = json.loads(run("plan", "--json", body=mig('["7g"]')).out)
+    plan = json.loads(run("plan", "--json", body=mig('["7g"]') + HANDOVER).out)
     assert not (tmp_path / "state").exists()
     assert {
         "format": 1,
@@ -79,7 +89,7 @@ def test_json_and_exit_statuses(run, tmp_path):
     run("plan", "--check", status=3)
 
     applied = run("apply", "--yes", "--json")
-    assert [step["result"] for step in json.loads(applied.out)["steps"]] == ["done"] * 3
+    assert [step["result"] for step in json.loads(applied.out)["steps"]] == ["done"] * 10
     assert "step-done" in [json.loads(line)["event"] for line in applied.err.splitlines()]
     run("plan", "--check")
 
@@ -92,7 +102,7 @@ def test_json_and_exit_statuses(run, tmp_path):
 
 def test_history_says_what_changed_and_why(run):
     assert "No changes" in run("history").out
-    run("apply", "--yes", body=mig('["7g"]', "[0, 1]"))
+    run("apply", "--yes", body=mig('["7g"]', "[0, 1]") + HANDOVER)
     events = json.loads(run("history", "--json", "--only", "mig[1]").out)["events"]
     assert [(each["action"], each["reason"], each["by"]) for each in events] == [
         ("enable-mig", "it is off", "apply"),
@@ -146,21 +156,22 @@ def test_a_pause_without_root_is_refused_rather_than_stored_where_it_holds_nothi
 
 
 def test_pause_resume_and_status(run):
-    run("apply", "--yes", body=mig("{}"))
+    run("apply", "--yes", body=mig("{}") + HANDOVER)
     run("pause", "--for", "2h", "--reason", "firmware")
     status = json.loads(run("status", "--json").out)
     assert (status["pause"]["reason"], status["last_pass"]["converged"]) == ("firmware", True)
     assert "resumed" in run("resume").out
-    assert "pause" not in run("status").out
+    assert json.loads(run("status", "--json").out)["pause"] is None
 
 
 def test_restore_honours_a_new_ignore_and_waits_out_the_package_manager(run, monkeypatch):
-    run("apply", "--yes", body=mig('["7g"]', "[0, 1]"))
+    run("apply", "--yes", body=mig('["7g"]', "[0, 1]") + HANDOVER)
     run("sim", "reboot")
     holders = iter([7, 7, 7])
     monkeypatch.setattr(SimHost, "lock_holder", lambda self, path: next(holders, None))
     restored = json.loads(run("restore", "--json", body='[[gpu]]\ngpus = 1\nignore = "flaky"').out)
-    assert [step["resource"] for step in restored["steps"]] == ["mig[0]", "mig"]
+    changed = [step["resource"] for step in restored["steps"]]
+    assert [name for name in changed if name.startswith("mig")] == ["mig[0]", "mig"]
 
 
 def test_validate_warns_of_nodes_that_nothing_applies_to(run):

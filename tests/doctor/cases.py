@@ -5,7 +5,7 @@ import re
 from gpud.core.faults import diagnose
 from gpud.core.kind import Context
 from gpud.kinds.checkup import CHECKS
-from gpud.sim import dgx_os, packages
+from gpud.sim import dgx_os, kernel, packages
 from gpud.sim.units import FABRIC_MANAGER
 from tests.support.node import Node, mig, parse
 
@@ -17,8 +17,9 @@ AUTO_UPGRADES = "/etc/apt/apt.conf.d/20auto-upgrades"
 
 
 def dgx(board="dgx-h200"):
-    """With gpud's boot unit, as after `gpud install`."""
+    """With gpud's boot unit in place of NVIDIA's MIG manager, as after the quick start."""
     node = Node(state=dgx_os.build(board))
+    node.systemctl("disable", RIVAL)
     dgx_os.add_service(node.machine, "gpud-restore.service")
     return node
 
@@ -146,7 +147,7 @@ def upgrades_on(node):
 
 
 def umad_forgotten(node):
-    del node.state.files["/etc/modules-load.d/ib_umad.conf"]
+    del node.state.files[kernel.RDMA_CORE_UNIT]
 
 
 def umad_missing(node):

@@ -118,7 +118,9 @@ def test_before_a_reboot_the_manager_is_compared_with_the_driver_on_disk():
     node.state.driver_on_disk, node.state.driver_fault = "580.95.05", "mismatched"
     pending, mismatch = examine(node).faults
     assert pending.evidence[:2] == ("loaded module: 575.57.08", "module on disk: 580.95.05")
-    assert mismatch.cure == "reboot, then run `gpud apply --allow packages`"
+    assert mismatch.cure == (
+        "reboot once the node's jobs have ended, then run `gpud apply --allow packages`"
+    )
     node.reboot()
     assert codes(node, follow(node, [mismatch])) == []
 
@@ -182,7 +184,7 @@ def test_a_manager_that_the_file_wants_stopped_is_no_fault():
 def test_packages_are_safe_only_if_every_part_is_locked(installed, held, found):
     node = dgx()
     cases.upgrades_on(node)
-    node.state.packages |= installed
+    node.state.other_packages = installed
     node.state.held = held
     evidence = [fault.evidence[1] for fault in examine(node).faults]
     assert evidence == ["not held: libnvidia-compute-575 575.57.08-1"] * found

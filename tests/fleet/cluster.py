@@ -12,7 +12,7 @@ from gpud.host.base import Completed
 from gpud.host.local import LocalHost
 from gpud.sim.folder import Folder
 from tests.services.test_file import file
-from tests.support.node import Node
+from tests.support.node import HANDOVER, Node
 
 INSTALLED = "/etc/gpud/cluster.toml"
 # Nothing in a plan can tell that the unit will not come back.
@@ -36,6 +36,8 @@ class Cluster:
         self._capsys = capsys
 
     def write(self, body, nodes="n[1-3]"):
+        if "[[mig]]" in body and HANDOVER not in body:
+            body += HANDOVER
         self.config.write_text(f'version = 1\n[groups]\nall = "{nodes}"\n{body}')
 
     def run(self, *words, status=0):

@@ -11,7 +11,7 @@ from gpud.host.base import Completed
 from gpud.sim.storage import SimMount
 from tests.fleet.cluster import BREAKS_A_UNIT, INSTALLED
 from tests.services.test_file import file
-from tests.support.node import mig
+from tests.support.node import HANDOVER, mig
 
 MOTD = file("/etc/motd", "hello")
 
@@ -34,7 +34,8 @@ def test_one_node_goes_first_then_batches_and_a_second_run_applies_nowhere(fleet
 
 
 def test_the_plan_folds_nodes_and_changes_none(fleet):
-    fleet.write(mig('["7g"]', '"all"', 'nodes = "n[1-2]"'), "n[1-4]")
+    two = 'nodes = "n[1-2]"\n'
+    fleet.write(mig('["7g"]', '"all"', two) + HANDOVER + two, "n[1-4]")
     fleet.dead = {"n5", "n6"}
     revision = revision_of(fleet.config.read_bytes())
     assert fleet.run("plan", "-w", "@all,n[5-6]", status=1).out == (
@@ -42,6 +43,11 @@ def test_the_plan_folds_nodes_and_changes_none(fleet):
 Plan for n[1-6] (simulated h100-nvl), with {fleet.config}, revision {revision}
 
 n[1-2]  (2 nodes)
+  unit[nvidia-mig-manager.service]
+    ~ disable it at boot  (it is enabled)
+  unit[nvidia-dcgm-exporter.service], unit[nvidia-dcgm.service]
+    - pause it  (it holds the GPUs)
+    + start it  (gpud pauses it for the change)
   mig[0-1]
     ~ turn MIG on  (it is off)
     + create 7g.94gb at slots 0-7  (1 wanted, none there)

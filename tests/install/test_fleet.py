@@ -15,7 +15,7 @@ from tests.fleet.cluster import BREAKS_A_UNIT, INSTALLED, opened
 from tests.install.sshd import BOARD, CHECKOUT, Site
 from tests.services.test_file import file
 from tests.support.command import Gpud, eventually
-from tests.support.node import mig
+from tests.support.node import HANDOVER, mig
 
 NODES = [f"dgx0{number}" for number in range(1, 9)]
 GROUPS = '[groups]\ntrain = "dgx[01-06]"\nserve = "dgx[07-08]"\n'
@@ -60,7 +60,8 @@ def installed(node):
 def test_a_rollout_converges_all_eight(admin, node):
     # Larger than a pipe holds.
     big = file("/etc/big", "0123456789" * 20_000)
-    admin.write(GROUPS + MOTD + big + mig('["4g", "3g"]', '"0-3"', 'nodes = "@serve"'))
+    layout = mig('["4g", "3g"]', '"0-3"', 'nodes = "@serve"')
+    admin.write(GROUPS + MOTD + big + layout + HANDOVER)
     ran = admin.run("apply", "--yes", "--batch", "4")
     batches = re.findall(r"applying to (\S+),", ran.stderr)
     assert batches == ["dgx01", "dgx[02-05]", "dgx06", "dgx07", "dgx08"]

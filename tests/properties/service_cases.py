@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from hypothesis import strategies as st
 
 from gpud.sim import dgx_os, packages
+from gpud.sim.gpu_services import MIG_MANAGER
 from gpud.sim.units import FABRIC_CONFIG, FABRIC_MANAGER, fabric_manager_version, read_unit
 from tests.support.node import A100, H200, Node, mig
 
 UNITS = "a.service", "b.service"
 MONITOR = "nvidia-dcgm.service"
+STOCK_MONITORS = MONITOR, "nvidia-dcgm-exporter.service", "nvsm.service"
 COPY = f"/etc/systemd/system/{FABRIC_MANAGER}"
 FOREIGN = {
     "/etc/systemd/system/a.service.d/10-site.conf": "[Service]\nLimitNOFILE=9\n",
@@ -72,6 +74,7 @@ class Wanted:
             )
         if self.instances is not None:
             found.append(mig(f"{{ 1g = {self.instances} }}"))
+            found.append(f'[[unit]]\nname = "{MIG_MANAGER}"\nenabled = false\n')
         return found
 
     @property
@@ -97,11 +100,23 @@ def nodes(draw):
     node = Node(*[draw(st.sampled_from([A100, H200]))] * 2, nvswitches=4)
     for path, content in FOREIGN.items():
         node.machine.put_file(path, content)
-    for name in (*UNITS, MONITOR):
+    for name in UNITS:
         dgx_os.add_service(node.machine, name, running=draw(st.booleans()))
+    if draw(st.booleans()):
+        _as_dgx_os_leaves_it(node)
+    else:
+        dgx_os.add_service(node.machine, MONITOR, running=draw(st.booleans()))
     for drift in draw(st.lists(drifts, max_size=3)):
         drift(node)
     return node
+
+
+def _as_dgx_os_leaves_it(node):
+    packages.install_ubuntus_driver(node.machine)
+    packages.install(node.machine, node.state.driver)
+    packages.leave_empty_package(node.machine, 550)
+    dgx_os.add_mig_manager(node.machine)
+    dgx_os.add_monitors(node.machine)
 
 
 def _old_manager(node):
@@ -174,6 +189,8 @@ def assert_satisfied(node, wanted):
         assert not any(gpu.nccl_broken for gpu in node.gpus)
     if wanted.instances is not None and not mig_is_stranded(node, wanted):
         assert len(node.gpus[0].instances) == wanted.instances
+    assert wanted.instances is None or MIG_MANAGER not in state.enabled
+    assert all(active(node, name) for name in STOCK_MONITORS if name in state.enabled)
     assert {path: node.machine.text(path) for path in FOREIGN} == FOREIGN
 
 

@@ -64,7 +64,8 @@ def test_harmless_to_a_job_and_to_what_has_no_consent(node, wanted, allow):
     assert cases.active(node, FABRIC_MANAGER) or not was_active
     assert not any(gpu.nccl_broken for gpu in node.gpus)
     assert "packages" in allow or not node.changes("install")
-    assert "restart" in allow or set(node.changes("stop", "restart")) <= {f"stop {cases.MONITOR}"}
+    pauses = {f"stop {name}" for name in cases.STOCK_MONITORS}
+    assert "restart" in allow or set(node.changes("stop", "restart")) <= pauses
     declared = {*wanted.units, *wanted.defaults}
     assert not [
         what for what in node.changes() for name in set(cases.UNITS) - declared if name in what

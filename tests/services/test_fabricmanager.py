@@ -7,7 +7,7 @@ import pytest
 from gpud.host.local import LocalHost
 from gpud.host.nvml.survey import read_gpus
 from gpud.kinds.fabricmanager.packages import Package
-from gpud.sim import dgx_os, packages
+from gpud.sim import dgx_os, kernel, packages
 from gpud.sim.units import FABRIC_CONFIG, FABRIC_MANAGER, fabric_manager_version
 from tests.nvml import fake
 from tests.nvml.state import FABRIC_COMPLETED
@@ -128,7 +128,7 @@ def test_a_stale_unit_copy_is_flagged_and_retired_on_request():
 
 def test_a_b200_is_recognised_and_gets_ib_umad_now_and_at_boot():
     node = Node(*["B200"] * 8)
-    del node.state.files["/etc/modules-load.d/ib_umad.conf"]
+    del node.state.files[kernel.RDMA_CORE_UNIT]
     node.reboot()
     assert actions(node.converge(AUTO)) == ["load-module", "write-file", "start-unit"]
     node.reboot()

@@ -47,7 +47,7 @@ def runs(node, name):
 @pytest.mark.parametrize("file", [WHOLE, RESTART], ids=["mode", "fabric"])
 class TestDrm:
     def test_without_modeset_it_is_not_in_the_way(self, file):
-        assert with_drm(modeset=False).plan(file, allow=["restart"]).blocked == ()
+        with_drm(modeset=False).converge(file, allow=["restart"])
 
     @pytest.mark.parametrize("driver", ["575.57.08", "595.45.04"])
     def test_with_modeset_it_blocks_on_any_driver(self, file, driver):

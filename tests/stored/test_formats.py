@@ -15,12 +15,14 @@ from tests.properties import ldap_cases
 from tests.support.node import Node, actions, parse
 
 LEDGER = "/var/lib/gpud-reconcile/ledger.json"
+RUNNING = {"unit[app.service]": "app.service", "fabricmanager": "nvidia-fabricmanager.service"}
 FOLDERS = sorted(Path(__file__).parent.glob("format-*"))
 each_format = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 
 
 def stored_node():
     node = ldap_cases.equip(Node(state=dgx_os.build("dgx-h200")))
+    node.systemctl("disable", "nvidia-mig-manager.service")
     dgx_os.add_service(node.machine, "app.service")
     return node
 
@@ -33,7 +35,12 @@ def body_of(folder):
 def node(folder):
     node = stored_node()
     node.converge(body_of(folder), allow=["restart", "packages"])
-    node.machine.put_file(LEDGER, (folder / "ledger.json").read_text())
+    stored = (folder / "ledger.json").read_text()
+    node.machine.put_file(LEDGER, stored)
+    # The ledger speaks of these very runs, however many others the simulated node has started.
+    for resource, unit in RUNNING.items():
+        invocation = json.loads(stored)["records"][resource]["running"]["invocation"]
+        node.state.units[unit].invocation = int(invocation, 16)
     node.forget_changes()
     return node
 

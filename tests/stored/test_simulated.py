@@ -16,3 +16,12 @@ def test_it_keeps_its_addresses_its_instances_and_its_job(gpud):
     assert (first["pci"], second["pci"]) == ("0000:1b:00.0", "0000:43:00.0")
     assert [len(instance["devices"]) for instance in first["instances"]] == [3]
     assert [bool(each["devices"][0]["users"]) for each in second["instances"]] == [0, 0, 1]
+
+
+def test_its_fabric_manager_still_starts_and_it_gains_no_service(gpud):
+    shutil.copytree(STORED, gpud.state / "simulated/dgx-b200")
+    gpud.config.write_text(f"{(STORED / 'cluster.toml').read_text()}\n[[fabricmanager]]\n")
+    gpud.run("sim", "reboot", *SIMULATE)
+    plan = gpud.json("plan", *SIMULATE)
+    assert "fabricmanager" in plan["in_sync"]
+    assert {step["resource"] for step in plan["steps"]} == {"mig[1]", "mig"}

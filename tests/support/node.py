@@ -22,6 +22,8 @@ from gpud.sim.state import SimCompute, SimInstance
 H200 = "H200-141GB"
 A100 = "A100-40GB"
 COMPUTE_ENUMS = {1: 0, 2: 1, 3: 2, 4: 3, 7: 4}
+HANDOVER = '[[unit]]\nname = "nvidia-mig-manager.service"\nenabled = false\n'
+"""What a file with [[mig]] also needs on a node as DGX OS leaves it."""
 QUIET = structlog.wrap_logger(structlog.ReturnLogger(), processors=[lambda *_: ""]).bind()
 
 

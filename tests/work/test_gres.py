@@ -13,7 +13,7 @@ from gpud.kinds.slurm.node import parse_node
 from gpud.sim import slurm as sim
 from gpud.sim.folder import Folder
 from gpud.sim.workloads import SimSlurm
-from tests.support.node import A100, actions, mig, only_blocker, parse
+from tests.support.node import A100, HANDOVER, actions, mig, only_blocker, parse
 from tests.work.nodes import DRAIN, KEEP_GRES_CONF, faults, holding, join_slurm, laid_out, reasons
 
 WHOLE = "Name=gpu Type=h200 File=/dev/nvidia2\nName=gpu Type=h200 File=/dev/nvidia3\n"
@@ -141,7 +141,7 @@ def test_a_reason_of_several_lines_cannot_pass_for_a_state_or_for_gpuds_own():
 
 def test_show_gres_prints_lines_that_can_be_pasted(tmp_path, capsys):
     config = tmp_path / "cluster.toml"
-    config.write_text("version = 1\n" + mig('["3g", "3g"]'))
+    config.write_text("version = 1\n" + mig('["3g", "3g"]') + HANDOVER)
     shared = f"--simulate dgx-h200 --node dgx01 --state-dir {tmp_path} -c {config}".split()
     assert main(["apply", "--yes", *shared]) == 0
     capsys.readouterr()

@@ -17,6 +17,7 @@ from gpud.cli.invocation import Invocation
 from gpud.cli.main import main
 from gpud.core.figures import Span
 from gpud.host.errors import HostError
+from gpud.kinds.mig.export import HANDOVER
 from gpud.sim.boards import BOARDS, gpu_models
 
 # By the slices of a whole GPU: the first layout, and the one it is reshaped to.
@@ -34,7 +35,11 @@ def run(call: Invocation) -> int:
     with TemporaryDirectory(prefix="gpud-demo-") as folder:
         demo = _Demo(call, board, folder, f"0-{min(len(models), 4) - 1}")
 
-        demo.scene("1. Partition", f"This {board} is simulated: no real GPU is touched.")
+        demo.scene(
+            "1. Partition",
+            f"This {board} is simulated: no real GPU is touched.",
+            "It is as DGX OS leaves it, so the file also disables NVIDIA's own MIG manager.",
+        )
         demo.edit(first)
         demo.command("apply", "--yes")
 
@@ -85,16 +90,17 @@ class _Demo:
         if not self._call.json:
             terminal.print_lines(lines)
 
-    def scene(self, title: str, text: str) -> None:
+    def scene(self, title: str, *text: str) -> None:
         if self.transcript and not self._call.json and sys.stdin.isatty() and sys.stdout.isatty():
             print("\nPress Enter to go on.", end="", flush=True)
             sys.stdin.readline()
-        self.say("", (Span(f"== {title} ==", "strong"),), text)
+        self.say("", (Span(f"== {title} ==", "strong"),), *text)
 
     def edit(self, counts: dict[str, int]) -> None:
         instances = tomlkit.inline_table()
         instances.update(counts)
-        text = tomlkit.dumps({"version": 1, "mig": [{"gpus": self._gpus, "instances": instances}]})
+        layout = {"gpus": self._gpus, "instances": instances}
+        text = tomlkit.dumps({"version": 1, "mig": [layout], "unit": [dict(HANDOVER.keys)]})
         self._call.local.write_text(self._file, text)
         self.say("", (Span("$ cat cluster.toml", "strong"),), *text.splitlines())
 

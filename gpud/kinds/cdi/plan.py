@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from gpud.core.kind import Context
 from gpud.core.steps import Blocker, Effect, InTurn, ResourcePlan
+from gpud.host.base import Host
 from gpud.kinds.cdi.guard import CDI_FRESH, OWED, regenerate_step
 from gpud.kinds.cdi.probe import Observed
 from gpud.kinds.cdi.specs import REFRESH_UNIT, REFRESHED_SPEC, Spec
@@ -38,7 +39,24 @@ def plan(found: Observed, context: Context) -> Iterator[ResourcePlan]:
 
 
 def _regenerate(spec: Spec, found: Observed) -> Effect:
+    generate = Command(spec.generate, "run that by hand to see why", _DEADLINE, killable=False)
     if found.has_unit and spec.path == REFRESHED_SPEC:
-        # The unit has the site's own options for nvidia-ctk.
-        return Start(REFRESH_UNIT, "restart")
-    return Command(spec.generate, "run that by hand to see why", _DEADLINE, killable=False)
+        return _Refresh(otherwise=generate)
+    return generate
+
+
+@dataclass(frozen=True)
+class _Refresh:
+    """NVIDIA's unit goes first, since it has the site's own options for nvidia-ctk.
+
+    It can succeed and write nothing: in some releases a condition skips it wherever modules are
+    compressed, and in one it waits for the end of the boot.
+    """
+
+    otherwise: Effect
+
+    def run(self, host: Host) -> None:
+        before = host.stat(REFRESHED_SPEC)
+        Start(REFRESH_UNIT, "restart").run(host)
+        if host.stat(REFRESHED_SPEC) in (before, None):
+            self.otherwise.run(host)

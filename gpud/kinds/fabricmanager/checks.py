@@ -13,10 +13,11 @@ from gpud.host.errors import HostError
 from gpud.kinds.fabricmanager import health, packages
 from gpud.kinds.fabricmanager.lifecycle import Lifecycle
 from gpud.kinds.fabricmanager.observed import Observed
-from gpud.kinds.fabricmanager.probe import is_needed, program_version, read_installation
+from gpud.kinds.fabricmanager.probe import program_version, read_installation
 from gpud.kinds.fabricmanager.spec import RESOURCE, UNIT_COPY, FabricManagerEntry
 from gpud.kinds.gpu.presence import cards_to_check, driver_after_reboot, require_nvidia
 from gpud.kinds.gpu.probe import read_cards
+from gpud.kinds.gpu.switches import Switches, find_switches
 from gpud.kinds.systemd import dropins
 from gpud.kinds.systemd.probe import systemd_runs
 from gpud.kinds.systemd.spec import FABRIC_MANAGER
@@ -132,12 +133,12 @@ def _installation(host: Host, context: Context) -> _Installation | None:
     require_nvidia(host, context)
     if any(entry.state == "stopped" for entry in context.desired.of(FabricManagerEntry)):
         raise NotApplicableError("cluster.toml wants Fabric Manager stopped")
+    if find_switches(host, context) is Switches.NONE:
+        return None
     return context.read_once(_read, host)
 
 
-def _read(host: Host) -> _Installation | None:
-    if not is_needed(host):
-        return None
+def _read(host: Host) -> _Installation:
     if not systemd_runs(host):
         raise NotApplicableError("systemd is not running here")
     found, works_with = read_installation(host, needed=True), program_version(host)
@@ -159,7 +160,8 @@ def _cure(here: _Installation, host: Host, context: Context) -> tuple[str, str]:
     consents = ",".join(["packages"] * here.mismatched + ["restart"] * restarts)
     command = f"run `gpud apply{f' --allow {consents}' if consents else ''}`"
     if here.reboot_pending:
-        command = f"{'reboot' if found.driver else 'load the driver'}, then {command}"
+        first = "reboot once the node's jobs have ended" if found.driver else "load the driver"
+        command = f"{first}, then {command}"
     elif restarts:
         command += " once the node is idle, as that may reset every GPU"
 

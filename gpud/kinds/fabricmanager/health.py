@@ -16,8 +16,8 @@ from gpud.kinds.systemd.steps import waiting_for
 
 _RETIRE = "set retire_unit_copy = true, and move what you need of it to `override`"
 _RESTART = (
-    "see /var/log/fabricmanager.log; to start afresh on an idle node, stop the unit, run "
-    "`nvidia-smi -r`, and apply"
+    "see /var/log/fabricmanager.log; to start afresh, drain the node and wait until no GPU is in "
+    "use, then stop the unit, run `nvidia-smi -r`, and apply"
 )
 
 

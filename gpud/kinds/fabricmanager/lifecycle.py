@@ -90,7 +90,7 @@ class Lifecycle:
         loss = f", which removes their {instances} MIG instances until [[mig]] makes them anew"
         command = Command(
             ("nvidia-smi", "-r"),
-            "stop what holds the GPUs and apply again, or reboot",
+            "wait for what holds the GPUs to finish, then apply again or reboot",
             RESET_DEADLINE,
             killable=False,
         )
@@ -124,14 +124,15 @@ class Lifecycle:
         needing = [name for name in dependents if not is_monitor(name, self.context)]
         if needing:
             reason = f"stopping Fabric Manager would also stop {', '.join(needing)}"
-            yield Blocker(reason, "stop those first, and start them again afterwards; or reboot")
+            cure = "once their work has ended, stop those, apply, and start them again"
+            yield Blocker(reason, cure)
         cards = map(self.found.around.once_drained, self.found.cards)
         users = [user for card in cards if card.gpu.identity for user in card.users]
         if users:
             yield Blocker(
                 f"Fabric Manager is stopped or restarted only on an idle node, and the GPUs "
                 f"are used by {name_users(users)}",
-                "wait for that work to finish, and apply with --allow restart; or reboot",
+                "wait for that work to finish, then apply with --allow restart, or reboot",
             )
 
     def guarded(self, plan: ResourcePlan, *, resets: bool) -> ResourcePlan:
@@ -152,7 +153,8 @@ class Lifecycle:
         cards = self.found.cards
         if lost := [str(card.number) for card in cards if card.gpu.identity is None]:
             yield Blocker(
-                f"it needs a reset of every GPU, and GPU {', '.join(lost)} is lost", "reboot"
+                f"it needs a reset of every GPU, and GPU {', '.join(lost)} is lost",
+                "reboot once the jobs on the other GPUs have ended",
             )
         yield from self.in_use()
         yield from self.found.around.reset_obstacles(
@@ -169,5 +171,5 @@ def _loses_instances(gpus: str) -> Blocker:
     return Blocker(
         f"restarting Fabric Manager resets every GPU, and would remove the MIG instances "
         f"of GPU {gpus} for good",
-        "apply a [[mig]] entry for them first, and keep it selected and unblocked; or reboot",
+        "apply a [[mig]] entry for them first, and keep it selected and unblocked",
     )

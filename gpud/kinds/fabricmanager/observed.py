@@ -21,6 +21,8 @@ class Observed:
     vendor_unit: str | None
     umad: Module | None = None
     """Only on boards whose switches are managed over InfiniBand."""
+    port_missing: bool = False
+    """Such a board, without the InfiniBand device through which that is done."""
     upgrades_unattended: bool = False
     version: str | None = None
     """The driver version that the installed Fabric Manager works with."""

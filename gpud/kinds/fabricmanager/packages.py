@@ -15,6 +15,7 @@ OWN_VERSION_FROM = 620
 
 _MANAGER = re.compile(r"nvidia-fabric-?manager(-\d+)?")
 _LIBRARY = re.compile(r"libnvidia-fmdrv1?")
+_PAYLOAD = re.compile(r"(?m)bin/nv-fabricmanager$|/lib[^/\n]*\.so(\.\d+)*$")
 _COMPANION = re.compile(
     r"nvidia-fabric-?manager.*|libnvidia-(nscq|fmdrv).*|cuda-drivers-fabricmanager.*"
 )
@@ -91,7 +92,16 @@ def read_installed(host: Host, driver: str) -> Packages:
         manager, found = "dnf", _read_rpms(host, *patterns)
     else:
         return Packages()
-    return Packages(manager, next((each for each in found if ours.fullmatch(each.name)), None))
+    named = [each for each in found if ours.fullmatch(each.name)]
+    if len(named) > 1:
+        # Ubuntu keeps a retired branch's name as an empty package, at the new branch's version.
+        named = [each for each in named if _has_payload(host, manager, each)]
+    return Packages(manager, next(iter(named), None))
+
+
+def _has_payload(host: Host, manager: str, package: Package) -> bool:
+    lister = ("dpkg-query", "-L") if manager == "apt" else ("rpm", "-ql")
+    return bool(_PAYLOAD.search(Command((*lister, package.name), _SEE_WHY).output(host)))
 
 
 def read_debs(host: Host, *patterns: str) -> list[Package]:
@@ -118,7 +128,8 @@ def find_candidate(host: Host, known: Packages, driver: str) -> Packages:
     """From the package lists as they are: planning never refreshes them."""
     if not known.manager:
         obstacle = Blocker(
-            "neither apt nor dnf is here", f"install Fabric Manager {driver} by hand"
+            "neither apt nor dnf is here",
+            f"install Fabric Manager {driver} by hand, once the node is idle",
         )
         return replace(known, obstacle=obstacle)
     branch = branch_of(driver)
@@ -144,7 +155,10 @@ def find_candidate(host: Host, known: Packages, driver: str) -> Packages:
     ]
     if not matching:
         refresh = "apt-get update" if known.manager == "apt" else "dnf makecache"
-        cure = f"run `{refresh}`; if it is still missing, change to a driver that has one"
+        cure = (
+            f"run `{refresh}`; if it is still missing, change to a driver that has one, once the "
+            "node is idle"
+        )
         return replace(
             known, obstacle=Blocker(f"no repository offers Fabric Manager {driver}", cure)
         )
@@ -164,7 +178,7 @@ def _side_effects(host: Host, package: Package) -> Blocker | None:
     """Ubuntu's package depends on a driver, which apt would swap under the running one."""
     wanted = f"{package.name}={package.version}"
     trial = host.run([*_APT_GET, "--simulate", wanted], 120)
-    cure = f"see `apt-get install --simulate {wanted}`, and install it by hand"
+    cure = f"see `apt-get install --simulate {wanted}`, and install it once the node is idle"
     if trial.status:
         return Blocker(f"apt cannot install {wanted}: {trial.complaint}", cure)
     others = [
@@ -180,7 +194,7 @@ def _side_effects(host: Host, package: Package) -> Blocker | None:
 
 
 def _change(*argv: str) -> Command:
-    return Command(argv, _SEE_WHY, deadline=840, killable=False)
+    return Command(argv, f"{_SEE_WHY}, once the node is idle", deadline=840, killable=False)
 
 
 def _rows(text: str, width: int) -> list[list[str]]:

@@ -138,6 +138,12 @@ class _Planner:
             )
         elif found.around.wait:
             yield found.around.wait
+        elif found.port_missing:
+            yield Blocker(
+                "this board's NVSwitches are managed over InfiniBand, and there is no InfiniBand "
+                "device for their port, as happens without the module mlx5_ib",
+                'add a [[kernel_module]] with name = "mlx5_ib"; if it is loaded, see dmesg',
+            )
         elif (blocker := veto(found.service.unit)) and (
             found.service.unit.exists or not self.installing
         ):
@@ -164,7 +170,7 @@ class _Planner:
             life.reset_obstacles() if resets else life.in_use() if unit.running else ()
         )
         if unit.active == "active" and not self.installing and "restart" not in self.context.allow:
-            cure = "apply with --allow restart on an idle node, which resets every GPU; or reboot"
+            cure = "once the node is idle, apply with --allow restart, which resets every GPU"
             obstacles = obstacles or [Blocker(f"it needs a restart: {reason}", cure)]
         if obstacles:
             # The files can go first, and count from the next start. A package may stop the service.

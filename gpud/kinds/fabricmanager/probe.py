@@ -15,14 +15,9 @@ from gpud.kinds.fabricmanager.observed import Observed
 from gpud.kinds.fabricmanager.plan import plan
 from gpud.kinds.fabricmanager.spec import CONFIG_FILE, UNIT_COPY, FabricManagerEntry
 from gpud.kinds.gpu.probe import read_cards
-from gpud.kinds.gpu.surroundings import (
-    driver_in_flux,
-    has_nvswitches,
-    has_switch_management_port,
-    loaded_driver,
-    look_around,
-)
-from gpud.kinds.kernel_module.probe import read_modules
+from gpud.kinds.gpu.surroundings import driver_in_flux, loaded_driver, look_around
+from gpud.kinds.gpu.switches import Switches, find_switches
+from gpud.kinds.kernel_module.probe import read_infiniband_module
 from gpud.kinds.systemd.probe import read_configured
 from gpud.kinds.systemd.spec import FABRIC_MANAGER
 
@@ -32,15 +27,17 @@ _VENDOR_UNITS = f"/usr/lib/systemd/system/{FABRIC_MANAGER}", f"/lib/systemd/syst
 def probe(host: Host, context: Context) -> Observed | None:
     """None where there is nothing to manage."""
     entry = context.desired.one(FabricManagerEntry)
-    needed = is_needed(host)
+    switches = find_switches(host, context)
+    needed = switches is not Switches.NONE
     if entry and entry.state == "auto" and not needed:
         return None
     observed = replace(
         read_installation(host, needed=needed),
         upgrades_unattended=packages.upgrades_unattended(host),
+        port_missing=switches is Switches.PORT_MISSING,
     )
-    if has_switch_management_port(host):
-        observed = replace(observed, umad=read_modules(host, ["ib_umad"])["ib_umad"])
+    if switches is Switches.OVER_INFINIBAND:
+        observed = replace(observed, umad=read_infiniband_module(host, "ib_umad"))
     if observed.driver is None:
         return observed
     observed = _with_versions(host, observed, observed.driver, entry)
@@ -57,10 +54,6 @@ def probe(host: Host, context: Context) -> Observed | None:
     idle = not any(card.users for card in observed.cards)
     around = look_around(host, observed.cards, observed.cards if idle else (), context)
     return replace(observed, around=around)
-
-
-def is_needed(host: Host) -> bool:
-    return has_nvswitches(host) or has_switch_management_port(host) or _has_switch_on_pci(host)
 
 
 def read_installation(host: Host, *, needed: bool) -> Observed:
@@ -91,7 +84,8 @@ def _with_versions(
     known = packages.read_installed(host, driver)
     if own_version and version is None:
         by_hand = Blocker(
-            "gpud installs only its driver library", "install nvidia-fabricmanager by hand"
+            "gpud installs only its driver library",
+            "install nvidia-fabricmanager by hand, once the node is idle",
         )
         return replace(observed, packages=replace(known, obstacle=by_hand))
     if own_version:
@@ -107,14 +101,7 @@ def program_version(host: Host) -> str | None:
         if found := re.search(r"version is\s*:\s*(\S+)", answer.stdout + answer.stderr):
             return found[1]
         raise HostError(
-            f"nv-fabricmanager gives no version: {answer.complaint}", "reinstall its package"
+            f"nv-fabricmanager gives no version: {answer.complaint}",
+            "reinstall its package once the node is idle, as that may stop it",
         )
     return None
-
-
-def _has_switch_on_pci(host: Host) -> bool:
-    return any(
-        (host.read(f"/sys/bus/pci/devices/{device}/class") or b"").strip() == b"0x068000"
-        and (host.read(f"/sys/bus/pci/devices/{device}/vendor") or b"").strip() == b"0x10de"
-        for device in host.listdir("/sys/bus/pci/devices")
-    )

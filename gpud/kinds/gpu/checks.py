@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from gpud.core.faults import NO_DRIVER, Check, Fault, NotApplicableError, snippet
@@ -15,7 +16,12 @@ from gpud.kinds.gpu.spec import ignored_selectors
 from gpud.kinds.gpu.surroundings import driver_on_disk, loaded_driver
 from gpud.kinds.kernel_module.probe import loaded_modules
 
-_REPLACE = "power-cycle the node, and have the GPU replaced if it happens again"
+_REPLACE = (
+    "power-cycle the node once the jobs on its other GPUs have ended, and have the GPU replaced "
+    "if it happens again"
+)
+# From Slurm 26.05 on, a job's cgroup is named by its SLUID, and only the scope above it tells.
+_JOB_CGROUP = re.compile(r"/job_|slurmstepd\.scope/(?!system\b)")
 
 
 def driver_loaded(host: Host, context: Context) -> Iterator[Fault]:
@@ -25,7 +31,10 @@ def driver_loaded(host: Host, context: Context) -> Iterator[Fault]:
     on_disk, lines = driver_on_disk(host), ""
     if "nouveau" in loaded_modules(host):
         cause = "the nouveau driver holds the GPUs, so NVIDIA's cannot load"
-        cure = "blacklist nouveau in /etc/modprobe.d, rebuild the initramfs, and reboot"
+        cure = (
+            "blacklist nouveau in /etc/modprobe.d, rebuild the initramfs, and reboot once the "
+            "node's jobs have ended"
+        )
     elif on_disk:
         cause = f"driver {on_disk} is installed, but its kernel module is not loaded"
         cure = "run `gpud apply`; if the module does not load, see dmesg and check Secure Boot"
@@ -33,7 +42,8 @@ def driver_loaded(host: Host, context: Context) -> Iterator[Fault]:
     else:
         cause = "the running kernel has no NVIDIA module"
         cure = (
-            "install the driver; after a kernel upgrade, see `dkms status` or boot the old kernel"
+            "install the driver; after a kernel upgrade, see `dkms status`, or boot the old kernel "
+            "once the node's jobs have ended"
         )
     yield Fault(
         "driver-not-loaded",
@@ -65,7 +75,8 @@ def driver_version(host: Host, context: Context) -> Iterator[Fault]:
             symptom,
             "the driver's libraries and its module differ on disk too, so no reboot will help",
             evidence,
-            "reinstall one driver version whole, check `dkms status`, and then reboot",
+            "once the node's jobs have ended, reinstall one driver version whole, check "
+            "`dkms status`, and reboot",
         )
     elif refused or (on_disk and on_disk != loaded):
         yield Fault(
@@ -159,7 +170,7 @@ def gpus_all_there(host: Host, context: Context) -> Iterator[Fault]:
 
 def _is_confined(host: Host) -> bool:
     in_container = host.stat("/.dockerenv") or host.stat("/run/.containerenv")
-    return bool(in_container) or "/job_" in (host.read_text("/proc/self/cgroup") or "")
+    return bool(in_container or _JOB_CGROUP.search(host.read_text("/proc/self/cgroup") or ""))
 
 
 def _ignoring(selector: str, context: Context) -> str:

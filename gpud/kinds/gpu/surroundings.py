@@ -15,6 +15,7 @@ from gpud.kinds.containers.engines import Containers, read_at_work
 from gpud.kinds.gpu.nodes import gpu_node
 from gpud.kinds.gpu.pausing import Pause, read_pause
 from gpud.kinds.gpu.probe import Card
+from gpud.kinds.gpu.switches import Switches, find_switches
 from gpud.kinds.kernel_module.probe import loaded_modules
 from gpud.kinds.package_lock import package_manager_at_work
 from gpud.kinds.slurm.installation import slurmd_processes
@@ -99,8 +100,7 @@ def look_around(
         pause=pause,
         wait=driver_in_flux(host),
         drm=_drm_obstacle(host),
-        fabric_down=not host.processes_named({_FABRIC_MANAGER})
-        and (has_nvswitches(host) or has_switch_management_port(host)),
+        fabric_down=_fabric_is_down(host, context),
         slurm=Slurm(jobs=job_processes(host)) if at_boot else read_slurm(host, context),
         strays=known_strays(context),
         containers=pause.without_its_containers(containers),
@@ -140,20 +140,14 @@ def _drm_obstacle(host: Host) -> Blocker | None:
     return Blocker(f"{unknown} ({_MODESET} says neither Y nor N)", unload)
 
 
-def has_nvswitches(host: Host) -> bool:
-    return bool(host.listdir("/proc/driver/nvidia-nvswitch/devices"))
-
-
-def has_switch_management_port(host: Host) -> bool:
-    """B200 and later boards show no NVSwitch on PCI."""
-    if has_nvswitches(host):
+def _fabric_is_down(host: Host, context: Context) -> bool:
+    if host.processes_named({_FABRIC_MANAGER}):
         return False
-    for device in host.listdir("/sys/class/infiniband"):
-        # Virtual functions have no readable product data.
-        with suppress(HostError):
-            if b"SW_MNG" in (host.read(f"/sys/class/infiniband/{device}/device/vpd") or b""):
-                return True
-    return False
+    try:
+        return find_switches(host, context) is not Switches.NONE
+    except HostError:
+        # Only B200 and B300 can leave that open, and they come on boards with switches.
+        return True
 
 
 def loaded_driver(host: Host) -> str | None:

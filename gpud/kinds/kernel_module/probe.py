@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpud.core.addresses import name_of
 from gpud.core.kind import Context
@@ -12,6 +12,10 @@ from gpud.host.base import Host
 from gpud.kinds.kernel_module.spec import ModuleEntry, boot_file
 
 _BOOT_FOLDERS = "/usr/lib/modules-load.d", "/etc/modules-load.d"
+_RDMA_CORE_LIST = "/etc/rdma/modules/infiniband.conf"
+_RDMA_CORE_UNITS = [
+    f"{folder}/systemd/system/rdma-load-modules@.service" for folder in ("/usr/lib", "/lib")
+]
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,16 @@ def read_modules(host: Host, names: Iterable[str]) -> dict[str, Module]:
             has_our_file=host.stat(boot_file(name)) is not None,
         )
     return modules
+
+
+def read_infiniband_module(host: Host, name: str) -> Module:
+    """On a node with an InfiniBand device, for which rdma-core loads a list of its own at boot."""
+    module = read_modules(host, [name])[name]
+    listed = name in map(str.strip, (host.read_text(_RDMA_CORE_LIST) or "").split("\n"))
+    # The list stays behind when the package is removed.
+    if listed and any(map(host.stat, _RDMA_CORE_UNITS)):
+        return replace(module, at_boot=True)
+    return module
 
 
 def _modinfo(host: Host, name: str) -> dict[str, str]:

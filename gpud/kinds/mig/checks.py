@@ -116,9 +116,7 @@ def other_manager(host: Host, context: Context) -> Iterator[Fault]:
     if selected is None:
         return
     # By itself it is a fine way to keep MIG, unless it is about to turn that off.
-    if _manages_mig(context) or (
-        selected == _ALL_OFF and any(card.gpu.mig for card in cards_to_check(host, context))
-    ):
+    if _manages_mig(context) or (selected == _ALL_OFF and _mig_is_wanted(host, context)):
         lines = snippet("unit", context, f'name = "{RIVAL}"', "enabled = false")
         yield Fault(
             "mig-competing-manager",
@@ -128,6 +126,10 @@ def other_manager(host: Host, context: Context) -> Iterator[Fault]:
             "run `gpud apply`, which disables it",
             "" if hands_over(context) else lines,
         )
+
+
+def _mig_is_wanted(host: Host, context: Context) -> bool:
+    return any(card.gpu.mig or card.gpu.pending_mig for card in cards_to_check(host, context))
 
 
 def _rival_layout(host: Host) -> str | None:

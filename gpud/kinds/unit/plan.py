@@ -88,7 +88,8 @@ def _running(
         if "restart" in context.allow:
             return ResourcePlan(resource, (steps.stop(unit, "the file wants it stopped"),))
         blocker = Blocker(
-            f"{unit.name} is running, and the file wants it stopped", "apply with --allow restart"
+            f"{unit.name} is running, and the file wants it stopped",
+            "wait until no work depends on it, then apply with --allow restart",
         )
         return ResourcePlan(resource, blockers=(blocker,))
     if entry.state != "running" or unit.active in ("active", "reloading"):
