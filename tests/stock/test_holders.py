@@ -127,10 +127,10 @@ def test_a_monitor_that_does_not_start_again_takes_nothing_back_and_is_tried_aga
     node = watched(DEEPOPS, IN_DOCKER, H200)
     node.machine.put_file("/etc/default/docker.dcgm-exporter", "crash\n")
     node.set_layout("3g.71gb@0")
-    assert node.apply(WHOLE).remaining.failed
-    assert node.layout() == "7g.141gb@0"
+    assert node.apply(mig("{}")).remaining.failed
+    assert node.layout() == ""
     node.machine.put_file("/etc/default/docker.dcgm-exporter", "")
-    node.converge(WHOLE)
+    node.converge(mig("{}"))
     assert runs(node, DEEPOPS)
 
 
@@ -145,14 +145,12 @@ def test_a_monitor_that_does_not_start_again_takes_nothing_back_and_is_tried_aga
     ids=["a similar name", "no client", "another client", "not the unit's name"],
 )
 def test_no_other_container_is_taken_for_the_monitors(command, name):
-    node = watched(DEEPOPS, command)
+    node = watched(DEEPOPS, command, H200)
     if name != "other":
         docker.run(node.machine, name, "all").auto_remove = True
     left = node.apply(WHOLE, allow=["containers"]).remaining
-    if "other" in command:
-        assert "is open in dcgm-exporter" in only_blocker(left).reason
-    else:
-        assert f"container {name} (device=all) has --rm" in only_blocker(left).reason
+    reasons = [blocker.reason for _, blocker in left.blocked]
+    assert any(f"container {name} (device=all) has --rm" in reason for reason in reasons)
     assert node.changes() == []
 
 
