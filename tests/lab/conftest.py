@@ -20,7 +20,7 @@ from .guest import Guest
 from .image import guest_image
 from .machine import Machine
 from .node import LabNode
-from .releases import DEBIAN_12, RELEASES, Release
+from .releases import DEBIAN_12, DEBIAN_13, RELEASES, Release
 from .tools import CHECKOUT, LabError, require_tools
 
 
@@ -37,11 +37,16 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    """One guest's scenarios come together, so that few processes need both guests."""
+    """Each process starts with one stretch of this order, and others take work from its end.
 
-    def place(item: pytest.Item) -> tuple[str, Path]:
+    So Debian 13's fewer scenarios come first, where they fall to one process. For each release,
+    those with a fresh guest lead: they take longest, and would otherwise be left to run alone.
+    """
+
+    def place(item: pytest.Item) -> tuple[bool, bool, Path]:
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
-        return parameters.get("guest_release", ""), item.path
+        on_debian_13 = parameters.get("guest_release") == DEBIAN_13.name
+        return not on_debian_13, "fresh_guest" not in item.fixturenames, item.path
 
     items.sort(key=place)
 
