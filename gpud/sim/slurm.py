@@ -75,9 +75,9 @@ def _scontrol(slurm: SimSlurm, machine: Machine, args: Sequence[str]) -> Complet
         case ["show", "config"]:
             same = machine.text(f"{slurm.folder}/slurm.conf") == slurm.conf
             return Completed(0, f"HASH_VAL                = {'Match' if same else 'Different'}\n")
-        case ["show", "node", name] if name == slurm.name:
+        case ["--details", "show", "node", name] if name == slurm.name:
             return Completed(0, _describe(slurm))
-        case ["show", "node", name]:
+        case ["--details", "show", "node", name]:
             return Completed(1, f"Node {name} not found\n")
         case ["--details", "show", "job", job_id]:
             return _describe_job(slurm, job_id)
@@ -105,10 +105,12 @@ def _describe(slurm: SimSlurm) -> str:
         "INVALID_REG": slurm.invalid,
         slurm.reboot: bool(slurm.reboot),
     }
+    used = sum(len(job.holds) for job in slurm.jobs if job.state == "RUNNING")
     state = "+".join([base, *filter(flags.get, flags)])
     lines = [
         f"NodeName={slurm.name} Arch=x86_64 CoresPerSocket=56",
         f"Gres={slurm.shown_gres or slurm.gres}(S:0-1)" if slurm.gres else "Gres=(null)",
+        f"GresUsed=gpu:(null):{used}(IDX:N/A)",
         f"State={state} ThreadsPerCore=2 TmpDisk=0 Weight=1 Owner=N/A MCS_label=N/A",
         f"BootTime=2025-01-01T00:00:00 SlurmdStartTime=2025-01-01T00:00:{slurm.slurmd_started}",
     ]
@@ -144,6 +146,6 @@ def _squeue(slurm: SimSlurm, machine: Machine, args: Sequence[str]) -> Completed
     rows = [
         form.replace("%i", str(job.id)).replace("%u", job.user).replace("%S", "2025-01-01T00:00:00")
         for job in slurm.jobs
-        if job.state in states
+        if job.state in states and not job.hidden
     ]
     return Completed(0, "".join(f"{row}\n" for row in rows))

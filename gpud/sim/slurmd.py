@@ -66,7 +66,7 @@ def _taken(slurm: SimSlurm) -> list[int]:
     places, names = _counted_types(slurm.gres), [name.lower() for name in slurm.found]
     if slurm.detected:
         free = sorted(sorted(filter(None, places)), key=len, reverse=True)
-        for number in sorted(range(len(names)), key=lambda n: -len(names[n])):
+        for number in sorted(range(len(names)), key=lambda n: (-len(names[n]), names[n])):
             if claimed := next((each for each in free if each in names[number]), None):
                 free.remove(claimed)
                 names[number] = claimed
@@ -91,6 +91,8 @@ def _present(machine: Machine, slurm: SimSlurm) -> list[_Found]:
                 rank = device.number
             elif compute.slices < row["slices"]:
                 profile = f"{compute.slices}c.{profile}"
+            if slurm.version < (26, 5, 0) and len(f"{model} MIG {profile}") > 63:
+                profile = profile.partition("+")[0]
             files = device_nodes(gpu, instance, compute)
             found.append(_Found(f"{model.split('-')[0]}_{profile}", compute.serial, files, rank))
     return sorted(found, key=lambda each: [(len(file), file) for file in each.files])
@@ -104,6 +106,7 @@ def _detect(machine: Machine, slurm: SimSlurm) -> list[_Found] | None:
 def _read_lines(machine: Machine, slurm: SimSlurm, text: str) -> list[_Found] | None:
     """None where it is fatal to slurmd: a file is missing, or only some lines have a type."""
     present, found = _present(machine, slurm), []
+    text = "\n".join(sorted(text.split("\n"), key=lambda line: "NodeName=" in line))
     for name, key, value in re.findall(r"Name=gpu(?: Type=(\S+))? (\w*Files?)=(\S+)", text):
         span = re.fullmatch(r"(.*)\[(\d)-(\d)\]", value)
         files = value.split(",")

@@ -12,6 +12,8 @@ class SimJob:
     holds: list[int]
     """The serials of its computes, or for a whole GPU, -1 less its minor."""
     state: str = "RUNNING"
+    hidden: bool = False
+    """From squeue, as by SQUEUE_USERS or PrivateData."""
 
 
 @dataclass

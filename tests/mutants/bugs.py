@@ -120,6 +120,13 @@ BUGS = [
         "test_work_life.py",
     ),
     Bug(
+        "a job that holds a GPU is taken for one without",
+        "kinds/slurm/jobs.py",
+        "            if allocation.has_gpus\n",
+        "            if len(allocation.positions) > 1\n",
+        "test_work_life.py",
+    ),
+    Bug(
         "an administrator's drain is taken for gpud's own",
         "kinds/slurm/drain.py",
         'return "DRAIN" in self.node.flags and (signed or reclaimed)',

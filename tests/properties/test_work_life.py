@@ -49,6 +49,10 @@ class WorkLife(RuleBasedStateMachine):
             sim.allocate(self.node.machine, [data.draw(st.sampled_from(devices))])
 
     @rule()
+    def allocate_without_gpus(self):
+        sim.allocate(self.node.machine, [])
+
+    @rule()
     def jobs_end(self):
         sim.end_jobs(self.node.state)
 

@@ -28,8 +28,8 @@ def use_the_drivers_ids(node):
             instance.id = instance_id_at(gpu, instance.profile, instance.start)
 
 
-def join_slurm(node, gres, gres_conf="AutoDetect=nvml\n", name="dgx01"):
-    node.state.slurm = SimSlurm(name, gres)
+def join_slurm(node, gres, gres_conf="AutoDetect=nvml\n", name="dgx01", **more):
+    node.state.slurm = SimSlurm(name, gres, **more)
     node.machine.put_file("/etc/slurm/slurm.conf", "GresTypes=gpu\n")
     node.machine.put_file(slurm.GRES_CONF, gres_conf)
     dgx_os.add_service(node.machine, slurm.SLURMD)

@@ -24,6 +24,7 @@ CAPS = "/dev/nvidia2,/dev/nvidia-caps/nvidia-cap{},/dev/nvidia-caps/nvidia-cap{}
     ("now", "instances", "then"),
     [
         ("gpu:2", '["3g", "3g"]', "gpu:3"),
+        ("gpu:a100:1,gpu:2", '["3g", "3g"]', "gpu:a100:1,gpu:3g.20gb:2"),
         ("gpu:a100:2", '["3g", "3g"]', "gpu:a100:1,gpu:3g.20gb:2"),
         ("gpu:A100:2,shard:8", '["3g", "3g"]', "gpu:A100:1,gpu:3g.20gb:2,shard:8"),
         ("gpu:nvidia_a100:2", '["3g", "3g"]', "gpu:nvidia_a100:1,gpu:3g.20gb:2"),
@@ -45,6 +46,115 @@ def test_the_line_keeps_the_sites_names_and_is_the_one_that_brings_the_node_back
     assert not slurm.drained
 
 
+@pytest.mark.parametrize(
+    ("version", "now", "then", "reload"),
+    [
+        ((22, 5, 8), "gpu:h200:2", "gpu:h200:1,gpu:1g.16gb:1,gpu:3g.70gb:1", "restart slurmctld"),
+        ((24, 11, 5), "gpu:h200:2", "gpu:h200:1,gpu:1g.18gb:1,gpu:3g.71gb:1", "reconfigure`"),
+        (
+            (24, 11, 5),
+            "gpu:nvidia_h200:2",
+            "gpu:nvidia_h200:1,gpu:nvidia_h200_1g.18gb:1,gpu:nvidia_h200_3g.71gb:1",
+            "reconfigure`",
+        ),
+    ],
+)
+def test_the_line_is_one_under_which_that_slurmd_takes_the_mig_devices(version, now, then, reload):
+    node, body = laid_out(None), mig('["3g", "1g"]')
+    slurm = join_slurm(node, now, version=version)
+    assert f"Gres={then}`" in node.plan(body).warnings[0]
+    cure = only_blocker(node.apply(body, allow=DRAIN).remaining).fix
+    assert (f"Gres={then}`" in cure, cure.endswith(reload)) == (True, True)
+    slurm.gres = then
+    node.converge(body)
+    assert (slurm.drained, len(slurm.positions)) == (False, 3)
+
+
+@pytest.mark.parametrize(
+    ("layout", "gres", "gres_conf"),
+    [
+        (None, "gpu:nvidia_a100-sxm4-80gb:2", "AutoDetect=nvml\n"),
+        (None, "gpu:SXM4:1,gpu:a100:1", "AutoDetect=nvml\n"),
+        (
+            "7g.80gb@0",
+            "gpu:big:1,gpu:a100:1",
+            "Name=gpu Type=big MultipleFiles=/dev/nvidia2,/dev/nvidia-caps/nvidia-cap273\n"
+            "Name=gpu Type=a100 File=/dev/nvidia3\n",
+        ),
+    ],
+)
+def test_a_naming_that_slurmd_accepts_is_in_sync(layout, gres, gres_conf):
+    node = laid_out(layout, "A100-80GB")
+    slurm = join_slurm(node, gres, gres_conf)
+    assert not slurm.invalid
+    body = "[slurm]" if "AutoDetect" in gres_conf else KEEP_GRES_CONF
+    assert (node.converge(body, allow=DRAIN), faults(node, CHECKS)) == ([], {})
+
+
+def test_a_slice_that_would_pass_for_a_whole_gpu_is_pointed_out():
+    node = laid_out(None)
+    join_slurm(node, "gpu:h200:2")
+    [warning] = node.plan(mig('["1g"]')).warnings
+    assert warning == "Slurm will hand out 1g.18gb at slot 6 of GPU 0 as a gpu:h200"
+
+
+@pytest.mark.parametrize(
+    ("version", "detect", "instances", "said"),
+    [
+        ((22, 5, 8), "nvml", "{}", "slurmd does not start"),
+        ((24, 11, 5), "nvml", "{}", "hands it out as a whole GPU"),
+        ((24, 11, 5), "nvidia", '["7g"]', "cannot see MIG"),
+    ],
+)
+def test_a_layout_that_no_line_could_give_to_slurm_is_refused_before_the_drain(
+    version, detect, instances, said
+):
+    node = laid_out(None)
+    join_slurm(node, "gpu:h200:2", version=version)
+    node.machine.put_file(sim.GRES_CONF, f"AutoDetect={detect}\n")
+    assert said in only_blocker(node.apply(mig(instances), allow=DRAIN).remaining).reason
+    assert node.changes() == []
+
+
+def test_where_autodetect_takes_another_gpu_than_the_file_names_the_plan_says_so():
+    node = laid_out(None)
+    join_slurm(node, "gpu:h200:1")
+    assert node.plan("[slurm]\ngpus = 0").warnings == ()
+    assert "slurmd takes GPU 0, which" in node.plan("[slurm]\ngpus = 1").warnings[0]
+
+
+def test_a_rewrite_leaves_every_other_device_at_its_position():
+    node = laid_out("1g.18gb@0 3g.71gb@4")
+    lines = [
+        f"Name=gpu Type=small MultipleFiles={CAPS.format(336, 337)}\n",
+        f"Name=gpu Type=large MultipleFiles={CAPS.format(291, 292)}\n",
+        "Name=gpu Type=h200 File=/dev/nvidia3\n",
+    ]
+    slurm = join_slurm(node, "gpu:3", "".join(lines))
+    before = list(slurm.positions)
+    body = mig('[{ profile = "1g", start = 1 }, "3g"]') + KEEP_GRES_CONF
+    node.apply(body, allow=DRAIN)
+    assert node.machine.text(sim.GRES_CONF).splitlines(keepends=True)[1:] == lines[1:]
+    assert (slurm.drained, slurm.positions[1:]) == (False, before[1:])
+
+
+def test_an_ignored_gpu_is_marked_wherever_it_is_shown(tmp_path, capsys):
+    config = tmp_path / "cluster.toml"
+    config.write_text('version = 1\n[[gpu]]\ngpus = 3\nignore = "bad\\nfan"')
+    shared = f"--simulate dgx-h200 --node dgx01 --state-dir {tmp_path} -c {config}".split()
+
+    def show(*words):
+        assert main(["show", *words, *shared]) == 0
+        return capsys.readouterr().out
+
+    assert "# GPU 3 is ignored (bad fan), but these lines still give it to Slurm" in show("gres")
+    assert show("gres").count("# GPU 3 is ignored\n") == 1
+    assert json.loads(show("gres", "--json"))["ignored"] == [{"index": 3, "reason": "bad\nfan"}]
+    assert "ignored: bad" in show("gpus").partition("GPU 3")[2].partition("GPU 4")[0]
+    marks = [gpu["ignored"] for gpu in json.loads(show("gpus", "--json"))["gpus"]]
+    assert marks == [None, None, None, "bad\nfan", None, None, None, None]
+
+
 def test_gres_conf_gets_the_least_edit_and_only_on_a_drained_node():
     node = laid_out(None)
     others = "# by hand\nName=nvme Count=2\nNodeName=dgx[02-08] Name=mps Count=100\n"
@@ -54,7 +164,7 @@ def test_gres_conf_gets_the_least_edit_and_only_on_a_drained_node():
     assert node.converge(KEEP_GRES_CONF) == []
     node.apply(mig('["7g"]') + KEEP_GRES_CONF, allow=DRAIN)
     assert node.machine.text(sim.GRES_CONF) == (
-        f"{others}NodeName=dgx01 Name=gpu Type=7g.141gb MultipleFiles={CAPS.format(273, 274)} "
+        f"{others}Name=gpu Type=7g.141gb MultipleFiles={CAPS.format(273, 274)} "
         "Cores=0-55 Flags=nvidia_gpu_env\nName=gpu Type=h200 File=/dev/nvidia3"
     )
     slurm.gres = "gpu:7g.141gb:1,gpu:h200:1"
@@ -98,6 +208,7 @@ def test_an_explicit_gres_conf_that_gpud_may_not_write_keeps_slurmd_from_a_fatal
     [
         ("AutoDetect=nvml\n", "has AutoDetect"),
         ("NodeName=dgx[01-08] Name=gpu File=/dev/nvidia[0-7]\n", "other nodes use too"),
+        ("Include gpus.conf\n", "includes a file that lists GPUs"),
         ("Name=gpu File=/dev/nvidia[0-\n", "broken list"),
     ],
 )
@@ -105,6 +216,7 @@ def test_a_gres_conf_that_is_not_gpuds_to_mend_is_left_alone(text, said):
     node = laid_out(None)
     join_slurm(node, "gpu:2")
     node.machine.put_file(sim.GRES_CONF, text)
+    node.machine.put_file("/etc/slurm/gpus.conf", WHOLE)
     body = KEEP_GRES_CONF + mig('["7g"]')
     assert said in reasons(node.apply(body, allow=DRAIN).remaining)["slurm"]
     assert node.changes() == []
@@ -117,6 +229,9 @@ def test_a_gres_conf_that_is_not_gpuds_to_mend_is_left_alone(text, said):
         ('gres_conf = "/var/run/slurm/conf/gres.conf"', "cache of the controller"),
         ('node_name = "dgx[01-08]"', "one node"),
         ('node_name = "ALL"', "one node"),
+        ('gres_conf = "/var/spool/slurmd/conf-cache/gres.conf"', "cache of the controller"),
+        ('bin_dir = "slurm/bin"', "full path of a folder"),
+        ('conf = "/etc/slurm/"', "full path of a file"),
         ("drain_timeout = 0", "needs some time"),
         ('gres_conf = "/etc/g"\n[[file]]\npath = "/etc/g"\ncontent = ""', "both claim"),
     ],

@@ -40,6 +40,8 @@ class RequireDrained:
         if not node.out_of_service:
             raise HostError("someone has put the node back into service", "apply again")
         jobs = [job.name for job in read_jobs(host, node) if job.name not in self.without_gpus]
+        if self.without_gpus and node.gpus_in_use:
+            jobs = jobs or ["a job with a GPU"]
         if jobs:
             raise HostError(f"{abridged(jobs)} has started meanwhile", "apply again")
 

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
 from gpud.host.base import Host
+from gpud.host.errors import HostError
 from gpud.kinds.slurm.conf_lines import expand
 from gpud.kinds.slurm.node import SlurmNode
 
 _HOLDING = "RUNNING,SUSPENDED,STOPPED,COMPLETING,CONFIGURING"
 # `mps` and `shard` are shares of a GPU.
-_GPU_GRES = re.compile(r"\bGRES=\S*\b(gpu|mps|shard)\b|JOB_GRES=\S*\b(gpu|mps|shard)\b")
+_GPU_GRES = re.compile(r"(GRES|TRES|TresPer\w+)=\S*\b(gpu|mps|shard)\b")
+_INDEXES = re.compile(r"\bgpu[^,]*\(IDX:([\d,-]+)\)")
 
 
 @dataclass(frozen=True)
@@ -36,9 +39,9 @@ def read_jobs(host: Host, node: SlurmNode | None) -> tuple[Job, ...]:
     """From three sources: a suspended job leaves the node IDLE, and squeue can hide jobs."""
     if node is None:
         return job_steps(host)
-    options = f"--nodelist={node.name}", f"--states={_HOLDING}", "--format=%i %u %S"
+    options = f"--nodelist={node.name}", f"--states={_HOLDING}", "--format=%i|%u|%S"
     listing = node.installation.output(host, "squeue", "--all", "--noheader", *options)
-    rows = sorted(re.findall(r"(?m)^\s*(\S+) (.+) (\S+)\s*$", listing))
+    rows = sorted(re.findall(r"(?m)^\s*(\S+)\|(.+)\|(.*)$", listing))
     if rows:
         return tuple(Job(f"Slurm job {id_} ({user})", id_, user, at) for id_, user, at in rows)
     if node.allocated:
@@ -63,9 +66,8 @@ def parse_allocation(text: str, node_name: str) -> Allocation:
     if re.search(r"(?m)^   JOB_GRES=", text) and not _GPU_GRES.search(text):
         return Allocation(has_gpus=False)
     positions: list[int] = []
-    lists = r"[\w.,-]+|(?:[\w.,-]*\[\d{1,5}(?:[,-]\d{1,5})*\][\w.,-]*)+"
-    for nodes, gres in re.findall(rf"(?m)^     Nodes=({lists}) CPU_IDs=.* GRES=(\S*)$", text):
-        if node_name in expand(nodes):
-            for indexes in re.findall(r"\bgpu[^,(]*(?:\(null\))?[^,(]*\(IDX:([\d,-]+)\)", gres):
+    with suppress(HostError):
+        for nodes, gres in re.findall(r"(?m)^     Nodes=(\S+) CPU_IDs=.* GRES=(\S*)$", text):
+            for indexes in _INDEXES.findall(gres) if node_name in expand(nodes) else ():
                 positions += map(int, expand(f"[{indexes}]"))
     return Allocation(positions=tuple(positions))

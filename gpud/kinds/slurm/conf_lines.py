@@ -6,13 +6,15 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
+from itertools import islice
 
 from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.kinds.slurm.installation import DEADLINE
 
 _MOST_INCLUDES = 4
+_MOST_NAMES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Line:
     included: bool = False
     """It stands in another file, which this one includes."""
 
-    @property
+    @cached_property
     def nodes(self) -> Sequence[str]:
         return expand(self.keys.get("nodename", ""))
 
@@ -55,20 +57,22 @@ def expand(hostlist: str) -> list[str]:
     """Slurm writes lists of files as it does lists of nodes, and keeps their order."""
     names: list[str] = []
     for item in re.findall(r"(?:\[[^\]]*\]|[^,])+", hostlist):
-        names += _expand_brackets(item) if "[" in item else [item]
+        try:
+            names += islice(_names(item), _MOST_NAMES + 1 - len(names))
+        except ValueError as error:
+            raise HostError(f"Slurm has a broken list: {item}", "correct that line") from error
+        if len(names) > _MOST_NAMES:
+            raise HostError(f"Slurm has too long a list: {item}", "correct that line")
     return names
 
 
-def _expand_brackets(item: str) -> list[str]:
-    from ClusterShell.RangeSet import RangeSet, RangeSetException
-
-    found = re.fullmatch(r"([^\[]*)\[([^\]]+)\](.*)", item)
-    broken = HostError(f"a file of Slurm has a broken list: {item}", "correct that line")
-    if found is None:
-        raise broken
-    try:
-        numbers = [each for part in found[2].split(",") for each in RangeSet(part).striter()]
-    except RangeSetException as error:
-        raise broken from error
-    tails = _expand_brackets(found[3]) if "[" in found[3] else [found[3]]
-    return [f"{found[1]}{number}{tail}" for number in numbers for tail in tails]
+def _names(item: str) -> Iterator[str]:
+    head, bracket, rest = item.partition("[")
+    if not bracket:
+        yield item
+        return
+    spans, tail = rest.split("]", 1)
+    for span in spans.split(","):
+        first, dash, last = span.partition("-")
+        for number in range(int(first), int(last if dash else first) + 1):
+            yield from (f"{head}{number:0{len(first)}}{end}" for end in _names(tail))

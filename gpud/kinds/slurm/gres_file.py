@@ -46,6 +46,7 @@ class GresFile:
 
     @cached_property
     def listed(self) -> list[Listed]:
+        """In the order in which slurmd reads them."""
         found = []
         for line in self._ours:
             if line.keys.get("name", "").lower() != "gpu":
@@ -58,8 +59,9 @@ class GresFile:
     @cached_property
     def detection(self) -> str:
         """The value of AutoDetect, or empty. A line for this node overrides the one for all."""
-        lines = sorted(self._ours, key=lambda line: bool(line.nodes))
-        modes = [line.keys["autodetect"].lower() for line in lines if "autodetect" in line.keys]
+        modes = [
+            each.keys["autodetect"].lower() for each in self._ours if "autodetect" in each.keys
+        ]
         return modes[-1] if modes and modes[-1] != "off" else ""
 
     @property
@@ -107,27 +109,31 @@ class GresFile:
         return replace(self, lines=[line for line in self.lines if line not in stale])
 
     def mended(self, types: Mapping[Device, str]) -> str:
-        """True lines stay as they are. A GPU's new lines go where its old ones stood."""
+        """Each device keeps its position: a new one takes that of one that is gone from its GPU."""
         present = list(types)
         true = self.without_stale(present)
         to_write = true._unlisted(present)
+        new = self._unlisted(present)
         texts = []
-        for line in self.lines:
-            if line in true.lines and not line.included:
+        for line in (line for line in self.lines if not line.included):
+            if line in true.lines:
                 texts.append(line.text)
+                continue
             for each in (each for each in self.listed if each.line is line):
-                for device in self._in_place_of(each, to_write):
-                    texts.append(f"{self.line_for(device, types[device])}\n")
+                heirs = (device for device in new if device.files[0] in each.files)
+                device = each.among(present) or next((d for d in heirs if d in to_write), None)
+                if device and device in to_write:
                     to_write.remove(device)
+                    texts.append(f"{self.line_for(device, types[device], bool(line.nodes))}\n")
         texts += [f"{self.line_for(device, types[device])}\n" for device in to_write]
         # The file's last line may lack its newline, and may no longer be the last.
         return "".join(each.removesuffix("\n") + "\n" for each in texts[:-1]) + "".join(texts[-1:])
 
-    def line_for(self, device: Device, type_name: str) -> str:
+    def line_for(self, device: Device, type_name: str, names_node: bool = True) -> str:
         same_gpu = [each.line for each in self.listed if device.files[0] in each.files]
         carried = {key: value for line in reversed(same_gpu) for key, value in line.keys.items()}
         keys = {
-            "NodeName": self.node_name,
+            "NodeName": self.node_name if names_node else None,
             "Name": "gpu",
             "Type": type_name,
             "MultipleFiles" if device.profile else "File": ",".join(device.files),
@@ -135,16 +141,6 @@ class GresFile:
             "Flags": carried.get("flags"),
         }
         return " ".join(f"{key}={value}" for key, value in keys.items() if value)
-
-    def _in_place_of(self, listed: Listed, to_write: Sequence[Device]) -> list[Device]:
-        """Its own device. After a GPU's last line, also that GPU's devices that have none."""
-        found = []
-        for device in to_write:
-            same_gpu = [each for each in self.listed if device.files[0] in each.files]
-            own = [each for each in self.listed if each.names(device)]
-            if any(each is listed for each in (own or same_gpu)[-1:]):
-                found.append(device)
-        return found
 
     def _fault(self, listed: Listed, present: Sequence[Device]) -> str | None:
         device = listed.among(present)
@@ -161,4 +157,6 @@ class GresFile:
 
     @cached_property
     def _ours(self) -> list[Line]:
-        return [line for line in self.lines if not line.nodes or self.node_name in line.nodes]
+        """slurmd reads the lines for every node before those that name this one."""
+        for_all = [line for line in self.lines if not line.nodes]
+        return for_all + [line for line in self.lines if self.node_name in line.nodes]

@@ -33,15 +33,14 @@ class Installation:
     configless: bool = False
     node_name: str | None = None
     running: bool = False
+    conf_is_usual: bool = True
+    """The commands find it by themselves, and know best which folder they were built for."""
 
     def beside_conf(self, name: str) -> str | None:
         return self.conf and posixpath.join(posixpath.dirname(self.conf), name)
 
     def run(self, host: Host, program: str, *arguments: str) -> Completed:
-        variables = {}
-        # Of the usual folders, the commands know best which one they were built for.
-        if self.conf and posixpath.dirname(self.conf) not in _USUAL_FOLDERS:
-            variables["SLURM_CONF"] = self.conf
+        variables = {"SLURM_CONF": self.conf} if self.conf and not self.conf_is_usual else {}
         argv = [posixpath.join(self.bin_dir, program), *arguments]
         try:
             return host.run(argv, DEADLINE, variables=variables)
@@ -93,9 +92,9 @@ def find_slurm(host: Host, entry: SlurmEntry) -> Installation | None:
 def _locate(host: Host, entry: SlurmEntry, launch: _Launch, running: bool) -> Installation:
     prefix = posixpath.dirname(posixpath.dirname(launch.program))
     elsewhere = prefix.startswith("/") and prefix not in _USUAL_PREFIXES
-    bin_dir = entry.bin_dir or ""
-    if not bin_dir and elsewhere and host.stat(f"{prefix}/bin/scontrol"):
-        bin_dir = f"{prefix}/bin"
+    bin_dir = entry.bin_dir or (f"{prefix}/bin" if elsewhere else "")
+    if bin_dir and not host.stat(f"{bin_dir}/scontrol") and not entry.bin_dir:
+        bin_dir = ""
 
     spools = [*filter(None, [launch.option("-d")]), *_USUAL_SPOOLS]
     # From Slurm 23.11 the link in /run goes when slurmd stops, and the cache stays.
@@ -109,13 +108,15 @@ def _locate(host: Host, entry: SlurmEntry, launch: _Launch, running: bool) -> In
             f"Slurm's {conf} is not there",
             "mount the filesystem that it is on, or set `conf` in [slurm]",
         )
+    named = conf is not None
     if not conf:
         folders = [f"{prefix}/etc", *_USUAL_FOLDERS] if elsewhere else [*_USUAL_FOLDERS]
         paths = [f"{folder}/slurm.conf" for folder in (caches if configless else folders + caches)]
         conf = next((path for path in paths if host.stat(path)), None)
     folder = posixpath.dirname(conf or "")
     configless = configless or folder in caches or folder.endswith("/conf-cache")
-    return Installation(bin_dir, conf, configless, launch.option("-N"), running)
+    usual = folder in _USUAL_FOLDERS and not named
+    return Installation(bin_dir, conf, configless, launch.option("-N"), running, usual)
 
 
 def _named_conf(host: Host, launch: _Launch) -> str | None:

@@ -136,6 +136,8 @@ class Inventory:
 
     def _types_under(self, line: Gres) -> list[str] | None:
         """None unless slurmd takes exactly the devices that it should."""
+        if line.typed and "" in line.gpus:
+            return None
         # A line for a device that is gone is reported as such, and must not sway the names.
         file = self.file.without_stale(self.devices)
         entries = slurmd_list(line, file, self._candidates, self.version)

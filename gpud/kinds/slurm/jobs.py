@@ -130,6 +130,8 @@ def _may_use_gpus_anyway(
     host: Host, answer: Answer, inventory: Inventory, context: Context
 ) -> bool:
     """A job needs no GRES for a GPU that Slurm does not count, or does not fence off."""
+    if answer.node and answer.node.gpus_in_use:
+        return True
     if not answer.gres.gpus or settings(context).gpus != (ALL,):
         return True
     users = [user for card in context.read_once(read_cards, host) for user in card.users]

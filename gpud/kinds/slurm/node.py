@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from gpud.host.base import Host
 from gpud.host.errors import HostError, MissingToolError
@@ -28,7 +28,9 @@ class SlurmNode:
     gres: str
     """As slurm.conf would spell it."""
     slurmd_started: str
-    installation: Installation = field(default_factory=Installation)
+    installation: Installation
+    gpus_in_use: bool
+    """By any job, also one that squeue does not show."""
 
     @property
     def flags(self) -> frozenset[str]:
@@ -81,7 +83,7 @@ def _find_node(host: Host, slurm: Installation, name: str | None) -> SlurmNode |
 
 def show_node(host: Host, slurm: Installation, name: str) -> SlurmNode | None:
     """None if the controller knows no such node."""
-    answer = slurm.run(host, "scontrol", "--all", "show", "node", name)
+    answer = slurm.run(host, "scontrol", "--all", "--details", "show", "node", name)
     if answer.status == 0 and answer.stdout.startswith("NodeName="):
         return parse_node(answer.stdout, slurm)
     if f"Node {name} not found" in answer.stdout + answer.stderr:
@@ -101,9 +103,9 @@ def parse_node(text: str, slurm: Installation) -> SlurmNode:
     if not value("NodeName") or not value("State"):
         raise HostError("scontrol gave no state for this node", ASK_SLURM)
     gres = re.sub(r"\([^)]*\)", "", value("Gres"))
-    return SlurmNode(
-        value("NodeName"), value("State"), _reason(text), gres, value("SlurmdStartTime"), slurm
-    )
+    in_use = re.search(r"\b(gpu|mps|shard)(:[^,]*)?:[1-9]\d*(\(|,|$)", value("GresUsed"))
+    name, state, started = value("NodeName"), value("State"), value("SlurmdStartTime")
+    return SlurmNode(name, state, _reason(text), gres, started, slurm, in_use is not None)
 
 
 def _reason(text: str) -> str:

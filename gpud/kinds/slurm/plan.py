@@ -25,7 +25,9 @@ def plan(found: Observed, context: Context) -> list[ResourcePlan]:
     owed = tuple(debt for debt in context.ledger.debts if debt.resource == RESOURCE)
     # What is owed is paid under any selection.
     base = ResourcePlan(RESOURCE, declared=bool(context.desired.of(SlurmEntry)) and not owed)
-    if isinstance(found.slurm.error, SlurmGoneError) and "prune" in context.allow:
+    # Only a person can tell a Slurm that has left from one that is out of sight.
+    told_so = "prune" in context.allow and context.trigger == "apply"
+    if isinstance(found.slurm.error, SlurmGoneError) and told_so:
         give_up = replace(forget(RESOURCE, "the node's state in Slurm as it is"), pays=owed)
         return [replace(base, steps=(replace(give_up, reason="Slurm is no longer here"),))]
     if error := found.slurm.error:

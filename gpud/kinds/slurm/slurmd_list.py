@@ -5,6 +5,7 @@ A job's IDX is a position in that list. The lab holds these rules against the re
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from gpud.kinds.slurm.gres_file import GresFile
 
 ASKS_DRIVER_FOR_NAMES: Version = (23, 2, 6)
 _LISTS_MIG_DEVICES_LAST: Version = (23, 2, 7)
+_TAKES_LONG_NAMES: Version = (26, 5, 0)
 _LAST = 1 << 16
 
 
@@ -24,11 +26,15 @@ class Entry(NamedTuple):
 
 
 def detected_profile(device: Device, version: Version) -> str:
-    """Older releases make the name from the usable memory, and leave the rest of it out."""
-    slices = re.search(r"\dg", device.profile)
-    if slices is None or version >= ASKS_DRIVER_FOR_NAMES:
-        return device.profile
-    return f"{slices[0]}.{device.usable_gigabytes}gb"
+    """Where slurmd does not get the name from the driver, it makes one from the usable memory."""
+    slices = re.match(r"(\dc\.)?(\dg)", device.profile)
+    if slices is None:
+        return ""
+    if version < ASKS_DRIVER_FOR_NAMES:
+        return f"{slices[2]}.{device.usable_gigabytes}gb"
+    if version < _TAKES_LONG_NAMES and len(f"{device.model} MIG {device.profile}") >= 64:
+        return f"{slices[0]}.{math.ceil(device.memory_mib / 1024)}gb"
+    return device.profile
 
 
 def detected_name(device: Device, version: Version) -> str:

@@ -1,0 +1,221 @@
+"""Slurm as sites run it: configless, installed elsewhere, newer, and shared by many nodes."""
+
+from contextlib import nullcontext
+
+import pytest
+
+from gpud.daemon.passes import Passes
+from gpud.daemon.source import Source
+from gpud.kinds.slurm.drain import REASON
+from gpud.kinds.slurm.installation import Installation
+from gpud.kinds.slurm.node import parse_node
+from gpud.sim import dgx_os
+from gpud.sim import slurm as sim
+from gpud.sim.workloads import SimSlurm
+from tests.support.node import QUIET, mig, only_blocker
+from tests.work.nodes import DRAIN, holding, join_slurm, laid_out, reasons
+
+BEFORE, AFTER = "1g.18gb@0 3g.71gb@4", "3g.71gb@0 1g.18gb@4"
+GRES = "gpu:3g.71gb:1,gpu:1g.18gb:1,gpu:h200:1"
+SWAP = mig('[{ profile = "3g", start = 0 }, { profile = "1g", start = 4 }]')
+AS_IT_IS = mig('["1g", "3g"]')
+PREFIX, ETC = "/cm/shared/apps/slurm/current", "/cm/shared/apps/slurm/var/etc/dgx"
+
+
+def site(folder, prefix="", command="/usr/sbin/slurmd", service=""):
+    node = laid_out(BEFORE)
+    node.state.slurm = SimSlurm("dgx01", GRES, prefix=prefix, folder=folder)
+    node.machine.put_file(f"{folder}/slurm.conf", "GresTypes=gpu\n")
+    node.machine.put_file(f"{folder}/gres.conf", "AutoDetect=nvml\n")
+    if prefix:
+        node.machine.put_file(f"{prefix}/bin/scontrol", "", 0o755)
+    node.machine.put_file(f"/etc/systemd/system/{sim.SLURMD}.d/site.conf", f"[Service]\n{service}")
+    dgx_os.add_service(node.machine, sim.SLURMD, command=command)
+    return node
+
+
+def assert_waits_for_its_job(node, body=SWAP):
+    job = sim.allocate(node.machine, holding(node, 4))
+    [(_, waiting)] = node.apply(body, allow=DRAIN).remaining.awaited
+    assert f"Slurm job {job.id} (alice) on 3g.71gb at slot 4 of GPU 0" in waiting.reason
+    sim.end_jobs(node.state)
+    node.converge(body)
+    assert (node.layout(), node.changes("drain", "undrain")) == (AFTER, ["drain", "undrain"])
+
+
+@pytest.mark.parametrize(
+    ("options", "service", "defaults"),
+    [
+        ("", f'Environment="A=b c" SLURM_CONF={ETC}/slurm.conf\n', ""),
+        ("", "", f'# for slurmd\nSLURM_CONF="{ETC}/slurm.conf"\n'),
+        (f"-D -f {ETC}/slurm.conf", "", ""),
+        ("-D $SLURMD_OPTIONS", "", f"SLURMD_OPTIONS='-v -f{ETC}/slurm.conf'\n"),
+    ],
+)
+def test_programs_and_files_elsewhere_are_taken_from_slurmds_unit(options, service, defaults):
+    node = site(ETC, PREFIX, f"{PREFIX}/sbin/slurmd {options}", service)
+    node.machine.put_file("/etc/default/slurmd", defaults)
+    assert_waits_for_its_job(node)
+
+
+def test_a_slurm_conf_beside_the_programs_is_found():
+    assert_waits_for_its_job(site("/opt/slurm/etc", "/opt/slurm", "/opt/slurm/sbin/slurmd"))
+
+
+def test_a_usual_folder_that_the_commands_were_not_built_for_is_passed_on():
+    assert_waits_for_its_job(site("/usr/local/etc", command="slurmd -f /usr/local/etc/slurm.conf"))
+
+
+def test_where_slurmd_does_not_tell_the_file_can():
+    node = site(ETC, PREFIX, "/usr/local/bin/start-slurmd")
+    assert "set `bin_dir`" in only_blocker(node.apply(SWAP, allow=DRAIN).remaining).fix
+    body = SWAP + f'[slurm]\nbin_dir = "{PREFIX}/bin/"\n'
+    assert "set `conf`" in node.apply(body, allow=DRAIN).remaining.blocked[0][1].fix
+    assert node.changes() == []
+    assert_waits_for_its_job(node, f'{body}conf = "{ETC}/slurm.conf"')
+
+
+def test_a_slurm_conf_on_a_share_that_is_not_mounted_is_unknown():
+    node = site(ETC, PREFIX, f"{PREFIX}/sbin/slurmd -f {ETC}/slurm.conf")
+    node.systemctl("stop", sim.SLURMD)
+    del node.state.files[f"{ETC}/slurm.conf"]
+    assert "is not there" in only_blocker(node.apply(SWAP, allow=DRAIN).remaining).reason
+    assert node.changes() == []
+
+
+def test_a_slurmd_that_was_installed_and_never_set_up_holds_nothing():
+    node = site("/etc/slurm")
+    node.systemctl("stop", sim.SLURMD)
+    del node.state.files["/etc/slurm/slurm.conf"]
+    node.converge(SWAP)
+    assert (node.layout(), node.changes("drain")) == (AFTER, [])
+
+
+class TestConfigless:
+    def stopped_in_mid_drain(self, spool, command):
+        node = site(f"{spool}/conf-cache", command=command)
+        node.machine.put_link("/run/slurm/conf", f"{spool}/conf-cache")
+        sim.allocate(node.machine, holding(node, 4))
+        assert node.apply(SWAP, allow=DRAIN).remaining.awaited
+        node.systemctl("stop", sim.SLURMD)
+        del node.state.files["/run/slurm/conf"]
+        return node
+
+    def test_the_cache_serves_once_the_link_to_it_has_gone_with_slurmd(self):
+        node = self.stopped_in_mid_drain("/var/spool/slurmd", "/usr/sbin/slurmd --conf-server ctl")
+        assert node.apply(SWAP).remaining.awaited
+        assert node.layout() == BEFORE
+
+    @pytest.mark.parametrize("options", ["--conf-server=ctl:6817", ""])
+    def test_without_the_cache_slurm_is_unknown_and_the_drain_is_remembered(self, options):
+        node = self.stopped_in_mid_drain("/scratch/slurmd", f"/usr/sbin/slurmd {options}")
+        left = node.apply(SWAP, allow=DRAIN).remaining
+        assert ("state is unknown" in reasons(left)["mig[0]"], left.failed) == (True, True)
+        assert (node.layout(), len(node.store.load_ledger().debts)) == (BEFORE, 1)
+
+    def test_a_node_that_has_left_slurm_can_say_so(self):
+        node = self.stopped_in_mid_drain("/scratch/slurmd", "/usr/sbin/slurmd")
+        assert "--allow prune" in only_blocker(node.apply("").remaining).fix
+        assert not node.apply("", allow=["prune"], trigger="daemon").results
+        node.converge("", allow=["prune"])
+        assert node.store.load_ledger().debts == ()
+
+
+@pytest.mark.parametrize("key", ["Topology=tree:leaf1", "Parameters=x", "AKeyOfNextYear=1"])
+def test_a_reason_ends_where_the_next_key_begins(key):
+    text = f"NodeName=a\n   State=IDLE+DRAIN\n   Reason={REASON} [root@2026-01-01]\n   {key}\n\n"
+    assert parse_node(text, Installation()).reason == REASON
+
+
+@pytest.mark.parametrize("version", [(22, 5, 8), (24, 11, 5), (26, 5, 5)])
+def test_a_change_from_start_to_end_on_each_release(version):
+    node = laid_out(BEFORE)
+    join_slurm(node, "gpu:3", version=version)
+    assert_waits_for_its_job(node)
+
+
+@pytest.mark.parametrize("body", [SWAP, AS_IT_IS])
+@pytest.mark.parametrize(
+    ("flag", "added"), [("REBOOT_REQUESTED", ""), ("REBOOT_ISSUED", " : reboot issued")]
+)
+def test_the_drain_stays_under_a_reboot_and_is_lifted_after_it(flag, added, body):
+    node = laid_out(BEFORE)
+    slurm = join_slurm(node, GRES)
+    sim.allocate(node.machine, holding(node, 4))
+    node.apply(SWAP, allow=DRAIN)
+    slurm.reboot, slurm.reason = flag, REASON + added
+    sim.end_jobs(node.state)
+    assert "to reboot it" in reasons(node.apply(body).remaining)["slurm"]
+    assert slurm.drained
+    slurm.reboot, slurm.reason = "", f"{REASON} : reboot issued : reboot complete"
+    node.converge(body)
+    assert not slurm.drained
+
+
+def test_a_reboot_asked_for_at_the_last_moment_keeps_the_drain_too():
+    node = laid_out(BEFORE)
+    slurm = join_slurm(node, GRES)
+
+    def ask_for_a_reboot(what):
+        if what == f"restart {sim.SLURMD}":
+            slurm.reboot = "REBOOT_REQUESTED"
+
+    node.machine.after_change = ask_for_a_reboot
+    node.apply(SWAP, allow=DRAIN)
+    assert (node.layout(), slurm.drained, node.changes("undrain")) == (AFTER, True, [])
+
+
+class TestLoadOnTheController:
+    """The daemon makes a pass at each change of the mount table, up to 20 in 30 s."""
+
+    def daemon(self, body):
+        self.node = node = laid_out(BEFORE)
+        self.slurm = join_slurm(node, GRES)
+        self.job = sim.allocate(node.machine, holding(node, 4))
+        node.machine.put_file("/etc/gpud/cluster.toml", f"version = 1\n{body}")
+        source = Source(node.host, "/etc/gpud/cluster.toml", "dgx01", QUIET)
+        self.passes = Passes(lambda: nullcontext(node.store), source, QUIET)
+        self.requests_in(3, every=61)
+        self.passes.run(reloaded=True)
+
+    def requests_in(self, passes, every):
+        before = self.slurm.requests
+        for _ in range(passes):
+            self.node.host.sleep(every)
+            self.state = self.passes.run().state
+        return self.slurm.requests - before
+
+    @pytest.mark.parametrize(
+        "body", [AS_IT_IS + "[slurm]", SWAP, "[slurm]\n[policy]\nmode='report'"]
+    )
+    def test_none_while_no_step_is_due_but_for_a_check_every_five_minutes(self, body):
+        self.daemon(body)
+        assert self.requests_in(20, every=1.5) == 0
+        assert 0 < self.requests_in(20, every=15) <= 3
+
+    def test_a_drain_is_looked_at_every_ten_seconds_and_its_end_is_seen(self):
+        self.daemon(SWAP + '[policy]\nallow = ["drain"]')
+        assert self.requests_in(20, every=1.5) <= 3 * 2
+        sim.end_jobs(self.node.state)
+        self.requests_in(1, every=10)
+        assert (self.node.layout(), self.slurm.drained) == (AFTER, False)
+
+    def test_no_step_runs_on_an_earlier_answer(self):
+        # Bringing back a whole GPU's instances takes no drain only while no job holds that GPU.
+        self.daemon(AS_IT_IS + "[slurm]")
+        sim.end_jobs(self.node.state)
+        self.passes.run(reloaded=True)
+        gpu = self.node.gpus[0]
+        gpu.instances, gpu.mig, gpu.pending_mig = [], False, False
+        sim.allocate(self.node.machine, [-1 - gpu.minor])
+        assert self.requests_in(1, every=1) > 0
+        assert (gpu.mig, self.state) == (False, "not in sync: mig[0], slurm")
+
+    def test_a_job_that_starts_between_two_checks_is_not_taken_for_a_stray_process(self):
+        self.daemon(AS_IT_IS + "[slurm]")
+        sim.end_jobs(self.node.state)
+        self.passes.run(reloaded=True)
+        sim.allocate(self.node.machine, holding(self.node, 4))
+        self.node.run_job(4).slurm_job = True
+        self.requests_in(1, every=1)
+        assert "slurm" not in self.node.store.load_ledger().records
