@@ -4,18 +4,9 @@ import ast
 import re
 from pathlib import Path
 
-import pytest
-
 import gpud
 
 PACKAGE = Path(gpud.__file__).parent
-FOLDERS = [
-    *("adopt", "cli", "fleet", "kinds/systemd", "kinds/mount", "kinds/containers"),
-    *("kinds/cachefilesd", "kinds/iscsi", "kinds/ldap", "kinds/conda", "kinds/file"),
-    *("kinds/fabricmanager", "kinds/gpu", "kinds/mig", "kinds/cdi", "kinds/unit"),
-    "kinds/kernel_module",
-    "host/nvml",
-]
 ENDS_WORK = re.compile(
     r"\b(reboot|power-cycle|log out|unmount|umount|remount|recreate it|end th|stop (it|th|what))"
     r"|engine\} (restart|stop)|fuser -k|--allow (kill|containers)"
@@ -35,9 +26,8 @@ def cures(path):
                 yield ast.unparse(text)
 
 
-@pytest.mark.parametrize("folder", FOLDERS)
-def test_a_cure_that_could_end_work_says_to_wait(folder):
-    paths = [*(PACKAGE / folder).rglob("*.py")]
-    assert paths
+def test_a_cure_that_could_end_work_says_to_wait():
+    paths = [path for path in PACKAGE.rglob("*.py") if path.parent.name != "sim"]
     risky = [cure for path in paths for cure in cures(path) if ENDS_WORK.search(cure)]
+    assert risky
     assert [cure for cure in risky if not WAITS.search(cure)] == []

@@ -53,6 +53,12 @@ def test_the_example_converges_on_a_new_dgx_without_any_consent(name):
     assert node.converge(body)
 
 
+def test_the_readmes_file_converges_on_a_new_dgx():
+    text = (ROOT / "README.md").read_text()
+    node = Node(state=dgx_os.build("dgx-h200"))
+    assert node.converge(re.search(r"(?s)```toml\nversion = 1(.*?)```", text)[1])
+
+
 def test_the_readme_shows_a_real_plan():
     text = (ROOT / "README.md").read_text()
     node = Node()

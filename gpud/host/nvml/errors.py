@@ -34,7 +34,10 @@ _MEANINGS = {
         "libnvidia-ml.so.1 was not found, so there is no NVIDIA driver here",
         "install the driver, limit the entry with `nodes`, or try --simulate dgx-h200",
     ),
-    FUNCTION_NOT_FOUND: ("the NVIDIA driver is too old for this", "upgrade the driver"),
+    FUNCTION_NOT_FOUND: (
+        "the NVIDIA driver is too old for this",
+        "upgrade the driver once the node's jobs have ended",
+    ),
     GPU_IS_LOST: (
         "the GPU has fallen off the bus",
         "look for Xid 79 in dmesg, and power-cycle the node once its jobs have ended; until then, "

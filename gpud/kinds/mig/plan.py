@@ -100,7 +100,8 @@ def _plan_card(card: Card, observed: Observed, context: Context) -> ResourcePlan
 def _contested(found: ResourcePlan, context: Context) -> ResourcePlan:
     blocker = Blocker(
         f"{RIVAL} is enabled, and would undo gpud at every boot",
-        f"run `systemctl disable {RIVAL}`, or add a [[unit]] for it with enabled = false",
+        "add a [[unit]] for it with enabled = false, or run "
+        f"`systemctl disable --no-reload {RIVAL}`",
     )
     if not found.steps and hands_over(context):
         return found
