@@ -101,6 +101,17 @@ class WorkLife(RuleBasedStateMachine):
             if "containers" not in allow:
                 assert (container.pid, held <= held_devices(node)) == (pid, True)
 
+    def turn_mig_off_where_no_device_would_be(self):
+        """Under AutoDetect such a GPU blocks every change, and this is the cure that gpud names."""
+        for number, gpu in enumerate(self.node.gpus):
+            entry = self.entries.get(number)
+            if entry is None or mig_cases.truly_blocked(self.node, entry):
+                empty = gpu.mig and not any(each.computes for each in gpu.instances)
+            else:
+                empty = entry.wanted == ()
+            if empty:
+                self.entries[number] = mig_cases.Entry(number, None, False)
+
     def teardown(self):
         if not hasattr(self, "slurm"):
             return
@@ -108,6 +119,7 @@ class WorkLife(RuleBasedStateMachine):
         self.jobs_end()
         self.slurm.answers = True
         docker.stop_all(node.state)
+        self.turn_mig_off_where_no_device_would_be()
         node.apply(self.body, allow=everything)
         self.controller_is_told_the_new_count()
         node.apply(self.body, allow=everything)
