@@ -8,19 +8,19 @@ from dataclasses import dataclass, replace
 from gpud.adopt.merging import Manuscript
 from gpud.config.problems import ConfigError
 from gpud.core.addresses import fold, kind_of
+from gpud.core.drafts import Draft, Exporter, Omission
 from gpud.core.kind import Context
 from gpud.core.loop import Reconciler
 from gpud.core.plan import Plan
 from gpud.core.steps import ResourcePlan
 from gpud.core.store import Store
 from gpud.host.errors import HostError
-from gpud.kinds.cachefilesd import export as cachefilesd
-from gpud.kinds.drafts import Draft, Exporter, Omission
-from gpud.kinds.fabricmanager import export as fabricmanager
-from gpud.kinds.iscsi import export as iscsi
-from gpud.kinds.mig import export as mig
-from gpud.kinds.mount import export as mount
-from gpud.kinds.registry import KINDS
+from gpud.kinds.gpu.fabricmanager import export as fabricmanager
+from gpud.kinds.gpu.mig import export as mig
+from gpud.kinds.storage.cachefilesd import export as cachefilesd
+from gpud.kinds.storage.iscsi import export as iscsi
+from gpud.kinds.storage.mount import export as mount
+from gpud.registry import KINDS
 
 # In the order of the file, where a table may refer to an earlier one.
 _EXPORTERS: dict[str, Exporter] = {

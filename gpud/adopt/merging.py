@@ -20,8 +20,8 @@ from gpud.config import cluster, document, hostlists
 from gpud.config.cluster import Cluster
 from gpud.config.problems import ConfigError, Path, Problem, Report
 from gpud.config.validation import heading
+from gpud.core.drafts import Draft
 from gpud.core.spec import listed, lower_keys
-from gpud.kinds.drafts import Draft
 
 
 @dataclass(frozen=True)

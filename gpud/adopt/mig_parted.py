@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from gpud.adopt.mig_parted_file import Board, Layout, Rule
-from gpud.kinds.drafts import Draft, Omission
-from gpud.kinds.gpu.spec import ALL
-from gpud.kinds.mig import catalog
-from gpud.kinds.mig.export import gpus_key, misfit
-from gpud.kinds.mig.spec import MigEntry
+from gpud.core.drafts import Draft, Omission
+from gpud.kinds.gpu.mig import catalog
+from gpud.kinds.gpu.mig.export import gpus_key, misfit
+from gpud.kinds.gpu.mig.spec import MigEntry
+from gpud.system.gpu.spec import ALL
 
 DGX_GPUS = 8
 

@@ -11,8 +11,8 @@ from typing import NamedTuple, TypeVar
 from gpud.adopt.yaml_nodes import Value, YamlError, load
 from gpud.config.problems import ConfigError, Problem
 from gpud.core.spec import nearest, shown, whole_number
-from gpud.kinds.gpu.spec import ALL, parse_gpus
-from gpud.kinds.mig.names import parse_name
+from gpud.kinds.gpu.mig.names import parse_name
+from gpud.system.gpu.spec import ALL, parse_gpus
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 import tomlkit
 
 from gpud.config.validation import heading
-from gpud.kinds.drafts import Draft
+from gpud.core.drafts import Draft
 
 _WIDTH = 100
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from gpud.cli.exits import UsageError
 from gpud.core.addresses import kind_of, unfold
 from gpud.core.steps import CONSENTS
-from gpud.kinds.registry import KINDS
+from gpud.registry import KINDS
 
 
 def selectors(given: Iterable[str]) -> frozenset[str]:

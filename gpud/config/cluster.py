@@ -19,7 +19,7 @@ from gpud.core.kind import Desired
 from gpud.core.spec import Entry, listed, lower_keys, nearest, shown
 from gpud.host.base import Host
 from gpud.host.errors import HostError
-from gpud.kinds.registry import KINDS
+from gpud.registry import KINDS
 
 VERSION = 1
 _MODELS: list[type[Entry]] = [Policy, *(model for kind in KINDS for model in kind.sections)]

@@ -14,7 +14,7 @@ from gpud.config.policy import Policy
 from gpud.core.addresses import kind_of
 from gpud.daemon.control import unsynced
 from gpud.host.base import Host
-from gpud.kinds.registry import KINDS
+from gpud.registry import KINDS
 
 if TYPE_CHECKING:
     from prometheus_client import Metric

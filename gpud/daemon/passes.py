@@ -18,7 +18,7 @@ from gpud.daemon import control
 from gpud.daemon.metrics import Metrics, Reading
 from gpud.daemon.source import Choice, Source
 from gpud.host.errors import HostError
-from gpud.kinds.registry import KINDS
+from gpud.registry import KINDS
 
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger

@@ -7,13 +7,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from gpud.guards.containers.reloads import require_harmless_reload
 from gpud.host.base import Host
 from gpud.host.errors import HostError
-from gpud.kinds.containers.reloads import require_harmless_reload
-from gpud.kinds.systemd.actions import RELOAD, Start, systemctl
-from gpud.kinds.systemd.dropins import UNIT_FOLDER
-from gpud.kinds.systemd.probe import read_configured, read_units
-from gpud.kinds.systemd.spec import OWN_UNITS
+from gpud.system.systemd.actions import RELOAD, Start, systemctl
+from gpud.system.systemd.dropins import UNIT_FOLDER
+from gpud.system.systemd.probe import read_configured, read_units
+from gpud.system.systemd.spec import OWN_UNITS
 
 _DAEMON = "gpud-reconcile.service"
 _MARK = "# Installed by `gpud install`."

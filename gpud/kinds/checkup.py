@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from gpud.core.faults import Check
-from gpud.kinds.cachefilesd import checks as cachefilesd
-from gpud.kinds.conda import checks as conda
-from gpud.kinds.containers import checks as containers
-from gpud.kinds.fabricmanager import checks as fabricmanager
-from gpud.kinds.fabricmanager import package_checks
-from gpud.kinds.gpu import checks as gpu
-from gpud.kinds.iscsi import checks as iscsi
-from gpud.kinds.kernel_module import checks as kernel_module
-from gpud.kinds.ldap import checks as ldap
-from gpud.kinds.mig import checks as mig
-from gpud.kinds.mount import checks as mount
-from gpud.kinds.slurm import checks as slurm
+from gpud.guards.containers import checks as containers
+from gpud.kinds.data.conda import checks as conda
+from gpud.kinds.gpu.driver import checks as gpu
+from gpud.kinds.gpu.fabricmanager import checks as fabricmanager
+from gpud.kinds.gpu.fabricmanager import package_checks
+from gpud.kinds.gpu.mig import checks as mig
+from gpud.kinds.gpu.slurm import checks as slurm
+from gpud.kinds.os.kernel_module import checks as kernel_module
+from gpud.kinds.os.ldap import checks as ldap
+from gpud.kinds.storage.cachefilesd import checks as cachefilesd
+from gpud.kinds.storage.iscsi import checks as iscsi
+from gpud.kinds.storage.mount import checks as mount
 
 CHECKS: dict[str, tuple[Check, ...]] = {
     "driver": gpu.DRIVER_CHECKS,

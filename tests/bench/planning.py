@@ -8,7 +8,7 @@ import time
 from gpud.core.kind import Context
 from gpud.core.ledger import Ledger
 from gpud.core.plan import assemble
-from gpud.kinds import mig as kind
+from gpud.kinds.gpu import mig as kind
 from tests.support import brute_force
 from tests.support.node import A100, Node, mig, parse
 

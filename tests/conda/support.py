@@ -12,7 +12,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from gpud.core.loop import Reconciler
 from gpud.core.store import Store
 from gpud.host.local import LocalHost
-from gpud.kinds import conda
+from gpud.kinds.data import conda
 from gpud.sim import env_packages
 from gpud.sim.env_packages import Release
 from tests.conda.artefacts import TORCH, Channel

@@ -11,8 +11,8 @@ from rattler import MatchSpec
 
 from gpud.config import cluster
 from gpud.config.problems import ConfigError
-from gpud.kinds.conda import spellings
-from gpud.kinds.conda.spec import CondaEntry
+from gpud.kinds.data.conda import spellings
+from gpud.kinds.data.conda.spec import CondaEntry
 from tests.conda.support import entry, versions
 from tests.support.node import only_blocker, parse
 
@@ -100,7 +100,7 @@ def test_an_ordinary_file_loads_without_the_heavy_parsers():
     body = "version = 1\n" + entry(python="3.10", packages=["numpy<2", "a=1.2"], pip=["tqdm==4.1"])
     code = (
         f"import sys, gpud.config.cluster as c; c.parse({body.encode()!r}, 'f');"
-        "print({'rattler', 'packaging', 'yaml', 'gpud.kinds.conda.probe'} & {*sys.modules})"
+        "print({'rattler', 'packaging', 'yaml', 'gpud.kinds.data.conda.probe'} & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 

@@ -6,7 +6,7 @@ import pytest
 
 from gpud.cli.main import main
 from gpud.core.kind import Context
-from gpud.kinds.conda import checks
+from gpud.kinds.data.conda import checks
 from tests.conda.support import PREFIX, entry, pip_install
 from tests.support.node import parse
 

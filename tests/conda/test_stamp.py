@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from gpud.host.local import LocalHost
-from gpud.kinds.conda import stamp
+from gpud.kinds.data.conda import stamp
 from tests.conda import artefacts
 from tests.conda.support import PREFIX, WHEEL, current, entry, pip_install, put_wheel
 from tests.support.node import only_blocker

@@ -7,7 +7,7 @@ import pytest
 
 from gpud.host.errors import HostError
 from gpud.host.local import LocalHost
-from gpud.kinds.conda.inventory import python_of, record_digest
+from gpud.kinds.data.conda.inventory import python_of, record_digest
 from tests.conda import artefacts
 from tests.support.node import only_blocker
 

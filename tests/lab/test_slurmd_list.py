@@ -13,13 +13,13 @@ from pathlib import Path
 
 import pytest
 
-from gpud.kinds.slurm.checks import CHECKS
-from gpud.kinds.slurm.controller import ask_controller
-from gpud.kinds.slurm.inventory import read_inventory
+from gpud.kinds.gpu.slurm.checks import CHECKS
 from gpud.sim import slurm as sim
 from gpud.sim import slurmd as sim_slurmd
 from gpud.sim.boards import gpu_models
 from gpud.sim.driver import device_nodes, is_ampere, mig_devices
+from gpud.system.slurm.controller import ask_controller
+from gpud.system.slurm.inventory import read_inventory
 from tests.support.node import H200, Node
 from tests.work.nodes import KEEP_GRES_CONF, context, faults, join_slurm, use_the_drivers_ids
 

@@ -15,13 +15,13 @@ from gpud.config import cluster
 from gpud.config.problems import ConfigError
 from gpud.core.ledger import Ledger
 from gpud.host import mountinfo
-from gpud.kinds import fstab
-from gpud.kinds.cachefilesd import config_file as cache_file
-from gpud.kinds.fabricmanager import config_file as fabric_file
-from gpud.kinds.iscsi import records
-from gpud.kinds.ldap import local_accounts, sssd_conf
-from gpud.kinds.mount import options
-from gpud.kinds.systemd import dropins
+from gpud.kinds.gpu.fabricmanager import config_file as fabric_file
+from gpud.kinds.os.ldap import local_accounts, sssd_conf
+from gpud.kinds.storage.iscsi import records
+from gpud.kinds.storage.mount import options
+from gpud.system import fstab
+from gpud.system.cachefilesd import config_file as cache_file
+from gpud.system.systemd import dropins
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = [

@@ -3,8 +3,8 @@
 import pytest
 
 from gpud.daemon import units
-from gpud.kinds.systemd.spec import OWN_UNITS
 from gpud.sim import cachefilesd, dgx_os, docker, iscsi, ldap
+from gpud.system.systemd.spec import OWN_UNITS
 from tests.properties.ldap_cases import Wanted, equip
 from tests.services.test_unit import NAME, unit
 from tests.storage.test_iscsi import login

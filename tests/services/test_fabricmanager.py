@@ -6,7 +6,7 @@ import pytest
 
 from gpud.host.local import LocalHost
 from gpud.host.nvml.survey import read_gpus
-from gpud.kinds.fabricmanager.packages import Package
+from gpud.kinds.gpu.fabricmanager.packages import Package
 from gpud.sim import dgx_os, kernel, packages
 from gpud.sim.units import FABRIC_CONFIG, FABRIC_MANAGER, fabric_manager_version
 from tests.nvml import fake

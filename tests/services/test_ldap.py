@@ -4,7 +4,7 @@ import pytest
 import structlog
 
 from gpud.config.problems import ConfigError
-from gpud.kinds.ldap.spec import LdapEntry
+from gpud.kinds.os.ldap.spec import LdapEntry
 from gpud.sim import dgx_os, ldap, units
 from gpud.sim.ldap import ACCOUNT_STACK, CONF, NSSWITCH, SSSD
 from tests.doctor.cases import codes, follow, only_fault

@@ -4,8 +4,8 @@ from contextlib import suppress
 
 import pytest
 
-from gpud.kinds.systemd import dropins
 from gpud.sim import dgx_os
+from gpud.system.systemd import dropins
 from tests.config.test_file import only_error
 from tests.support.node import Crash, Node, actions, mig, only_blocker
 

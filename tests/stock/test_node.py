@@ -8,10 +8,10 @@ import pytest
 
 from gpud.cli.parser import build_parser
 from gpud.core.spec import seconds
-from gpud.kinds.gpu import monitors
-from gpud.kinds.gpu.actions import RESET_DEADLINE
 from gpud.sim import boards, dgx_os, docker
 from gpud.sim.gpu_services import MIG_MANAGER
+from gpud.system.gpu import monitors
+from gpud.system.gpu.actions import RESET_DEADLINE
 from tests.adopt.shell import gpud
 from tests.doctor import cases
 from tests.support.node import Node, mig

@@ -2,8 +2,8 @@
 
 from itertools import combinations
 
-from gpud.kinds.cachefilesd import config_file
 from gpud.sim import cachefilesd as simulated
+from gpud.system.cachefilesd import config_file
 from tests.support.node import actions, only_blocker
 
 from .scenarios import nfs

@@ -3,8 +3,8 @@
 import pytest
 
 from gpud.config.problems import ConfigError
-from gpud.kinds.iscsi.spec import IscsiEntry
-from gpud.kinds.mount.spec import MountEntry
+from gpud.kinds.storage.mount.spec import MountEntry
+from gpud.system.iscsi.spec import IscsiEntry
 from tests.support.node import parse
 
 from .scenarios import NFS_OPTIONS, nfs

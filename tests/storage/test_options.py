@@ -3,7 +3,7 @@
 import pytest
 
 from gpud.host.mountinfo import Mounted
-from gpud.kinds.mount import options
+from gpud.kinds.storage.mount import options
 from tests.config.test_file import only_error
 from tests.support.node import actions, only_blocker, parse
 

@@ -14,8 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpud.host import mountinfo
-from gpud.kinds import fstab
-from gpud.kinds.filesystems import holding
+from gpud.system import fstab
+from gpud.system.filesystems import holding
 
 _words = st.sampled_from(
     ["nas:/a", "/data", "/m/x/", "a\\040b", "/a\\134b", "nfs", "ro,vers=4", 'LABEL="x"', "a#b"]

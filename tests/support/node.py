@@ -11,13 +11,13 @@ from gpud.core.kind import Desired
 from gpud.core.loop import Reconciler
 from gpud.core.store import Store
 from gpud.host.errors import HostError
-from gpud.kinds.mig.records import entries_to_restore
-from gpud.kinds.registry import AT_BOOT, KINDS
+from gpud.registry import AT_BOOT, KINDS
 from gpud.sim import boards, dgx_os
 from gpud.sim.driver import row_of
 from gpud.sim.host import SimHost
 from gpud.sim.machine import Machine
 from gpud.sim.state import SimCompute, SimInstance
+from gpud.system.gpu.layouts import entries_to_restore
 
 H200 = "H200-141GB"
 A100 = "A100-40GB"

@@ -7,13 +7,13 @@ import pytest
 
 from gpud.cli.main import main
 from gpud.daemon import units
+from gpud.guards.containers.checks import CHECKS
 from gpud.host.errors import HostError
 from gpud.host.local import LocalHost
-from gpud.kinds.containers.checks import CHECKS
-from gpud.kinds.containers.inspection import parse_container
 from gpud.sim import dgx_os, docker, packages
 from gpud.sim.folder import Folder
 from gpud.sim.units import FABRIC_MANAGER
+from gpud.system.containers.inspection import parse_container
 from tests.storage.test_iscsi import login, lun
 from tests.storage.world import StorageNode
 from tests.support.node import Crash, actions, mig, only_blocker

@@ -5,11 +5,11 @@ from contextlib import suppress
 import pytest
 
 from gpud.host.errors import HostError
-from gpud.kinds.slurm.drain import REASON
-from gpud.kinds.slurm.jobs import jobs_here
 from gpud.sim import slurm as sim
 from gpud.sim import slurmd
 from gpud.sim.units import FABRIC_MANAGER
+from gpud.system.slurm.drain import REASON
+from gpud.system.slurm.jobs import jobs_here
 from tests.storage.scenarios import nfs
 from tests.storage.world import StorageNode
 from tests.support.node import A100, H200, Crash, actions, mig, only_blocker

@@ -7,12 +7,12 @@ import pytest
 from gpud.cli.main import main
 from gpud.config.problems import ConfigError
 from gpud.host.local import LocalHost
-from gpud.kinds.slurm.checks import CHECKS
-from gpud.kinds.slurm.installation import Installation
-from gpud.kinds.slurm.node import parse_node
+from gpud.kinds.gpu.slurm.checks import CHECKS
 from gpud.sim import slurm as sim
 from gpud.sim.folder import Folder
 from gpud.sim.workloads import SimSlurm
+from gpud.system.slurm.installation import Installation
+from gpud.system.slurm.node import parse_node
 from tests.support.node import A100, HANDOVER, actions, mig, only_blocker, parse
 from tests.work.nodes import DRAIN, KEEP_GRES_CONF, faults, holding, join_slurm, laid_out, reasons
 

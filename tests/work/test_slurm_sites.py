@@ -6,12 +6,12 @@ import pytest
 
 from gpud.daemon.passes import Passes
 from gpud.daemon.source import Source
-from gpud.kinds.slurm.drain import REASON
-from gpud.kinds.slurm.installation import Installation
-from gpud.kinds.slurm.node import parse_node
 from gpud.sim import dgx_os
 from gpud.sim import slurm as sim
 from gpud.sim.workloads import SimSlurm
+from gpud.system.slurm.drain import REASON
+from gpud.system.slurm.installation import Installation
+from gpud.system.slurm.node import parse_node
 from tests.support.node import QUIET, mig, only_blocker
 from tests.work.nodes import DRAIN, holding, join_slurm, laid_out, reasons
 

@@ -15,10 +15,10 @@ from gpud.cli.invocation import Invocation
 from gpud.config.cluster import read_source
 from gpud.config.document import MOST_BYTES
 from gpud.config.problems import ConfigError, Problem
+from gpud.core.drafts import Draft, Omission
 from gpud.core.spec import shown
 from gpud.host.errors import HostError
-from gpud.kinds.drafts import Draft, Omission
-from gpud.kinds.mig import catalog
+from gpud.kinds.gpu.mig import catalog
 
 _MOST_GPUS = 256
 

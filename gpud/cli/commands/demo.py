@@ -17,7 +17,7 @@ from gpud.cli.invocation import Invocation
 from gpud.cli.main import main
 from gpud.core.figures import Span
 from gpud.host.errors import HostError
-from gpud.kinds.mig.export import HANDOVER
+from gpud.kinds.gpu.mig.export import HANDOVER
 from gpud.sim.boards import BOARDS, gpu_models
 
 # By the slices of a whole GPU: the first layout, and the one it is reshaped to.

@@ -18,9 +18,9 @@ from gpud.core.store import Store
 from gpud.daemon import control
 from gpud.host.base import Host
 from gpud.host.errors import DeadlineError, HostError
-from gpud.kinds import filesystems
-from gpud.kinds.registry import KINDS
-from gpud.kinds.writing import Replace
+from gpud.registry import KINDS
+from gpud.system import filesystems
+from gpud.system.writing import Replace
 
 _DEADLINE = 60.0
 

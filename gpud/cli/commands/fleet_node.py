@@ -20,13 +20,13 @@ from gpud.daemon import control
 from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.host.nvml.errors import LIBRARY_NOT_FOUND, NvmlError
-from gpud.kinds.gpu.probe import Card, read_cards
-from gpud.kinds.gpu.surroundings import loaded_driver
-from gpud.kinds.mig.names import device_name
-from gpud.kinds.registry import KINDS
-from gpud.kinds.slurm.configured import configured_text
-from gpud.kinds.slurm.node import read_node
-from gpud.kinds.slurm.spec import SlurmEntry
+from gpud.kinds.gpu.mig.names import device_name
+from gpud.registry import KINDS
+from gpud.system.gpu.probe import Card, read_cards
+from gpud.system.gpu.surroundings import loaded_driver
+from gpud.system.slurm.configured import configured_text
+from gpud.system.slurm.node import read_node
+from gpud.system.slurm.spec import SlurmEntry
 
 
 def show(call: Invocation) -> int:

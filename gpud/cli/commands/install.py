@@ -15,8 +15,8 @@ from gpud.core.store import SYSTEM_FOLDER
 from gpud.daemon import units
 from gpud.daemon.source import require_private
 from gpud.host.base import Host
-from gpud.kinds.mig.handover import RIVAL, disables_rival, rival_enabled
-from gpud.kinds.mig.spec import MigEntry
+from gpud.kinds.gpu.mig.handover import RIVAL, disables_rival, rival_enabled
+from gpud.kinds.gpu.mig.spec import MigEntry
 
 
 def install(call: Invocation) -> int:

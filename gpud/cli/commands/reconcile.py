@@ -21,7 +21,7 @@ from gpud.core.loop import Outcome, Reconciler
 from gpud.core.plan import Plan
 from gpud.core.store import Store
 from gpud.daemon import control
-from gpud.kinds.registry import KINDS
+from gpud.registry import KINDS
 
 
 def plan(call: Invocation) -> int:

@@ -15,11 +15,11 @@ from gpud.core.kind import Desired
 from gpud.core.loop import Reconciler
 from gpud.core.store import Store
 from gpud.host.errors import DeadlineError
-from gpud.kinds.gpu.spec import GpuEntry
-from gpud.kinds.mig.records import entries_to_restore
-from gpud.kinds.package_lock import package_manager_at_work
-from gpud.kinds.registry import AT_BOOT
-from gpud.kinds.unit.spec import UnitEntry
+from gpud.registry import AT_BOOT
+from gpud.system.gpu.layouts import entries_to_restore
+from gpud.system.gpu.spec import GpuEntry
+from gpud.system.packages import package_manager_at_work
+from gpud.system.systemd.entry import UnitEntry
 
 
 def run(call: Invocation) -> int:

@@ -15,10 +15,10 @@ from gpud.core.kind import Context
 from gpud.core.steps import ResourcePlan
 from gpud.host.base import Host
 from gpud.host.errors import HostError
-from gpud.kinds import conda
-from gpud.kinds.conda.place import ACTIVATE
-from gpud.kinds.conda.probe import Site, probe
-from gpud.kinds.conda.spec import CondaEntry
+from gpud.kinds.data import conda
+from gpud.kinds.data.conda.place import ACTIVATE
+from gpud.kinds.data.conda.probe import Site, probe
+from gpud.kinds.data.conda.spec import CondaEntry
 
 _MEASURING_DEADLINE = 30.0
 

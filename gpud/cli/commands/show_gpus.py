@@ -16,16 +16,16 @@ from gpud.core.ledger import Ledger
 from gpud.core.store import Store
 from gpud.host.errors import HostError
 from gpud.host.nvml.model import Compute, Instance
-from gpud.kinds.containers.bindings import bindings
-from gpud.kinds.containers.engines import read_containers
-from gpud.kinds.containers.inspection import Container
-from gpud.kinds.gpu.probe import Card, User, read_cards
-from gpud.kinds.gpu.spec import ALL, GpuEntry, parse_gpus
-from gpud.kinds.mig.mode import on_or_off
-from gpud.kinds.mig.names import device_name, placed_name
-from gpud.kinds.mig.picture import draw_card
-from gpud.kinds.slurm.jobs import Slurm, read_slurm
-from gpud.kinds.wording import abridged
+from gpud.kinds.gpu.mig.mode import on_or_off
+from gpud.kinds.gpu.mig.names import device_name, placed_name
+from gpud.kinds.gpu.mig.picture import draw_card
+from gpud.system.containers.bindings import bindings
+from gpud.system.containers.engines import read_containers
+from gpud.system.containers.inspection import Container
+from gpud.system.gpu.probe import Card, User, read_cards
+from gpud.system.gpu.spec import ALL, GpuEntry, parse_gpus
+from gpud.system.slurm.jobs import Slurm, read_slurm
+from gpud.system.wording import abridged
 
 
 def show(call: Invocation) -> int:

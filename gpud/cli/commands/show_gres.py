@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 
 from gpud.cli import exits, terminal
 from gpud.cli.invocation import Invocation
-from gpud.kinds.gpu.probe import read_cards
-from gpud.kinds.gpu.spec import GpuEntry
-from gpud.kinds.slurm.advice import once_idle, set_line
-from gpud.kinds.slurm.controller import ask_controller
-from gpud.kinds.slurm.inventory import Inventory, read_inventory
-from gpud.kinds.slurm.jobs import Slurm, read_slurm
+from gpud.system.gpu.probe import read_cards
+from gpud.system.gpu.spec import GpuEntry
+from gpud.system.slurm.advice import once_idle, set_line
+from gpud.system.slurm.controller import ask_controller
+from gpud.system.slurm.inventory import Inventory, read_inventory
+from gpud.system.slurm.jobs import Slurm, read_slurm
 
 
 def show(call: Invocation) -> int:

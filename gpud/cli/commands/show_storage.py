@@ -9,10 +9,10 @@ from gpud.cli import exits, terminal
 from gpud.cli.invocation import Invocation
 from gpud.core.figures import Line, Span
 from gpud.host.base import Host
-from gpud.kinds.cachefilesd.cache import cache_is_active, read_counters
-from gpud.kinds.filesystems import Mounted, is_network, read_mounts
-from gpud.kinds.iscsi.sessions import Lun, Session, read_sessions
-from gpud.kinds.mount import health
+from gpud.kinds.storage.mount import health
+from gpud.system.cachefilesd.cache import cache_is_active, read_counters
+from gpud.system.filesystems import Mounted, is_network, read_mounts
+from gpud.system.iscsi.sessions import Lun, Session, read_sessions
 
 
 def show(call: Invocation) -> int:

@@ -1,1 +1,1 @@
-"""Whole GPUs: naming them, who uses them, and resetting them. Shared by the kinds that need it."""
+"""Kinds that set up the GPUs."""

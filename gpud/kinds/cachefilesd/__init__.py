@@ -1,6 +1,0 @@
-"""The local cache for NFS mounts with `fsc`."""
-
-from gpud.core.kind import kind_in
-from gpud.kinds.cachefilesd.spec import CacheEntry
-
-KIND = kind_in(__name__, CacheEntry)

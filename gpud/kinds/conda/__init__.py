@@ -1,6 +1,0 @@
-"""Conda environments, built in generations behind a symlink."""
-
-from gpud.core.kind import kind_in
-from gpud.kinds.conda.spec import CondaEntry
-
-KIND = kind_in(__name__, CondaEntry)

@@ -1,0 +1,1 @@
+"""Kinds that provide software and data to jobs."""

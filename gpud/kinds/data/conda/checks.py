@@ -1,0 +1,65 @@
+"""What `gpud doctor` looks for in the declared envs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gpud.core.faults import Check, Fault
+from gpud.core.kind import Context
+from gpud.host.base import Host
+from gpud.host.errors import HostError
+from gpud.kinds.data.conda.probe import Site, probe, user_site
+from gpud.kinds.data.conda.spec import CondaEntry
+
+
+def envs(host: Host, context: Context) -> Iterator[Fault]:
+    declared = {entry.prefix for entry in context.desired.of(CondaEntry)}
+    sites = probe(host, context).sites if declared else {}
+    for prefix in sorted(declared):
+        if isinstance(site := sites[prefix], Site):
+            yield from _faults(site, context)
+    for site in sites.values():
+        if isinstance(site, HostError):
+            raise site
+
+
+def _faults(site: Site, context: Context) -> Iterator[Fault]:
+    env, prefix, job = site.env, site.place.prefix, site.verification
+    if env is None:
+        return
+    if env.inventory:
+        from gpud.kinds.data.conda.gaps import damage
+
+        if found := tuple(dict.fromkeys(damage(env.inventory, site.stamp))):
+            yield Fault(
+                "env-damaged",
+                f"{prefix} imports other versions than conda or pip list",
+                "one installer has overwritten another's package",
+                found,
+                "recreate it once no job uses it"
+                if site.foreign
+                else "run `gpud apply`, which builds it anew",
+            )
+    if job and job.error and job.env == env.folder and _is_verified(prefix, context):
+        yield Fault(
+            "env-fails-verification",
+            f"jobs in {prefix} may fail on this node",
+            "its `verify` failed here",
+            (job.error, f"log: {site.place.job_files('verify', context).log}"),
+            f"{job.fix}; then run `gpud apply`",
+        )
+    if site.shadowed:
+        yield Fault(
+            "env-shadowed",
+            f"{site.owner.name} imports other versions than {prefix} holds",
+            "packages from `pip install --user` come before an env's",
+            (f"{user_site(site.owner, env.listing)} has {', '.join(site.shadowed)}",),
+            "uninstall those, or set PYTHONNOUSERSITE=1 in jobs",
+        )
+
+
+def _is_verified(prefix: str, context: Context) -> bool:
+    return any(each.verify for each in context.desired.of(CondaEntry) if each.prefix == prefix)
+
+
+CHECKS: tuple[Check, ...] = (envs,)

@@ -1,0 +1,67 @@
+"""Where an env's parts lie.
+
+/opt/envs/torch -> .torch.gpud/2-c41f
+/opt/envs/.torch.gpud/2-c41f/             a generation, with its stamp
+/opt/envs/.torch.gpud/3-09ab.unfinished   says that 3-09ab is being built or removed
+/opt/envs/.torch.gpud/previous -> 1-77e0
+"""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from dataclasses import dataclass
+
+from gpud.core.kind import Context
+from gpud.host.envs.base import JobFiles
+from gpud.system.writing import digest
+
+GENERATION = re.compile(r"(\d{1,9})-[0-9a-f]{4}")
+UNFINISHED = ".unfinished"
+ACTIVATE = "activate.sh"
+
+
+@dataclass(frozen=True)
+class Place:
+    prefix: str
+
+    @property
+    def parent(self) -> str:
+        return posixpath.dirname(self.prefix)
+
+    @property
+    def store(self) -> str:
+        return posixpath.join(self.parent, f".{posixpath.basename(self.prefix)}.gpud")
+
+    @property
+    def previous(self) -> str:
+        return f"{self.store}/previous"
+
+    @property
+    def lock(self) -> str:
+        return f"{self.store}/lock"
+
+    def folder(self, generation: str) -> str:
+        return f"{self.store}/{generation}"
+
+    def marker(self, generation: str) -> str:
+        return self.folder(generation) + UNFINISHED
+
+    def link_to(self, generation: str) -> str:
+        """Relative, because nodes may mount the share under different names."""
+        return posixpath.relpath(self.folder(generation), self.parent)
+
+    def generation_at(self, target: str) -> str | None:
+        """Which generation a symlink at the prefix leads to, if it leads to one."""
+        store, name = posixpath.split(posixpath.normpath(posixpath.join(self.parent, target)))
+        return name if store == self.store and GENERATION.fullmatch(name) else None
+
+    def job_files(self, job: str, context: Context) -> JobFiles:
+        # Nodes share the state folder of a user whose home is on NFS.
+        key = digest(f"{context.desired.node} {self.prefix}")[:8]
+        stem = f"{context.state_dir}/envs/{posixpath.basename(self.prefix)}-{key}/{job}"
+        return JobFiles(f"{stem}.log", f"{stem}.jsonl")
+
+
+def number(generation: str) -> int:
+    return int(generation.partition("-")[0])

@@ -1,0 +1,241 @@
+"""Reads each env as its owner, in a child. No solver, no network, and no program of the env."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from gpud.core.addresses import address, name_of
+from gpud.core.kind import Context
+from gpud.host.base import FileInfo, Host, Process
+from gpud.host.envs.base import BY_LINK, Account
+from gpud.host.errors import DeadlineError, HostError
+from gpud.kinds.data.conda import inventory
+from gpud.kinds.data.conda.generations import Generation, current_generation, read_generations
+from gpud.kinds.data.conda.inputs import Inputs, read_inputs
+from gpud.kinds.data.conda.inventory import Inventory, Listing
+from gpud.kinds.data.conda.jobs import Job, read_job
+from gpud.kinds.data.conda.place import UNFINISHED, Place
+from gpud.kinds.data.conda.spec import CondaEntry
+from gpud.kinds.data.conda.stamp import Stamp
+from gpud.system import filesystems, fstab
+from gpud.system.filesystems import Mounted
+
+_DEADLINE = 30.0
+_HOME_DEADLINE = 5.0
+
+
+@dataclass(frozen=True)
+class Env:
+    """What the prefix leads to."""
+
+    folder: str
+    uid: int
+    listing: Listing
+    inventory: Inventory | None
+    """None if it is known to satisfy the inputs as it is."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """One prefix, and all that belongs to it."""
+
+    place: Place
+    owner: Account
+    shared: bool
+    foreign: bool
+    """Something that gpud did not make is at the prefix."""
+    store: FileInfo | None
+    generations: tuple[Generation, ...]
+    current: str | None
+    previous: str | None
+    strays: bool
+    """The store holds what gpud does not know for its own."""
+    inputs: Inputs | HostError | None = None
+    env: Env | None = None
+    ready: tuple[Generation, ...] = ()
+    """Other generations that were built from these inputs, and are as they were built."""
+    build: Job | None = None
+    verification: Job | None = None
+    users: dict[str, list[Process]] = field(default_factory=dict)
+    shadowed: tuple[str, ...] = ()
+    platform_tags: tuple[str, ...] = ()
+
+    @property
+    def stamp(self) -> Stamp | None:
+        return next((each.stamp for each in self.generations if each.name == self.current), None)
+
+
+@dataclass(frozen=True)
+class Unmounted:
+    """Reading now would show the empty folder beneath the mount."""
+
+    point: str
+
+
+@dataclass(frozen=True)
+class Observed:
+    sites: dict[str, Site | Unmounted | HostError]
+    mounts: tuple[Mounted, ...]
+    me: Account
+    now: float
+
+
+def probe(host: Host, context: Context, *, with_users: bool = False) -> Observed:
+    entries: dict[str, CondaEntry | None] = dict.fromkeys(
+        map(name_of, context.ledger.resources_of("conda"))
+    )
+    entries.update({entry.prefix: entry for entry in context.desired.of(CondaEntry)})
+    mounts = context.read_once(filesystems.read_mounts, host)
+    me = _account(host, None)
+    sites: dict[str, Site | Unmounted | HostError] = {}
+    silent: dict[Mounted, HostError] = {}
+    for prefix, entry in sorted(entries.items()):
+        mount = filesystems.holding(mounts, prefix)
+        paths = [prefix, *(entry.input_paths if entry and entry.state == "present" else ())]
+        try:
+            sites[prefix] = (
+                _unmounted(host, paths, mounts, context)
+                or silent.get(mount)
+                or _site(host, Place(prefix), entry, me, context, with_users)
+            )
+        except HostError as error:
+            sites[prefix] = _worded(error)
+            if isinstance(error, DeadlineError) and filesystems.is_network(mount.type):
+                silent[mount] = error
+    return Observed(sites, mounts, me, host.now())
+
+
+def read_users(host: Host, place: Place, current: str | None = None) -> dict[str, list[Process]]:
+    read = partial(host.envs.users, place.store, place.prefix)
+    users = host.isolated("the process list", _DEADLINE, read)
+    if (by_link := users.pop(BY_LINK, None)) and current:
+        users[current] = list(
+            {each.pid: each for each in users.get(current, []) + by_link}.values()
+        )
+    return users
+
+
+def _worded(error: HostError) -> HostError:
+    if error.fix == "run gpud as root":
+        return HostError(error.reason, "set `owner` to an account that may read it")
+    return error
+
+
+def _account(host: Host, name: str | None) -> Account:
+    lookup = partial(host.envs.account, name)
+    found = host.isolated(f"the user {name}", _DEADLINE, lookup) if name else lookup()
+    if found is None:
+        raise HostError(f"there is no user {name}", "add that user, or correct `owner`")
+    return found
+
+
+def _unmounted(
+    host: Host, paths: list[str], mounts: tuple[Mounted, ...], context: Context
+) -> Unmounted | None:
+    shares = [line.path for line in fstab.read(host) if filesystems.is_network(line.type)]
+    for path in paths:
+        listed = [point for point in shares if filesystems.is_within(path, point)]
+        for point in [*filesystems.declared_mounts(path, context), *listed]:
+            if not filesystems.mounted_at(mounts, point):
+                return Unmounted(point)
+    return None
+
+
+def _site(
+    host: Host,
+    place: Place,
+    entry: CondaEntry | None,
+    me: Account,
+    context: Context,
+    with_users: bool,
+) -> Site:
+    record = context.ledger.records.get(address("conda", place.prefix), {})
+    name = entry.owner if entry else record.get("owner")
+    owner = _account(host, name) if name else me
+    # The jobs first: by the time that one has ended, its work is there to be seen.
+    build, verification = (
+        read_job(host, place.job_files(job, context)) for job in ("build", "verify")
+    )
+    wanted = entry if entry and entry.state == "present" else None
+    read = partial(_read, host, place, owner, wanted, record.get("satisfied"))
+    site = host.envs.acting_as(owner, place.prefix, _DEADLINE, read)
+    may_remove = with_users or wanted is None or "prune" in context.allow
+    checks_wheels = wanted and wanted.wheels and (not site.env or site.env.inventory)
+    return replace(
+        site,
+        build=build,
+        verification=verification,
+        users=read_users(host, place, site.current) if may_remove and site.generations else {},
+        shadowed=_shadowed(host, owner, site.env.listing) if site.env else (),
+        platform_tags=host.envs.platform_tags() if checks_wheels else (),
+    )
+
+
+def _read(
+    host: Host, place: Place, owner: Account, entry: CondaEntry | None, satisfied: str | None
+) -> Site:
+    current, previous = current_generation(host, place), host.stat(place.previous)
+    # Only now, because a look at the prefix may have made the automounter mount it.
+    mount = filesystems.holding(filesystems.read_mounts(host), host.resolve(place.parent))
+    generations = read_generations(host, place)
+    known = {"previous", "lock", *(each.name for each in generations)}
+    site = Site(
+        place,
+        owner,
+        shared=filesystems.is_network(mount.type),
+        foreign=current is None and host.stat(place.prefix) is not None,
+        store=host.stat(place.store),
+        generations=generations,
+        current=current,
+        previous=previous.target if previous else None,
+        strays=any(
+            each.removesuffix(UNFINISHED) not in known for each in host.listdir(place.store)
+        ),
+    )
+    if entry is None:
+        return site
+    try:
+        inputs = read_inputs(host, entry, site.stamp.wheels if site.stamp else ())
+    except HostError as error:
+        return replace(site, inputs=_worded(error))
+    ready = [
+        each
+        for each in site.generations
+        if each.name != current
+        and each.stamp
+        and each.stamp.inputs == inputs.digest
+        and each.stamp.verdict
+        == inputs.verdict(inventory.read_listing(host, place.folder(each.name)))
+    ]
+    return replace(site, inputs=inputs, env=_env(host, site, inputs, satisfied), ready=tuple(ready))
+
+
+def _env(host: Host, site: Site, inputs: Inputs, satisfied: str | None) -> Env | None:
+    if not site.foreign and not site.stamp:
+        return None
+    folder = site.place.folder(site.current) if site.current else host.resolve(site.place.prefix)
+    info = host.stat(folder)
+    if not info or info.type != "directory" or not host.stat(f"{folder}/conda-meta"):
+        return None
+    listing, stamp = inventory.read_listing(host, folder), site.stamp
+    if inputs.verdict(listing) in (satisfied, stamp and stamp.verdict):
+        return Env(folder, info.uid, listing, None)
+    wheels = [wheel.project for wheel in inputs.wheels]
+    found = inventory.read_inventory(host, folder, listing, stamp.packages if stamp else {}, wheels)
+    return Env(folder, info.uid, listing, found)
+
+
+def user_site(owner: Account, listing: Listing) -> str:
+    return f"{owner.home.rstrip('/')}/.local/{listing.site}"
+
+
+def _shadowed(host: Host, owner: Account, listing: Listing) -> tuple[str, ...]:
+    """It is only a warning, so a home that cannot be read is no failure."""
+    with suppress(HostError):
+        read = partial(inventory.metadata_folders, host, user_site(owner, listing))
+        own = host.envs.acting_as(owner, owner.home, _HOME_DEADLINE, read)
+        in_env = set(map(inventory.project_of, listing.folders))
+        return tuple(sorted(in_env.intersection(map(inventory.project_of, own))))
+    return ()

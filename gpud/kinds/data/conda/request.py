@@ -1,0 +1,198 @@
+"""One meaning for `packages`, `lock` and `environment`. Pure, and slow to import."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from packaging import tags
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.version import InvalidVersion
+from rattler import Channel, MatchSpec, exceptions
+
+from gpud.host.errors import HostError
+from gpud.kinds.data.conda import spellings
+from gpud.kinds.data.conda.inputs import Inputs, Wheel
+from gpud.kinds.data.conda.inventory import python_of
+
+_DEFAULT_CHANNELS = ("conda-forge",)
+_PINNED = re.compile(
+    r"(https?|file)://[^#]+/[^/#]+-[^/#-]+-[^/#-]+\.(conda|tar\.bz2)"
+    r"(#([0-9a-f]{32}|(sha256:)?[0-9a-f]{64}))?"
+)
+
+
+@dataclass(frozen=True)
+class Request:
+    specs: tuple[str, ...]
+    channels: tuple[str, ...]
+    """Their URLs; none with a lock file."""
+    names_channels: bool
+    pinned: tuple[str, ...]
+    """A lock file's lines."""
+    wheels: tuple[Wheel, ...]
+    pip: tuple[str, ...]
+    index_url: str | None
+    cuda: str | None
+
+    @property
+    def uses_pip(self) -> bool:
+        return bool(self.wheels or self.pip)
+
+    @property
+    def python(self) -> str | None:
+        """Like "3.10", if it is known without solving."""
+        locked = (python_of(posixpath.basename(line)) for line in self.pinned)
+        versions = [str(MatchSpec(each).version) for each in self.specs if name(each) == "python"]
+        exact = (re.fullmatch(r"=*(3\.\d+)(\.[\d*]+)*", version) for version in versions)
+        without_gil = any(re.search(r"freethreading|cp3\d+t", each) for each in self.specs)
+        declared = (found[1] + "t" * without_gil for found in exact if found)
+        return next(filter(None, [*locked, *declared]), None)
+
+
+def name(spec: str) -> str:
+    return MatchSpec(spec).name.normalized or ""
+
+
+def make_request(inputs: Inputs, platform_tags: Sequence[str]) -> Request:
+    """Raises `HostError` for inputs that no build could satisfy."""
+    entry = inputs.entry
+    request = Request(
+        (*[f"python={entry.python}"] * bool(entry.python), *entry.packages),
+        entry.channels or (),
+        entry.channels is not None,
+        (),
+        inputs.wheels,
+        entry.pip,
+        entry.index_url,
+        entry.cuda,
+    )
+    try:
+        if entry.environment:
+            request = _with_environment(request, inputs.text or "")
+        if entry.lock:
+            request = replace(request, pinned=tuple(_pinned(inputs.text or "")))
+    except ValueError as error:
+        path = entry.located(entry.lock or entry.environment or "")
+        raise HostError(f"{path}: {error}", "correct that file") from error
+    if not entry.lock:
+        urls = [_url(each) for each in request.channels or _DEFAULT_CHANNELS]
+        request = replace(request, channels=tuple(dict.fromkeys(urls)))
+        _check_channels(request)
+    _check_wheels(request, platform_tags)
+    return request
+
+
+def _with_environment(request: Request, text: str) -> Request:
+    import yaml
+
+    try:
+        stored = yaml.safe_load(text)
+    # A value that does not fit its !!tag fails with one of Python's own errors.
+    except (yaml.YAMLError, RecursionError, LookupError, AttributeError) as error:
+        mark = getattr(error, "problem_mark", None)
+        raise ValueError("it is not YAML" + (f" (line {mark.line + 1})" if mark else "")) from error
+    if not isinstance(stored, dict) or not isinstance(stored.get("dependencies"), list):
+        raise ValueError("it has no list of `dependencies`")
+    if stored.get("variables"):
+        raise ValueError("gpud does not set `variables`; set them in a module or in the job")
+    specs, pip, index = [], [], None
+    for item in stored["dependencies"]:
+        if not isinstance(item, dict):
+            specs.append(spellings.conda_spec(item))
+            continue
+        if [*item] != ["pip"] or not isinstance(lines := item["pip"] or [], list):
+            raise ValueError("only `pip:`, with a list, may be nested in `dependencies`")
+        for line in map(spellings.line, lines):
+            if option := re.fullmatch(r"(?:--index-url[= ]|-i )\s*(\S+)", line):
+                index = spellings.index_url(option[1])
+            else:
+                pip.append(spellings.pip_requirement(line))
+    listed = stored.get("channels") or []
+    if not isinstance(listed, list):
+        raise ValueError("`channels` is not a list")
+    # The entry's own keys win, so that a file from elsewhere can be used with a site's mirrors.
+    channels = request.channels or [spellings.channel(c) for c in listed if c != "nodefaults"]
+    return replace(
+        request,
+        specs=(*request.specs, *specs),
+        channels=tuple(channels),
+        names_channels=bool(channels),
+        pip=(*request.pip, *pip),
+        index_url=request.index_url or index,
+    )
+
+
+def _pinned(text: str) -> Iterator[str]:
+    lines = [line.strip() for line in text.splitlines()]
+    urls = [line for line in lines if line and not line.startswith(("#", "@EXPLICIT"))]
+    if "@EXPLICIT" not in lines or not urls:
+        raise ValueError("it is not an @EXPLICIT list, as `conda list --explicit --md5` prints")
+    for url in urls:
+        if not _PINNED.fullmatch(spellings.conda_url(url)):
+            raise ValueError(f"line {lines.index(url) + 1} is not the URL of a conda package")
+        yield url
+
+
+def _url(channel: str) -> str:
+    try:
+        return Channel(channel).base_url
+    except exceptions.InvalidChannelError as error:
+        raise HostError(f"{channel} is not a valid channel", "correct `channels`") from error
+
+
+def _check_channels(request: Request) -> None:
+    for spec in request.specs:
+        channel = MatchSpec(spec).channel
+        if channel and channel.base_url not in request.channels:
+            raise HostError(f"{spec} names a channel that is not declared", "add it to `channels`")
+
+
+def _check_wheels(request: Request, platform_tags: Sequence[str]) -> None:
+    seen: dict[str, Wheel] = {}
+    for wheel in request.wheels:
+        if (other := seen.setdefault(wheel.project, wheel)) is not wheel:
+            raise HostError(
+                f"{other.path} and {wheel.path} are both {wheel.project}",
+                "narrow `wheels` to one of them",
+            )
+    python = request.python
+    fitting = set(_tags(python, platform_tags)) if python and seen else set()
+    for wheel in request.wheels:
+        try:
+            own = parse_wheel_filename(posixpath.basename(wheel.path))[3]
+        except (InvalidWheelFilename, InvalidVersion) as error:
+            raise HostError(
+                f"{wheel.path} is not a valid name for a wheel",
+                "give it its original name; downloads often turn a + into %2B or _",
+            ) from error
+        if not own & fitting:
+            _refuse(wheel, own, python, platform_tags)
+
+
+def _refuse(
+    wheel: Wheel, own: frozenset[tags.Tag], python: str | None, platform_tags: Sequence[str]
+) -> None:
+    here = [tag for tag in own if tag.platform in ("any", *platform_tags)]
+    if not here:
+        raise HostError(
+            f"{wheel.path} is not for this node, which runs {platform_tags[0]} and older",
+            "use a wheel built for this processor and glibc",
+        )
+    if python is None and any(tag.interpreter == "py3" for tag in here):
+        return
+    meant = re.sub(r"^[a-z]+3(\d+)$", r"3.\1", max(tag.interpreter for tag in here))
+    cure = f'set python = "{meant}", or use' if meant.startswith("3.") else "use"
+    has = f"has Python {python}" if python else "names no one version of Python"
+    raise HostError(
+        f"{wheel.path} is for Python {meant}, but the env {has}", f"{cure} a wheel that fits"
+    )
+
+
+def _tags(python: str, platforms: Sequence[str]) -> Iterator[tags.Tag]:
+    version = tuple(map(int, python.removesuffix("t").split(".")))
+    abi = f"cp{python.replace('.', '')}" + "m" * (version < (3, 8))
+    yield from tags.cpython_tags(version, [abi], platforms)
+    yield from tags.compatible_tags(version, abi.rstrip("mt"), platforms)

@@ -1,0 +1,154 @@
+"""`[[conda]]`."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
+
+from gpud.core.spec import TEXTS, Duration, Entry, Finding, Keyword, listed, shown
+from gpud.host.mountinfo import is_within
+from gpud.kinds.data.conda import spellings
+from gpud.system.paths import absolute_path
+
+_LONGEST_PREFIX = 200
+
+
+def _folder(value: object) -> str:
+    if (path := absolute_path(value)) == "/":
+        raise ValueError('that is the root; write it like "/opt/envs/torch"')
+    if odd := re.search(r"[^\w./+@,=-]", path):
+        raise ValueError(f'scripts in an env break on the "{odd[0]}" in its path; leave it out')
+    if len(path.encode()) > _LONGEST_PREFIX:
+        raise ValueError(f"conda packages have room for {_LONGEST_PREFIX} bytes of it; shorten it")
+    return path
+
+
+def _version(example: str, pattern: str) -> Callable[[object], str]:
+    def check(value: object) -> str:
+        text = str(value).strip().removesuffix(".*")
+        if not isinstance(value, str | Decimal) or not re.fullmatch(pattern, text, re.ASCII):
+            raise ValueError(
+                f'{shown(value)} is not a version like "{example}"; a range goes in `packages`'
+            )
+        return text
+
+    return check
+
+
+def _word(what: str, pattern: str) -> Callable[[object], str]:
+    def check(value: object) -> str:
+        text = str(value).strip()
+        if type(value) not in (str, int) or not re.fullmatch(pattern, text):
+            raise ValueError(f"{shown(value)} is not {what}")
+        return text
+
+    return check
+
+
+def _wheel(value: object) -> str:
+    text = spellings.line(value)
+    if "://" in text or re.search(r"[*?\[].*/", text):
+        raise ValueError(
+            f"{shown(text)} is not a file, a folder, or a pattern in one folder; write it like "
+            '"/public/whl/*.whl"'
+        )
+    return text
+
+
+def _one_node(names: Any) -> object:
+    if len(names := listed(names)) != 1:
+        raise ValueError(f"that is {len(names)} nodes; name one")
+    return names[0]
+
+
+def _code(text: str) -> str:
+    if not text.strip() or "\x00" in text or len(text) > 1 << 15:
+        raise ValueError('write up to 32 KiB of Python, like "import torch"')
+    return text
+
+
+_TEXT = WithJsonSchema({"type": "string"})
+_NUMBER = WithJsonSchema({"type": ["string", "number"]})
+_Line = Annotated[str, BeforeValidator(spellings.line)]
+_Folder = Annotated[str, BeforeValidator(_folder)]
+_Python = Annotated[str, BeforeValidator(_version("3.10", r"3\.\d\d?(\.\d{1,3})?")), _NUMBER]
+_Cuda = Annotated[str, BeforeValidator(_version("12.4", r"\d\d?\.\d\d?")), _NUMBER]
+_Owner = Annotated[
+    str, BeforeValidator(_word("a user's name or id", r"\d{1,9}|(?!\d+$)\w[\w.@\\$-]*")), _NUMBER
+]
+_Module = Annotated[str, BeforeValidator(_word("one module's name", r"\w[\w./+@:=~,-]*"))]
+_Channel = Annotated[str, BeforeValidator(spellings.channel)]
+_Spec = Annotated[str, BeforeValidator(spellings.conda_spec)]
+_Requirement = Annotated[str, BeforeValidator(spellings.pip_requirement)]
+_Wheel = Annotated[str, BeforeValidator(_wheel)]
+
+
+class CondaEntry(Entry):
+    """A conda environment."""
+
+    section = "conda"
+    node_keys = ("builder", "verify_nodes")
+
+    prefix: _Folder = Field(description="Becomes a symlink to the current build")
+    state: Annotated[Literal["present", "absent"], Keyword] = "present"
+    python: _Python | None = None
+    channels: Annotated[tuple[_Channel, ...], BeforeValidator(listed), TEXTS] | None = Field(
+        default=None, description='In order of priority. Default: ["conda-forge"]'
+    )
+    packages: Annotated[tuple[_Spec, ...], BeforeValidator(listed), TEXTS] = ()
+    lock: _Line | None = Field(default=None, description="An @EXPLICIT list of URLs")
+    environment: _Line | None = Field(default=None, description="An environment.yml")
+    wheels: Annotated[tuple[_Wheel, ...], BeforeValidator(listed), TEXTS] = ()
+    pip: Annotated[tuple[_Requirement, ...], BeforeValidator(listed), TEXTS] = ()
+    index_url: Annotated[str, BeforeValidator(spellings.index_url)] | None = None
+    cuda: _Cuda | None = Field(default=None, description="Solve as if the driver offered this")
+    owner: _Owner | None = None
+    cache: _Folder | None = Field(default=None, description="A folder on a local disk")
+    modules: Annotated[tuple[_Module, ...], BeforeValidator(listed), TEXTS] = ()
+    verify: Annotated[str, AfterValidator(_code)] | None = Field(
+        default=None, description="Python code that must not fail"
+    )
+    verify_timeout: Duration = 600.0
+    builder: Annotated[str, BeforeValidator(_one_node), _TEXT] | None = None
+    verify_nodes: Annotated[frozenset[str], TEXTS] | None = None
+
+    def findings(self) -> Iterator[Finding]:
+        if self.state == "absent":
+            return
+        sources = [key for key in ("packages", "lock", "environment") if getattr(self, key)]
+        if len(sources) > 1:
+            yield Finding(sources[1], f"`{sources[0]}` also says what to install; keep one")
+        if not sources and not self.python:
+            yield Finding("python", "it is missing; add it, `packages`, `lock` or `environment`")
+        if self.channels == ():
+            yield Finding("channels", "the list is empty; name a channel, or leave the key out")
+        if self.lock and self.channels:
+            yield Finding("channels", "a lock file has its own URLs; remove one of the two")
+        if self.verify_nodes is not None and not self.verify:
+            yield Finding("verify_nodes", "there is nothing to run there; add `verify`")
+        if not self.verify_timeout:
+            yield Finding("verify_timeout", 'nothing can pass in no time; write it like "10m"')
+        if self.python == "3.1":
+            yield Finding("python", 'no channel has 3.1; did you mean "3.10"?')
+
+    def claims(self) -> list[str]:
+        return [self.prefix]
+
+    def contested(self, other: Entry) -> str | None:
+        assert isinstance(other, CondaEntry)
+        outer, inner = sorted([self.prefix, other.prefix])
+        return inner if is_within(inner, outer) else None
+
+    def located(self, path: str) -> str:
+        """A relative path starts in the folder of cluster.toml."""
+        folder = os.path.dirname(self.origin.rpartition(":")[0])
+        return os.path.abspath(os.path.join(folder, path))
+
+    @property
+    def input_paths(self) -> list[str]:
+        return [self.located(each) for each in (self.lock, self.environment, *self.wheels) if each]

@@ -1,0 +1,63 @@
+"""The file that says how a generation was built. It is written only when all has passed."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from typing import Any, TypeVar
+
+from gpud.host.base import Host
+from gpud.host.errors import HostError
+from gpud.kinds.data.conda.inputs import Wheel
+from gpud.kinds.data.conda.inventory import Dist, Package
+
+T = TypeVar("T", "Stamp", Wheel, Package, Dist)
+
+FORMAT = 1
+NAME = ".gpud-stamp.json"
+
+
+@dataclass(frozen=True)
+class Stamp:
+    built: float
+    node: str
+    bytes: int
+    inputs: str
+    verdict: str
+    verified: str | None
+    """Names the verification that it passed before it was published."""
+    pip: tuple[str, ...]
+    wheels: tuple[Wheel, ...]
+    packages: Mapping[str, Package]
+    dists: tuple[Dist, ...]
+
+    def dump(self) -> str:
+        return json.dumps({"format": FORMAT, **asdict(self)}, indent=1, sort_keys=True)
+
+
+def read_stamp(host: Host, env: str) -> Stamp | None:
+    """None for one that is missing or damaged."""
+    try:
+        stored = json.loads(host.read(f"{env}/{NAME}") or b"")
+        if stored["format"] > FORMAT:
+            raise HostError(
+                f"{env} was built by a newer gpud (format {stored['format']}; this one reads up "
+                f"to {FORMAT})",
+                "upgrade gpud",
+            )
+        parts = {
+            "wheels": [_load(Wheel, each) for each in stored["wheels"]],
+            "packages": {name: _load(Package, each) for name, each in stored["packages"].items()},
+            "dists": [_load(Dist, each) for each in stored["dists"]],
+        }
+        return _load(Stamp, {**stored, **parts})
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return None
+
+
+def _load(kind: type[T], stored: Mapping[str, Any]) -> T:
+    """Ignores keys that it does not know, so that a later release can add some to this format."""
+    values: list[Any] = [stored[field.name] for field in fields(kind)]
+    frozen: list[Any] = [tuple(each) if isinstance(each, list) else each for each in values]
+    return kind(*frozen)

@@ -1,0 +1,1 @@
+"""The driver and the GPUs themselves, which only `gpud doctor` looks at."""

@@ -1,0 +1,272 @@
+"""Fabric Manager's one plan."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from gpud.core.kind import Context
+from gpud.core.steps import Blocker, Effect, InTurn, ResourcePlan, Step, forget
+from gpud.kinds.gpu.fabricmanager import config_file, health
+from gpud.kinds.gpu.fabricmanager.lifecycle import RESET, START, Lifecycle
+from gpud.kinds.gpu.fabricmanager.observed import Observed
+from gpud.kinds.gpu.fabricmanager.spec import CONFIG_FILE, RESOURCE, UNIT_COPY, FabricManagerEntry
+from gpud.kinds.os.kernel_module.plan import loading
+from gpud.system.gpu import monitors
+from gpud.system.systemd import actions, steps
+from gpud.system.systemd.settings import Settings, enabling, veto
+from gpud.system.systemd.spec import FABRIC_MANAGER
+from gpud.system.writing import Replace, backup_path, replacing
+
+_NOTHING = ResourcePlan(RESOURCE)
+
+
+def plan(found: Observed | None, context: Context) -> list[ResourcePlan]:
+    entry = context.desired.one(FabricManagerEntry)
+    if found is None:
+        return [_NOTHING]
+    life = Lifecycle(found, context)
+    if entry is None:
+        return [_left_behind(found, life, context)]
+    if entry.state == "stopped":
+        return [_stopped(found, life)]
+    return [_Planner(entry, found, life, context).plan()]
+
+
+def _only(*own: Step) -> ResourcePlan:
+    return ResourcePlan(RESOURCE, own)
+
+
+def _blocked(*blockers: Blocker) -> ResourcePlan:
+    return ResourcePlan(RESOURCE, blockers=blockers)
+
+
+def _owed_start(found: Observed, life: Lifecycle) -> ResourcePlan:
+    """Whatever else is wrong, a Fabric Manager that gpud stopped is not left stopped."""
+    if found.service.unit.running:
+        return ResourcePlan(RESOURCE, settles=(START,))
+    return (
+        _only(life.start("gpud stopped it"))
+        if life.start_owed and not found.around.wait
+        else _NOTHING
+    )
+
+
+def _stopped(found: Observed, life: Lifecycle) -> ResourcePlan:
+    unit = found.service.unit
+    base = ResourcePlan(RESOURCE, record={}, settles=(START, RESET), watches=unit.watches)
+    if unit.running and (blockers := [*filter(None, [found.around.wait]), *life.in_use()]):
+        return base.then(_blocked(*blockers))
+    stop = (
+        _only(life.stop("the file wants it stopped", for_good=True)) if unit.running else _NOTHING
+    )
+    whole = base.then(stop, enabling(RESOURCE, found.service, False))
+    return life.guarded(whole, resets=False) if unit.running else whole
+
+
+def _left_behind(found: Observed, life: Lifecycle, context: Context) -> ResourcePlan:
+    void = RESET, steps.restart_debt(RESOURCE, found.service.unit)
+    owed = _owed_start(found, life).then(
+        steps.reloading(RESOURCE, False, context), ResourcePlan(RESOURCE, settles=void)
+    )
+    if owed.steps or RESOURCE not in context.ledger.records:
+        return owed
+    if found.service.dropin is None:
+        return replace(
+            owed, steps=(forget(RESOURCE, "Fabric Manager as it is"),), orphan="it stays as it is"
+        )
+    removal = Settings(RESOURCE, found.service, (), context).plan()
+    return replace(owed.then(removal), orphan="gpud's drop-in is still in place")
+
+
+@dataclass(frozen=True)
+class _Planner:
+    entry: FabricManagerEntry
+    found: Observed
+    life: Lifecycle
+    context: Context
+
+    @property
+    def installing(self) -> bool:
+        return self.entry.match_driver and self.found.version != self.found.driver
+
+    @property
+    def retiring(self) -> bool:
+        replaceable = self.installing or self.found.vendor_unit is not None
+        return self.entry.retire_unit_copy and self.found.unit_copy is not None and replaceable
+
+    @cached_property
+    def settings(self) -> Settings:
+        keys = config_file.parse(self.found.config), dict(self.entry.config)
+        return Settings(RESOURCE, self.found.service, self.entry.override, self.context, *keys)
+
+    def plan(self) -> ResourcePlan:
+        found, unit = self.found, self.found.service.unit
+        base = ResourcePlan(
+            RESOURCE,
+            record=self.settings.record,
+            settles=(RESET,) * (not self.life.reset_owed),
+            warnings=tuple(health.warnings(found, retiring=self.retiring, holding=self.entry.hold)),
+            watches=(UNIT_COPY, CONFIG_FILE, *unit.watches),
+        )
+        module = loading(found.umad) if found.umad else _NOTHING
+        if blockers := (*self._vetoes(), *module.blockers):
+            return base.then(_blocked(*blockers), _owed_start(found, self.life))
+        files = module.then(
+            self._package(),
+            self._copy(),
+            self._config(),
+            self.settings.plan(reload_anyway=self.retiring),
+            enabling(RESOURCE, found.service, True),
+        )
+        reason = self._why_start()
+        if reason is None:
+            void = ResourcePlan(RESOURCE, settles=(steps.restart_debt(RESOURCE, unit),))
+            judged = _blocked(*health.faults(found, self.context))
+            return base.then(
+                files, judged, void, ResourcePlan(RESOURCE, settles=(START,) * unit.running)
+            )
+        whole = self._with_start(files, reason)
+        return replace(base.then(whole), provides=whole.provides)
+
+    def _vetoes(self) -> Iterator[Blocker]:
+        found = self.found
+        if found.driver is None:
+            yield Blocker(
+                "the NVIDIA driver is not loaded", "run `modprobe nvidia`; if that fails, see dmesg"
+            )
+        elif found.around.wait:
+            yield found.around.wait
+        elif found.port_missing:
+            yield Blocker(
+                "this board's NVSwitches are managed over InfiniBand, and there is no InfiniBand "
+                "device for their port, as happens without the module mlx5_ib",
+                'add a [[kernel_module]] with name = "mlx5_ib"; if it is loaded, see dmesg',
+            )
+        elif (blocker := veto(found.service.unit)) and (
+            found.service.unit.exists or not self.installing
+        ):
+            yield blocker
+        elif self.installing and (obstacle := found.packages.obstacle):
+            yield replace(obstacle, reason=f"{health.mismatch(found)}, and {obstacle.reason}")
+
+    def _why_start(self) -> str | None:
+        unit = self.found.service.unit
+        if self.installing:
+            return health.mismatch(self.found)
+        if not unit.running:
+            return None if unit.in_transition else unit.why_down
+        if self.settings.needs_restart:
+            return "its settings changed"
+        if unit.active == "activating":
+            return "it is stuck starting under the copy of its unit" if self.retiring else None
+        return "it was restarted without a GPU reset" if self.life.reset_owed else None
+
+    def _with_start(self, files: ResourcePlan, reason: str) -> ResourcePlan:
+        life, unit = self.life, self.found.service.unit
+        resets = life.start_needs_reset
+        obstacles = list(
+            life.reset_obstacles() if resets else life.in_use() if unit.running else ()
+        )
+        if unit.active == "active" and not self.installing and "restart" not in self.context.allow:
+            cure = "once the node is idle, apply with --allow restart, which resets every GPU"
+            obstacles = obstacles or [Blocker(f"it needs a restart: {reason}", cure)]
+        if obstacles:
+            # The files can go first, and count from the next start. A package may stop the service.
+            harmless = _NOTHING if self.installing else files
+            explained = [
+                each if reason in each.reason else replace(each, reason=f"{reason}; {each.reason}")
+                for each in obstacles
+            ]
+            return harmless.then(_blocked(*explained), _owed_start(self.found, life))
+        stop = (life.stop(reason),) * unit.running
+        start = (*(life.reset(),) * resets, life.start(reason))
+        before, within = ((), files.steps) if self.installing else (files.steps, ())
+        running = self.found.around.monitors if resets else ()
+        cycle = monitors.around((*stop, *within, *start), running, self.context, resets=True)
+        needs = tuple(life.reset_requirements() if resets else ())
+        whole = replace(files, steps=(*before, *cycle), requires=needs)
+        if not resets and not unit.running:
+            return whole
+        whole = life.guarded(whole, resets=resets)
+        consents = {step.consent for step in whole.steps} & {"drain", "containers"}
+        held_up = not whole.steps or not consents <= self.context.allow
+        if held_up and life.start_owed and not unit.running:
+            return _owed_start(self.found, life)
+        return whole
+
+    def _package(self) -> ResourcePlan:
+        known = self.found.packages
+        package = known.candidate if self.installing else known.installed
+        if package is None:
+            return _NOTHING
+        own = []
+        if self.installing:
+            summary = f"install {package.name} {package.version}"
+            own.append(
+                Step(
+                    RESOURCE,
+                    "install-package",
+                    summary,
+                    health.mismatch(self.found),
+                    known.install(package),
+                    consent="packages",
+                    replan=True,
+                )
+            )
+        if self.entry.hold and not package.held:
+            if not self.installing and "packages" not in self.context.allow:
+                # As a step it would also hold up a start that needs no consent.
+                return _blocked(
+                    Blocker(f"{package.name} is not held", "apply with --allow packages")
+                )
+            own.append(
+                Step(
+                    RESOURCE,
+                    "hold-package",
+                    f"hold {package.name}",
+                    "an upgrade could part it from the driver",
+                    known.hold(package),
+                    consent="packages",
+                )
+            )
+        return _only(*own)
+
+    def _copy(self) -> ResourcePlan:
+        if not self.retiring:
+            return _NOTHING
+        unit = self.found.service.unit
+        hung = (steps.restart_debt(RESOURCE, unit),) * (unit.active == "activating")
+        effects: list[Effect] = [replacing(self.context, UNIT_COPY, None)]
+        if self.found.service.enablement == "enabled":
+            # The link that enables it still points at the copy.
+            effects.append(actions.systemctl("reenable", "--no-reload", unit=FABRIC_MANAGER))
+        return _only(
+            Step(
+                RESOURCE,
+                "retire-unit-copy",
+                f"move {UNIT_COPY} to {self.context.state_dir}/backups",
+                health.shadowing(self.found),
+                InTurn(tuple(effects)),
+                undo=InTurn((Replace(UNIT_COPY, self.found.unit_copy), actions.RELOAD)),
+                owes=(steps.reload_debt(RESOURCE, self.context), *hung),
+            )
+        )
+
+    def _config(self) -> ResourcePlan:
+        old = self.settings.keys_now
+        wrong = [(key, value) for key, value in self.entry.config if old.get(key) != value]
+        if not wrong:
+            return _NOTHING
+        return _only(
+            Step(
+                RESOURCE,
+                "set-config",
+                f"set {', '.join(f'{key}={value}' for key, value in wrong)} in fabricmanager.cfg",
+                ", ".join(f"{key} is {old.get(key, 'not set') or 'empty'}" for key, _ in wrong),
+                config_file.SetKeys(wrong, backup_path(self.context, CONFIG_FILE)),
+                undo=Replace(CONFIG_FILE, self.found.config) if self.found.config else None,
+                owes=self.settings.owed_restart,
+            )
+        )

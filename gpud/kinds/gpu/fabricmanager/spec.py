@@ -1,0 +1,58 @@
+"""`[fabricmanager]`."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, WithJsonSchema
+
+from gpud.core.spec import Entry, Flag, Keyword, shown
+from gpud.system.systemd import dropins
+from gpud.system.systemd.spec import FABRIC_MANAGER, Override, one_line
+
+RESOURCE = "fabricmanager"
+CONFIG_FILE = "/usr/share/nvidia/nvswitch/fabricmanager.cfg"
+UNIT_COPY = f"{dropins.UNIT_FOLDER}/{FABRIC_MANAGER}"
+
+
+def _config(value: object) -> tuple[tuple[str, str], ...]:
+    if not isinstance(value, dict):
+        raise ValueError(f"{shown(value)} is not a table; write it like {{ LOG_LEVEL = 4 }}")
+    keys = {}
+    for key, given in value.items():
+        name = key.upper()
+        if not re.fullmatch(r"[A-Z][A-Z0-9_]*", name) or name in keys:
+            raise ValueError(
+                f"{shown(key)} is not a key, or is given twice; write it like LOG_LEVEL"
+            )
+        if name == "FM_SM_MGMT_PORT_GUID":
+            raise ValueError(f"Fabric Manager writes {name} itself; remove it")
+        keys[name] = one_line(name, int(given) if isinstance(given, bool) else given)
+    return tuple(sorted(keys.items()))
+
+
+class FabricManagerEntry(Entry):
+    """NVIDIA Fabric Manager, which NVSwitch boards need."""
+
+    section = RESOURCE
+    single = True
+
+    state: Annotated[Literal["auto", "running", "stopped"], Keyword] = Field(
+        default="auto", description='"auto": running and enabled where the board needs it'
+    )
+    match_driver: Flag = Field(
+        default=True, description="Install the loaded driver's exact version"
+    )
+    hold: Flag = Field(default=False, description="Hold that version against upgrades")
+    retire_unit_copy: Flag = Field(
+        default=False, description="Move a full copy of the unit in /etc to a backup"
+    )
+    config: Annotated[
+        tuple[tuple[str, str], ...], BeforeValidator(_config), WithJsonSchema({"type": "object"})
+    ] = Field(default=(), description="Single keys of fabricmanager.cfg")
+    override: Override = ()
+
+    def claims(self) -> list[str]:
+        edited = [CONFIG_FILE] * bool(self.config) + [UNIT_COPY] * self.retire_unit_copy
+        return [dropins.path_for(FABRIC_MANAGER), *edited]

@@ -1,0 +1,103 @@
+"""The steps that carry out a reshape."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from gpud.core.steps import Debt, Step
+from gpud.host.nvml.model import Identity, Instance
+from gpud.kinds.gpu.mig import actions
+from gpud.kinds.gpu.mig.computes import span, split_of
+from gpud.kinds.gpu.mig.names import placed_name, slots, split_name
+from gpud.kinds.gpu.mig.reshape import Goal, Reshape
+from gpud.system.gpu.impact import NODES_MADE
+
+DEVICE_NODES = Debt("mig", "make-device-nodes")
+
+
+def removals(resource: str, gpu: Identity, change: Reshape, enabled: bool) -> Iterator[Step]:
+    for instance in change.destroyed:
+        name = placed_name(instance.profile, instance.start)
+        yield Step(
+            resource,
+            "destroy-instance",
+            f"destroy {name}",
+            _why_destroyed(instance, change) if enabled else "MIG is to be off",
+            actions.Destroy(gpu, instance),
+            undo=actions.PutBack(gpu, instance),
+            harms=(f"{gpu.uuid} {name}",),
+        )
+    for goal in change.goals:
+        for compute in goal.dropped:
+            assert goal.existing
+            name = (
+                f"compute instance {compute.id} ({compute.profile.slices}c) of "
+                f"{placed_name(goal.profile, goal.start)}"
+            )
+            yield Step(
+                resource,
+                "destroy-compute",
+                f"destroy {name}",
+                _why_resplit(goal),
+                actions.Destroy(gpu, goal.existing, compute),
+                undo=actions.PutBack(gpu, goal.existing),
+                harms=(f"{gpu.uuid} {name}",),
+            )
+
+
+def additions(resource: str, gpu: Identity, change: Reshape, owe_nodes: bool) -> Iterator[Step]:
+    for goal in change.goals:
+        name = placed_name(goal.profile, goal.start)
+        missing = list(
+            (Counter(goal.split) - Counter(c.profile.slices for c in goal.kept)).elements()
+        )
+        if goal.existing is None:
+            split = "" if goal.split == (goal.profile.slices,) else f" as {split_name(goal.split)}"
+            told = "create-instance", f"create {name}{split}", _counts(goal.profile.name, change)
+        elif missing:
+            told = "create-compute", f"create {split_name(missing)} in {name}", _why_resplit(goal)
+        else:
+            continue
+        effect = actions.Create(gpu, goal.profile, goal.start, goal.split)
+        yield Step(resource, *told, effect, owes=(DEVICE_NODES,) * owe_nodes)
+
+
+def make_device_nodes() -> Step:
+    return Step(
+        "mig",
+        DEVICE_NODES.action,
+        "make the device nodes",
+        "new instances have none yet",
+        actions.MakeDeviceNodes(),
+        provides=(NODES_MADE,),
+        pays=(DEVICE_NODES,),
+        always=True,
+    )
+
+
+def _why_destroyed(instance: Instance, change: Reshape) -> str:
+    new = [goal for goal in change.goals if goal.existing is None]
+    again = [goal for goal in new if goal.profile == instance.profile]
+    if not again:
+        return _counts(instance.profile.name, change)
+    covered = span(instance.start, instance.profile.size)
+    for goal in new:
+        if covered & span(goal.start, goal.profile.size):
+            return f"it is in the way of {placed_name(goal.profile, goal.start)}"
+    return f"the file needs it at {slots(again[0].profile, again[0].start)}"
+
+
+def _counts(name: str, change: Reshape) -> str:
+    goals = [goal for goal in change.goals if goal.profile.name == name]
+    destroyed = sum(instance.profile.name == name for instance in change.destroyed)
+    present = destroyed + sum(goal.existing is not None for goal in goals)
+    if present == len(goals):
+        return "it moves here"
+    return f"{len(goals) or 'none'} wanted, {present or 'none'} there"
+
+
+def _why_resplit(goal: Goal) -> str:
+    assert goal.existing
+    there = split_name(split_of(goal.existing)) or "no compute instance"
+    return f"{split_name(goal.split)} wanted, {there} there"

@@ -1,0 +1,203 @@
+"""Which entry claims which GPU, and what becomes of the GPUs that none claims."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from gpud.core.addresses import address, name_of
+from gpud.core.kind import Context
+from gpud.core.steps import Blocker, Nothing, Record, Requirement, ResourcePlan, Step, forget
+from gpud.guards.slurm.forecast import after_change, forecast
+from gpud.host.errors import HostError
+from gpud.kinds.gpu.mig import catalog, geometry
+from gpud.kinds.gpu.mig.gpu_plan import plan_gpu
+from gpud.kinds.gpu.mig.handover import RIVAL, RIVAL_DISABLED, hands_over
+from gpud.kinds.gpu.mig.spec import MigEntry
+from gpud.system.gpu.probe import Card
+from gpud.system.gpu.spec import ALL, GpuEntry, ignored_selectors
+from gpud.system.gpu.surroundings import Surroundings
+from gpud.system.slurm.draining import is_behind_drain, unable_to_return
+
+
+@dataclass(frozen=True)
+class Observed:
+    cards: tuple[Card, ...] = ()
+    around: Surroundings = field(default_factory=Surroundings)
+    rival_enabled: bool = False
+
+
+def plan(observed: Observed, context: Context) -> list[ResourcePlan]:
+    planned = [
+        resource for card in observed.cards if (resource := _plan_card(card, observed, context))
+    ]
+    planned, gres_warnings = _with_gres(planned, observed, context)
+    planned += _absent_gpus(observed.cards, context)
+    if context.trigger == "restore":
+        # A restore follows the ledger, and so must not rewrite it.
+        records = context.ledger.records
+        planned = [replace(each, record=records.get(each.resource)) for each in planned]
+    else:
+        planned += _left_behind(planned, context)
+    owed = (geometry.make_device_nodes(),) * (geometry.DEVICE_NODES in context.ledger.debts)
+    warnings = (*_idle_entries(observed.cards, context), *gres_warnings)
+    return [*planned, ResourcePlan("mig", owed, declared=False, warnings=warnings)]
+
+
+def _with_gres(
+    planned: list[ResourcePlan], observed: Observed, context: Context
+) -> tuple[list[ResourcePlan], list[str]]:
+    """Says what Slurm will need of the changed GPUs, or blocks them if it could not have that."""
+    slurm = observed.around.slurm
+    layouts = {
+        int(name_of(each.resource)): each.record
+        for each in planned
+        if each.record and context.selection.includes(each.resource) and is_behind_drain(each)
+    }
+    obstacle: Blocker | None
+    if isinstance(slurm.inventory, HostError):
+        error = slurm.inventory
+        obstacle = Blocker(f"Slurm's GRES cannot be counted: {error.reason}", error.fix, True)
+    elif layouts and slurm.inventory:
+        after = after_change(slurm.inventory, observed.cards, layouts)
+        obstacle = after.obstacle
+        if obstacle is None:
+            return planned, list(forecast(after, slurm, context))
+    else:
+        return planned, []
+    return [unable_to_return(each, obstacle) for each in planned], []
+
+
+def applies_to(entry: MigEntry, card: Card) -> bool:
+    identity = card.gpu.identity
+    if not card.named_by(entry.gpus):
+        return False
+    if entry.model and identity and not catalog.is_model(identity, entry.model):
+        return False
+    return ALL not in entry.gpus or card.gpu.mig is not None or card.gpu.error is not None
+
+
+def _plan_card(card: Card, observed: Observed, context: Context) -> ResourcePlan | None:
+    resource = address("mig", card.number)
+    entries = [entry for entry in context.desired.of(MigEntry) if applies_to(entry, card)]
+    ignore = card.ignored_by(context.desired.of(GpuEntry))
+    if ignore:
+        note = f"GPU {card.number} is ignored: {ignore.ignore}"
+        found = ResourcePlan(resource, declared=False, warnings=(note,) if entries else ())
+        return _pinned(found, card, ignore, observed.cards, context)
+    if not entries:
+        return None
+    if len(entries) > 1 and not card.gpu.error:
+        origins = " and ".join(sorted(entry.origin for entry in entries))
+        blocker = Blocker(f"{origins} both claim this GPU", "name it in only one of them")
+        return ResourcePlan(resource, blockers=(blocker,), title=card.name)
+    found = plan_gpu(card, entries[0], observed.around, context)
+    if observed.rival_enabled:
+        found = _contested(found, context)
+    return _pinned(found, card, entries[0], observed.cards, context)
+
+
+def _contested(found: ResourcePlan, context: Context) -> ResourcePlan:
+    blocker = Blocker(
+        f"{RIVAL} is enabled, and would undo gpud at every boot",
+        "add a [[unit]] for it with enabled = false, or run "
+        f"`systemctl disable --no-reload {RIVAL}`",
+    )
+    if not found.steps and hands_over(context):
+        return found
+    if not found.steps:
+        return replace(found, blockers=(blocker, *found.blockers))
+    return replace(found, requires=(Requirement(RIVAL_DISABLED, blocker), *found.requires))
+
+
+def _pinned(
+    found: ResourcePlan,
+    card: Card,
+    entry: MigEntry | GpuEntry,
+    cards: Sequence[Card],
+    context: Context,
+) -> ResourcePlan:
+    """Indexes can shift between boots, and only a person may say that the new ones are right."""
+    moved = _moved_pins(cards, context)
+    mine = moved.get(str(card.number)) if str(card.number) in entry.gpus else None
+    if str(card.number) in entry.gpus and card.pci:
+        found = replace(found, record={**(found.record or {}), "pin": card.pci})
+    if context.trigger == "apply":
+        if not mine:
+            return found
+        summary = f"pin index {card.number} to {card.pci}"
+        reason = f"it meant {mine} when it was last applied"
+        repin = Step(
+            found.resource, "pin-index", summary, reason, Nothing(), remember={"pin": card.pci}
+        )
+        return replace(found, steps=(repin, *found.steps))
+    ignored = ignored_selectors(context)
+    for index, pci in moved.items():
+        if index in entry.gpus or (index in ignored and pci == card.pci):
+            blocker = Blocker(
+                f"GPU indexes have moved: {index} no longer means {pci}",
+                "check `gpud show gpus` and `gpud plan`, then run `gpud apply` by hand",
+            )
+            return ResourcePlan(found.resource, blockers=(blocker,), title=card.name)
+    return found
+
+
+def _moved_pins(cards: Sequence[Card], context: Context) -> dict[str, str]:
+    # A GPU whose address cannot be read is reported as lost, not as moved.
+    now = {str(card.number): card.pci for card in cards}
+    return {
+        name_of(resource): record["pin"]
+        for resource, record in context.ledger.records_of("mig").items()
+        if "pin" in record and now.get(name_of(resource), "") not in (None, record["pin"])
+    }
+
+
+def _absent_gpus(cards: Sequence[Card], context: Context) -> list[ResourcePlan]:
+    named = {selector for entry in context.desired.of(MigEntry) for selector in entry.gpus}
+    ignored = ignored_selectors(context)
+    lost = [str(card.number) for card in cards if card.gpu.identity is None]
+    has = f"it has {len(cards)}" + (f", and cannot read GPU {', '.join(lost)}" if lost else "")
+    cure = "compare with `gpud show gpus`; correct `gpus`, or `[[gpu]] ignore` it"
+    return [
+        ResourcePlan(
+            address("mig", selector),
+            blockers=(Blocker(f"this node has no such GPU ({has})", cure),),
+        )
+        for selector in sorted(named - ignored - {ALL})
+        if ALL not in ignored and not any(card.named_by([selector]) for card in cards)
+    ]
+
+
+def _left_behind(planned: Sequence[ResourcePlan], context: Context) -> list[ResourcePlan]:
+    taken = {each.resource for each in planned}
+    rewritten = {each.record.get("pci") for each in planned if each.in_sync and each.record}
+    ignored = ignored_selectors(context)
+
+    def outdated(resource: str, record: Record) -> bool:
+        names = {ALL, name_of(resource), record.get("pci"), record.get("uuid")}
+        return "pci" not in record or record["pci"] in rewritten or bool(names & ignored)
+
+    return [
+        ResourcePlan(resource, declared=False)
+        if outdated(resource, record)
+        else ResourcePlan(
+            resource,
+            (forget(resource, "the GPU as it is"),),
+            orphan="the layout stays, and `restore` still brings it back",
+        )
+        for resource, record in context.ledger.records_of("mig").items()
+        if resource not in taken
+    ]
+
+
+def _idle_entries(cards: Sequence[Card], context: Context) -> Iterator[str]:
+    names = ", ".join(sorted({card.name for card in cards})) or "none"
+    for entry in context.desired.of(MigEntry):
+        broad = entry.model or ALL in entry.gpus
+        if broad and not any(applies_to(entry, card) for card in cards):
+            wanted = entry.model or "MIG-capable GPU"
+            yield f"{entry.origin}: [[mig]] matches no {wanted} here; this node has {names}"
+    for ignore in context.desired.of(GpuEntry) if cards else ():
+        for selector in ignore.gpus:
+            if not any(card.named_by([selector]) for card in cards):
+                yield f"{ignore.origin}: [[gpu]] ignores {selector}, which is no GPU of this node"

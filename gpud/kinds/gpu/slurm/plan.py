@@ -1,0 +1,231 @@
+"""Bringing the node back into service: gres.conf, the controller's consent, slurmd, the undrain."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from gpud.core.kind import Context
+from gpud.core.steps import Blocker, Debt, ResourcePlan, Step, forget
+from gpud.guards.cdi.guard import CDI_FRESH
+from gpud.host.errors import HostError
+from gpud.kinds.gpu.slurm.probe import Observed
+from gpud.system.gpu.impact import DEVICES_CHANGED
+from gpud.system.slurm import actions, steps
+from gpud.system.slurm.advice import once_idle, set_line
+from gpud.system.slurm.controller import SlurmGoneError
+from gpud.system.slurm.drain import CAN_RETURN, RESTART, STILL_NEEDED, Drain
+from gpud.system.slurm.draining import once_drained
+from gpud.system.slurm.inventory import Inventory
+from gpud.system.slurm.spec import RESOURCE, SlurmEntry, settings
+from gpud.system.writing import replacing
+
+
+def plan(found: Observed, context: Context) -> list[ResourcePlan]:
+    owed = tuple(debt for debt in context.ledger.debts if debt.resource == RESOURCE)
+    # What is owed is paid under any selection.
+    base = ResourcePlan(RESOURCE, declared=bool(context.desired.of(SlurmEntry)) and not owed)
+    # Only a person can tell a Slurm that has left from one that is out of sight.
+    told_so = "prune" in context.allow and context.trigger == "apply"
+    if isinstance(found.slurm.error, SlurmGoneError) and told_so:
+        give_up = replace(forget(RESOURCE, "the node's state in Slurm as it is"), pays=owed)
+        return [replace(base, steps=(replace(give_up, reason="Slurm is no longer here"),))]
+    if error := found.slurm.error:
+        unknown = Blocker(error.reason, error.fix, failed=True, waiting=bool(owed))
+        return [replace(base, blockers=(unknown,))]
+    if found.slurm.node is None:
+        return [base]
+    drain = Drain(found.slurm.node, found.slurm, context)
+    # A run that leaves out what the drain is for cannot tell whether it is still needed.
+    if left_out := [each for each in drain.causes if not context.selection.includes(each)]:
+        warning = f"the node stays drained for {', '.join(left_out)}, which this run leaves out"
+        record = context.ledger.records.get(RESOURCE)
+        return [replace(base, record=record, warnings=(warning,) * drain.ours)]
+    own = _Planner(found, drain, context).plan(base)
+    # The GPUs wait for it too, and a drain that has taken hours is not given up for that.
+    if own.steps and found.upgrading:
+        return [replace(own, steps=(), blockers=(found.upgrading,))]
+    return [_in_turn(own)]
+
+
+def _in_turn(own: ResourcePlan) -> ResourcePlan:
+    if not own.steps:
+        return own
+    first = replace(own.steps[0], needs=(STILL_NEEDED,), after=(DEVICES_CHANGED, CDI_FRESH))
+    return replace(own, steps=(first, *own.steps[1:]))
+
+
+@dataclass(frozen=True)
+class _Planner:
+    found: Observed
+    drain: Drain
+    context: Context
+
+    def plan(self, base: ResourcePlan) -> ResourcePlan:
+        drain, inventory = self.drain, self.found.slurm.inventory
+        base = replace(
+            base,
+            record=self._record,
+            settles=() if drain.ours or drain.overwritten else drain.debts,
+        )
+        if isinstance(inventory, HostError):
+            return self._unreadable(base, inventory)
+        if inventory is None:
+            return base.then(self._release(), ResourcePlan(RESOURCE, settles=(RESTART,)))
+        base = replace(base, warnings=tuple(inventory.warnings()))
+        if refusal := self._why_not_write(inventory):
+            refused = replace(base, blockers=(refusal,), provides=(CAN_RETURN,))
+            return refused if self._restart_is_owed else refused.then(self._release())
+        write = tuple(self._write(inventory))
+        due = bool(write) or self._restart_is_owed
+        # Slurm refuses a node whose counts are off, and overwrites the reason of its drain.
+        blockers = tuple(self._disagreements(inventory, due))
+        if not due:
+            base = replace(base, settles=(*base.settles, RESTART))
+            return base.then(self._release(), ResourcePlan(RESOURCE, blockers=blockers))
+        own = ResourcePlan(RESOURCE, write, blockers)
+        if not blockers:
+            own = own.then(self._restart())
+        if not own.steps or (drain.under_way and not self.found.slurm.jobs):
+            return base.then(own, *() if own.blockers else (self._release(),))
+        if not own.blockers and not drain.foreign:
+            own = own.then(ResourcePlan(RESOURCE, (steps.undrain(),)))
+        own = once_drained(base.then(own), drain, "its devices changed", registers=False)
+        return own.then(self._release()) if drain.timed_out else own
+
+    @property
+    def _record(self) -> dict[str, object] | None:
+        jobs = self.drain.outlasting
+        timeout = settings(self.context).drain_timeout
+        record: dict[str, object] = {"outlasted": list(jobs), "timeout": timeout} if jobs else {}
+        if self.found.strays:
+            record["strays"] = list(self.found.strays)
+        return record or None
+
+    @property
+    def _restart_debt(self) -> Debt:
+        return replace(RESTART, note=self.drain.node.slurmd_started)
+
+    @property
+    def _restart_is_owed(self) -> bool:
+        debt, unit = self.context.ledger.debt(RESOURCE, RESTART.action), self.found.slurmd
+        if debt is None:
+            return False
+        by_hand = unit is None and isinstance(self.found.slurm.inventory, Inventory)
+        return not by_hand or debt.note == self.drain.node.slurmd_started
+
+    def _unreadable(self, base: ResourcePlan, error: HostError) -> ResourcePlan:
+        blocked = ResourcePlan(
+            RESOURCE, blockers=(Blocker(f"cannot count the GPUs: {error.reason}", error.fix, True),)
+        )
+        # While jobs remain, the error may yet pass.
+        waited = self.drain.timed_out or not self.found.slurm.jobs
+        return base.then(blocked, *(self._release(),) * (waited and not self._restart_is_owed))
+
+    def _why_not_write(self, inventory: Inventory) -> Blocker | None:
+        file = inventory.file
+        if not settings(self.context).gres_conf:
+            return None
+        if file.detection:
+            return Blocker(
+                f"{file.path} has AutoDetect, which Slurm cannot combine with lines for MIG",
+                "remove AutoDetect from it, or `gres_conf` from [slurm]",
+            )
+        for line in (each.line for each in file.listed):
+            if len(line.nodes) > 1:
+                return Blocker(
+                    f"{file.path} has a line that other nodes use too: {line.text.strip()}",
+                    f"take {file.node_name} out of that line",
+                )
+            if line.included:
+                return Blocker(
+                    f"{file.path} includes a file that lists GPUs: {line.text.strip()}",
+                    "name that file in `gres_conf` instead",
+                )
+        return None
+
+    def _write(self, inventory: Inventory) -> Iterator[Step]:
+        file = inventory.file
+        if settings(self.context).gres_conf and (text := inventory.mended_file) != file.text:
+            yield replace(
+                steps.write_gres_conf(file.path),
+                effect=replacing(self.context, file.path, text),
+                owes=(self._restart_debt,),
+            )
+
+    def _disagreements(self, inventory: Inventory, due: bool) -> Iterator[Blocker]:
+        stays = "the node stays drained: " if due and self.drain.under_way else ""
+        slurm = self.found.slurm
+        # Once gpud has changed the devices it restarts slurmd itself.
+        restart = "" if due else "; restart slurmd"
+        if obstacle := inventory.obstacle:
+            yield Blocker(stays + obstacle.reason, obstacle.fix, waiting=bool(stays))
+        elif not inventory.agreed:
+            cure = once_idle(slurm, set_line(inventory, slurm) + restart)
+            yield Blocker(stays + inventory.disagreement, cure, waiting=bool(stays))
+        wrong = inventory.file.disagreements(inventory.devices)
+        if wrong and not settings(self.context).gres_conf:
+            cure = "set `gres_conf` in [slurm], or copy the lines of `gpud show gres` into it"
+            if inventory.file.detection:
+                cure = "remove that line, as AutoDetect finds the devices"
+            elif self.drain.node.installation.configless:
+                cure = (
+                    "copy the lines of `gpud show gres` into the controller's gres.conf, and run "
+                    "`scontrol reconfigure`"
+                )
+            yield Blocker(
+                f"{stays}{inventory.file.path} does not match the devices ({wrong[0]})",
+                once_idle(slurm, cure + restart),
+                waiting=bool(stays),
+            )
+
+    def _restart(self) -> ResourcePlan:
+        unit = self.found.slurmd
+        if unit is None:
+            reason = "slurmd must find the new devices, and systemd does not run it here"
+            blocker = Blocker(reason, once_idle(self.found.slurm, "restart it"), waiting=True)
+            return ResourcePlan(RESOURCE, blockers=(blocker,))
+        if unit.active == "inactive":
+            # Someone stopped it, and it will find the devices when they start it.
+            return ResourcePlan(RESOURCE, settles=(RESTART,))
+        step = replace(
+            steps.restart_slurmd(),
+            effect=actions.RestartSlurmd(self.drain.node, self.found.slurm.without_gpus),
+            pays=(RESTART,),
+            replan=self.drain.node.invalid,
+        )
+        return ResourcePlan(RESOURCE, (step,))
+
+    def _release(self) -> ResourcePlan:
+        drain, node = self.drain, self.drain.node
+        if drain.ours and node.invalid and not self._restart_is_owed:
+            reason = f"the node stays drained, as the controller refuses it: {node.reason}"
+            cure = once_idle(self.found.slurm, "see `gpud show gres`, and restart slurmd")
+            blocker = Blocker(reason, cure, waiting=True)
+        elif (drain.ours or drain.overwritten) and node.rebooting:
+            # The reboot waits for an idle node, which it would never get without the drain.
+            reason = "the node stays drained, as Slurm is to reboot it"
+            cure = f"wait for the reboot, or run `scontrol cancel_reboot {node.name}`"
+            blocker = Blocker(reason, cure, waiting=True)
+        elif drain.ours and self.found.fabric_unfinished:
+            reason = "the node stays drained, as the restart of Fabric Manager is not finished"
+            blocker = Blocker(reason, "unblock fabricmanager", waiting=True)
+        elif drain.ours and self.found.apply_waits:
+            reason = "the node stays drained for the `gpud apply` that waits"
+            blocker = Blocker(reason, "let that finish, or interrupt it", waiting=True)
+        elif drain.overwritten and not drain.ours:
+            blocker = Blocker(
+                f'Slurm has put "{node.reason}" in place of the reason of gpud\'s drain, or of '
+                "one that someone made since",
+                f"run `scontrol update NodeName={node.name} State=UNDRAIN`, or set "
+                "reclaim_drain = true in [slurm]",
+            )
+        else:
+            step = replace(
+                steps.undrain(),
+                effect=actions.Undrain(node),
+                remember=self._record,
+                pays=drain.debts,
+            )
+            return ResourcePlan(RESOURCE, (step,) * drain.ours)
+        return ResourcePlan(RESOURCE, blockers=(blocker,))

@@ -1,0 +1,65 @@
+"""Reads Slurm, and the devices that it hands out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from gpud.core.kind import Context
+from gpud.core.steps import Blocker
+from gpud.core.store import Store
+from gpud.host.base import Host
+from gpud.kinds.gpu.fabricmanager.lifecycle import half_restarted
+from gpud.system.gpu.probe import read_cards
+from gpud.system.packages import package_manager_at_work
+from gpud.system.slurm.installation import SLURMD, slurmd_processes
+from gpud.system.slurm.inventory import Inventory
+from gpud.system.slurm.jobs import Slurm, glance_at_slurm, known_strays, read_slurm, stray_name
+from gpud.system.slurm.spec import RESOURCE
+from gpud.system.systemd.probe import Unit, read_units, systemd_runs
+
+
+@dataclass(frozen=True)
+class Observed:
+    slurm: Slurm
+    slurmd: Unit | None = None
+    """None where systemd does not run it."""
+    upgrading: Blocker | None = None
+    fabric_unfinished: bool = False
+    strays: tuple[str, ...] = ()
+    apply_waits: bool = False
+    """An apply by hand may have consents that this daemon lacks."""
+
+
+def probe(host: Host, context: Context) -> Observed:
+    slurm = glance_at_slurm(host, context)
+    if not _is_at_rest(slurm, context):
+        slurm = read_slurm(host, context)
+    inventory = slurm.inventory
+    unfinished = half_restarted(host, context)
+    waits = context.trigger == "daemon" and Store(host, context.state_dir).an_apply_waits()
+    if inventory is None:
+        return Observed(slurm, fabric_unfinished=unfinished, apply_waits=waits)
+    unit = read_units(host, [SLURMD])[SLURMD] if systemd_runs(host) else None
+    by_hand = unit and not unit.running and (not unit.exists or slurmd_processes(host))
+    upgrading = package_manager_at_work(host)
+    strays = _strays(host, slurm, context) if isinstance(inventory, Inventory) else ()
+    return Observed(slurm, None if by_hand else unit, upgrading, unfinished, strays, waits)
+
+
+def _is_at_rest(slurm: Slurm, context: Context) -> bool:
+    """Then it does not matter which jobs have GPUs."""
+    inventory = slurm.inventory
+    if slurm.node is None or not isinstance(inventory, Inventory):
+        return True
+    if slurm.node.out_of_service or context.ledger.resources_of(RESOURCE):
+        return False
+    return inventory.agreed and not inventory.file.disagreements(inventory.devices)
+
+
+def _strays(host: Host, slurm: Slurm, context: Context) -> tuple[str, ...]:
+    """Only a node without jobs shows that a process has outlived its own."""
+    users = [user for card in context.read_once(read_cards, host) for user in card.users]
+    found = {stray_name(user.process) for user in users if user.process and user.process.slurm_job}
+    # A job may have started since an earlier answer.
+    has_jobs = slurm.jobs or slurm.without_gpus or context.recent.reused
+    return tuple(sorted(found & known_strays(context) if has_jobs else found))

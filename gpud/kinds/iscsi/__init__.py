@@ -1,6 +1,0 @@
-"""iSCSI records and logins."""
-
-from gpud.core.kind import kind_in
-from gpud.kinds.iscsi.spec import IscsiEntry
-
-KIND = kind_in(__name__, IscsiEntry)

@@ -1,0 +1,1 @@
+"""Kinds that set up the operating system."""

@@ -1,0 +1,215 @@
+"""One plan a path."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+from pathlib import PurePosixPath
+
+from gpud.core.addresses import address
+from gpud.core.figures import Figure, Span
+from gpud.core.kind import Context
+from gpud.core.steps import Blocker, InTurn, Record, Requirement, ResourcePlan, Step, forget
+from gpud.host.errors import HostError
+from gpud.kinds.os.file.probe import Found, Observed
+from gpud.kinds.os.file.spec import FileEntry
+from gpud.system.filesystems import on_its_mount
+from gpud.system.paths import exists
+from gpud.system.systemd import steps as units
+from gpud.system.systemd.actions import RELOAD
+from gpud.system.systemd.dropins import UNIT_FOLDER
+from gpud.system.writing import Replace, SetAttributes, backup_path, digest, replacing
+
+_DIFF_LINES = 20
+
+
+def plan(observed: Observed, context: Context) -> Iterator[ResourcePlan]:
+    entries = {entry.path: entry for entry in context.desired.of(FileEntry)}
+    for path, found in sorted(observed.files.items()):
+        resource = address("file", path)
+        entry = entries.get(path)
+        if isinstance(found, HostError):
+            own = ResourcePlan(resource, blockers=(Blocker.from_error(found),))
+        elif entry is None:
+            own = _left_behind(resource, path, found, observed, context)
+        elif entry.state == "absent":
+            own = _absent(resource, path, found, context)
+        else:
+            own = _present(resource, entry, found, context)
+        own = replace(own, provides=(exists(path),), watches=(path,) if entry else ())
+        own = on_its_mount(own, path, observed.mounts, context)
+        yield _with_units(own, path, entry.restart if entry else (), observed, context)
+
+
+def _present(resource: str, entry: FileEntry, found: Found, context: Context) -> ResourcePlan:
+    path, info = entry.path, found.info
+    wanted = "directory" if entry.state == "directory" else "file"
+    if info and info.type != wanted:
+        what = "a special file" if info.type == "other" else f"a {info.type}"
+        cure = "name its target instead" if info.type == "symlink" else "move it away"
+        return ResourcePlan(resource, blockers=(Blocker(f"it is {what}, not a {wanted}", cure),))
+    created = info is None or context.ledger.records.get(resource, {}).get("created", False)
+    record: Record = {"created": created, "digest": digest(entry.content or "")}
+    attributes = entry.mode, found.uid, found.gid
+    differences = ", ".join(_differences(entry, found))
+    figure: Figure = ()
+    if wanted == "directory" and info is None:
+        effect = SetAttributes(path, *attributes, make_folder=True)
+        step = Step(resource, "create-directory", "make the folder", "it is missing", effect)
+    elif wanted == "file" and found.content != entry.content:
+        step = Step(
+            resource,
+            "write-file",
+            "replace it" if info else "create it",
+            "its content differs" if info else "it is missing",
+            Replace(path, entry.content, backup_path(context, path), *attributes),
+            undo=_as_it_was(path, found),
+        )
+        figure = _diff(entry, found)
+    elif differences:
+        step = Step(
+            resource,
+            "set-attributes",
+            "set its owner and mode",
+            differences,
+            SetAttributes(path, *attributes),
+        )
+    else:
+        return ResourcePlan(resource, record=record)
+    parents = tuple(exists(str(parent)) for parent in PurePosixPath(path).parents)
+    step = replace(step, provides=(exists(path),), needs=parents, remember=record)
+    return ResourcePlan(resource, (step,), record=record, figure=figure)
+
+
+def _absent(resource: str, path: str, found: Found, context: Context) -> ResourcePlan:
+    if found.info is None:
+        return ResourcePlan(resource)
+    if found.info.type == "other":
+        return ResourcePlan(
+            resource, blockers=(Blocker("it is a special file", "remove it by hand"),)
+        )
+    children = tuple(_gone(f"{path}/{name}") for name in found.children)
+    full = Blocker(
+        "the folder is not empty", "empty it: gpud deletes no data that it did not create"
+    )
+    step = Step(
+        resource,
+        "remove-file",
+        "remove it",
+        "the file no longer wants it",
+        replacing(context, path, None),
+        undo=_as_it_was(path, found) if found.info.type == "file" else None,
+        harms=(f"remove {path}",),
+        provides=(_gone(path),),
+        needs=children,
+    )
+    return ResourcePlan(
+        resource, (step,), requires=tuple(Requirement(child, full) for child in children)
+    )
+
+
+def _left_behind(
+    resource: str, path: str, found: Found, observed: Observed, context: Context
+) -> ResourcePlan:
+    if found.info is None or resource not in context.ledger.records:
+        return ResourcePlan(resource, declared=False)
+    if _is_ours(path, observed, context):
+        return replace(_absent(resource, path, found, context), orphan="gpud created it")
+    return ResourcePlan(
+        resource, (forget(resource, "it in place"),), orphan="it holds what gpud did not create"
+    )
+
+
+def _is_ours(path: str, observed: Observed, context: Context) -> bool:
+    """gpud created it and all that is in it, and the file wants none of that any more."""
+    found = observed.files.get(path)
+    record = context.ledger.records.get(address("file", path), {})
+    declared = any(entry.path == path for entry in context.desired.of(FileEntry))
+    if declared or not isinstance(found, Found) or not found.info or not record.get("created"):
+        return False
+    if found.info.type == "directory":
+        return all(_is_ours(f"{path}/{name}", observed, context) for name in found.children)
+    return found.content is not None and digest(found.content) == record["digest"]
+
+
+def _with_units(
+    own: ResourcePlan, path: str, restart: tuple[str, ...], observed: Observed, context: Context
+) -> ResourcePlan:
+    """Adds the reload and the restarts that a change of content calls for, or that are owed."""
+    if not observed.systemd or own.blockers:
+        return own
+    resource = own.resource
+    acting = not own.orphan or "prune" in context.allow
+    changing = acting and any(step.action in ("write-file", "remove-file") for step in own.steps)
+    is_unit_file = changing and path.startswith(f"{UNIT_FOLDER}/")
+    concerned = [
+        observed.units[name]
+        for name in sorted({*restart, *units.units_owed_restarts(resource, context)})
+    ]
+    stale = [
+        unit
+        for unit in concerned
+        if (changing and unit.running) or units.restart_is_owed(resource, unit, context)
+    ]
+    debts = tuple(units.restart_debt(resource, unit) for unit in stale)
+    owed = units.reloading(resource, is_unit_file, context, debts).then(
+        *(units.restarting(resource, unit, unit in stale, context) for unit in concerned)
+    )
+    if not acting and not owed.in_sync:
+        return owed
+    if changing:
+        [step] = own.steps
+        step = replace(
+            step,
+            undo=InTurn((step.undo, RELOAD)) if step.undo and is_unit_file else step.undo,
+            provides=(*step.provides, *map(units.configured, restart)),
+            owes=(*debts, *(units.reload_debt(resource, context),) * is_unit_file),
+        )
+        own = replace(own, steps=(step,))
+    unknown = [
+        f"{resource}: there is no unit {unit.name} to restart"
+        for unit in concerned
+        if not unit.exists
+    ]
+    return own.then(owed, ResourcePlan(resource, warnings=tuple(unknown)))
+
+
+def _differences(entry: FileEntry, found: Found) -> Iterator[str]:
+    if found.info is None:
+        return
+    if entry.mode not in (None, found.info.mode):
+        yield f"mode {entry.mode:04o} wanted, {found.info.mode:04o} there"
+    if found.uid not in (-1, found.info.uid):
+        yield f"owner {entry.owner} wanted, uid {found.info.uid} there"
+    if found.gid not in (-1, found.info.gid):
+        yield f"group {entry.group} wanted, gid {found.info.gid} there"
+
+
+def _as_it_was(path: str, found: Found) -> Replace:
+    if found.info is None:
+        return Replace(path, None)
+    return Replace(path, found.content, None, found.info.mode, found.info.uid, found.info.gid)
+
+
+def _diff(entry: FileEntry, found: Found) -> Figure:
+    """Only of files that anyone may read, so that no secret reaches a plan."""
+    if (
+        not found.info
+        or not found.info.mode & (0o777 if entry.mode is None else entry.mode) & 0o004
+    ):
+        return ()
+    old, new = (found.content or "").splitlines(), (entry.content or "").splitlines()
+    changes = islice(difflib.unified_diff(old, new, n=0, lineterm=""), 2, None)
+    lines = [line[:200] for line in changes if not line.startswith("@@")]
+    shown = [
+        (Span(f"  {line}", "added" if line[0] == "+" else "removed"),)
+        for line in lines[:_DIFF_LINES]
+    ]
+    more = len(lines) - _DIFF_LINES
+    return (*shown, (Span(f"  ... and {more} more", "faint"),)) if more > 0 else tuple(shown)
+
+
+def _gone(path: str) -> str:
+    return f"gone {path}"

@@ -1,0 +1,100 @@
+"""Reads the files that the file or the ledger names."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Literal
+
+from gpud.core.addresses import address, name_of
+from gpud.core.kind import Context
+from gpud.host.base import FileInfo, Host
+from gpud.host.errors import HostError
+from gpud.kinds.os.file.spec import FileEntry
+from gpud.system.filesystems import Mounted, holding, read_mounts
+from gpud.system.systemd.probe import Unit, read_units, systemd_runs
+from gpud.system.systemd.steps import units_owed_restarts
+
+_DEADLINE = 10.0
+# More than any content that cluster.toml can hold.
+_MOST_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class Found:
+    info: FileInfo | None
+    content: str | None = field(default=None, repr=False)
+    children: tuple[str, ...] = ()
+    uid: int = -1
+    gid: int = -1
+    """The ids of the owner and the group that the entry asks for."""
+
+
+@dataclass(frozen=True)
+class Observed:
+    files: dict[str, Found | HostError]
+    units: dict[str, Unit]
+    systemd: bool
+    mounts: tuple[Mounted, ...] = ()
+
+
+def probe(host: Host, context: Context) -> Observed:
+    entries: dict[str, FileEntry | None] = dict.fromkeys(
+        map(name_of, context.ledger.resources_of("file"))
+    )
+    entries.update({entry.path: entry for entry in context.desired.of(FileEntry)})
+    # One child a filesystem, so that a dead server holds up only the files on it.
+    mounts = context.read_once(read_mounts, host)
+    by_mount: dict[str, dict[str, FileEntry | None]] = defaultdict(dict)
+    for path, entry in entries.items():
+        by_mount[holding(mounts, path).path][path] = entry
+    files: dict[str, Found | HostError] = {}
+    groups = {f"the filesystem at {mount}": group for mount, group in by_mount.items()}
+    works = {subject: partial(_read_all, host, group) for subject, group in groups.items()}
+    for subject, read in host.isolated_each(works, _DEADLINE).items():
+        files |= dict.fromkeys(groups[subject], read) if isinstance(read, HostError) else read
+    names = {unit for entry in entries.values() if entry for unit in entry.restart}
+    names |= {
+        unit for path in entries for unit in units_owed_restarts(address("file", path), context)
+    }
+    systemd = systemd_runs(host)
+    return Observed(files, read_units(host, sorted(names)) if systemd else {}, systemd, mounts)
+
+
+def _read_all(host: Host, entries: dict[str, FileEntry | None]) -> dict[str, Found | HostError]:
+    found: dict[str, Found | HostError] = {}
+    for path, entry in entries.items():
+        try:
+            found[path] = _read(host, path, entry)
+        except HostError as error:
+            found[path] = error
+    return found
+
+
+def _read(host: Host, path: str, entry: FileEntry | None) -> Found:
+    info = host.stat(path)
+    data = host.read(path, _MOST_BYTES) if info and info.type == "file" else None
+    if data and len(data) == _MOST_BYTES:
+        raise HostError(f"{path} is over 4 MiB, too large to back up", "move it away by hand")
+    needs_listing = info and info.type == "directory" and (not entry or entry.state == "absent")
+    owned = entry if entry and entry.state != "absent" else None
+    return Found(
+        info,
+        None if data is None else data.decode(errors="surrogateescape"),
+        tuple(host.listdir(path)) if needs_listing else (),
+        _account_id(host, "user", owned.owner if owned else None),
+        _account_id(host, "group", owned.group if owned else None),
+    )
+
+
+def _account_id(host: Host, kind: Literal["user", "group"], name: str | None) -> int:
+    if name is None:
+        return -1
+    found = int(name) if name.isdecimal() else host.account_id(kind, name)
+    if found is None:
+        raise HostError(
+            f"there is no {kind} {name}",
+            f"add that {kind}, or correct the entry; one from [ldap] is found once sssd runs",
+        )
+    return found

@@ -1,0 +1,78 @@
+"""`[[file]]`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, WithJsonSchema
+
+from gpud.core.spec import TEXTS, Entry, Finding, Keyword, listed, shown
+from gpud.system.paths import absolute_path
+from gpud.system.systemd.spec import UnitName
+
+
+def _path(value: object) -> str:
+    path = absolute_path(value)
+    if path == "/":
+        raise ValueError('"/" names no one file; write it like "/etc/motd"')
+    if path.split("/")[1] in ("proc", "sys"):
+        raise ValueError(
+            "the kernel's files cannot be replaced; write one in /etc/sysctl.d instead"
+        )
+    return path
+
+
+def _mode(value: object) -> int:
+    if not isinstance(value, str) or not re.fullmatch(r"(0o|0)?[0-7]{3,4}", value.strip()):
+        raise ValueError(f'{shown(value)} is not an octal mode in quotes; write it like "0644"')
+    return int(value.strip(), 8)
+
+
+def _account(value: object) -> str:
+    if isinstance(value, bool) or not re.fullmatch(
+        r"[\w.][\w.@ \\$-]{0,255}", text := str(value).strip()
+    ):
+        raise ValueError(f"{shown(value)} is neither a name nor an id; write owner and group apart")
+    if text.isdecimal() and int(text) >= 2**32 - 1:
+        raise ValueError(f"{text} is too large for an id")
+    return text
+
+
+_Account = Annotated[
+    str, BeforeValidator(_account), WithJsonSchema({"type": ["string", "integer"]})
+]
+
+
+class FileEntry(Entry):
+    """A file with its whole content, or a folder."""
+
+    section = "file"
+
+    path: Annotated[str, BeforeValidator(_path)]
+    state: Annotated[Literal["present", "directory", "absent"], Keyword] = "present"
+    content: str | None = Field(default=None, repr=False)
+    mode: Annotated[int, BeforeValidator(_mode), WithJsonSchema({"type": "string"})] | None = Field(
+        default=None, description='Like "0644". Left out, an existing mode is kept'
+    )
+    owner: _Account | None = None
+    group: _Account | None = None
+    restart: Annotated[tuple[UnitName, ...], BeforeValidator(listed), TEXTS] = Field(
+        default=(), description="Units to restart, if they run, when the content changes"
+    )
+
+    def findings(self) -> Iterator[Finding]:
+        if self.state == "present" and self.content is None:
+            yield Finding(
+                "content", 'it is missing; add it, or write state = "directory" or "absent"'
+            )
+        if groups := [name for name in self.restart if name.endswith((".slice", ".target"))]:
+            yield Finding(
+                "restart", f"that would restart everything in {groups[0]}; name the services"
+            )
+        if self.state == "directory" and self.content is not None:
+            yield Finding("content", "a directory has none; remove one of the two")
+
+    def claims(self) -> list[str]:
+        return [self.path]

@@ -1,0 +1,215 @@
+"""The directory's one plan. NSS is pointed at sssd last, once that runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from gpud.core.kind import Context
+from gpud.core.steps import Blocker, Requirement, ResourcePlan, Step, forget
+from gpud.host.errors import HostError
+from gpud.kinds.os.ldap import local_accounts, sssd_conf
+from gpud.kinds.os.ldap.actions import AddToNsswitch, TryDirectory, WriteConf
+from gpud.kinds.os.ldap.probe import CONF_FOLDER, Observed
+from gpud.kinds.os.ldap.spec import EVERYONE, NSSWITCH, RESOURCE, SSSD, SSSD_CONF, LdapEntry
+from gpud.system.paths import exists
+from gpud.system.systemd import steps
+from gpud.system.systemd.settings import enabling, veto
+from gpud.system.writing import SetAttributes, backup_path
+
+_NOTHING = ResourcePlan(RESOURCE)
+_INSTALL = "run `apt-get install sssd-ldap ldap-utils`, or `dnf install sssd-ldap openldap-clients`"
+
+
+def plan(found: Observed, context: Context) -> list[ResourcePlan]:
+    entry = context.desired.one(LdapEntry)
+    return [_Planner(entry, found, context).plan() if entry else _left_behind(found, context)]
+
+
+def _only(*own: Step) -> ResourcePlan:
+    return ResourcePlan(RESOURCE, own)
+
+
+def _blocked(*blockers: Blocker) -> ResourcePlan:
+    return ResourcePlan(RESOURCE, blockers=blockers)
+
+
+def _left_behind(found: Observed, context: Context) -> ResourcePlan:
+    unit, ours = found.service.unit, sssd_conf.is_ours(found.conf_text or "")
+    owed = ours and steps.restart_is_owed(RESOURCE, unit, context)
+    if owed and "prune" not in context.allow:
+        return steps.restarting(RESOURCE, unit, True, context)
+    base = ResourcePlan(RESOURCE, settles=(steps.restart_debt(RESOURCE, unit),))
+    if not ours:
+        if RESOURCE not in context.ledger.records or not found.conf:
+            return replace(base, declared=False)
+        return replace(
+            base, steps=(forget(RESOURCE, "sssd as it is"),), orphan="sssd is no longer gpud's"
+        )
+    base = replace(base, orphan="the directory's users can still log in")
+    if blockers := tuple(local_accounts.lockouts(found.account_stacks)):
+        return base.then(_blocked(*blockers))
+    reason = "the file no longer has [ldap]"
+    removal = Step(
+        RESOURCE,
+        "remove-file",
+        f"remove {SSSD_CONF}",
+        reason,
+        WriteConf(None, backup_path(context, SSSD_CONF)),
+        harms=(f"remove {SSSD_CONF}",),
+    )
+    stop = _only(steps.stop(unit, reason)) if unit.running else _NOTHING
+    return base.then(stop, enabling(RESOURCE, found.service, False), _only(removal))
+
+
+@dataclass(frozen=True)
+class _Planner:
+    entry: LdapEntry
+    found: Observed
+    context: Context
+
+    @cached_property
+    def text(self) -> str | None:
+        """None while the secret cannot be read."""
+        found = self.found
+        if isinstance(found.secret, HostError):
+            return None
+        return sssd_conf.render(self.entry, found.ca_file, found.secret, found.services)
+
+    @cached_property
+    def changed(self) -> list[str]:
+        return sssd_conf.changed_keys(self.found.conf_text, self.text) if self.text else []
+
+    @property
+    def configured(self) -> bool:
+        return sssd_conf.is_ours(self.found.conf_text or "")
+
+    def plan(self) -> ResourcePlan:
+        found = self.found
+        inputs = filter(None, (self.entry.secret_file, self.entry.ca_file))
+        watches = SSSD_CONF, CONF_FOLDER, NSSWITCH, *inputs, *found.service.unit.watches
+        base = ResourcePlan(RESOURCE, record={}, watches=watches)
+        if blockers := tuple(self._vetoes()):
+            return base.then(_blocked(*blockers))
+        if isinstance(found.secret, HostError):
+            # An sssd that has its settings is kept running without the secret's file.
+            base = base.then(_blocked(Blocker.from_error(found.secret)))
+            if not self.configured:
+                return base
+        whole = base.then(
+            self._conf(), enabling(RESOURCE, found.service, True), self._running(), self._nss()
+        )
+        if whole.steps and found.upgrading:
+            return base.then(_blocked(found.upgrading))
+        return whole.then(_blocked(*self._faults())) if whole.in_sync else whole
+
+    def _vetoes(self) -> Iterator[Blocker]:
+        found = self.found
+        blank = found.conf_text is not None and not found.conf_text.strip()
+        if found.conf and not self.configured and not blank:
+            yield Blocker(
+                f"{SSSD_CONF} was not written by gpud",
+                "leave this node out of [ldap] with `nodes`, or move that file away",
+            )
+            return
+        if not found.installed:
+            yield Blocker("sssd's LDAP back end is not installed", _INSTALL)
+            return
+        yield from filter(None, [veto(found.service.unit)])
+        for path, keys in found.overrides.items():
+            yield Blocker(f"{path} overrides {', '.join(keys)}", "remove that from it")
+        yield from local_accounts.nss_problems(found.nsswitch)
+        if not found.nsswitch_is_plain and local_accounts.lacking_sss(found.nsswitch):
+            yield Blocker(f"another tool manages {NSSWITCH}", "run `authselect select sssd`")
+        yield from local_accounts.lockouts(found.account_stacks)
+        if self.entry.allow_groups != EVERYONE:
+            yield from local_accounts.unenforced(found.account_stacks)
+
+    def _conf(self) -> ResourcePlan:
+        found, unit = self.found, self.found.service.unit
+        if not self.changed:
+            return self._attributes()
+        assert not isinstance(found.secret, HostError)
+        reason = f"it differs in {', '.join(self.changed)}" if self.configured else "it is missing"
+        trial = Step(
+            RESOURCE,
+            "check-directory",
+            f"try {', '.join(self.entry.uri)}",
+            "settings that do not work are not written",
+            TryDirectory(self.entry, found.ca_file, found.secret),
+        )
+        write = Step(
+            RESOURCE,
+            "write-file",
+            f"write {SSSD_CONF}",
+            reason,
+            WriteConf(self.text, backup_path(self.context, SSSD_CONF)),
+            undo=WriteConf(found.conf_text),
+            provides=(steps.configured(SSSD),),
+            remember={"declared": True},
+            owes=(steps.restart_debt(RESOURCE, unit),) * unit.running,
+        )
+        first, *rest = (trial, write) if found.can_try else (write,)
+        # A [[file]] may be about to write the CA.
+        ca_file = exists(found.ca_file)
+        return ResourcePlan(
+            RESOURCE,
+            (replace(first, needs=(ca_file,)), *rest),
+            requires=(Requirement(ca_file, self._no_ca()),) * (not found.ca_file_exists),
+            warnings=("ldapsearch is not installed, so [ldap] is written untried",)
+            * (not found.can_try),
+        )
+
+    def _attributes(self) -> ResourcePlan:
+        conf = self.found.conf
+        assert conf
+        # From 2.10 on, sssd's unit lets its own group read the file.
+        as_sssd_leaves_it = self.found.service.unit.running and conf.gid in (0, self.found.sssd_gid)
+        modes = (0o600, 0o640) if as_sssd_leaves_it else (0o600,)
+        if conf.uid == 0 and conf.mode in modes and (as_sssd_leaves_it or conf.gid == 0):
+            return _NOTHING
+        reason = f"it has mode {conf.mode:04o} and owner {conf.uid}:{conf.gid}"
+        effect = SetAttributes(SSSD_CONF, 0o600, 0, 0)
+        return _only(Step(RESOURCE, "set-attributes", f"keep {SSSD_CONF} to root", reason, effect))
+
+    def _running(self) -> ResourcePlan:
+        unit = self.found.service.unit
+        stale = (bool(self.changed) and unit.running) or steps.restart_is_owed(
+            RESOURCE, unit, self.context
+        )
+        restart = steps.restarting(RESOURCE, unit, stale, self.context)
+        if stale or unit.active == "active":
+            return restart
+        if unit.in_transition:
+            return _blocked(steps.waiting_for(unit))
+        return restart.then(_only(steps.start(unit, unit.why_down)))
+
+    def _nss(self) -> ResourcePlan:
+        if not (lacking := local_accounts.lacking_sss(self.found.nsswitch)):
+            return _NOTHING
+        return _only(
+            Step(
+                RESOURCE,
+                "edit-nsswitch",
+                f"add sss to {' and '.join(lacking)} in {NSSWITCH}",
+                "names are not looked up in the directory yet",
+                AddToNsswitch(backup_path(self.context, NSSWITCH)),
+            )
+        )
+
+    def _faults(self) -> Iterator[Blocker]:
+        if not self.found.ca_file_exists:
+            yield self._no_ca()
+        elif unknown := self.found.unknown_groups:
+            yield Blocker(
+                f"sssd runs, but finds no group {', '.join(unknown)}, whose members cannot log in",
+                "check the name's letter case and the directory; see /var/log/sssd/sssd_gpud.log",
+                waiting=True,
+            )
+
+    def _no_ca(self) -> Blocker:
+        return Blocker(
+            f"there is no {self.found.ca_file} to verify the servers with",
+            "put their CA there, for example with a [[file]], or correct `ca_file`",
+        )

@@ -1,0 +1,129 @@
+"""Reads sssd, its files, and how NSS and PAM use it."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from gpud.core.kind import Context
+from gpud.core.steps import Blocker
+from gpud.host.base import CA_BUNDLES, FileInfo, Host
+from gpud.host.errors import DeadlineError, HostError
+from gpud.kinds.os.ldap import local_accounts, sssd_conf
+from gpud.kinds.os.ldap.spec import EVERYONE, NSSWITCH, SSSD, SSSD_CONF, LdapEntry
+from gpud.system.packages import package_manager_at_work
+from gpud.system.systemd.probe import Configured, read_configured, read_enablement
+
+CONF_FOLDER = "/etc/sssd/conf.d"
+
+_LIBRARY_FOLDERS = "/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib64"
+_LONGEST_SECRET = 1024
+_DEADLINE = 10.0
+
+
+@dataclass(frozen=True)
+class Observed:
+    service: Configured
+    conf: FileInfo | None
+    conf_text: str | None = field(repr=False)
+    account_stacks: dict[str, str]
+    upgrading: Blocker | None
+    installed: bool = False
+    can_try: bool = False
+    """ldapsearch is there."""
+    sssd_gid: int | None = None
+    overrides: dict[str, list[str]] = field(default_factory=dict)
+    services: tuple[str, ...] = ()
+    """Those that sssd must start itself. Naming one that has a socket makes the socket fail."""
+    nsswitch: str = ""
+    nsswitch_is_plain: bool = True
+    ca_file: str = ""
+    ca_file_exists: bool = False
+    secret: str | HostError | None = field(default=None, repr=False)
+    unknown_groups: tuple[str, ...] = ()
+
+
+def probe(host: Host, context: Context) -> Observed:
+    conf = host.stat(SSSD_CONF)
+    found = Observed(
+        read_configured(host, [SSSD])[SSSD],
+        conf,
+        host.read_text(SSSD_CONF) if conf and conf.type == "file" else None,
+        local_accounts.read_account_stacks(host),
+        package_manager_at_work(host),
+    )
+    entry = context.desired.one(LdapEntry)
+    if entry is None:
+        return found
+    ca_file = entry.ca_file or next(filter(host.stat, CA_BUNDLES), CA_BUNDLES[0])
+    nsswitch = host.stat(NSSWITCH)
+    in_use = found.service.unit.active == "active" and sssd_conf.is_ours(found.conf_text or "")
+    return replace(
+        found,
+        installed=any(host.stat(f"{each}/sssd/libsss_ldap.so") for each in _LIBRARY_FOLDERS),
+        can_try=host.has_program("ldapsearch"),
+        sssd_gid=host.account_id("group", "sssd") if conf and conf.gid else None,
+        overrides=_overrides(host),
+        services=tuple(
+            name
+            for name in ("nss", "pam")
+            if read_enablement(host, f"sssd-{name}.socket") != "enabled"
+        ),
+        nsswitch=host.read_text(NSSWITCH) or "",
+        nsswitch_is_plain=nsswitch is not None and nsswitch.type == "file",
+        ca_file=ca_file,
+        ca_file_exists=host.isolated(ca_file, _DEADLINE, partial(host.read, ca_file, 1))
+        is not None,
+        secret=_secret(host, entry.secret_file) if entry.secret_file else None,
+        unknown_groups=_unknown_groups(host, entry) if in_use else (),
+    )
+
+
+def _overrides(host: Host) -> dict[str, list[str]]:
+    names = [name for name in host.listdir(CONF_FOLDER) if re.fullmatch(r"[^.].*\.conf", name)]
+    paths = [f"{CONF_FOLDER}/{name}" for name in names]
+    return {
+        path: keys for path in paths if (keys := sssd_conf.overriding(host.read_text(path) or ""))
+    }
+
+
+def _secret(host: Host, path: str) -> str | HostError:
+    try:
+        return host.isolated(path, _DEADLINE, partial(_read_secret, host, path))
+    except HostError as error:
+        return error
+
+
+def _read_secret(host: Host, path: str) -> str:
+    info = host.stat(host.resolve(path))
+    if info is None or info.type != "file":
+        raise HostError(f"there is no file {path}", "put the bind password in it, with mode 0600")
+    if info.uid or info.mode & 0o077:
+        raise HostError(
+            f"others can read or write {path}", f"run `chown root {path}; chmod 600 {path}`"
+        )
+    data = host.read(path, 8 * _LONGEST_SECRET) or b""
+    secret = data.decode("utf-8-sig", "surrogateescape").removesuffix("\n").removesuffix("\r")
+    if (
+        not 0 < len(secret) <= _LONGEST_SECRET
+        or secret != secret.strip()
+        or not secret.isprintable()
+    ):
+        raise HostError(
+            f"{path} does not hold a password that sssd can use",
+            f"write one line of up to {_LONGEST_SECRET} characters, with no space at either end",
+        )
+    return secret
+
+
+def _unknown_groups(host: Host, entry: LdapEntry) -> tuple[str, ...]:
+    """sssd starts happily with a directory that it cannot use, so it is asked."""
+    if entry.allow_groups == EVERYONE:
+        return ()
+    try:
+        listing = host.run(["getent", "-s", "sss", "group", *entry.allow_groups], 60).stdout
+    except DeadlineError:
+        listing = ""
+    known = {line.partition(":")[0].lower() for line in listing.splitlines()}
+    return tuple(name for name in entry.allow_groups if name.lower() not in known)

@@ -1,0 +1,73 @@
+"""The node's sessions, as `[[iscsi]]` tables. No secret is among them."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from itertools import count
+
+from gpud.core.addresses import address
+from gpud.core.drafts import Draft, Omission
+from gpud.core.kind import Context
+from gpud.host.base import Host
+from gpud.kinds.storage.iscsi import records
+from gpud.system.iscsi.sessions import read_sessions
+from gpud.system.iscsi.spec import PORT, IscsiEntry, Login
+
+
+def export(host: Host, context: Context, declared: Collection[str]) -> Iterator[Draft | Omission]:
+    names = entry_names(host, context)
+    known = {login.key for entry in context.desired.of(IscsiEntry) for login in entry.logins}
+    found = records.read_records(host)
+    groups = defaultdict(list)
+    for login in sorted(names.keys() - known):
+        groups[names[login]].append(login)
+    for name, logins in groups.items():
+        own = [found[login] for login in logins if login in found]
+        keys = {"name": name, "target": own[0].login.target if own else logins[0].target}
+        manual = {} if any(each.automatic for each in own) else {"automatic": False}
+        resource = address("iscsi", name)
+        yield Draft(IscsiEntry, {**keys, **_route(host, logins), **manual}, resources=(resource,))
+        if any(each.settings.get(f"{records.AUTH}.password") for each in own):
+            yield Omission(
+                f"{resource} logs in with CHAP, and its secret stays in its record; for gpud to "
+                "manage that, or for other nodes, put it in a file and add `chap`"
+            )
+    for key, record in found.items():
+        if record.automatic and key not in names.keys() | known:
+            yield Omission(
+                f"{record.login.target} at {record.login} is left out: it should log in at boot, "
+                "but has no session"
+            )
+
+
+def entry_names(host: Host, context: Context) -> dict[Login, str]:
+    """For each session's key: the name of its entry in the file, or else of its draft."""
+    entries = context.desired.of(IscsiEntry)
+    named = {login.key: entry.name for entry in entries for login in entry.logins}
+    logins = sorted({each.login.key for each in context.read_once(read_sessions, host)})
+    fresh: dict[tuple[str, str], str] = {}
+    for login in logins:
+        if login not in named:
+            group = login.target, login.interface
+            taken = {*named.values(), *fresh.values()}
+            named[login] = fresh.setdefault(group, _free_name(login.target, taken))
+    return {login: named[login] for login in logins}
+
+
+def _free_name(target: str, taken: Collection[str]) -> str:
+    words = re.findall(r"\w[\w-]*", target, re.ASCII)
+    stem = next((word[:50] for word in reversed(words) if not word.isdecimal()), "target")
+    numbered = (f"{stem}-{number}" if number > 1 else stem for number in count(1))
+    return next(name for name in numbered if name not in taken)
+
+
+def _route(host: Host, logins: Sequence[Login]) -> dict[str, object]:
+    interface = logins[0].interface
+    portals = [login.address if login.port == PORT else login.portal for login in logins]
+    return {
+        "portals": portals,
+        **({"transport": "iser"} if records.interface_transport(host, interface) == "iser" else {}),
+        **({} if interface in ("default", "iser") else {"interface": interface}),
+    }

@@ -1,0 +1,222 @@
+"""One plan a target."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from gpud.core.addresses import address, name_of
+from gpud.core.kind import Context
+from gpud.core.steps import Blocker, Record, Requirement, ResourcePlan, Step, forget
+from gpud.host.errors import HostError
+from gpud.kinds.storage.iscsi import actions
+from gpud.kinds.storage.iscsi.probe import Chap, Observed, created_logins, wanted_logins
+from gpud.kinds.storage.iscsi.records import NodeRecord
+from gpud.system.filesystems import unmounted
+from gpud.system.iscsi.spec import IscsiEntry, Login, logged_in
+from gpud.system.network import silence
+from gpud.system.systemd.actions import systemctl
+
+_NOT_INSTALLED = Blocker(
+    "iscsiadm is not installed", "install open-iscsi (on RHEL, iscsi-initiator-utils)"
+)
+
+
+def plan(observed: Observed, context: Context) -> Iterator[ResourcePlan]:
+    entries = {entry.name: entry for entry in context.desired.of(IscsiEntry)}
+    wanted = wanted_logins(context)
+    for name in sorted({*entries, *map(name_of, context.ledger.resources_of("iscsi"))}):
+        resource, entry = address("iscsi", name), entries.get(name)
+        created = created_logins(name, context)
+        unwanted = [login for login in created if login.key not in wanted]
+        if entry is None:
+            removal = _removal(resource, unwanted, observed)
+            if removal.in_sync:
+                removal = ResourcePlan(resource, (forget(resource, "any login as it is"),))
+            yield replace(removal, orphan="its logins stay")
+        elif entry.state == "absent":
+            yield _removal(resource, [*entry.logins, *unwanted], observed)
+        elif not observed.installed:
+            yield ResourcePlan(resource, blockers=(_NOT_INSTALLED,), provides=(logged_in(name),))
+        else:
+            kept = [login for login in created if login not in unwanted]
+            removal = _removal(resource, unwanted, observed, strict=True)
+            gone = [login.key for login in unwanted if not removal.blockers]
+            logins = _Logins(resource, entry, observed, created, gone).plan()
+            own = ResourcePlan(resource, provides=logins.provides, record=_record(kept))
+            yield own.then(removal, logins)
+
+
+def _record(created: Sequence[Login]) -> Record:
+    return {"created": [[*login] for login in sorted({*created})]}
+
+
+class _Logins:
+    def __init__(
+        self,
+        resource: str,
+        entry: IscsiEntry,
+        observed: Observed,
+        created: list[Login],
+        going: Sequence[Login],
+    ) -> None:
+        self._resource = resource
+        self._entry = entry
+        self._observed = observed
+        self._created = [*created]
+        self._records = {key: each for key, each in observed.records.items() if key not in going}
+
+    def plan(self) -> ResourcePlan:
+        entry, observed = self._entry, self._observed
+        sessions = [observed.sessions.get(login.key) for login in entry.logins]
+        first = () if any(sessions) else (logged_in(entry.name),)
+        own = ResourcePlan(self._resource, provides=first)
+        chap = observed.chaps[entry.name]
+        if isinstance(chap, HostError):
+            return replace(own, blockers=(Blocker(chap.reason, chap.fix),))
+        lacking = [login for login, found in zip(entry.logins, sessions, strict=True) if not found]
+        ready = own.then(self._interface())
+        if lacking and entry.transport == "iser" and observed.rdma:
+            ready = ready.then(observed.rdma.plan(self._resource))
+        if ready.blockers:
+            return replace(ready, steps=())
+        obstacles = {login: why for login in lacking if (why := self._obstacle(login))}
+        steps = [
+            step
+            for login in entry.logins
+            if login not in obstacles or login.key in self._records
+            for step in self._record_steps(login, chap)
+        ]
+        if possible := [self._as_recorded(login) for login in lacking if login not in obstacles]:
+            summary = f"log in to {entry.target} through {' and '.join(map(str, possible))}"
+            effect = actions.LogIn(tuple(possible))
+            login = Step(self._resource, "login", summary, "there is no session", effect)
+            steps.append(replace(login, provides=first, replan=True))
+        lost = [
+            Blocker(
+                f"the session through {each.login} is {each.state}",
+                "check the target and the network; iscsid reconnects by itself",
+                waiting=True,
+            )
+            for each in sessions
+            if each and not each.alive
+        ]
+        exposed = [f"every user can read {file}; chmod 600 it" for file in chap.exposed_files]
+        blockers = (*obstacles.values(), *lost)
+        return ready.then(
+            self._boot_unit(),
+            ResourcePlan(self._resource, tuple(steps), blockers, warnings=tuple(exposed)),
+        )
+
+    def _as_recorded(self, login: Login) -> Login:
+        return self._records[login.key].login if login.key in self._records else login
+
+    def _interface(self) -> ResourcePlan:
+        name = self._entry.logins[0].interface
+        transport = self._observed.transports[name]
+        if transport and (transport == "iser") == (self._entry.transport == "iser"):
+            return ResourcePlan(self._resource)
+        blocker = Blocker(
+            f"the interface {name} uses {transport}"
+            if transport
+            else f"there is no interface {name}",
+            "see `iscsiadm -m iface`, and correct `interface` or `transport`",
+        )
+        return ResourcePlan(self._resource, blockers=(blocker,))
+
+    def _neighbour(self, login: Login) -> NodeRecord | None:
+        """A record of the same portal for another interface."""
+        alike = (each for key, each in self._records.items() if key[:3] == login.key[:3])
+        return None if login.key in self._records else next(alike, None)
+
+    def _obstacle(self, login: Login) -> Blocker | None:
+        if (other := self._neighbour(login)) and other.group_tag is None:
+            return Blocker(
+                f"a new record for {login} would overwrite the one for {other.login.interface}",
+                f"once nothing uses its LUNs, log out and delete that one: {other.file}",
+            )
+        if self._entry.transport == "tcp" and login.key[1:3] in self._observed.silent:
+            return silence(f"the portal {login.portal}")
+        return None
+
+    def _record_steps(self, login: Login, chap: Chap) -> Iterator[Step]:
+        entry, record = self._entry, self._records.get(login.key)
+        login = self._as_recorded(login)
+        if record is None:
+            if login.key not in self._observed.sessions:
+                self._created.append(login)
+            other = self._neighbour(login)
+            yield Step(
+                self._resource,
+                "create-record",
+                f"add a record for {login}",
+                "it has none",
+                actions.CreateRecord(login, other.group_tag if other else None),
+                remember=_record(self._created),
+            )
+        if entry.chap and login.key not in chap.agreeing:
+            reason = "they differ, and count from the next login" if record else "the record is new"
+            effect = actions.SetChap(login, entry.chap)
+            yield Step(
+                self._resource, "set-chap", f"set CHAP credentials for {login}", reason, effect
+            )
+        if record is None or record.automatic != entry.automatic:
+            yield Step(
+                self._resource,
+                "set-startup",
+                f"{'' if entry.automatic else 'do not '}log in through {login} at boot",
+                "its record says otherwise" if record else "the record is new",
+                actions.SetStartup(login, entry.automatic),
+            )
+
+    def _boot_unit(self) -> ResourcePlan:
+        """It is only ever enabled: stopping or restarting it logs every session out."""
+        unit, state = self._observed.boot_unit, self._observed.boot_unit_state
+        if self._entry.automatic and state.startswith("masked"):
+            warning = f"{unit} is masked, so only gpud's daemon logs in after a boot"
+            return ResourcePlan(self._resource, warnings=(warning,))
+        effect = systemctl("enable", "--no-reload", unit=unit)
+        step = Step(address("unit", unit), "enable-unit", "enable it at boot", "it logs in", effect)
+        return ResourcePlan(
+            self._resource, (step,) * (self._entry.automatic and state == "disabled")
+        )
+
+
+def _removal(
+    resource: str, logins: Sequence[Login], observed: Observed, *, strict: bool = False
+) -> ResourcePlan:
+    """`strict` does not count on the plan's unmounts, so a mount blocks only these steps."""
+    steps, requires, blockers = [], [], []
+    reason = "the file no longer wants it"
+    for key in dict.fromkeys(login.key for login in logins):
+        if session := observed.sessions.get(key):
+            use = observed.uses[key]
+            blockers += [
+                Blocker(f"cannot log out: {why}", "wait for its work to finish, then end that use")
+                for why in use.others
+            ]
+            for path in use.mounts:
+                why = Blocker(
+                    f"cannot log out of {session.login}: {path} is mounted",
+                    'give its [[mount]] state = "absent", or unmount it once it is idle',
+                )
+                requires.append(Requirement(unmounted(path), why))
+            steps.append(
+                Step(
+                    resource,
+                    "logout",
+                    f"log out of {session.login}",
+                    reason,
+                    actions.LogOut(session.login),
+                    harms=(f"log out {key.target} {key}",),
+                    needs=tuple(map(unmounted, use.mounts)),
+                )
+            )
+        if record := observed.records.get(key):
+            effect = actions.DeleteRecord(record.login)
+            summary = f"delete the record for {record.login}"
+            steps.append(Step(resource, "remove-record", summary, reason, effect))
+    blockers += [need.otherwise for need in requires if strict]
+    if blockers:
+        return ResourcePlan(resource, blockers=tuple(dict.fromkeys(blockers)))
+    return ResourcePlan(resource, tuple(steps), requires=tuple(requires))

@@ -1,0 +1,110 @@
+"""Reads the records and sessions of the targets that the file or the ledger names."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+from gpud.core.addresses import address, name_of
+from gpud.core.kind import Context
+from gpud.host.base import Host
+from gpud.host.errors import HostError
+from gpud.kinds.storage.iscsi import records
+from gpud.kinds.storage.iscsi.records import NodeRecord
+from gpud.system.iscsi.sessions import Session, read_sessions
+from gpud.system.iscsi.spec import IscsiEntry, Login
+from gpud.system.iscsi.use import Use, read_use
+from gpud.system.network import KNOCK, Rdma, knock, read_rdma
+from gpud.system.systemd.probe import read_enablement, systemd_runs
+
+
+@dataclass(frozen=True)
+class Chap:
+    """What a plan may know of an entry's secrets."""
+
+    agreeing: frozenset[Login] = frozenset()
+    exposed_files: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Observed:
+    installed: bool
+    records: Mapping[Login, NodeRecord] = field(default_factory=dict)
+    sessions: Mapping[Login, Session] = field(default_factory=dict)
+    chaps: Mapping[str, Chap | HostError] = field(default_factory=dict)
+    transports: Mapping[str, str | None] = field(default_factory=dict)
+    """By interface."""
+    silent: frozenset[tuple[str, int]] = frozenset()
+    """The portals that accept no connection, among those that a login would try."""
+    uses: Mapping[Login, Use] = field(default_factory=dict)
+    rdma: Rdma | None = None
+    boot_unit: str = ""
+    boot_unit_state: str = ""
+
+
+def created_logins(name: str, context: Context) -> list[Login]:
+    record = context.ledger.records.get(address("iscsi", name), {})
+    return [Login(*parts) for parts in record.get("created", [])]
+
+
+def wanted_logins(context: Context) -> dict[Login, IscsiEntry]:
+    entries = [entry for entry in context.desired.of(IscsiEntry) if entry.state != "absent"]
+    return {login.key: entry for entry in entries for login in entry.logins}
+
+
+def probe(host: Host, context: Context) -> Observed:
+    if not host.has_program("iscsiadm"):
+        return Observed(installed=False)
+    entries = context.desired.of(IscsiEntry)
+    wanted = wanted_logins(context)
+    known = {login.key for entry in entries for login in entry.logins}
+    for resource in context.ledger.resources_of("iscsi"):
+        known |= {login.key for login in created_logins(name_of(resource), context)}
+    found = records.read_records(host, {login.target for login in known})
+    sessions = {each.login.key: each for each in context.read_once(read_sessions, host)}
+    lacking = {login: entry for login, entry in wanted.items() if login not in sessions}
+    over_tcp = {login[1:3] for login, entry in lacking.items() if entry.transport == "tcp"}
+    answers = host.isolated_each(
+        {f"{portal}": partial(knock, host, *portal) for portal in over_tcp}, 2 * KNOCK
+    )
+    over_rdma = any(entry.transport == "iser" for entry in lacking.values())
+    unit = _boot_unit(host) if wanted else ""
+    return Observed(
+        installed=True,
+        records=found,
+        sessions=sessions,
+        chaps={entry.name: _chap(host, entry, found.values()) for entry in {*wanted.values()}},
+        transports={
+            name: records.interface_transport(host, name) for name in {key[3] for key in wanted}
+        },
+        silent=frozenset(portal for portal in over_tcp if answers[f"{portal}"] is not True),
+        uses={key: read_use(host, sessions[key]) for key in (known - {*wanted}) & {*sessions}},
+        rdma=read_rdma(host, "ib_iser") if over_rdma else None,
+        boot_unit=unit,
+        boot_unit_state=read_enablement(host, unit) if unit else "",
+    )
+
+
+def _boot_unit(host: Host) -> str:
+    names = ("open-iscsi.service", "iscsi.service") if systemd_runs(host) else ()
+    return next((name for name in names if host.stat(f"/lib/systemd/system/{name}")), "")
+
+
+def _chap(host: Host, entry: IscsiEntry, found: Iterable[NodeRecord]) -> Chap | HostError:
+    if entry.chap is None:
+        return Chap()
+    try:
+        settings = records.chap_settings(host, entry.chap)
+    except HostError as error:
+        return error
+    # Credentials alone turn CHAP on.
+    del settings[f"{records.AUTH}.authmethod"]
+    agreeing = [
+        record.login.key
+        for record in found
+        if all(record.settings.get(key, "") == value for key, value in settings.items())
+    ]
+    files = filter(None, (entry.chap.secret_file, entry.chap.mutual_secret_file))
+    exposed = [file for file in files if (info := host.stat(host.resolve(file))) and info.mode & 4]
+    return Chap(frozenset(agreeing), tuple(exposed))

@@ -1,0 +1,127 @@
+"""Planning a mount, a remount, or an unmount with a new mount."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from gpud.core.steps import Blocker, Requirement, ResourcePlan, Step
+from gpud.host.errors import HostError
+from gpud.kinds.storage.mount import actions, options, release
+from gpud.kinds.storage.mount.case import Case
+from gpud.kinds.storage.mount.listing import listing, reloading, writing
+from gpud.kinds.storage.mount.probe import unit_name
+from gpud.kinds.storage.mount.site import Site
+from gpud.kinds.storage.mount.spec import LunSource
+from gpud.system.cachefilesd.spec import CACHE_STARTED
+from gpud.system.filesystems import NFS_TYPES, declared_mounts, missing_mounts, mounted
+from gpud.system.iscsi.spec import logged_in
+from gpud.system.paths import exists
+from gpud.system.systemd.steps import waiting_for
+
+
+def mounting(case: Case) -> ResourcePlan:
+    site, source = case.site, case.entry.source
+    parents = _parents(case)
+    requires = missing_mounts([each for each in parents if not _is_there(case, each)], ())
+    if isinstance(source, LunSource) and site.source.lacks_login and site.source.missing:
+        requires += (Requirement(logged_in(source.iscsi), site.source.missing),)
+    needs = (*map(mounted, parents), *(need.token for need in requires))
+    mount = case.doing(_mount_step(case, needs))
+    if requires and not site.live:
+        # Only expected. Sharing the reload would make every other mount wait for this one's needs.
+        reload = [replace(each, resource=case.resource) for each in reloading(case, True).steps]
+        own = writing(case)
+        own = own.then(case.doing(*reload) if own.steps else case.doing(), mount)
+        steps = tuple(replace(step, needs=needs) for step in own.steps)
+        return replace(own, steps=steps, requires=requires)
+    ready = _readiness(case)
+    if ready.blockers:
+        return case.blocked(*ready.blockers)
+    if site.need == "mount":
+        return ready.then(listing(case), mount)
+    freeing = release.unmounting(case, case.reason)
+    blockers = case.prevented(freeing)
+    if not site.stale and "restart" not in case.context.allow:
+        reason = f"it must be mounted anew: {case.reason}"
+        blockers.insert(0, Blocker(reason, "apply with --allow restart"))
+    if not blockers:
+        return ready.then(listing(case), freeing, mount)
+    # New options can wait in fstab for the next boot; a new source cannot.
+    return (listing(case) if site.source.is_live else case.doing()).then(case.blocked(*blockers))
+
+
+def remounting(case: Case) -> ResourcePlan:
+    site, live = case.site, case.site.live
+    assert live is not None
+    vacated = release.vacating(case) if site.restricts else case.doing()
+    if vacated.blockers:
+        return case.blocked(*case.prevented(vacated))
+    changes = {each.setting: each.wanted for each in site.differences}
+    wanted = options.shown_by_kernel(live) | changes
+    words = [wanted[setting] for setting in options.PER_MOUNT]
+    if "symfollow" in words and "symfollow" not in changes:
+        # An older mount(8) does not know that word.
+        words.remove("symfollow")
+    if "size" in changes or (site.frozen and changes.get("access") == "rw"):
+        words += [f"size={changes['size']}"] if "size" in changes else []
+        words += [each for each in live.options if each.partition("=")[0] in ("fsc", "sync")]
+    else:
+        # This changes one mount alone. A plain remount reaches all that share its superblock.
+        words.append("bind")
+    step = Step(
+        case.resource,
+        "remount",
+        "remount it",
+        case.reason,
+        actions.remount(live.source or "none", site.path, words),
+        harms=(f"restrict {site.path}",) * site.restricts,
+    )
+    return vacated.then(case.doing(step))
+
+
+def _parents(case: Case) -> list[str]:
+    needed = [case.entry.path, *[str(case.entry.source)] * case.entry.is_bind]
+    points = {point for path in needed for point in declared_mounts(path, case.context)}
+    return sorted(points - {case.entry.path})
+
+
+def _is_there(case: Case, path: str) -> bool:
+    """By its own site, since the path may lead through a symlink."""
+    site = case.observed.sites[path]
+    return isinstance(site, Site) and site.top is not None
+
+
+def _readiness(case: Case) -> ResourcePlan:
+    unit = case.observed.units.get(case.entry.path)
+    found = case.observed.obstacles[case.entry.path]
+    if case.site.source.missing:
+        return case.blocked(case.site.source.missing)
+    if unit and unit.in_transition:
+        return case.blocked(waiting_for(unit))
+    if unit and unit.load == "masked":
+        return case.blocked(Blocker(f"{unit.name} is masked", "unmask it, or remove the entry"))
+    if isinstance(found, HostError):
+        return case.blocked(Blocker(found.reason, found.fix, waiting=True))
+    rdma = case.observed.rdma if options.over_rdma(case.entry.options) else None
+    return case.blocked(*found).then(rdma.plan(case.resource) if rdma else case.doing())
+
+
+def _mount_step(case: Case, needs: tuple[str, ...]) -> Step:
+    site, entry = case.site, case.entry
+    # mount.nfs would retry for minutes, or with `bg` report success and go on trying.
+    argv = ("mount", *("-o", "fg,retry=0") * (entry.type in NFS_TYPES), "--target", site.path)
+    if entry.automounts:
+        argv = "systemctl", "start", "--", unit_name(site.path, "automount")
+    after = [CACHE_STARTED] * site.follows_cache + [exists(str(entry.source))] * entry.is_bind
+    return Step(
+        case.resource,
+        "mount",
+        f"mount {entry.source}" + " on demand" * entry.automounts,
+        "to mount it anew" if site.live else "it is not mounted",
+        actions.Mount(site.path, argv, site.source.other_paths),
+        provides=(mounted(entry.path),),
+        needs=needs,
+        after=tuple(after),
+        remember={"tried": site.attempt, "got": None},
+        replan=True,
+    )

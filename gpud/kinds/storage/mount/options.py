@@ -1,0 +1,262 @@
+"""What mount options mean, so that a live mount is compared with them by meaning."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from gpud.system.filesystems import NFS_TYPES, Mounted
+
+_SWITCHES = {
+    "access": ("rw", "ro"),
+    "suid": ("suid", "nosuid"),
+    "dev": ("dev", "nodev"),
+    "exec": ("exec", "noexec"),
+    "atime": ("relatime", "noatime", "strictatime"),
+    "diratime": ("diratime", "nodiratime"),
+    "symfollow": ("symfollow", "nosymfollow"),
+    "sync": ("async", "sync"),
+    "dirsync": ("nodirsync", "dirsync"),
+    "lazytime": ("nolazytime", "lazytime"),
+}
+_NFS_SWITCHES = {
+    "recovery": ("hard", "soft", "softerr"),
+    "ac": ("ac", "noac"),
+    "cto": ("cto", "nocto"),
+    "lock": ("lock", "nolock"),
+    "fsc": ("nofsc", "fsc"),
+    "sharecache": ("sharecache", "nosharecache"),
+    "resvport": ("resvport", "noresvport"),
+    "acl": ("acl", "noacl"),
+    "rdirplus": ("rdirplus", "nordirplus"),
+    "softreval": ("nosoftreval", "softreval"),
+    "posix": ("noposix", "posix"),
+    "migration": ("nomigration", "migration"),
+    "alignwrite": ("alignwrite", "noalignwrite"),
+}
+_NFS_VALUES = {
+    "proto": "tcp",
+    "nconnect": "1",
+    "timeo": "600",
+    "retrans": "2",
+    "sec": "sys",
+    "acregmin": "3",
+    "acregmax": "60",
+    "acdirmin": "30",
+    "acdirmax": "60",
+    "lookupcache": "all",
+    "local_lock": "none",
+    "max_connect": "1",
+    "write": "lazy",
+    "xprtsec": "none",
+}
+# Unless they are written, the client and the server agree on these, so they have no default.
+_NFS_NEGOTIATED = (
+    *("vers", "rsize", "wsize", "clientaddr", "fsc="),
+    *("mountproto", "mountport", "mountvers"),
+)
+_ONLY_IN_V3 = "lock", "acl", "local_lock"
+_ONLY_IN_V4 = "migration", "max_connect"
+_CACHE_TIMES = "acregmin", "acregmax", "acdirmin", "acdirmax"
+_SETTING = {
+    word: setting for setting, words in (_SWITCHES | _NFS_SWITCHES).items() for word in words
+}
+_DEFAULTS = _NFS_VALUES | {key: words[0] for key, words in (_SWITCHES | _NFS_SWITCHES).items()}
+# Any other option may be meant to repeat, as WEKA's `net` and Btrfs' `device` are.
+_SINGLE = {
+    *(*_DEFAULTS, *_NFS_NEGOTIATED, "port", "actimeo", "minorversion", "addr", "mounthost"),
+    *("retry", "namlen", "size", "uid", "gid", "mode", "umask", "commit", "data", "errors"),
+}
+_SPELLINGS = {"lookupcache=pos": "positive", "sec=null": "none", "vers=3.0": "3"}
+_SILENT = "defaults", "auto"
+_UNITS = "bkmgtpe"
+
+# From nfs(5) and mount(8).
+_OTHER_NFS = """
+_netdev actimeo addr atime auto bg clientaddr comment context defcontext fg fscontext intr
+minorversion mountaddr mounthost mountport mountproto mountvers namlen noauto nofail nointr
+notrunkdiscovery nouser port retry rootcontext rsize sloppy trunkdiscovery user users vers wsize
+"""
+NFS_WORDS = frozenset(
+    [*_SETTING, *_NFS_VALUES, *_OTHER_NFS.split(), "nfsvers", "tcp", "udp", "rdma"]
+)
+SWITCH_WORDS = frozenset(_SETTING)
+PER_MOUNT = "access", "suid", "dev", "exec", "atime", "diratime", "symfollow"
+RESTRICTING = "ro", "nosuid", "nodev", "noexec", "nosymfollow"
+
+
+class Difference(NamedTuple):
+    setting: str
+    wanted: str
+    found: str
+
+    def __str__(self) -> str:
+        wanted, found = (_word(self.setting, value) for value in (self.wanted, self.found))
+        return f"{wanted} wanted, {found} there"
+
+
+def setting_of(option: str) -> tuple[str, str]:
+    key, equals, value = option.partition("=")
+    if option in _SETTING:
+        return _SETTING[option], option
+    if option == "atime":
+        return "atime", "relatime"
+    if key in _SETTING or key in _SWITCHES:
+        # The tag of `fsc=tag`, or GPFS' `dev=gpfs0`, is another setting than the switch.
+        return f"{key}=", value
+    if key in ("tcp", "udp", "rdma", "proto"):
+        return "proto", (value or key).removesuffix("6")
+    if key == "mountproto":
+        return key, value.removesuffix("6")
+    if key in ("vers", "nfsvers") or re.fullmatch(r"v[234](\.\d)?", option):
+        return "vers", _SPELLINGS.get(f"vers={value}", value or key[1:])
+    if key.lower().startswith("x-"):
+        return option, ""
+    if not equals:
+        return option.removeprefix("no"), option
+    return key, _SPELLINGS.get(option, value)
+
+
+def meaning(options: Iterable[str]) -> dict[str, str]:
+    """A setting that may repeat has all its values, in order."""
+    settings: dict[str, str] = {}
+    for option in options:
+        if option in _SILENT:
+            continue
+        setting, value = setting_of(option)
+        if setting not in _SINGLE and settings.get(setting, value) != value:
+            value = f"{settings[setting]},{value}"
+        settings[setting] = value
+        if setting == "fsc=":
+            settings["fsc"] = "fsc"
+    if "actimeo" in settings:
+        settings = dict.fromkeys(_CACHE_TIMES, settings.pop("actimeo")) | settings
+    if "minorversion" in settings and settings.get("vers", "4") == "4":
+        settings["vers"] = f"4.{settings.pop('minorversion')}"
+    return settings
+
+
+def over_rdma(options: Iterable[str]) -> bool:
+    return meaning(options).get("proto") == "rdma"
+
+
+def same_in_fstab(first: Iterable[str], second: Iterable[str]) -> bool:
+    return {"access": "rw"} | meaning(first) == {"access": "rw"} | meaning(second)
+
+
+def contradiction(options: Iterable[str]) -> tuple[str, str] | None:
+    seen: dict[str, str] = {}
+    for option in options:
+        earlier = seen.setdefault(setting := setting_of(option)[0], option)
+        if setting in _SINGLE and setting_of(earlier) != setting_of(option):
+            return earlier, option
+    if seen.get("fsc") == "nofsc" and "fsc=" in seen:
+        return "nofsc", seen["fsc="]
+    return None
+
+
+def shown_by_kernel(mount: Mounted) -> dict[str, str]:
+    """The settings that the kernel reports reliably. No other is ever taken for drift."""
+    shared = meaning(mount.options)
+    found = {key: _DEFAULTS[key] for key in PER_MOUNT} | {"atime": "strictatime"}
+    found |= {key: value for key, value in meaning(mount.flags).items() if key in PER_MOUNT}
+    found |= {key: shared.get(key, _DEFAULTS[key]) for key in ("sync", "dirsync", "lazytime")}
+    if mount.type in NFS_TYPES:
+        return found | _shown_of_nfs(shared)
+    if mount.type == "tmpfs":
+        found["size"] = shared.get("size", "")
+    return found
+
+
+def _shown_of_nfs(shared: Mapping[str, str]) -> dict[str, str]:
+    found = {key: shared.get(key, _DEFAULTS[key]) for key in (*_NFS_SWITCHES, *_NFS_VALUES)}
+    found |= {key: shared[key] for key in _NFS_NEGOTIATED if key in shared}
+    found["port"] = shared.get("port", "2049")
+    ignored = {*(_ONLY_IN_V3 if found.get("vers", "").startswith("4") else _ONLY_IN_V4)}
+    if found["lock"] == "nolock":
+        # That makes every lock local, whatever else is written.
+        ignored.add("local_lock")
+    return {key: value for key, value in found.items() if key not in ignored}
+
+
+def also_shown(mount: Mounted) -> dict[str, str]:
+    """The options of any other filesystem, which may spell them in its own way."""
+    if mount.type in NFS_TYPES:
+        return {}
+    reliable = shown_by_kernel(mount)
+    return {key: value for key, value in meaning(mount.options).items() if key not in reliable}
+
+
+def made_from(line: Iterable[str], mount: Mounted) -> dict[str, str]:
+    """What to remember of the line that a mount was made from, for when that line has changed."""
+    asked, reliable = meaning(line), shown_by_kernel(mount)
+    # Where the kernel did not echo the line, its spelling says nothing of the next line either.
+    comparable = {
+        key: shown
+        for key, shown in also_shown(mount).items()
+        if _same(asked.get(key, shown), shown)
+    }
+    return comparable | {key: value for key, value in asked.items() if key in reliable}
+
+
+def edits(wanted: Mapping[str, str], before: Mapping[str, str], mount: Mounted) -> list[Difference]:
+    """Those of `also_shown` that the entry has changed, and that the mount still has as before."""
+    return [
+        Difference(key, wanted[key], shown)
+        for key, shown in also_shown(mount).items()
+        if before.get(key) == shown and not _same(wanted.get(key, shown), shown)
+    ]
+
+
+def differences(
+    wanted: Mapping[str, str], before: Mapping[str, str], found: Mapping[str, str]
+) -> list[Difference]:
+    """What is not written is up to the system, unless the line `before` had asked for it."""
+    dropped = {
+        key: _DEFAULTS[key]
+        for key, value in before.items()
+        if key in _DEFAULTS and found.get(key) == value
+    }
+    return [
+        Difference(key, value, found[key])
+        for key, value in (dropped | dict(wanted)).items()
+        if key in found and not _satisfies(key, value, found[key], before.get(key))
+    ]
+
+
+def _satisfies(setting: str, wanted: str, found: str, before: str | None) -> bool:
+    if setting == "vers":
+        return found == wanted or found.startswith(f"{wanted}.")
+    if setting == "sec":
+        return found in wanted.replace("null", "none").split(":")
+    if setting in ("port", "mountport") and wanted == "0":
+        # That leaves it to the server's portmapper.
+        return True
+    if setting == "size":
+        # The kernel rounds up to a page, and shows nothing for half the memory.
+        size, shown = _bytes(wanted), _bytes(found)
+        if size is None or shown is None:
+            return before in (None, wanted) and not (size and found == "" and before)
+        return 0 <= shown - size < 1 << 16
+    if setting in ("rsize", "wsize") and wanted.isdecimal() and found.isdecimal():
+        # A ceiling, which the server may lower. Only the file's own lower one can be raised.
+        ceiling = int(wanted) if int(wanted) >= 1024 else 4096 if int(wanted) else 1 << 20
+        return int(found) <= ceiling and (found == wanted or found != before)
+    return found == wanted
+
+
+def _same(first: str, second: str) -> bool:
+    size = _bytes(first)
+    return first == second or (size is not None and size == _bytes(second))
+
+
+def _bytes(text: str) -> int | None:
+    found = re.fullmatch(rf"(\d{{1,19}})([{_UNITS}]?)", text.lower())
+    return int(found[1]) << 10 * _UNITS.index(found[2] or "b") if found else None
+
+
+def _word(setting: str, value: str) -> str:
+    if setting == "source" or value in _SETTING or value.removeprefix("no") == setting:
+        return value
+    return f"{setting.rstrip('=')}={value or 'default'}"

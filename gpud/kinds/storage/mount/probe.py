@@ -1,0 +1,211 @@
+"""Reads fstab, the mount table and each mount's health; and more only where a step is due."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from gpud.core.addresses import address, name_of
+from gpud.core.kind import Context
+from gpud.core.steps import Blocker
+from gpud.host.base import Host, MountUsers
+from gpud.host.errors import HostError
+from gpud.kinds.storage.mount import health, options, readiness
+from gpud.kinds.storage.mount.luns import identify_lun
+from gpud.kinds.storage.mount.site import Site
+from gpud.kinds.storage.mount.sources import identify
+from gpud.kinds.storage.mount.spec import LunSource, MountEntry
+from gpud.system import fstab
+from gpud.system.cachefilesd.cache import cache_is_active
+from gpud.system.cachefilesd.spec import cache_entry
+from gpud.system.filesystems import Mounted, is_network, is_within, mounted_at, read_mounts
+from gpud.system.network import Rdma, read_rdma
+from gpud.system.slurm.jobs import jobs_here
+from gpud.system.systemd.probe import Unit, read_units, systemd_runs
+
+_LONGEST_UNIT_NAME = 255
+
+
+@dataclass(frozen=True)
+class Occupancy:
+    users: MountUsers
+    jobs: tuple[str, ...]
+    only_copies: tuple[str, ...]
+    """Files that an unmount would lose, since they are in memory."""
+
+
+@dataclass(frozen=True)
+class Observed:
+    sites: Mapping[str, Site | HostError]
+    """By the path that the file gives."""
+    obstacles: Mapping[str, Sequence[Blocker] | HostError] = field(default_factory=dict)
+    occupancy: Mapping[str, Occupancy | HostError] = field(default_factory=dict)
+    units: Mapping[str, Unit] = field(default_factory=dict)
+    rdma: Rdma | None = None
+    systemd: bool = True
+    cache_active: bool = True
+
+
+def unit_name(path: str, suffix: str = "mount") -> str:
+    raw = path.strip("/").encode(errors="surrogateescape").decode("latin-1")
+    escaped = re.sub(r"^\.|[^A-Za-z0-9:_./]", lambda found: f"\\x{ord(found[0]):02x}", raw)
+    return f"{escaped.replace('/', '-')}.{suffix}"
+
+
+def probe(host: Host, context: Context) -> Observed:
+    if readiness.in_own_namespace(host):
+        raise HostError(
+            "gpud runs in a mount namespace of its own, so the node would not see its mounts",
+            "run it outside containers, and in no unit with PrivateTmp= or ProtectSystem=",
+        )
+    entries = {entry.path: entry for entry in context.desired.of(MountEntry)}
+    for path in {*map(name_of, context.ledger.resources_of("mount"))} - {*entries}:
+        entries[path] = _as_last_written(path, context)
+    sites = _read_sites(host, context, entries)
+    declared = {entry.path for entry in context.desired.of(MountEntry)}
+    acting = {
+        path: site
+        for path, site in sites.items()
+        if isinstance(site, Site) and (path in declared or "prune" in context.allow)
+    }
+    mounting = {path: site for path, site in acting.items() if site.need in ("mount", "mount-anew")}
+    works = {
+        f"what {path} needs": partial(readiness.obstacles, host, mounting[path])
+        for path in mounting
+    }
+    answers = host.isolated_each(works, health.DEADLINE)
+    systemd = systemd_runs(host)
+    names = {path: unit_name(site.path) for path, site in mounting.items() if systemd}
+    names = {path: name for path, name in names.items() if len(name) <= _LONGEST_UNIT_NAME}
+    units = read_units(host, sorted({*names.values()}))
+    rdma = any(options.over_rdma(site.entry.options) for site in mounting.values())
+    return Observed(
+        sites,
+        obstacles={path: answers[f"what {path} needs"] for path in mounting},
+        occupancy={
+            path: _occupancy(host, context, site)
+            for path, site in acting.items()
+            if site.need in ("mount-anew", "unmount") or (site.need == "remount" and site.restricts)
+        },
+        units={path: units[name] for path, name in names.items()},
+        rdma=read_rdma(host, "rpcrdma") if rdma else None,
+        systemd=systemd,
+        cache_active=not any(map(_is_cached, entries.values())) or cache_is_active(host),
+    )
+
+
+def _as_last_written(path: str, context: Context) -> MountEntry:
+    """So that a prune unmounts only what that line describes."""
+    lines = fstab.parse(context.ledger.records.get(address("mount", path), {}).get("line", ""))
+    known: dict[str, Any] = {}
+    for line in lines:
+        known = {"source": line.source, "type": line.type, "options": line.options}
+    return MountEntry.model_construct(path=path, state="absent", **known)
+
+
+def _read_sites(
+    host: Host, context: Context, entries: Mapping[str, MountEntry]
+) -> dict[str, Site | HostError]:
+    mounts, lines = context.read_once(read_mounts, host), fstab.read(host)
+    unsure = [path for path in entries if not mounted_at(mounts, path)]
+    resolved = host.isolated_each(
+        {path: partial(_resolve, host, path, mounts) for path in unsure}, health.DEADLINE
+    )
+    sites: dict[str, Site | HostError] = {}
+    for path, entry in entries.items():
+        real = resolved.get(path, path)
+        try:
+            if isinstance(real, HostError):
+                raise real
+            if real != path and (real in entries or [*resolved.values()].count(real) > 1):
+                raise HostError(f"it leads to {real}, which another entry claims", "remove one")
+            sites[path] = _site(host, context, entry, real, mounts, lines)
+        except HostError as error:
+            sites[path] = error
+    watched = {
+        path: site for path, site in sites.items() if isinstance(site, Site) and _can_fail(site)
+    }
+    troubles = health.read_health(host, [site.path for site in watched.values()])
+    return sites | {
+        path: replace(site, trouble=troubles[site.path]) for path, site in watched.items()
+    }
+
+
+def _resolve(host: Host, path: str, mounts: Sequence[Mounted]) -> str:
+    return host.resolve(path, trusted=True, untouched={mount.path for mount in mounts})
+
+
+def _site(
+    host: Host,
+    context: Context,
+    entry: MountEntry,
+    path: str,
+    mounts: tuple[Mounted, ...],
+    lines: Sequence[fstab.Line],
+) -> Site:
+    own = tuple(line for line in lines if line.path in (entry.path, path))
+    live = mounted_at(mounts, path)
+    if isinstance(entry.source, LunSource):
+        source = identify_lun(host, context, entry, entry.source, next(iter(own), None), live)
+    else:
+        source = identify(host, context, entry, next(iter(own), None), live)
+    cache = cache_entry(context)
+    # systemd orders the cache after every network mount that lacks `nofail`.
+    awaited = any(
+        "nofail" not in each.options
+        for each in lines
+        if (is_within(each.path, path) or is_within(each.source, path)) and each not in own
+    )
+    return Site(
+        entry,
+        path,
+        context.ledger.records.get(address("mount", entry.path), {}),
+        own,
+        mounts,
+        source,
+        behind_network=_behind_network(entry, path, context, lines),
+        follows_cache=bool(
+            cache and cache.state == "running" and _is_cached(entry) and not awaited
+        ),
+    )
+
+
+def _behind_network(
+    entry: MountEntry, path: str, context: Context, lines: Sequence[fstab.Line]
+) -> bool:
+    remote = [line.path for line in lines if is_network(line.type) or "_netdev" in line.options]
+    remote += [
+        other.path
+        for other in context.desired.of(MountEntry)
+        if isinstance(other.source, LunSource) or is_network(other.fstab_type)
+    ]
+    needed = [path, str(entry.source)] if entry.is_bind else [path]
+    return any(is_within(each, folder) for each in needed for folder in remote if folder != path)
+
+
+def _is_cached(entry: MountEntry) -> bool:
+    return entry.state != "absent" and options.meaning(entry.options).get("fsc") == "fsc"
+
+
+def _can_fail(site: Site) -> bool:
+    """Asking an automount that is meant to expire would keep it mounted."""
+    expires = any(each.startswith("x-systemd.idle-timeout=") for each in site.entry.options)
+    if site.live is None or site.entry.state == "present" or expires:
+        return False
+    return site.source.remote or is_network(site.live.type)
+
+
+def _occupancy(host: Host, context: Context, site: Site) -> Occupancy | HostError:
+    def look() -> tuple[MountUsers, list[str]]:
+        in_memory = site.live and site.live.type in ("tmpfs", "ramfs") and site.need != "remount"
+        lost = in_memory and not site.shares_superblock
+        return host.mount_users(site.path), readiness.files_in(host, site.path) if lost else []
+
+    try:
+        users, files = host.isolated(f"the search for the users of {site.path}", 30, look)
+    except HostError as error:
+        return error
+    return Occupancy(users, jobs_here(host, context), tuple(files))

@@ -1,0 +1,125 @@
+"""What is checked before a mount is tried, so that no working one is taken down in vain."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+
+from gpud.core.steps import Blocker
+from gpud.host.base import Host
+from gpud.host.errors import HostError
+from gpud.kinds.storage.mount import health, options
+from gpud.kinds.storage.mount.site import Site
+from gpud.kinds.storage.mount.spec import split_export
+from gpud.system.filesystems import NFS_TYPES
+from gpud.system.network import knock, silence
+
+_HELPERS = {
+    **dict.fromkeys(NFS_TYPES, ("mount.nfs", "nfs-common (on RHEL, nfs-utils)")),
+    "cifs": ("mount.cifs", "cifs-utils"),
+    "lustre": ("mount.lustre", "lustre-client-utils (on RHEL, lustre-client)"),
+    "glusterfs": ("mount.glusterfs", "glusterfs-client"),
+}
+_BEEGFS_MOUNTS = "/etc/beegfs/beegfs-mounts.conf"
+_NFS_PORT, _PORTMAPPER = 2049, 111
+_MOST_FOLDERS = 50
+_EXT_FEATURES, _EXT_NEEDS_RECOVERY = 1024 + 0x60, 0x4
+
+
+def files_in(host: Host, folder: str) -> list[str]:
+    """The first few found. Empty folders, such as other mounts leave, hide nothing."""
+    folders = [folder]
+    for current in folders:
+        paths = [f"{current}/{name}" for name in host.listdir(current)][:_MOST_FOLDERS]
+        files = [path for path in paths if (info := host.stat(path)) and info.type != "directory"]
+        if files or len(folders) > _MOST_FOLDERS:
+            return (files or folders[1:])[:3]
+        folders += paths
+    return []
+
+
+def obstacles(host: Host, site: Site) -> list[Blocker]:
+    """May touch the mount point, the device and the network, so it runs in a child."""
+    found = [*_tools(host, site)]
+    if site.need == "mount":
+        found += _mount_point(host, site)
+    if site.source.device and not site.source.missing:
+        found += _filesystem(host, site)
+    export = split_export(site.source.text) if site.entry.type in NFS_TYPES else None
+    wanted = options.meaning(site.entry.options)
+    if export and wanted.get("proto", "tcp") == "tcp" and not site.entry.automounts:
+        named = [int(wanted["port"])] if wanted.get("port", "").isdecimal() else []
+        ports = [port for port in named if 0 < port < 65536] or [_NFS_PORT]
+        if not named and not wanted.get("vers", "").startswith("4"):
+            ports.append(_PORTMAPPER)
+        found += [silence(f"the NFS server {export[0]}")] * (not knock(host, export[0], *ports))
+    return found
+
+
+def in_own_namespace(host: Host) -> bool:
+    """Without root it cannot be told, and nothing is mounted either."""
+    with suppress(HostError):
+        own, system = (host.stat(f"/proc/{pid}/ns/mnt") for pid in ("self", 1))
+        return bool(own and system and own.target != system.target)
+    return False
+
+
+def _tools(host: Host, site: Site) -> Iterator[Blocker]:
+    helper, package = _HELPERS.get(site.entry.fstab_type, ("mount", "util-linux"))
+    if not host.has_program(helper):
+        yield Blocker(f"{helper} is not installed", f"install {package}")
+    if site.entry.type == "beegfs":
+        listed = [row.split()[:1] for row in (host.read_text(_BEEGFS_MOUNTS) or "").split("\n")]
+        if [site.path] in listed:
+            yield Blocker(f"{_BEEGFS_MOUNTS} mounts it too", "remove it there, or remove the entry")
+
+
+def _mount_point(host: Host, site: Site) -> Iterator[Blocker]:
+    info = host.stat(site.path)
+    if info and info.type != "directory":
+        yield Blocker(f"{site.path} is not a folder", "move it away")
+    elif site.inner:
+        yield Blocker(f"it would hide the mount on {site.inner[0]}", "unmount that once it is idle")
+    elif site.entry.hide_files or site.record.get("uncovered") is True:
+        return
+    elif (files := files_in(host, site.path)) and files != site.record.get("uncovered"):
+        yield Blocker(
+            f"it would hide what is in that folder, such as {', '.join(files)}",
+            "move that away, or write hide_files = true",
+        )
+
+
+def _is_new_here(site: Site) -> bool:
+    return site.source.remote and not (site.lines or site.record or site.source.is_taken)
+
+
+def _journal_is_open(host: Host, device: str) -> bool:
+    superblock = host.read(device, _EXT_FEATURES + 1) or b""
+    return any(byte & _EXT_NEEDS_RECOVERY for byte in superblock[_EXT_FEATURES:])
+
+
+def _filesystem(host: Host, site: Site) -> Iterator[Blocker]:
+    device, wanted = site.source.device, site.entry.fstab_type
+    name = site.source.text or device
+    answer = host.run(["blkid", "-p", "-o", "export", device], health.DEADLINE / 2)
+    facts = dict(line.partition("=")[::2] for line in answer.stdout.splitlines())
+    if found := facts.get("TYPE"):
+        if wanted not in (found, "auto") and (wanted, found[:3]) != ("ext4", "ext"):
+            yield Blocker(f"{site.entry.source} holds {found}, not {wanted}", "correct the entry")
+        elif found.startswith("ext") and _is_new_here(site) and _journal_is_open(host, device):
+            yield Blocker(
+                f"{site.entry.source} is mounted on another node, or was not unmounted cleanly",
+                f"unmount it there once it is idle; or if no node has it, run `e2fsck -p {name}`",
+            )
+    elif "PTTYPE" in facts:
+        yield Blocker(f"{site.entry.source} has partitions", "name one of them as `source`")
+    # blkid also finds nothing on a device that it cannot read.
+    elif (host.read(device, 1 << 20) or b"?").strip(b"\0"):
+        yield Blocker(f"{name} holds data, but no known filesystem", f"see `wipefs {device}`")
+    else:
+        make = shlex.join([f"mkfs.{'xfs' if wanted == 'auto' else wanted}", name])
+        yield Blocker(
+            f"{site.entry.source} has no filesystem",
+            f"gpud never formats; if it is the right disk, run `{make}`",
+        )

@@ -1,0 +1,198 @@
+"""One mount point: what fstab and the kernel have there, against what the file wants. Pure."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from gpud.core.steps import Record
+from gpud.host.errors import BrokenMountError, HostError
+from gpud.kinds.storage.mount import options
+from gpud.kinds.storage.mount.options import Difference
+from gpud.kinds.storage.mount.sources import Source
+from gpud.kinds.storage.mount.spec import CLUSTER_TYPES, LunSource, MountEntry, split_export
+from gpud.system.filesystems import KNOWN_TO_SYSTEMD, NFS_TYPES, Mounted, is_within, mounted_at
+from gpud.system.fstab import Line
+from gpud.system.writing import digest
+
+AFTER_CACHE = "x-systemd.after=cachefilesd.service"
+_ADDED = "_netdev", "nofail", AFTER_CACHE
+
+Need = Literal["nothing", "mount", "remount", "mount-anew", "unmount"]
+
+
+def state_of(mount: Mounted) -> list[str]:
+    """As the ledger keeps what a fresh mount came out as."""
+    settings = {
+        "source": mount.source,
+        **options.shown_by_kernel(mount),
+        **options.also_shown(mount),
+    }
+    return [f"{setting}={value}" for setting, value in settings.items()]
+
+
+@dataclass(frozen=True)
+class Site:
+    entry: MountEntry
+    path: str
+    """Without symlinks."""
+    record: Record
+    lines: tuple[Line, ...]
+    mounts: tuple[Mounted, ...]
+    source: Source
+    trouble: HostError | None = None
+    """The mount is stale or hung."""
+    behind_network: bool = False
+    """It can be mounted only after a mount that needs the network."""
+    follows_cache: bool = False
+
+    @cached_property
+    def top(self) -> Mounted | None:
+        return mounted_at(self.mounts, self.path)
+
+    @property
+    def live(self) -> Mounted | None:
+        return self.top if self.top and self.top.type != "autofs" else None
+
+    @property
+    def stack(self) -> list[Mounted]:
+        return [each for each in self.mounts if each.path == self.path and each.type != "autofs"]
+
+    @property
+    def has_automount(self) -> bool:
+        return any(each.path == self.path and each.type == "autofs" for each in self.mounts)
+
+    @property
+    def inner(self) -> list[str]:
+        below = {each.path for each in self.mounts if is_within(each.path, self.path)}
+        return sorted(below - {self.path})
+
+    @property
+    def line(self) -> Line | None:
+        return self.lines[0] if self.lines else None
+
+    @property
+    def stale(self) -> bool:
+        return isinstance(self.trouble, BrokenMountError)
+
+    @property
+    def is_unguarded_lun(self) -> bool:
+        """Named like a local disk, so nothing keeps the file from giving it to two nodes."""
+        on_iscsi = self.source.remote and self.source.device != ""
+        named = isinstance(self.entry.source, LunSource) or self.entry.type in CLUSTER_TYPES
+        return on_iscsi and not named
+
+    @property
+    def hung(self) -> bool:
+        return self.trouble is not None and not self.stale
+
+    @cached_property
+    def wanted_line(self) -> Line:
+        entry, old = self.entry, self.line
+        added = ["_netdev"] * (self.source.remote or self.behind_network) + ["nofail"]
+        added += [AFTER_CACHE] * self.follows_cache
+        return Line(
+            self.source.text or str(entry.source),
+            self.path,
+            entry.fstab_type,
+            tuple(dict.fromkeys([*entry.fstab_options, *added])),
+            *((old.dump, old.check) if old else (0, 0)),
+            remark=old.remark if old else "",
+        )
+
+    @property
+    def line_matches(self) -> bool:
+        """A line is adopted without what gpud would add, unless the boot needs that."""
+        line, entry = self.line, self.entry
+        if line is None or not line.valid or not self.source.is_in_fstab:
+            return False
+        types = {line.type, entry.fstab_type}
+        v4 = options.meaning(entry.options).get("vers", "").startswith("4")
+        if len(types) > 1 and not entry.is_bind and not (types == NFS_TYPES and v4):
+            return False
+        early = line.type not in KNOWN_TO_SYSTEMD and "_netdev" not in line.options
+        if early and (self.source.remote or self.behind_network):
+            return False
+        own = [each for each in line.options if each in entry.options or each not in _ADDED]
+        return options.same_in_fstab(own, entry.fstab_options)
+
+    @property
+    def before(self) -> dict[str, str]:
+        """The settings of the line that the present mount was probably made from."""
+        if "before" in self.record:
+            return {**self.record["before"]}
+        return options.made_from(self.line.options, self.live) if self.line and self.live else {}
+
+    @property
+    def attempt(self) -> str:
+        """Names what a fresh mount asks for."""
+        return digest(f"{self.entry.source} {self.entry.fstab_type} {sorted(self.entry.options)}")
+
+    @cached_property
+    def all_differences(self) -> list[Difference]:
+        live, entry = self.live, self.entry
+        if live is None:
+            return []
+        wanted = options.meaning(entry.fstab_options)
+        if entry.type == "nfs4":
+            wanted.setdefault("vers", "4")
+        found = options.shown_by_kernel(live)
+        edits = []
+        if entry.is_bind:
+            found = {key: found[key] for key in options.PER_MOUNT}
+        else:
+            edits = options.edits(wanted, self.before, live)
+            wanted.setdefault("access", "rw")
+        other = [Difference("source", str(entry.source), live.source)] * (not self.source.is_live)
+        return other + options.differences(wanted, self.before, found) + edits
+
+    @property
+    def lasting(self) -> list[Difference]:
+        """The differences that a fresh mount had too, so another would not help."""
+        if self.record.get("tried") != self.attempt:
+            return []
+        got = self.record.get("got")
+        # What a bind or a disk's name leads to can change while the entry stays the same.
+        named = split_export(str(self.entry.source)) is not None
+        return [
+            each
+            for each in self.all_differences
+            if (got is None or f"{each[0]}={each.found}" in got) and (named or each[0] != "source")
+        ]
+
+    @property
+    def differences(self) -> list[Difference]:
+        return [each for each in self.all_differences if each not in self.lasting]
+
+    @property
+    def shares_superblock(self) -> bool:
+        live = self.live
+        return any(live and each.device == live.device and each != live for each in self.mounts)
+
+    @property
+    def frozen(self) -> bool:
+        """Its superblock is read-only, which no flag of this one mount can undo."""
+        return self.live is not None and "ro" in self.live.options
+
+    @property
+    def restricts(self) -> bool:
+        return any(each.wanted in options.RESTRICTING for each in self.differences)
+
+    @cached_property
+    def need(self) -> Need:
+        if self.entry.state == "absent":
+            return "unmount" if self.top else "nothing"
+        if self.entry.state == "present":
+            return "nothing"
+        if self.live is None:
+            return "nothing" if self.top else "mount"
+        if self.stale:
+            return "mount-anew"
+        settings = {each.setting for each in self.differences}
+        if self.trouble or not settings:
+            return "nothing"
+        shared = "access" in settings and self.frozen and self.shares_superblock
+        if settings <= {*options.PER_MOUNT, "size"} and not (shared and not self.restricts):
+            return "remount"
+        return "mount-anew"

@@ -1,6 +1,0 @@
-"""systemd units: a drop-in, enablement, and running or not."""
-
-from gpud.core.kind import kind_in
-from gpud.kinds.unit.spec import UnitEntry
-
-KIND = kind_in(__name__, UnitEntry)

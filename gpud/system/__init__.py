@@ -1,0 +1,1 @@
+"""Reading and changing one subsystem of the node. Kinds and guards both build on these."""

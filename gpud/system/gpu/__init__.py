@@ -1,0 +1,1 @@
+"""The GPUs, their driver, their fabric and their monitors."""

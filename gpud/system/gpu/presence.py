@@ -1,0 +1,109 @@
+"""Whether NVIDIA's checks apply to this node, and to which of its GPUs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from gpud.core.addresses import address, fold, name_of
+from gpud.core.faults import NO_DRIVER, NotApplicableError
+from gpud.core.kind import Context
+from gpud.host.base import Host
+from gpud.host.errors import HostError
+from gpud.host.nvml.errors import NvmlError
+from gpud.system.gpu.probe import Card, read_cards, read_known_cards
+from gpud.system.gpu.spec import ALL, GpuEntry, ignored_selectors
+from gpud.system.gpu.surroundings import driver_on_disk, loaded_driver
+
+_NVIDIA, _HYGON = "0x10de", "0x1d94"
+_VENDORS = {
+    "0x1002": "AMD",
+    "0x19e5": "Huawei",
+    "0x1da3": "Intel",
+    "0x8086": "Intel",
+    _HYGON: "Hygon",
+}
+# 3D controllers, other display controllers, and processing accelerators.
+_ACCELERATORS = "0x0302", "0x0380", "0x1200"
+# For other vendors these classes hold the BMC's screen and crypto engines.
+_ALSO = (_NVIDIA, "0x0300"), (_HYGON, "0x0b40")
+
+
+class Accelerator(NamedTuple):
+    pci: str
+    vendor: str
+
+
+def read_accelerators(host: Host) -> tuple[Accelerator, ...]:
+    """From the PCI bus, so without any driver. Those given to virtual machines are left out."""
+    passed_through = host.listdir("/sys/bus/pci/drivers/vfio-pci")
+    found = []
+    for pci in host.listdir("/sys/bus/pci/devices"):
+        vendor, kind = (
+            (host.read_text(f"/sys/bus/pci/devices/{pci}/{name}") or "")[:6]
+            for name in ("vendor", "class")
+        )
+        if (kind in _ACCELERATORS or (vendor, kind) in _ALSO) and pci not in passed_through:
+            found.append(Accelerator(pci, vendor))
+    return tuple(found)
+
+
+def nvidia_addresses(host: Host, context: Context) -> list[str]:
+    on_bus = context.read_once(read_accelerators, host)
+    return [each.pci for each in on_bus if each.vendor == _NVIDIA]
+
+
+def require_nvidia(host: Host, context: Context) -> None:
+    if ALL in ignored_selectors(context):
+        raise NotApplicableError("cluster.toml ignores every GPU of this node")
+    if loaded_driver(host) or nvidia_addresses(host, context):
+        return
+    if others := context.read_once(read_accelerators, host):
+        vendors = {_VENDORS.get(each.vendor, f"PCI vendor {each.vendor}") for each in others}
+        raise NotApplicableError(
+            f"this node's accelerators are from {' and '.join(sorted(vendors))}, not NVIDIA"
+        )
+    # In a sandbox, NVML may answer where /sys shows nothing.
+    if nvml_code(host, context) in NO_DRIVER:
+        raise NotApplicableError("this node has no NVIDIA GPU")
+
+
+def driver_after_reboot(host: Host) -> str | None:
+    """An upgrade may bring its module only for the new kernel that came with it."""
+    kernels = host.listdir("/lib/modules")
+    if len(kernels) > 1 and host.has_program("modinfo"):
+        newest = max(kernels, key=lambda release: [*map(int, re.findall(r"\d+", release))])
+        answer = host.run(["modinfo", "-k", newest, "-F", "version", "nvidia"], 30)
+        if answer.status == 0:
+            return answer.stdout.strip()
+    return driver_on_disk(host)
+
+
+def nvml_error(host: Host, context: Context) -> HostError | None:
+    """Why the GPUs cannot be surveyed at all."""
+    try:
+        context.read_once(read_cards, host)
+    except HostError as error:
+        return error
+    return None
+
+
+def nvml_code(host: Host, context: Context) -> int | None:
+    error = nvml_error(host, context)
+    return error.code if isinstance(error, NvmlError) else None
+
+
+def cards_to_check(host: Host, context: Context) -> tuple[Card, ...]:
+    require_nvidia(host, context)
+    cards = read_known_cards(host, context)
+    return tuple(card for card in cards if not card.ignored_by(context.desired.of(GpuEntry)))
+
+
+def name_gpus(cards: Iterable[Card]) -> str:
+    """Like "GPU 0-3,6"."""
+    return f"GPU {numbers_of(cards)}"
+
+
+def numbers_of(cards: Iterable[Card]) -> str:
+    return name_of(fold(address("gpu", card.number) for card in cards))

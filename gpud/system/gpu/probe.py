@@ -1,0 +1,132 @@
+"""The node's GPUs, and who uses them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from gpud.core.kind import Context
+from gpud.host.base import Host, Process
+from gpud.host.nvml.model import AMPERE, Compute, Gpu, Instance
+from gpud.host.nvml.survey import read_gpus
+from gpud.system.gpu.spec import ALL, GpuEntry
+from gpud.system.wording import abridged
+
+
+@dataclass(frozen=True)
+class User:
+    """Something that runs on a GPU. An id of None means it could be on any."""
+
+    label: str
+    process: Process | None = None
+    instance_id: int | None = None
+    compute_id: int | None = None
+    other_gpus: tuple[int, ...] = ()
+    job: str | None = None
+    """The id of the Slurm job that it is."""
+    owner: str | None = None
+
+    @property
+    def killable(self) -> bool:
+        return self.process is not None and not self.process.slurm_job and self.process.pid > 1
+
+
+@dataclass(frozen=True)
+class Card:
+    gpu: Gpu
+    pci: str | None
+    uuid: str | None
+    users: tuple[User, ...]
+
+    @property
+    def number(self) -> int:
+        return self.gpu.number
+
+    @property
+    def name(self) -> str:
+        return self.gpu.identity.name if self.gpu.identity else "unreadable GPU"
+
+    @property
+    def resets_to_change_mode(self) -> bool:
+        return self.gpu.identity is not None and self.gpu.identity.architecture == AMPERE
+
+    def named_by(self, selectors: Iterable[str]) -> bool:
+        return not {ALL, str(self.number), self.pci, self.uuid}.isdisjoint(selectors)
+
+    def ignored_by(self, entries: Iterable[GpuEntry]) -> GpuEntry | None:
+        return next((entry for entry in entries if self.named_by(entry.gpus)), None)
+
+    def users_of(self, instance: Instance, compute: Compute | None = None) -> tuple[User, ...]:
+        return tuple(
+            user
+            for user in self.users
+            if user.instance_id in (None, instance.id)
+            and (compute is None or user.compute_id in (None, compute.id))
+        )
+
+
+def read_cards(host: Host) -> tuple[Card, ...]:
+    try:
+        gpus = host.nvml(read_gpus)
+    finally:
+        host.close_nvml()
+    lost = _lost_addresses(host, gpus)
+    cards = []
+    for gpu in gpus:
+        pci = gpu.identity.pci if gpu.identity else lost.get(gpu.number)
+        uuid = gpu.identity.uuid if gpu.identity else None
+        cards.append(Card(gpu, pci, uuid, _users(host, gpu, gpus)))
+    return tuple(cards)
+
+
+def read_known_cards(host: Host, context: Context) -> tuple[Card, ...]:
+    """A lost GPU no longer tells its UUID, by which the file may name it."""
+    known = applied_uuids(context)
+    return tuple(
+        replace(card, uuid=card.uuid or known.get(card.pci or ""))
+        for card in context.read_once(read_cards, host)
+    )
+
+
+def applied_uuids(context: Context) -> dict[str, str]:
+    """By PCI address, of the GPUs that have had a MIG layout applied."""
+    records = context.ledger.records_of("mig").values()
+    return {record["pci"]: record["uuid"] for record in records if "pci" in record}
+
+
+def name_users(users: Iterable[User]) -> str:
+    return abridged(dict.fromkeys(user.label for user in users))
+
+
+def _lost_addresses(host: Host, gpus: tuple[Gpu, ...]) -> dict[int, str]:
+    """A lost GPU gives no handle, but the driver still lists its address."""
+    lost = [gpu.number for gpu in gpus if gpu.identity is None]
+    if not lost:
+        return {}
+    answering = {gpu.identity.pci for gpu in gpus if gpu.identity}
+    silent = [pci for pci in host.listdir("/proc/driver/nvidia/gpus") if pci not in answering]
+    return dict(zip(lost, silent, strict=True)) if len(silent) == len(lost) else {}
+
+
+def _users(host: Host, gpu: Gpu, gpus: tuple[Gpu, ...]) -> tuple[User, ...]:
+    if gpu.clients is None:
+        return (User("unknown processes (the driver would not list them)"),)
+    instance_ids = {instance.id for instance in gpu.instances}
+    users = []
+    for client in gpu.clients:
+        process = host.process(client.pid)
+        if process is None:
+            label = f"pid {client.pid} (not visible from here)"
+        else:
+            label = f"Slurm job process {process}" if process.slurm_job else str(process)
+        placed = client.instance_id in instance_ids
+        instance_id, compute_id = (
+            (client.instance_id, client.compute_id) if placed else (None, None)
+        )
+        others = [
+            each.number
+            for each in gpus
+            if each is not gpu and any(c.pid == client.pid for c in each.clients or ())
+        ]
+        users.append(User(label, process, instance_id, compute_id, tuple(others)))
+    return tuple(users)

@@ -1,0 +1,80 @@
+"""Whether this node has NVSwitches to manage, and how they are reached."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from enum import Enum, auto
+
+from gpud.core.kind import Context
+from gpud.host.base import Host
+from gpud.host.errors import HostError
+from gpud.system.gpu.probe import read_cards
+
+_PCI = "/sys/bus/pci/devices"
+_INFINIBAND = "/sys/class/infiniband"
+_NVIDIA, _MELLANOX, _NVSWITCH_CLASS = "0x10de", "0x15b3", "0x068000"
+# B200 and B300. GB200 and GB300 have a fabric too, but their rack's switch trays manage it.
+_MANAGED_OVER_INFINIBAND = {"0x2901", "0x3182"}
+
+
+class Switches(Enum):
+    NONE = auto()
+    ON_PCI = auto()
+    OVER_INFINIBAND = auto()
+    """From B200 on they do not show on PCI, and are managed through a port marked SW_MNG."""
+    PORT_MISSING = auto()
+    """The board needs that port, and there is no InfiniBand device for it."""
+
+
+def find_switches(host: Host, context: Context) -> Switches:
+    """Raises `HostError` where that cannot be told."""
+    if found := context.read_once(_from_sysfs, host):
+        return found
+    # In a virtual machine, the fabric may be the host's business. Then it is up, or there is none.
+    for card in context.read_once(read_cards, host):
+        if card.gpu.fabric and not card.gpu.fabric.completed:
+            return Switches.PORT_MISSING
+    return Switches.NONE
+
+
+def _from_sysfs(host: Host) -> Switches | None:
+    """None for GPUs that are made for a management port, of which there is no trace."""
+    if host.listdir("/proc/driver/nvidia-nvswitch/devices"):
+        return Switches.ON_PCI
+    ports = [f"{_INFINIBAND}/{name}/device" for name in host.listdir(_INFINIBAND)]
+    marked, unread_port = _any_is_marked(host, ports)
+    if marked:
+        return Switches.OVER_INFINIBAND
+    devices = [f"{_PCI}/{address}" for address in host.listdir(_PCI)]
+    vendors = {device: _attribute(host, device, "vendor") for device in devices}
+    nvidias = [device for device in devices if vendors[device] == _NVIDIA]
+    if any(_attribute(host, device, "class") == _NVSWITCH_CLASS for device in nvidias):
+        return Switches.ON_PCI
+    if not any(_attribute(host, each, "device") in _MANAGED_OVER_INFINIBAND for each in nvidias):
+        return Switches.NONE
+    # The mark belongs to the PCI device, so it is there without the InfiniBand driver too.
+    adapters = [device for device in devices if vendors[device] == _MELLANOX]
+    marked, unread_adapter = _any_is_marked(host, adapters)
+    if unread := unread_port or (None if marked else unread_adapter):
+        raise HostError(
+            f"cannot tell whether this board needs Fabric Manager: {unread.reason}", unread.fix
+        )
+    return Switches.PORT_MISSING if marked else None
+
+
+def _any_is_marked(host: Host, devices: Iterable[str]) -> tuple[bool, HostError | None]:
+    """Also gives the error of one that could not be read. Only root may read them."""
+    unread = None
+    for device in devices:
+        try:
+            if b"SW_MNG" in (host.read(f"{device}/vpd") or b""):
+                return True, None
+        except HostError as error:
+            # A virtual function has no product data of its own.
+            if not host.stat(f"{device}/physfn"):
+                unread = error
+    return False, unread
+
+
+def _attribute(host: Host, device: str, name: str) -> str:
+    return (host.read_text(f"{device}/{name}") or "").strip()

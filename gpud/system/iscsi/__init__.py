@@ -1,0 +1,1 @@
+"""iSCSI sessions and their disks."""

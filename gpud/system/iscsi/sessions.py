@@ -1,0 +1,135 @@
+"""The kernel's iSCSI sessions and the disks behind them, from sysfs. No read reaches a target."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from gpud.host.base import Host
+from gpud.system.iscsi.spec import Login
+
+_SESSIONS = "/sys/class/iscsi_session"
+_DISKS = "/sys/class/block"
+
+
+@dataclass(frozen=True)
+class Disk:
+    name: str
+    number: str
+    """Major and minor, as in the mount table."""
+    size: int
+    partition: int | None = None
+    map_uuid: str = ""
+    map_name: str = ""
+    above: tuple[Disk, ...] = ()
+    """Its partitions, and the devices that are built on it."""
+
+    @property
+    def path(self) -> str:
+        return f"/dev/{self.name}"
+
+    @property
+    def is_multipath(self) -> bool:
+        return self.map_uuid.startswith("mpath-")
+
+    def with_all_above(self) -> Iterator[Disk]:
+        yield self
+        for disk in self.above:
+            yield from disk.with_all_above()
+
+
+@dataclass(frozen=True)
+class Lun:
+    number: int
+    wwid: str
+    path_disk: Disk
+
+    @property
+    def disk(self) -> Disk:
+        """The multipath device where there is one."""
+        return next((each for each in self.path_disk.above if each.is_multipath), self.path_disk)
+
+
+@dataclass(frozen=True)
+class Session:
+    login: Login
+    state: str
+    luns: tuple[Lun, ...]
+
+    @property
+    def alive(self) -> bool:
+        return self.state == "LOGGED_IN"
+
+
+def read_sessions(host: Host) -> tuple[Session, ...]:
+    return tuple(_session(host, name) for name in host.listdir(_SESSIONS))
+
+
+def sessions_of(sessions: Sequence[Session], logins: Sequence[Login]) -> list[Session]:
+    return [each for login in logins for each in sessions if each.login.key == login.key]
+
+
+def devices_behind(sessions: Sequence[Session]) -> set[str]:
+    """The paths of their LUNs, and of all that is built on those."""
+    luns = [lun for session in sessions for lun in session.luns]
+    return {disk.path for lun in luns for disk in lun.path_disk.with_all_above()}
+
+
+def plain_wwid(text: str) -> str:
+    """The same for the spellings of sysfs, udev and multipath."""
+    text = text.strip().lower()
+    return re.sub(r"^(naa\.|eui\.|wwn-0x|0x|(scsi-)?3(?=[0-9a-f]{32}$|[0-9a-f]{16}$))", "", text)
+
+
+def _value(host: Host, path: str) -> str:
+    return (host.read_text(path) or "").strip()
+
+
+def _session(host: Host, name: str) -> Session:
+    folder = f"{_SESSIONS}/{name}"
+    connection = f"/sys/class/iscsi_connection/connection{name.removeprefix('session')}:0"
+    port = _value(host, f"{connection}/persistent_port")
+    login = Login(
+        _value(host, f"{folder}/targetname"),
+        _value(host, f"{connection}/persistent_address"),
+        int(port) if port.isdecimal() else 0,
+        _value(host, f"{folder}/ifacename"),
+    )
+    devices = [
+        f"{folder}/device/{target}/{device}"
+        for target in host.listdir(f"{folder}/device")
+        if target.startswith("target")
+        for device in host.listdir(f"{folder}/device/{target}")
+        if re.fullmatch(r"(\d+:){3}\d+", device)
+    ]
+    luns = [
+        Lun(int(device.rpartition(":")[2]), _wwid(host, device), _disk(host, disk))
+        for device in devices
+        for disk in host.listdir(f"{device}/block")
+    ]
+    ordered = sorted(luns, key=lambda lun: lun.number)
+    return Session(login, _value(host, f"{folder}/state"), tuple(ordered))
+
+
+def _wwid(host: Host, device: str) -> str:
+    # Without this page the kernel answers a read of `wwid` with an error.
+    return _value(host, f"{device}/wwid") if host.stat(f"{device}/vpd_pg83") else ""
+
+
+def _disk(host: Host, name: str) -> Disk:
+    folder = f"{_DISKS}/{name}"
+    uuid = _value(host, f"{folder}/dm/uuid")
+    partition = re.fullmatch(
+        r"(\d+)|part(\d+)-mpath-.*", uuid or _value(host, f"{folder}/partition")
+    )
+    above = [each for each in host.listdir(folder) if each.startswith(name)]
+    return Disk(
+        name,
+        _value(host, f"{folder}/dev"),
+        int(_value(host, f"{folder}/size") or 0) * 512,
+        int(partition[1] or partition[2]) if partition else None,
+        uuid,
+        _value(host, f"{folder}/dm/name"),
+        tuple(_disk(host, each) for each in (*above, *host.listdir(f"{folder}/holders"))),
+    )

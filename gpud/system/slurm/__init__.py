@@ -1,0 +1,1 @@
+"""Slurm: its controller, its jobs, the node's GRES and the drain."""

@@ -1,0 +1,73 @@
+"""The jobs that Slurm has on this node, and which of its GPUs each was given."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+
+from gpud.host.base import Host
+from gpud.host.errors import HostError
+from gpud.system.slurm.conf_lines import expand
+from gpud.system.slurm.node import SlurmNode
+
+_HOLDING = "RUNNING,SUSPENDED,STOPPED,COMPLETING,CONFIGURING"
+# `mps` and `shard` are shares of a GPU.
+_GPU_GRES = re.compile(r"(GRES|TRES|TresPer\w+)=\S*\b(gpu|mps|shard)\b")
+_INDEXES = re.compile(r"\bgpu[^,]*\(IDX:([\d,-]+)\)")
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    """In words, such as "Slurm job 12 (alice)"."""
+    id: str | None = None
+    """None where only the node's state or a process shows that there is a job."""
+    user: str | None = None
+    started: str = ""
+
+
+@dataclass(frozen=True)
+class Allocation:
+    has_gpus: bool = True
+    """False only where Slurm says that the job has none."""
+    positions: tuple[int, ...] = ()
+    """In slurmd's list of devices. Slurm does not tell them for a share, or a job that ends."""
+
+
+def read_jobs(host: Host, node: SlurmNode | None) -> tuple[Job, ...]:
+    """From three sources: a suspended job leaves the node IDLE, and squeue can hide jobs."""
+    if node is None:
+        return job_steps(host)
+    options = f"--nodelist={node.name}", f"--states={_HOLDING}", "--format=%i|%u|%S"
+    listing = node.installation.output(host, "squeue", "--all", "--noheader", *options)
+    rows = sorted(re.findall(r"(?m)^\s*(\S+)\|(.+)\|(.*)$", listing))
+    if rows:
+        return tuple(Job(f"Slurm job {id_} ({user})", id_, user, at) for id_, user, at in rows)
+    if node.allocated:
+        return (Job(f"a Slurm job (the node is {node.state})"),)
+    return job_steps(host)
+
+
+def job_steps(host: Host) -> tuple[Job, ...]:
+    steps = host.processes_named({"slurmstepd", "slurmstepd-wlm"})
+    return tuple(Job(f"the Slurm job of {step}") for step in steps if step.slurm_job)
+
+
+def read_allocation(host: Host, node: SlurmNode, job: Job) -> Allocation:
+    if job.id is None:
+        return Allocation()
+    answer = node.installation.run(host, "scontrol", "--all", "--details", "show", "job", job.id)
+    return parse_allocation(answer.stdout, node.name)
+
+
+def parse_allocation(text: str, node_name: str) -> Allocation:
+    """A job's name can imitate any of these lines, but cannot take the real ones away."""
+    if re.search(r"(?m)^   JOB_GRES=", text) and not _GPU_GRES.search(text):
+        return Allocation(has_gpus=False)
+    positions: list[int] = []
+    with suppress(HostError):
+        for nodes, gres in re.findall(r"(?m)^     Nodes=(\S+) CPU_IDs=.* GRES=(\S*)$", text):
+            for indexes in _INDEXES.findall(gres) if node_name in expand(nodes) else ():
+                positions += map(int, expand(f"[{indexes}]"))
+    return Allocation(positions=tuple(positions))

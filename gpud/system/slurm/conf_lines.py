@@ -1,0 +1,78 @@
+"""The lines of slurm.conf and gres.conf, which share one syntax."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import islice
+
+from gpud.host.base import Host
+from gpud.host.errors import HostError
+from gpud.system.slurm.installation import DEADLINE
+
+_MOST_INCLUDES = 4
+_MOST_NAMES = 1 << 16
+
+
+@dataclass(frozen=True)
+class Line:
+    text: str
+    keys: Mapping[str, str]
+    """In lower case."""
+    included: bool = False
+    """It stands in another file, which this one includes."""
+
+    @cached_property
+    def nodes(self) -> Sequence[str]:
+        return expand(self.keys.get("nodename", ""))
+
+
+def read_lines(host: Host, path: str) -> list[Line]:
+    """Each `Include` is followed by the lines that it brings in. A missing file has none."""
+    return host.isolated(path, DEADLINE, partial(_read, host, path, 0))
+
+
+def _read(host: Host, path: str, depth: int) -> list[Line]:
+    lines = []
+    for line in _parse(host.read_text(path) or ""):
+        lines.append(line)
+        included = re.match(r"(?i)\s*include\s+(\S+)", line.text)
+        if included and depth < _MOST_INCLUDES:
+            inner = _read(host, posixpath.join(posixpath.dirname(path), included[1]), depth + 1)
+            lines += [replace(each, included=True) for each in inner]
+    return lines
+
+
+def _parse(text: str) -> Iterator[Line]:
+    for line in re.findall(r"(?:\\\n|[^\n])*\n|.+", text):
+        code = line.replace("\\\n", "").partition("#")[0]
+        pairs = re.findall(r'(\w+)\s*=\s*("[^"]*"|\S+)', code)
+        yield Line(line, {key.lower(): value.strip('"') for key, value in pairs})
+
+
+def expand(hostlist: str) -> list[str]:
+    """Slurm writes lists of files as it does lists of nodes, and keeps their order."""
+    names: list[str] = []
+    for item in re.findall(r"(?:\[[^\]]*\]|[^,])+", hostlist):
+        try:
+            names += islice(_names(item), _MOST_NAMES + 1 - len(names))
+        except ValueError as error:
+            raise HostError(f"Slurm has a broken list: {item}", "correct that line") from error
+        if len(names) > _MOST_NAMES:
+            raise HostError(f"Slurm has too long a list: {item}", "correct that line")
+    return names
+
+
+def _names(item: str) -> Iterator[str]:
+    head, bracket, rest = item.partition("[")
+    if not bracket:
+        yield item
+        return
+    spans, tail = rest.split("]", 1)
+    for span in spans.split(","):
+        first, dash, last = span.partition("-")
+        for number in range(int(first), int(last if dash else first) + 1):
+            yield from (f"{head}{number:0{len(first)}}{end}" for end in _names(tail))

@@ -1,0 +1,182 @@
+"""The GPUs, the controller and gres.conf, side by side."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from gpud.core.kind import Context
+from gpud.core.steps import Blocker
+from gpud.host.base import Host
+from gpud.host.errors import HostError
+from gpud.system.gpu.nodes import MIG_MINORS, read_cap_nodes
+from gpud.system.gpu.probe import read_cards
+from gpud.system.slurm import gres, naming
+from gpud.system.slurm.conf_lines import read_lines
+from gpud.system.slurm.controller import Answer
+from gpud.system.slurm.gres import Device, Gres, Version
+from gpud.system.slurm.gres_file import GresFile
+from gpud.system.slurm.slurmd_list import ASKS_DRIVER_FOR_NAMES, Entry, slurmd_list
+from gpud.system.slurm.spec import RESOURCE, settings
+
+
+@dataclass(frozen=True)
+class Inventory:
+    node_name: str
+    configured: Gres
+    version: Version
+    file: GresFile
+    present: Sequence[Device]
+    """Of every GPU, since AutoDetect finds them all."""
+    scheduled: frozenset[int]
+    """The GPUs that Slurm is to hand out."""
+
+    @cached_property
+    def devices(self) -> list[Device]:
+        """What Slurm is to hand out."""
+        return self.file.as_counted([each for each in self._candidates if not each.empty])
+
+    @cached_property
+    def types(self) -> list[str]:
+        """For each of `devices`, under the line that it calls for."""
+        listed = self.file.types(self.devices)
+        if self.file.detection:
+            return self._detected_types or [""] * len(self.devices)
+        # slurmd refuses a gres.conf in which only some lines have a type.
+        only_counted = self.configured.untyped or (self.file.listed and not self.configured.gpus)
+        if only_counted and not any(each.type for each in self.file.listed):
+            return [""] * len(self.devices)
+        return naming.types_for_lines(self.devices, self.configured, listed)
+
+    @property
+    def wanted(self) -> Gres:
+        if self.configured.untyped:
+            return self.configured.counting([""] * len(self.devices))
+        return self.configured.counting(self.types)
+
+    @property
+    def agreed(self) -> bool:
+        return self.wanted == self.configured and self.obstacle is None
+
+    @property
+    def line(self) -> str:
+        return self.wanted.line(self.node_name)
+
+    @property
+    def disagreement(self) -> str:
+        return (
+            f"Slurm's controller has Gres={str(self.configured) or '(null)'}, and the devices are "
+            f"{str(Gres(self.wanted.gpus)) or 'none'}"
+        )
+
+    @property
+    def mended_file(self) -> str:
+        return self.file.mended(dict(zip(self.devices, self.types, strict=True)))
+
+    @cached_property
+    def obstacle(self) -> Blocker | None:
+        """Why no `Gres=` would give Slurm these devices."""
+        path, detection = self.file.path, self.file.detection
+        if not detection:
+            return None
+        if detection == "nvidia" and any(device.profile for device in self.devices):
+            return Blocker(
+                f"{path} has AutoDetect=nvidia, which cannot see MIG devices",
+                "change it to AutoDetect=nvml, or list the devices with `gres_conf` in [slurm]",
+            )
+        empty = ", ".join(str(device) for device in self.present if device.empty)
+        fatal = self.version < ASKS_DRIVER_FOR_NAMES
+        if empty and (fatal or self._detected_types is None):
+            outcome = "does not start" if fatal else "hands it out as a whole GPU"
+            return Blocker(
+                f"with MIG on and no MIG device on {empty}, slurmd {outcome} under AutoDetect",
+                "give it an instance in [[mig]], or set enabled = false there",
+            )
+        return None
+
+    @cached_property
+    def positions(self) -> list[Entry]:
+        """What a slurmd started now would hand out, in the order that jobs' IDX refers to."""
+        return slurmd_list(
+            self.configured, self.file, self.file.as_counted(self.present), self.version
+        )
+
+    def warnings(self) -> Iterator[str]:
+        """What Slurm accepts, but a site hardly means."""
+        listed = [(name, device) for name, device in self.positions if device]
+        if others := sorted({device.gpu for _, device in listed} - self.scheduled):
+            yield (
+                f"slurmd takes GPU {', '.join(map(str, others))}, which [slurm] `gpus` leaves out; "
+                "only a gres.conf that lists the devices can choose among GPUs that are alike"
+            )
+        for name, device in listed:
+            if device.is_misnamed_as(name) and not self.file.detection:
+                yield f"{self.file.path} calls {device} a {name}"
+
+    @property
+    def _candidates(self) -> list[Device]:
+        return [device for device in self.present if device.gpu in self.scheduled]
+
+    @cached_property
+    def _detected_types(self) -> list[str] | None:
+        """The site's own line if slurmd takes every device under it, or else the nearest one."""
+        tries = [self.configured]
+        if self.configured.untyped:
+            tries.append(self.configured.counting([""] * len(self.devices)))
+        else:
+            listed = self.file.types(self.devices)
+            options = naming.types_to_try(self.devices, self.configured, listed, self.version)
+            tries += map(self.configured.counting, options)
+        for line in tries:
+            if types := self._types_under(line):
+                return types
+        return None if self.devices else []
+
+    def _types_under(self, line: Gres) -> list[str] | None:
+        """None unless slurmd takes exactly the devices that it should."""
+        if line.typed and "" in line.gpus:
+            return None
+        # A line for a device that is gone is reported as such, and must not sway the names.
+        file = self.file.without_stale(self.devices)
+        entries = slurmd_list(line, file, self._candidates, self.version)
+        if Counter(entry.device for entry in entries) != Counter(self.devices):
+            return None
+        taken = {entry.device: entry.type for entry in entries}
+        return [taken[device] for device in self.devices]
+
+
+def take_stock(host: Host, answer: Answer, context: Context) -> Inventory | HostError | None:
+    """None where Slurm hands out no GPUs."""
+    if answer.node is None or not gres.has_gpus(answer.node, context):
+        return None
+    try:
+        return read_inventory(host, answer, context)
+    except HostError as error:
+        return error
+
+
+def read_inventory(host: Host, answer: Answer, context: Context) -> Inventory:
+    """Without a node, as it would be for one that Slurm does not know yet."""
+    entry, node = settings(context), answer.node
+    cards = context.read_once(read_cards, host)
+    scheduled = gres.scheduled(cards, context)
+    gres.require_readable(scheduled, context)
+    caps = read_cap_nodes(host)
+    present = [device for card in cards for device in gres.devices_of(card, caps)]
+    if not all(device.files for device in present):
+        raise HostError(f"{MIG_MINORS} does not list every MIG device", "see dmesg")
+
+    name = node.name if node else entry.node_name or context.desired.node
+    path = node.installation.beside_conf("gres.conf") if node else "/etc/slurm/gres.conf"
+    path = entry.gres_conf or path
+    if path is None:
+        raise HostError("gpud finds no slurm.conf here", "start slurmd, or set `conf` in [slurm]")
+    changing = context.ledger.debt(RESOURCE, "restart") is not None
+    strict = changing or entry.gres_conf is not None
+    file = GresFile(path, name, read_lines(host, path), answer.gres.typed, strict)
+    # Raises here, for a broken list, what planners would otherwise meet.
+    file.disagreements(present)
+    numbers = frozenset(card.number for card in scheduled)
+    return Inventory(name, answer.gres, answer.version, file, present, numbers)

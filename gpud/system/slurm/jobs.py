@@ -1,0 +1,148 @@
+"""The Slurm jobs that hold up a change. One holds what it was given, with or without a process."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from gpud.core.kind import Context
+from gpud.host.base import Host, Process
+from gpud.host.errors import HostError
+from gpud.system.gpu.probe import read_cards
+from gpud.system.gpu.spec import ALL
+from gpud.system.slurm.allocations import Allocation, Job, job_steps, read_allocation
+from gpud.system.slurm.controller import SLOW_CHECK, Answer, ask_controller
+from gpud.system.slurm.gres import Device
+from gpud.system.slurm.inventory import Inventory, take_stock
+from gpud.system.slurm.node import SlurmNode
+from gpud.system.slurm.spec import RESOURCE, settings
+from gpud.system.wording import abridged
+
+
+@dataclass(frozen=True)
+class Slurm:
+    node: SlurmNode | None = None
+    """None where Slurm is not configured, or would not answer."""
+    jobs: tuple[str, ...] = ()
+    """Those that hold up a change of any GPU, in words, such as "Slurm job 12 (alice)"."""
+    error: HostError | None = None
+    read_at: float = 0.0
+    inventory: Inventory | HostError | None = None
+    """None where Slurm hands out no GPUs."""
+    without_gpus: tuple[str, ...] = ()
+    """The other jobs, which go on through a change."""
+    holdings: Mapping[Job, Sequence[Device]] = field(default_factory=dict)
+    """The jobs that were given GPUs. No devices where Slurm does not tell which."""
+
+    def name_jobs(self) -> str:
+        held = {job.name: devices for job, devices in self.holdings.items()}
+        return abridged(
+            f"{name} on {abridged(held[name], 3, ' and ')}" if held.get(name) else name
+            for name in self.jobs
+        )
+
+
+def read_slurm(host: Host, context: Context) -> Slurm:
+    return context.read_once(_Reading(context), host)
+
+
+def glance_at_slurm(host: Host, context: Context) -> Slurm:
+    """Asks nothing about each job, and so takes all of them for GPU jobs."""
+    answer = ask_controller(host, context)
+    names = tuple(job.name for job in answer.jobs)
+    return Slurm(answer.node, names, answer.error, host.now(), take_stock(host, answer, context))
+
+
+def jobs_here(host: Host, context: Context) -> tuple[str, ...]:
+    """Names all jobs, or why they are unknown. Empty if there are none, or there is no Slurm."""
+    answer = ask_controller(host, context)
+    if answer.error and not answer.jobs:
+        return (f"unknown Slurm jobs ({answer.error.reason})",)
+    return tuple(job.name for job in answer.jobs)
+
+
+def job_processes(host: Host) -> tuple[str, ...]:
+    return tuple(job.name for job in job_steps(host))
+
+
+def known_strays(context: Context) -> frozenset[str]:
+    """The GPU processes that have outlived their jobs, and so would outlive a drain."""
+    return frozenset(context.ledger.records.get(RESOURCE, {}).get("strays", ()))
+
+
+def stray_name(process: Process) -> str:
+    return f"{process.pid} {process.started}"
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """All are equal, so that one plan reads it once."""
+
+    context: Context = field(compare=False)
+
+    def __call__(self, host: Host) -> Slurm:
+        context = self.context
+        slurm = glance_at_slurm(host, context)
+        node, inventory = slurm.node, slurm.inventory
+        if node is None or not isinstance(inventory, Inventory):
+            return slurm
+        answer = ask_controller(host, context)
+        try:
+            given = {job: _allocation(host, node, job, context) for job in answer.jobs}
+        except HostError:
+            return slurm
+        holdings = {
+            job: _devices_at(allocation.positions, inventory, node, context)
+            for job, allocation in given.items()
+            if allocation.has_gpus
+        }
+        waited_for = tuple(job.name for job in holdings)
+        if not waited_for and slurm.jobs and _may_use_gpus_anyway(host, answer, inventory, context):
+            waited_for = slurm.jobs
+        others = tuple(name for name in slurm.jobs if name not in waited_for)
+        return Slurm(node, waited_for, None, slurm.read_at, inventory, others, holdings)
+
+
+def _allocation(host: Host, node: SlurmNode, job: Job, context: Context) -> Allocation:
+    # What a job was given stays the same while it runs.
+    ask = partial(read_allocation, host, node, job)
+    return context.recent.answer(job, ask, host.now(), SLOW_CHECK)
+
+
+def _devices_at(
+    positions: Sequence[int], inventory: Inventory, node: SlurmNode, context: Context
+) -> list[Device]:
+    """Positions mean nothing once the devices have changed under the running slurmd."""
+    listed = [entry.device for entry in inventory.positions if entry.device]
+    in_doubt = (
+        node.invalid
+        or context.ledger.debt(RESOURCE, "restart") is not None
+        or len(listed) != len(inventory.positions)
+        or not inventory.agreed
+    )
+    if in_doubt or any(position >= len(listed) for position in positions):
+        return []
+    return [listed[position] for position in positions]
+
+
+def _may_use_gpus_anyway(
+    host: Host, answer: Answer, inventory: Inventory, context: Context
+) -> bool:
+    """A job needs no GRES for a GPU that Slurm does not count, or does not fence off."""
+    if answer.node and answer.node.gpus_in_use:
+        return True
+    if not answer.gres.gpus or settings(context).gpus != (ALL,):
+        return True
+    users = [user for card in context.read_once(read_cards, host) for user in card.users]
+    # Reading every process's open files is slow.
+    files = sorted({device.files[0] for device in inventory.present})
+    holders = context.recent.answer(
+        ("GPU holders", answer.jobs),
+        lambda: [process for file in files for process in host.holders(file)],
+        host.now(),
+        SLOW_CHECK if context.trigger == "daemon" else 0,
+    )
+    processes = [*(user.process for user in users if user.process), *holders]
+    strays = known_strays(context)
+    return any(each.slurm_job and stray_name(each) not in strays for each in processes)

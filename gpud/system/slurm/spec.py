@@ -1,0 +1,93 @@
+"""`[slurm]`."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+
+from pydantic import Field, field_validator
+
+from gpud.core.kind import Context
+from gpud.core.spec import Duration, Entry, Flag, shown
+from gpud.system.gpu.spec import ALL, Gpus
+
+RESOURCE = "slurm"
+CONFIGLESS_CACHE = "/run/slurm/conf"
+
+
+class SlurmEntry(Entry):
+    """How gpud works with Slurm, which it notices without this section too."""
+
+    section = RESOURCE
+    single = True
+
+    drain_timeout: Duration = Field(
+        default=86400.0, description="How long a drain waits for jobs before gpud lifts it"
+    )
+    gres_conf: str | None = Field(
+        default=None, description="This node's own gres.conf, to keep a line for each device in"
+    )
+    gpus: Gpus = (ALL,)
+    node_name: str | None = Field(
+        default=None, description="Its NodeName, where Slurm cannot tell that from the host name"
+    )
+    bin_dir: str | None = Field(
+        default=None, description="The folder of scontrol, where slurmd and its unit do not tell"
+    )
+    conf: str | None = Field(
+        default=None, description="The path of slurm.conf, where slurmd and its unit do not tell"
+    )
+    reclaim_drain: Flag = Field(
+        default=False,
+        description="Lift gpud's drain even after Slurm has replaced its reason with a count",
+    )
+
+    @field_validator("drain_timeout")
+    @classmethod
+    def _is_positive(cls, value: float) -> float:
+        if not value:
+            raise ValueError('a drain needs some time; write it like "24h"')
+        return value
+
+    @field_validator("bin_dir")
+    @classmethod
+    def _is_a_folder(cls, value: str) -> str:
+        return _full_path(value.rstrip("/"), 'a folder, like "/opt/slurm/bin"')
+
+    @field_validator("conf")
+    @classmethod
+    def _is_a_file(cls, value: str) -> str:
+        return _full_path(value, 'a file, like "/opt/slurm/etc/slurm.conf"')
+
+    @field_validator("gres_conf")
+    @classmethod
+    def _is_a_file_of_this_node(cls, value: str) -> str:
+        path = _full_path(value, 'a file, like "/etc/slurm/gres.conf"')
+        if path.removeprefix("/var").startswith(f"{CONFIGLESS_CACHE}/") or "/conf-cache/" in path:
+            raise ValueError(
+                "that is a cache of the controller's files; leave `gres_conf` out, and put the "
+                "lines of `gpud show gres` on the controller"
+            )
+        return path
+
+    @field_validator("node_name")
+    @classmethod
+    def _names_one_node(cls, value: str) -> str:
+        # To scontrol, ALL means every node of the cluster.
+        if not re.fullmatch(r"\w[\w.-]*", value, re.ASCII) or value.lower() == "all":
+            raise ValueError(f'{shown(value)} is not the name of one node, like "dgx01"')
+        return value
+
+    def claims(self) -> list[str]:
+        return [self.gres_conf] if self.gres_conf else []
+
+
+def _full_path(value: str, of_what: str) -> str:
+    path = posixpath.normpath(value)
+    if not re.fullmatch("(/[^/]+)+", path) or value.endswith("/") or not path.isprintable():
+        raise ValueError(f"{shown(value)} is not the full path of {of_what}")
+    return path
+
+
+def settings(context: Context) -> SlurmEntry:
+    return context.desired.one(SlurmEntry) or SlurmEntry()

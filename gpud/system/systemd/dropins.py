@@ -1,0 +1,106 @@
+"""The text of drop-ins, and what it means."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from gpud.system.systemd.spec import Setting
+from gpud.system.writing import digest
+
+UNIT_FOLDER = "/etc/systemd/system"
+FILE_NAME = "90-gpud.conf"
+
+_HEADER = "# Written by gpud from cluster.toml. Edits here are undone.\n"
+# Given again, these add a second command instead of replacing the vendor's.
+_COMMANDS = re.compile(r"Exec(Condition|StartPre|Start|StartPost|Reload|Stop|StopPost)")
+# A later drop-in adds to these without taking anything away, unless it clears them.
+_ADDITIVE = re.compile(
+    r"Environment(File)?|After|Before|Requires.*|Wants.*|BindsTo|PartOf|Conflicts|Documentation"
+    r"|(Condition|Assert|Listen|On)[A-Z].*|.*Paths|DeviceAllow|SupplementaryGroups"
+    r"|Exec(Condition|StartPre|StartPost|Reload|Stop|StopPost)"
+)
+# systemd itself acts on these, so a reload is all that they need.
+_NEEDS_NO_RESTART = re.compile(r"Restart.*|Timeout.*|StartLimit.*|Exec(Reload|Stop|StopPost)")
+
+Assignment = tuple[str, str, str]
+
+
+def path_for(unit: str) -> str:
+    return f"{UNIT_FOLDER}/{unit}.d/{FILE_NAME}"
+
+
+def render(settings: Sequence[Setting]) -> str | None:
+    lines: list[str] = []
+    for section, key, values in settings:
+        if f"[{section}]" not in lines:
+            lines.append(f"[{section}]")
+        if _COMMANDS.fullmatch(key) and values[0]:
+            lines.append(f"{key}=")
+        # A final % starts no specifier, and keys such as CPUQuota refuse a doubled one.
+        lines += [f"{key}={re.sub('%(?=.)', '%%', value)}" for value in values]
+    return _HEADER + "".join(f"{line}\n" for line in lines) if lines else None
+
+
+def parse(text: str | None) -> list[Assignment]:
+    lines = [line.strip() for line in (text or "").split("\n")]
+    joined = "\n".join(line for line in lines if not line.startswith(("#", ";"))).replace(
+        "\\\n", " "
+    )
+    section, found = "", []
+    for line in joined.split("\n"):
+        key, equals, value = line.partition("=")
+        if line.startswith("["):
+            section = line.strip("[]")
+        elif equals:
+            found.append((section, key.strip(), value.strip()))
+    # Only the order among the assignments to one key matters.
+    return sorted(found, key=lambda assignment: assignment[:2])
+
+
+def process_settings(text: str | None) -> str:
+    """Differs between two drop-ins exactly if the unit must restart to go from one to the other."""
+    return digest(
+        repr(
+            [
+                each
+                for each in parse(text)
+                if each[0] not in ("Unit", "Slice") and not _NEEDS_NO_RESTART.fullmatch(each[1])
+            ]
+        )
+    )
+
+
+def changed_keys(old: str | None, new: str | None) -> list[str]:
+    before, after = parse(old), parse(new)
+    return sorted(
+        {
+            key
+            for _, key, _ in (*before, *after)
+            if [each for each in before if each[1] == key]
+            != [each for each in after if each[1] == key]
+        }
+    )
+
+
+def defeated_keys(ours: str | None, later: str) -> Iterator[str]:
+    mine, theirs = parse(ours), parse(later)
+    for place in dict.fromkeys(each[:2] for each in mine):
+        key = place[1]
+        wanted = [each[2] for each in mine if each[:2] == place]
+        given = [each[2] for each in theirs if each[:2] == place]
+        if not given or given == wanted:
+            continue
+        if key == "Environment":
+            set_later = _variables(given)
+            lost = any(
+                set_later.get(name, value) != value for name, value in _variables(wanted).items()
+            )
+        else:
+            lost = not _ADDITIVE.fullmatch(key)
+        if lost or "" in given:
+            yield key
+
+
+def _variables(values: Sequence[str]) -> dict[str, str]:
+    return dict(re.findall(r"""(\w+)=["']?([^\s"']*)""", " ".join(values)))

@@ -1,0 +1,57 @@
+"""`[[unit]]`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from gpud.core.spec import Entry, Finding, Flag, Keyword
+from gpud.system.systemd import dropins
+from gpud.system.systemd.spec import Override, UnitName
+
+MIG_MANAGER = "nvidia-mig-manager.service"
+
+# Stopping one of these ends other people's jobs, containers or logins.
+_RUN_WORK = (
+    *("slurmd", "slurmstepd", "pbs", "pbs_mom", "lsfd", "condor"),
+    *("docker", "containerd", "crio", "podman", "kubelet", "k3s", "k3s-agent"),
+    *("ssh", "sshd", "cron", "crond", "atd"),
+)
+
+
+def runs_work(name: str) -> bool:
+    return name.removesuffix(".service") in _RUN_WORK
+
+
+class UnitEntry(Entry):
+    """A systemd unit that is already installed."""
+
+    section = "unit"
+
+    name: UnitName
+    state: Annotated[Literal["running", "stopped", "absent"], Keyword] | None = Field(
+        default=None, description='Not managed if left out; "absent" removes gpud\'s drop-in'
+    )
+    enabled: Flag | None = Field(
+        default=None, description="Started at boot; not managed if left out"
+    )
+    override: Override = ()
+    gpu_monitor: Flag = Field(
+        default=False, description="It only watches the GPUs, so gpud pauses it to change them"
+    )
+
+    def findings(self) -> Iterator[Finding]:
+        if self.state == "absent" and self.override:
+            yield Finding("override", 'state = "absent" removes the drop-in; remove one of the two')
+        if self.gpu_monitor and not self.name.endswith(".service"):
+            yield Finding("gpu_monitor", "only a service can be paused; name the service")
+        if self.gpu_monitor and runs_work(self.name):
+            harm = f"{self.name} runs other people's work, which a pause would end"
+            yield Finding("gpu_monitor", f"{harm}; remove `gpu_monitor`")
+        if self.gpu_monitor and self.name == MIG_MANAGER:
+            yield Finding("gpu_monitor", f"{self.name} changes the GPUs; remove `gpu_monitor`")
+
+    def claims(self) -> list[str]:
+        return [self.name, dropins.path_for(self.name)]

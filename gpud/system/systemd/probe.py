@@ -1,0 +1,156 @@
+"""What systemd says of units."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from gpud.host.base import Host
+from gpud.host.errors import HostError
+from gpud.system.commands import Command
+from gpud.system.systemd import dropins
+
+ASK_SYSTEMD = "check that `systemctl status` works"
+_PROPERTIES = "Id,LoadState,ActiveState,SubState,Result,FragmentPath,DropInPaths,InvocationID,Job"
+_DEPENDENTS = "RequiredBy", "BoundBy", "ConsistsOf"
+
+
+@dataclass(frozen=True)
+class Unit:
+    name: str
+    real_name: str
+    load: str
+    active: str
+    sub: str
+    result: str
+    fragment: str
+    dropins: tuple[str, ...]
+    invocation: str
+    has_job: bool
+    dependents: tuple[str, ...]
+    """The running units that systemd would stop or restart along with it."""
+    outdated: bool = False
+    """Its files have changed since systemd read them."""
+
+    @property
+    def exists(self) -> bool:
+        return self.load != "not-found"
+
+    @property
+    def running(self) -> bool:
+        return self.active in ("active", "activating", "reloading")
+
+    @property
+    def in_transition(self) -> bool:
+        return self.has_job or self.active in ("activating", "deactivating", "reloading")
+
+    @property
+    def why_down(self) -> str:
+        return (
+            f"it has failed ({self.result})" if self.active == "failed" else f"it is {self.active}"
+        )
+
+    @property
+    def watches(self) -> tuple[str, ...]:
+        # systemd keeps this link for as long as the unit runs.
+        return (f"/run/systemd/units/invocation:{self.name}",)
+
+
+@dataclass(frozen=True)
+class Configured:
+    """A unit with its files."""
+
+    unit: Unit
+    enablement: str
+    dropin: str | None
+    later_dropins: tuple[tuple[str, str], ...]
+
+
+def systemd_runs(host: Host) -> bool:
+    return host.stat("/run/systemd/system") is not None
+
+
+def read_units(host: Host, names: Collection[str]) -> dict[str, Unit]:
+    if names and not systemd_runs(host):
+        raise HostError("systemd is not running here", "limit the entry with `nodes`, or --skip it")
+    units = _show(host, names)
+    known = dict(units)
+    while unread := {
+        name for unit in known.values() if unit.running for name in unit.dependents
+    } - {*known}:
+        known |= _show(host, sorted(unread))
+    return {
+        name: replace(unit, dependents=_running_dependents(unit, known))
+        for name, unit in units.items()
+    }
+
+
+def read_configured(host: Host, names: Collection[str]) -> dict[str, Configured]:
+    units = read_units(host, names)
+    return {
+        name: Configured(
+            unit,
+            read_enablement(host, name) if unit.fragment else "",
+            host.read_text(dropins.path_for(name)),
+            tuple(
+                (path, host.read_text(path) or "")
+                for path in unit.dropins
+                if posixpath.basename(path) > dropins.FILE_NAME
+            ),
+        )
+        for name, unit in units.items()
+    }
+
+
+def read_enablement(host: Host, name: str) -> str:
+    # `systemctl show` keeps its old answer until the next reload, and `is-enabled` of several
+    # units answers for init scripts out of turn.
+    return host.run(["systemctl", "is-enabled", "--", name], 60).stdout.strip()
+
+
+def _show(host: Host, names: Collection[str]) -> dict[str, Unit]:
+    if not names:
+        return {}
+    properties = ",".join((_PROPERTIES, "NeedDaemonReload", *_DEPENDENTS))
+    text = Command(("systemctl", "show", "-p", properties, "--", *names), ASK_SYSTEMD, 60).output(
+        host
+    )
+    blocks = text.strip().split("\n\n")
+    if len(blocks) != len(names):
+        raise HostError(f"systemctl described {len(blocks)} of {len(names)} units", ASK_SYSTEMD)
+    return {name: _unit(name, block) for name, block in zip(names, blocks, strict=True)}
+
+
+def _running_dependents(unit: Unit, known: dict[str, Unit]) -> tuple[str, ...]:
+    reached = [unit.name] * unit.running
+    for name in reached:
+        reached += [
+            each
+            for each in dict.fromkeys(known[name].dependents)
+            if known[each].running and each not in reached
+        ]
+    return tuple(sorted(name for name in reached[1:] if not name.endswith(".target")))
+
+
+def _words(shown: str) -> tuple[str, ...]:
+    # A name with a backslash is shown in quotes, with the backslash doubled.
+    return tuple(word.strip('"').replace("\\\\", "\\") for word in shown.split())
+
+
+def _unit(name: str, block: str) -> Unit:
+    shown = {key: value for key, _, value in (line.partition("=") for line in block.split("\n"))}
+    return Unit(
+        name,
+        real_name=shown.get("Id", name),
+        load=shown.get("LoadState", ""),
+        active=shown.get("ActiveState", ""),
+        sub=shown.get("SubState", ""),
+        result=shown.get("Result", ""),
+        fragment=shown.get("FragmentPath", ""),
+        dropins=_words(shown.get("DropInPaths", "")),
+        invocation=shown.get("InvocationID", ""),
+        has_job=shown.get("Job", "") not in ("", "0"),
+        dependents=tuple(name for key in _DEPENDENTS for name in _words(shown.get(key, ""))),
+        outdated=shown.get("NeedDaemonReload") == "yes",
+    )

@@ -1,0 +1,193 @@
+"""Planning one unit's drop-in and its enablement."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from gpud.core.kind import Context
+from gpud.core.steps import Blocker, Debt, Effect, InTurn, Record, ResourcePlan, Step
+from gpud.system.systemd import actions, dropins, steps
+from gpud.system.systemd.probe import Configured, Unit
+from gpud.system.systemd.spec import Setting
+from gpud.system.writing import Replace, replacing
+
+_CAN_CHANGE = "enabled", "enabled-runtime", "disabled", "linked", "linked-runtime"
+
+
+def disabled(unit: str) -> str:
+    """The token of the step that disables a unit."""
+    return f"disabled {unit}"
+
+
+def veto(unit: Unit) -> Blocker | None:
+    """Why gpud cannot configure or start this unit."""
+    if unit.load == "masked":
+        return Blocker(
+            f"{unit.name} is masked",
+            f"gpud never unmasks; remove the entry, or run `systemctl unmask {unit.name}` once no "
+            "container has a GPU, as it reloads systemd",
+        )
+    if not unit.exists:
+        return Blocker(f"there is no unit {unit.name}", "install its package, or correct the name")
+    if unit.real_name != unit.name:
+        return Blocker(f"{unit.name} is an alias", f"write {unit.real_name}")
+    return None
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A unit's drop-in, together with the keys of a file that the unit reads when it starts."""
+
+    owner: str
+    found: Configured
+    override: Sequence[Setting]
+    context: Context
+    keys_now: Mapping[str, str] = field(default_factory=dict)
+    keys_wanted: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def text(self) -> str | None:
+        return dropins.render(self.override)
+
+    @property
+    def differs(self) -> bool:
+        if self.text is None:
+            return self.found.dropin is not None
+        return dropins.parse(self.found.dropin) != dropins.parse(self.text)
+
+    @property
+    def needs_restart(self) -> bool:
+        unit = self.found.unit
+        run = self._known_run or self._run_from_disk
+        stale = run["settings"] != dropins.process_settings(self.text) or not (
+            self.keys_wanted.items() <= run["keys"].items()
+        )
+        owed = not self._known_run and steps.restart_is_owed(self.owner, unit, self.context)
+        return owed or (unit.running and stale)
+
+    @property
+    def record(self) -> Record:
+        return (
+            {"running": self._known_run or self._run_from_disk} if self.found.unit.running else {}
+        )
+
+    @property
+    def owed_restart(self) -> tuple[Debt, ...]:
+        return (steps.restart_debt(self.owner, self.found.unit),) * self.needs_restart
+
+    def plan(self, *, reload_anyway: bool = False) -> ResourcePlan:
+        unit = self.found.unit
+        path = dropins.path_for(unit.name)
+        unloaded = unit.load == "loaded" and (path in unit.dropins) != (
+            self.found.dropin is not None
+        )
+        needed = self.differs or unloaded or reload_anyway
+        reload = steps.reloading(self.owner, needed, self.context, self.owed_restart)
+        check = Step(
+            self.owner,
+            "check-unit",
+            "check that systemd has loaded it",
+            "its drop-in changed",
+            actions.RequireLoaded(unit.name),
+        )
+        written = ResourcePlan(self.owner, tuple(self._write(path)), watches=(path, *unit.watches))
+        unchecked = bool(self.text) and (
+            self.differs or steps.reload_is_owed(self.owner, self.context)
+        )
+        return written.then(reload, ResourcePlan(self.owner, (check,) * unchecked, self._defeats()))
+
+    @property
+    def fallback(self) -> Effect | None:
+        """Puts back the drop-in that the unit still runs with, if an earlier run replaced it."""
+        record = self.context.ledger.records.get(self.owner, {})
+        if self.differs or "replaced" not in record:
+            return None
+        path = dropins.path_for(self.found.unit.name)
+        return InTurn((Replace(path, record["replaced"]), actions.RELOAD))
+
+    @property
+    def _fallback_record(self) -> Record:
+        record = self.context.ledger.records.get(self.owner, {})
+        still_owed = "replaced" in record and steps.restart_is_owed(
+            self.owner, self.found.unit, self.context
+        )
+        return {"replaced": record["replaced"] if still_owed else self.found.dropin}
+
+    @property
+    def _known_run(self) -> Record | None:
+        """What the present run started with. That outlasts any meddling with the files."""
+        unit = self.found.unit
+        run: Record | None = self.context.ledger.records.get(self.owner, {}).get("running")
+        return run if run and unit.running and run["invocation"] == unit.invocation else None
+
+    @property
+    def _run_from_disk(self) -> Record:
+        return {
+            "invocation": self.found.unit.invocation,
+            "settings": dropins.process_settings(self.found.dropin),
+            "keys": dict(self.keys_now),
+        }
+
+    def _write(self, path: str) -> Iterator[Step]:
+        if not self.differs:
+            return
+        old, new, name = self.found.dropin, self.text, self.found.unit.name
+        if new is None:
+            told = "remove-drop-in", f"remove {path}", "the file asks for no override"
+        else:
+            keys = ", ".join(dropins.changed_keys(old, new))
+            reason = f"to set {keys}" if old is None else f"it differs in {keys}"
+            told = "write-drop-in", f"write {path}", reason
+            trial = actions.TryDropIn(name, new)
+            yield Step(self.owner, "check-drop-in", "check the new drop-in", reason, trial)
+        yield Step(
+            self.owner,
+            *told,
+            replacing(self.context, path, new),
+            undo=InTurn((Replace(path, old), actions.RELOAD)),
+            provides=(steps.configured(name),),
+            remember=self._fallback_record,
+            owes=(steps.reload_debt(self.owner, self.context), *self.owed_restart),
+        )
+
+    def _defeats(self) -> tuple[Blocker, ...]:
+        return tuple(
+            Blocker(
+                f"{path} is read later, and overrides {', '.join(keys)}",
+                "remove that from it, or from `override`",
+            )
+            for path, text in self.found.later_dropins
+            if (keys := list(dropins.defeated_keys(self.text, text)))
+        )
+
+
+def enabling(owner: str, found: Configured, wanted: bool | None) -> ResourcePlan:
+    name, state = found.unit.name, found.enablement or "disabled"
+    plan = ResourcePlan(owner, watches=(f"{dropins.UNIT_FOLDER}/multi-user.target.wants/{name}",))
+    if wanted is None or (state == "enabled") == wanted:
+        return plan
+    if state not in _CAN_CHANGE:
+        if not wanted:
+            return plan
+        return replace(
+            plan,
+            blockers=(Blocker(f"{name} is {state}, so it cannot be enabled", "remove `enabled`"),),
+        )
+    verb = "enable" if wanted else "disable"
+    # The links matter at the next boot, so no reload is needed.
+    effect = actions.systemctl(verb, "--no-reload", unit=name)
+    provides = () if wanted else (disabled(name),)
+    return replace(
+        plan,
+        steps=(
+            Step(
+                owner,
+                f"{verb}-unit",
+                f"{verb} it at boot",
+                f"it is {state}",
+                effect,
+                provides=provides,
+            ),
+        ),
+    )
