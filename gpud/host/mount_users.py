@@ -78,9 +78,11 @@ def original_of(
 
     An unmount spreads through the mounts that it sits on, whatever their paths. So a sandboxed
     service loses its copy, and so does a slave bind of `/`. A bind of the mount itself stays.
+    So does a copy with a mount inside it that stays, unless that one covers it whole.
     """
     parent = _parent(copy, table)
-    if parent is None:
+    inside = (each for each in table if each.parent == copy.id and each.path != copy.path)
+    if parent is None or not all(original_of(each, table, own_table, masters) for each in inside):
         return None
     groups = {_group(parent, "shared"), _group(parent, "master")}
     while above := {masters[each] for each in groups if each in masters} - groups:

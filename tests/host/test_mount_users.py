@@ -51,3 +51,20 @@ def test_a_copy_goes_only_with_the_mount_that_it_sits_on(case):
     theirs, goes = CASES[case]
     original = original_of(theirs[-1], theirs, HOST, masters_in([HOST, ENGINE, theirs]))
     assert original == (HOST[1] if goes else None)
+
+
+@pytest.mark.parametrize(
+    ("inner", "goes"),
+    [
+        (["13 12 0:60 / /host/mnt/data/sub master:8"], True),
+        (["13 12 0:70 / /host/mnt/data"], True),
+        (["13 12 0:70 / /host/mnt/data/own"], False),
+        (["13 12 0:60 / /host/mnt/data/sub master:8", "14 13 0:70 / /host/mnt/data/sub/a"], False),
+    ],
+    ids=["the host's", "one that covers it", "its own", "its own within the host's"],
+)
+def test_a_copy_goes_only_if_the_mounts_inside_it_do(inner, goes):
+    host = HOST + table("3 2 0:60 / /mnt/data/sub shared:8")
+    theirs = CASES["a slave bind of /"][0] + table(*inner)
+    original = original_of(theirs[2], theirs, host, masters_in([host, theirs]))
+    assert original == (HOST[1] if goes else None)
