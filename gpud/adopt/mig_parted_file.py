@@ -100,17 +100,31 @@ def _files_of_layouts(documents: list[Value]) -> list[Value]:
     """The GPU Operator keeps the same text in a ConfigMap, among other Kubernetes objects."""
     listed = [item for each in documents for items in each.under("items") for item in items.items()]
     objects = [*documents, *listed]
-    held = [file for each in objects for data in each.under("data") for _, file in data.pairs()]
-    texts = [file for file in held if file.mentions("mig-configs")]
+    held = [data for each in objects for data in each.under("data") if data.pairs()]
+    texts = [text for data in held for text in _likely_layouts(data)]
     if len(texts) > _MOST_FILES:
         raise texts[-1].error("it holds too many files of layouts; keep only the one to import")
-    inner = [document for text in texts for document in text.embedded()]
+    inner, errors = [], []
+    for text in texts:
+        try:
+            inner += text.embedded()
+        except YamlError as error:
+            # It may be a script or a note that only speaks of the layouts.
+            errors.append(error)
     if found := [each for each in (*documents, *inner) if each.under("mig-configs")]:
         return found
+    if errors:
+        raise errors[0]
     if len(objects) > 1 or held:
         cause = "none of its documents or ConfigMaps has `mig-configs`"
         raise YamlError(None, f"{cause}; name the file with the layouts")
     return documents
+
+
+def _likely_layouts(data: Value) -> list[Value]:
+    """Of one ConfigMap. The Operator reads its config.yaml, whatever lies beside that."""
+    texts = [(name, file) for name, file in data.pairs() if file.mentions("mig-configs")]
+    return [file for name, file in texts if name == "config.yaml"] or [file for _, file in texts]
 
 
 def _select(files: list[Value], selected: str | None) -> tuple[str, list[Value]]:
