@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpud.kinds.storage.mount.export import holds_secret
+from gpud.kinds.storage.mount.secrets import holds_secret
 from gpud.sim import cachefilesd, iscsi
 from tests.adopt.shell import FEWER, body, exported, gpud, tables
 from tests.storage.scenarios import ISER_TARGET, SECRET, SERVER, TCP_TARGET, whole_node

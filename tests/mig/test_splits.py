@@ -81,6 +81,46 @@ def test_a_file_that_names_the_model_is_refused_without_a_node():
         parse(mig(THREE_THREE_ONE, extra='model = "NVIDIA B300 SXM6 AC"'))
 
 
+@pytest.fixture
+def unaligned(monkeypatch):
+    """An H200 whose driver turns out not to align."""
+    monkeypatch.setitem(gpu_models(), "new", {**gpu_models()[H200], "aligns_computes": False})
+    node = Node("new", "new", "B200")
+    node.set_layout("7g.141gb@0:3@0,3@3,1@6")
+    return node
+
+
+def test_on_hopper_the_file_is_only_warned_of(unaligned):
+    body = mig(THREE_THREE_ONE, extra='model = "H200"')
+    [entry] = parse(body).desired("dgx01").entries
+    assert ["unconfirmed" in each.message for each in entry.findings()] == [True]
+    assert unaligned.plan(body).converged
+
+
+@pytest.mark.parametrize("how", ["restore", "apply", "apply over another layout"])
+def test_a_split_that_was_applied_comes_back(unaligned, how):
+    unaligned.converge(mig(THREE_THREE_ONE))
+    unaligned.reboot()
+    if how == "apply over another layout":
+        unaligned.set_layout("1g.18gb@0")
+    result = unaligned.restore() if how == "restore" else unaligned.apply(mig(THREE_THREE_ONE))
+    assert (result.remaining.converged, unaligned.splits()) == (True, {0: [3, 3, 1]})
+
+
+def test_a_split_that_one_gpu_has_is_given_to_others_of_its_model(unaligned):
+    unaligned.converge(mig(THREE_THREE_ONE, 1))
+    assert unaligned.splits(1) == {0: [3, 3, 1]}
+    assert "as 3c+3c+1c" in only_blocker(unaligned.plan(mig(THREE_THREE_ONE, 2))).reason
+
+
+def test_the_drivers_own_refusal_still_spares_what_is_there(unaligned):
+    unaligned.converge(mig(THREE_THREE_ONE))
+    unaligned.reboot()
+    unaligned.gpus[0].model = H200
+    unaligned.set_layout("7g.141gb@0")
+    assert "the driver cannot split" in only_blocker(unaligned.plan(mig(THREE_THREE_ONE))).reason
+
+
 def test_a_busy_3c_in_the_lower_half_leaves_room_for_only_three_1c():
     node = Node("B200")
     node.set_layout("7g.180gb@0:3@0")

@@ -17,6 +17,7 @@ class Model:
     tables: tuple[tuple[Profile, ...], ...]
     """Several where drivers name the same profiles differently."""
     ampere: bool = False
+    hopper: bool = False
 
 
 def _profile(name: str, size: int, most: int, last_start: int) -> Profile:
@@ -59,11 +60,11 @@ MODELS = (
         "A100-40GB", (0x20B0, 0x20B1, 0x20F1, 0x20F6), (_seven_slices(5, 10, 20, 40),), ampere=True
     ),
     Model("A100-80GB", (0x20B2, 0x20B5), (_seven_slices(10, 20, 40, 80),), ampere=True),
-    Model("H100-80GB", (0x2330, 0x2331), (_seven_slices(10, 20, 40, 80),)),
-    Model("H100-NVL-94GB", (0x2321,), (_seven_slices(12, 24, 47, 94),)),
-    Model("H200-141GB", (0x2335, 0x233B), (_seven_slices(18, 35, 71, 141),)),
-    Model("GH200-96GB", (0x2342,), (_seven_slices(12, 24, 48, 96),)),
-    Model("GH200-144GB", (0x2348,), (_seven_slices(18, 36, 72, 144),)),
+    Model("H100-80GB", (0x2330, 0x2331), (_seven_slices(10, 20, 40, 80),), hopper=True),
+    Model("H100-NVL-94GB", (0x2321,), (_seven_slices(12, 24, 47, 94),), hopper=True),
+    Model("H200-141GB", (0x2335, 0x233B), (_seven_slices(18, 35, 71, 141),), hopper=True),
+    Model("GH200-96GB", (0x2342,), (_seven_slices(12, 24, 48, 96),), hopper=True),
+    Model("GH200-144GB", (0x2348,), (_seven_slices(18, 36, 72, 144),), hopper=True),
     Model("B200", (0x2901,), (_seven_slices(23, 45, 90, 180),)),
     Model("GB200", (0x2941,), (_seven_slices(23, 47, 93, 186), _seven_slices(24, 47, 95, 189))),
     Model("B300", (0x3182,), (_seven_slices(34, 67, 135, 269),)),

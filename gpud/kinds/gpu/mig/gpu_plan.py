@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from gpud.core.addresses import address
@@ -11,8 +12,9 @@ from gpud.core.steps import Blocker, Record, ResourcePlan, Step
 from gpud.guards.containers.devices import worth_sparing
 from gpud.host.nvml.model import Identity, Profile
 from gpud.kinds.gpu.mig import catalog, geometry, mode
+from gpud.kinds.gpu.mig.computes import Split, split_of
 from gpud.kinds.gpu.mig.handover import RIVAL_DISABLED
-from gpud.kinds.gpu.mig.names import placed_name
+from gpud.kinds.gpu.mig.names import parse_name, placed_name
 from gpud.kinds.gpu.mig.picture import draw_card, draw_change
 from gpud.kinds.gpu.mig.reshape import Reshape, reshape
 from gpud.kinds.gpu.mig.spec import MigEntry
@@ -28,7 +30,9 @@ from gpud.system.slurm.draining import Disruption, needs_drain
 from gpud.system.slurm.gres import scheduled
 
 
-def plan_gpu(card: Card, entry: MigEntry, around: Surroundings, context: Context) -> ResourcePlan:
+def plan_gpu(
+    card: Card, entry: MigEntry, cards: Sequence[Card], around: Surroundings, context: Context
+) -> ResourcePlan:
     resource = address("mig", card.number)
     if card.gpu.error or not card.gpu.identity:
         assert card.gpu.error
@@ -39,9 +43,10 @@ def plan_gpu(card: Card, entry: MigEntry, around: Surroundings, context: Context
         cure = 'leave it out of `gpus`; "all" skips such GPUs'
         return _blocked(card, Blocker(f"{card.name} does not support MIG", cure))
     identity = card.gpu.identity
+    known = set(_known_splits(identity, cards, context))
 
     def planner(card: Card) -> _GpuPlanner:
-        change, table = _change(card, identity, entry, around, context)
+        change, table = _change(card, identity, entry, known, around, context)
         return _GpuPlanner(resource, card, identity, entry.enabled, change, table, around, context)
 
     try:
@@ -61,8 +66,26 @@ def _blocked(card: Card, *blockers: Blocker) -> ResourcePlan:
     )
 
 
+def _known_splits(
+    gpu: Identity, cards: Sequence[Card], context: Context
+) -> Iterator[tuple[int, Split]]:
+    """Those that any GPU of the same model has now, or was last given."""
+    layouts = records.layouts_by_address(context.ledger)
+    for card in cards:
+        if card.gpu.identity and card.gpu.identity.device_id == gpu.device_id:
+            yield from ((each.profile.slices, split_of(each)) for each in card.gpu.instances)
+            for name, _, split in records.placements(layouts.get(card.gpu.identity.pci, {})):
+                with suppress(ValueError):
+                    yield parse_name(name).slices, split
+
+
 def _change(
-    card: Card, gpu: Identity, entry: MigEntry, around: Surroundings, context: Context
+    card: Card,
+    gpu: Identity,
+    entry: MigEntry,
+    known: set[tuple[int, Split]],
+    around: Surroundings,
+    context: Context,
 ) -> tuple[Reshape, tuple[Profile, ...]]:
     model = catalog.model_of(gpu)
     # While MIG is off a driver may answer wrongly or not at all, so the built-in table leads.
@@ -77,7 +100,7 @@ def _change(
     resolved = resolve_any(entry.requests, tables)
     last_applied = records.layouts_by_address(context.ledger).get(gpu.pci, {})
     bound = list(worth_sparing(card, around.containers))
-    change = reshape(card, resolved, records.placements(last_applied), bound)
+    change = reshape(card, resolved, records.placements(last_applied), bound, known)
     return change, resolved.table
 
 

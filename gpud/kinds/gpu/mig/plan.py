@@ -91,7 +91,7 @@ def _plan_card(card: Card, observed: Observed, context: Context) -> ResourcePlan
         origins = " and ".join(sorted(entry.origin for entry in entries))
         blocker = Blocker(f"{origins} both claim this GPU", "name it in only one of them")
         return ResourcePlan(resource, blockers=(blocker,), title=card.name)
-    found = plan_gpu(card, entries[0], observed.around, context)
+    found = plan_gpu(card, entries[0], observed.cards, observed.around, context)
     if observed.rival_enabled:
         found = _contested(found, context)
     return _pinned(found, card, entries[0], observed.cards, context)

@@ -71,8 +71,12 @@ def reshape(
     resolved: Resolved,
     last_applied: Collection[Placed],
     bound: Collection[tuple[DeviceId, bool]] = (),
+    known: Collection[tuple[int, Split]] = (),
 ) -> Reshape:
-    """`bound` has a device for each container on it, and whether a restart could replace it."""
+    """`bound` has a device for each container on it, and whether a restart could replace it.
+
+    `known` has the splits that GPUs of this model have taken, each with its instance's slices.
+    """
     live = {(instance.profile.name, instance.start): instance for instance in card.gpu.instances}
     keepable: dict[Placed, tuple[Compute, ...] | None] = {}
 
@@ -99,13 +103,16 @@ def reshape(
         assert start is not None
         kept = keepable.get((profile.name, start, split)) or ()
         goals.append(Goal(profile, start, split, live.pop((profile.name, start), None), kept))
+    change = Reshape(tuple(goals), tuple(live.values()))
     for goal in goals:
-        if not goal.reached:
-            _require_split(card, goal)
-    return Reshape(tuple(goals), tuple(live.values()))
+        is_known = (goal.profile.slices, goal.split) in known
+        # What has worked is tried again, unless the driver says no and trying would destroy.
+        if not goal.reached and (change.losses() or not is_known):
+            _require_split(card, goal, is_known)
+    return change
 
 
-def _require_split(card: Card, goal: Goal) -> None:
+def _require_split(card: Card, goal: Goal, is_known: bool) -> None:
     """The driver would refuse only once the old layout is gone, so this has to be known before."""
     alike = [each for each in card.gpu.instances if each.profile == goal.profile]
     if alike and pack(alike[0], (), goal.split) is None:
@@ -115,7 +122,7 @@ def _require_split(card: Card, goal: Goal) -> None:
         )
     driver_tells = alike and all(profile.starts for profile in alike[0].compute_profiles)
     assert card.gpu.identity
-    if not driver_tells and card.gpu.identity.architecture != AMPERE:
+    if not (is_known or driver_tells) and card.gpu.identity.architecture != AMPERE:
         require_room_when_aligned(goal.profile, goal.split)
 
 

@@ -126,8 +126,15 @@ class MigEntry(Entry):
         try:
             tables = [table for model in models for table in model.tables]
             resolved = resolve_any(self.requests, tables)
+        except UnfitError as error:
+            yield Finding("instances", f"on {models[0].name}, {error.reason}; {error.fix}")
+            return
+        try:
             if not any(model.ampere for model in models):
                 for want in resolved.options[0]:
                     require_room_when_aligned(want.profile, want.split)
         except UnfitError as error:
-            yield Finding("instances", f"on {models[0].name}, {error.reason}; {error.fix}")
+            sure = not any(model.hopper for model in models)
+            doubt = "" if sure else " (unconfirmed for this model, so the node decides)"
+            message = f"on {models[0].name}, {error.reason}{doubt}; {error.fix}"
+            yield Finding("instances", message, fatal=sure)
