@@ -73,6 +73,35 @@ def test_so_is_an_option_of_another_filesystem(node, old, new, said):
     assert new in node.options_at("/raid")
 
 
+@pytest.mark.parametrize("then", ["reboot", "unmount", "take it back"])
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ("defaults", "discard", "discard"),
+        ("defaults", "commit=60", "commit=60"),
+        ("defaults", "prjquota,noatime", "prjquota"),
+        ("discard", "defaults", "dropping discard"),
+    ],
+)
+def test_one_that_is_added_or_dropped_is_warned_of_until_the_next_mount(node, old, new, said, then):
+    node.converge(raid(old))
+    before = node.plan(raid(new)).warnings
+    assert "unmount" not in actions(node.converge(raid(new)))
+    [warning] = node.apply(raid(new)).remaining.warnings
+    assert f": {said} counts only from its next mount" in warning
+    assert before == (warning,)
+    if then == "reboot":
+        node.reboot()
+    elif then == "unmount":
+        node.by_hand("umount", "/raid")
+    assert node.apply(raid(old if then == "take it back" else new)).remaining.warnings == ()
+
+
+def test_an_option_that_only_says_when_to_mount_is_not_warned_of(node):
+    node.converge(raid("defaults"))
+    assert node.apply(raid("_netdev,x-systemd.mount-timeout=9")).remaining.warnings == ()
+
+
 def test_but_never_for_a_spelling_of_the_kernels_own(node):
     node.converge(raid("resuid=root,stripe=0128"))
     node.storage.superblocks[node.mount_at("/raid").device] = ["rw", "resuid=0", "stripe=128"]

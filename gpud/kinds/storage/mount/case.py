@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from gpud.core.addresses import address
 from gpud.core.kind import Context
-from gpud.core.steps import Blocker, ResourcePlan, Step
+from gpud.core.steps import Blocker, Record, ResourcePlan, Step
 from gpud.host.errors import HostError
 from gpud.kinds.storage.mount.probe import Observed, Occupancy
+from gpud.kinds.storage.mount.secrets import holds_secret
 from gpud.kinds.storage.mount.site import Site
 from gpud.kinds.storage.mount.spec import MountEntry
 
@@ -36,6 +38,25 @@ class Case:
         """Why the live mount must change."""
         return "it is stale" if self.site.stale else ", ".join(map(str, self.site.differences))
 
+    @property
+    def origin(self) -> Record | None:
+        """The line that the live mount was probably made from, which fstab loses with an edit."""
+        site, kept = self.site, self.site.record.get("origin")
+        if site.live is None or site.line is None or self.entry.is_bind:
+            return None
+        mount = f"{self.context.boot_id} {site.live.id}"
+        if kept and kept["mount"] == mount:
+            return {**kept}
+        return {"mount": mount, "settings": _public(site.line.options)}
+
+    @property
+    def postponed(self) -> list[str]:
+        """The edits that wait in fstab for the next mount."""
+        live, origin = self.site.live, self.origin
+        if live is None or origin is None:
+            return []
+        return options.postponed(_public(self.entry.fstab_options), origin["settings"], live)
+
     def doing(self, *steps: Step) -> ResourcePlan:
         return ResourcePlan(self.resource, steps)
 
@@ -44,3 +65,7 @@ class Case:
 
     def prevented(self, attempt: ResourcePlan) -> list[Blocker]:
         return [replace(why, reason=f"{self.reason}, but {why.reason}") for why in attempt.blockers]
+
+
+def _public(listed: Iterable[str]) -> dict[str, str]:
+    return options.meaning(each for each in listed if not holds_secret("", [each]))

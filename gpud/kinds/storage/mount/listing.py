@@ -37,6 +37,7 @@ def writing(case: Case) -> ResourcePlan:
     backup = backup_path(case.context, fstab.PATH)
     put_back = PutLine(paths, old.text if old else None, backup, checked=False)
     created = site.record.get("created", old is None and site.top is None)
+    record = {"created": created, "line": text, "before": site.before, "origin": case.origin}
     step = Step(
         case.resource,
         "remove-fstab-line" if absent else "write-fstab-line",
@@ -44,7 +45,7 @@ def writing(case: Case) -> ResourcePlan:
         _reason(case),
         PutLine(paths, text, backup),
         undo=InTurn((put_back, RELOAD)) if systemd else put_back,
-        remember=None if absent else {"created": created, "line": text, "before": site.before},
+        remember=None if absent else record,
         owes=(units.reload_debt(case.resource, case.context),) * systemd,
     )
     shown = [Span(f"-{_masked(line)}", "removed") for line in site.lines]

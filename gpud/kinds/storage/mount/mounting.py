@@ -122,6 +122,6 @@ def _mount_step(case: Case, needs: tuple[str, ...]) -> Step:
         provides=(mounted(entry.path),),
         needs=needs,
         after=tuple(after),
-        remember={"tried": site.attempt, "got": None},
+        remember={"tried": site.attempt, "got": None, "origin": None},
         replan=True,
     )

@@ -70,6 +70,11 @@ _SINGLE = {
 }
 _SPELLINGS = {"lookupcache=pos": "positive", "sec=null": "none", "vers=3.0": "3"}
 _SILENT = "defaults", "auto"
+# These say when and by whom it is mounted, and nothing of the mount itself.
+_OF_MOUNTING = {
+    *("_netdev", "fail", "auto", "comment", "user", "users", "owner", "group"),
+    *("bg", "fg", "retry", "sloppy"),
+}
 _UNITS = "bkmgtpe"
 
 # From nfs(5) and mount(8).
@@ -207,6 +212,22 @@ def edits(wanted: Mapping[str, str], before: Mapping[str, str], mount: Mounted) 
         for key, shown in also_shown(mount).items()
         if before.get(key) == shown and not _same(wanted.get(key, shown), shown)
     ]
+
+
+def postponed(wanted: Mapping[str, str], old: Mapping[str, str], mount: Mounted) -> list[str]:
+    """What has changed since the `old` line, and is not seen to have reached the mount.
+
+    That is no proof of drift: a filesystem hides its defaults, and shows what no one wrote.
+    """
+    shown, judged = meaning(mount.options), {*shown_by_kernel(mount), *_OF_MOUNTING}
+    changed = [
+        _word(key, value)
+        for key, value in wanted.items()
+        if key not in judged and not key.lower().startswith("x-")
+        if not any(key in each and _same(each[key], value) for each in (old, shown))
+    ]
+    dropped = [key for key in old if key in shown and key not in {*wanted, *judged}]
+    return changed + [f"dropping {_word(key, old[key])}" for key in dropped]
 
 
 def differences(

@@ -66,10 +66,11 @@ def _wanted(case: Case) -> ResourcePlan:
     # A mount that works holds nothing up, whatever else is wrong with it.
     usable = site.top and site.source.is_live and not site.trouble
     answers_for_it = case.entry.state == "mounted" and not (usable and own.blockers)
+    lasting = *_LASTING_KEYS, *["origin"] * bool(case.postponed)
     return replace(
         own,
         provides=(mounted(case.entry.path),) * answers_for_it,
-        record={key: site.record[key] for key in _LASTING_KEYS if key in site.record},
+        record={key: site.record[key] for key in lasting if key in site.record},
     )
 
 
@@ -131,6 +132,10 @@ def _remarks(case: Case) -> ResourcePlan:
             blockers.append(Blocker(f"a fresh mount did not help: {each}", _SHARING))
         else:
             warnings.append(f"a fresh mount did not help: {each}")
+    if site.need != "mount-anew" and (edits := ", ".join(case.postponed)):
+        warnings.append(
+            f"{edits} counts only from its next mount; once it is idle, unmount it and apply"
+        )
     if site.frozen and "rw" in live.flags and site.need == "nothing":
         blockers.append(_FROZEN)
     if len(site.stack) > 1:
