@@ -179,6 +179,7 @@ def test_the_blocker_names_an_unknown_service_and_the_key_but_not_for_one_that_r
     assert "root) of watch.service" in blocker.reason
     assert "if watch.service only watches the GPUs" in blocker.fix
     assert "gpu_monitor = true" in blocker.fix
+    assert "ends everything that runs in that unit" in blocker.fix
     assert "gpu_monitor" not in only_blocker(watched("cron.service", EXPORTER).plan(WHOLE)).fix
 
 
@@ -199,3 +200,18 @@ def test_restore_pauses_the_sites_monitor_even_if_the_file_has_broken_since(tmp_
 def test_what_is_no_monitor_cannot_be_named_as_one(name):
     with pytest.raises(ConfigError, match=r"remove `gpu_monitor`|only a service"):
         parse(OURS.replace("watch", name))
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["jupyterhub", "jupyter-alice", "slurmd@n1", "user@1000", "snap.docker.dockerd", "rke2-agent"],
+)
+def test_what_runs_work_is_known_under_its_other_names(name):
+    assert "gpu_monitor" not in only_blocker(watched(f"{name}.service", EXPORTER).plan(WHOLE)).fix
+    with pytest.raises(ConfigError, match="runs other people's work"):
+        parse(OURS.replace("watch", f"{name}.service"))
+
+
+@pytest.mark.parametrize("name", [DEEPOPS, "snap.dcgm.dcgm-exporter.service", "watch@docker"])
+def test_a_monitor_with_a_similar_name_is_still_taken(name):
+    parse(OURS.replace("watch", name))

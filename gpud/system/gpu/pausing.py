@@ -46,7 +46,7 @@ class Pause:
             return None
         return (
             f"if {service} only watches the GPUs, give it a [[unit]] with gpu_monitor = true, "
-            "and gpud pauses it"
+            "and gpud pauses it, which ends everything that runs in that unit"
         )
 
 

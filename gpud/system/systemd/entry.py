@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -15,14 +16,20 @@ MIG_MANAGER = "nvidia-mig-manager.service"
 
 # Stopping one of these ends other people's jobs, containers or logins.
 _RUN_WORK = (
-    *("slurmd", "slurmstepd", "pbs", "pbs_mom", "lsfd", "condor"),
-    *("docker", "containerd", "crio", "podman", "kubelet", "k3s", "k3s-agent"),
-    *("ssh", "sshd", "cron", "crond", "atd"),
+    *("slurmd", "slurmstepd", "pbs", "pbs_mom", "lsfd", "condor", "sgeexecd*", "flux"),
+    *("docker", "dockerd", "containerd", "crio", "podman", "nomad", "lxc", "lxd", "incus"),
+    *("kubelet", "k3s", "k3s-*", "rke2-*", "k0sworker", "k0scontroller", "microk8s", "k8s"),
+    *("jupyter", "jupyter-*", "jupyterhub", "jupyterlab", "rstudio-server", "code-server"),
+    *("ssh", "sshd", "user", "getty", "serial-getty", "cron", "crond", "atd"),
+    *("libvirtd", "systemd-nspawn", "gitlab-runner", "actions.runner.*"),
 )
 
 
 def runs_work(name: str) -> bool:
-    return name.removesuffix(".service") in _RUN_WORK
+    """An instance goes by its template, and `snap.docker.dockerd` by its snap or its program."""
+    stem = name.removesuffix(".service").partition("@")[0]
+    names = stem.split(".")[1:] if stem.startswith("snap.") else [stem]
+    return any(fnmatchcase(each, pattern) for each in names for pattern in _RUN_WORK)
 
 
 class UnitEntry(Entry):
