@@ -8,7 +8,7 @@ _SERVER_LIMIT = 262144
 _CACHE_TIMES = {"acregmin": "3", "acregmax": "60", "acdirmin": "30", "acdirmax": "60"}
 _SHOWN_FLAGS = (
     *("sync", "dirsync", "lazytime", "noac", "nocto", "nordirplus", "noresvport", "nosharecache"),
-    *("softreval", "fsc"),
+    *("softreval", "fsc", "posix"),
 )
 _OF_MOUNTD = {"mountvers": "3", "mountport": "20048", "mountproto": "udp"}
 _INHERITED = "fsc", "timeo", "retrans", *_OF_MOUNTD
@@ -18,6 +18,7 @@ _KNOWN = {
     *("nolock", "lock", "bg", "fg", "retry", "lookupcache", "noacl", "local_lock", "namlen"),
     *("addr", "ac", "cto", "async", "nofsc", "minorversion", "acl", "rdirplus", "write"),
     *("clientaddr", "max_connect", "nosoftreval", "sharecache", "resvport", *_OF_MOUNTD),
+    *("softerr", "noposix", "sloppy", "mounthost", "mountaddr"),
 }
 
 
@@ -28,7 +29,7 @@ class RefusalError(Exception):
 def superblock(state: NodeState, source: str, asked: dict[str, str]) -> tuple[str, list[str]]:
     """Its device number and options: those of an earlier mount, if the two can share."""
     storage, server = state.storage, server_of(source)
-    if asked.keys() - _KNOWN - {"ro"}:
+    if asked.keys() - _KNOWN - {"ro"} and "sloppy" not in asked:
         raise RefusalError("mount.nfs: an incorrect mount option was specified")
     rdma = "rdma" in asked or asked.get("proto") == "rdma"
     if server in storage.down or (rdma and not storage.rdma):
@@ -55,7 +56,7 @@ def server_of(source: str) -> str:
 
 
 def _negotiated(asked: dict[str, str], rdma: bool) -> dict[str, str]:
-    needs_mountd = "mountproto" in asked or "mountvers" in asked
+    needs_mountd = bool({"mountproto", "mountvers", "mounthost", "mountaddr"} & asked.keys())
     version = asked.get("vers") or asked.get("nfsvers") or ("3" if needs_mountd else "4")
     if needs_mountd and version != "3":
         raise RefusalError("mount.nfs: Protocol not supported")
@@ -68,7 +69,7 @@ def _negotiated(asked: dict[str, str], rdma: bool) -> dict[str, str]:
     for key, default in _CACHE_TIMES.items():
         value = "0" if "noac" in asked else asked.get(key, asked.get("actimeo", default))
         shown |= {key: value} if value != default else {}
-    shown["soft" if "soft" in asked else "hard"] = ""
+    shown[next((key for key in ("soft", "softerr") if key in asked), "hard")] = ""
     shown |= {
         key: "" for key in _SHOWN_FLAGS if key in asked or (key == "sync" and "noac" in asked)
     }

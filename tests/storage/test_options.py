@@ -157,3 +157,11 @@ def test_a_value_that_nfs_would_refuse_never_reaches_fstab(listed, said):
 @pytest.mark.parametrize("listed", ["nconnect=32", "sec=krb5p:sys", "MOUNTPROTO=TCP", "fsc=a"])
 def test_unusual_values_are_taken(listed):
     assert parse(nfs(listed)).desired("dgx01").entries
+
+
+@pytest.mark.parametrize(
+    "listed", ["softerr", "posix", "sloppy,novel", "mounthost=nas", "mountaddr=192.0.2.1"]
+)
+def test_rarer_nfs_options_are_mounted(node, listed):
+    node.converge(nfs(f"vers=3,{listed}"))
+    assert not any("did not help" in each for each in node.plan(nfs(f"vers=3,{listed}")).warnings)
