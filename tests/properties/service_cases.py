@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from gpud.sim import dgx_os, packages
 from gpud.sim.gpu_services import MIG_MANAGER
-from gpud.sim.units import FABRIC_CONFIG, FABRIC_MANAGER, fabric_manager_version
+from gpud.sim.units import FABRIC_CONFIG, FABRIC_MANAGER, fabric_manager_version, read_unit
 from tests.support.node import A100, H200, Node, mig
 
 UNITS = "a.service", "b.service"

@@ -9,6 +9,7 @@ from gpud.core.addresses import address
 from gpud.core.kind import Context
 from gpud.core.steps import Blocker, Record, ResourcePlan, Step
 from gpud.host.errors import HostError
+from gpud.kinds.storage.mount import options
 from gpud.kinds.storage.mount.probe import Observed, Occupancy
 from gpud.kinds.storage.mount.secrets import holds_secret
 from gpud.kinds.storage.mount.site import Site
