@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from gpud.host.base import Completed
 from gpud.sim import (
@@ -23,8 +24,11 @@ from gpud.sim.driver import is_ampere
 from gpud.sim.machine import Machine
 from gpud.sim.nvidia_smi import nvidia_smi
 from gpud.sim.state import NodeState
+from gpud.sim.unit_graph import loaded
 
 Program = Callable[[Machine, Sequence[str]], Completed]
+
+BOOT_TARGET = "multi-user.target"
 
 _BASE: dict[str, Program] = {
     "nvidia-smi": nvidia_smi,
@@ -36,7 +40,7 @@ _STORAGE: dict[str, Program] = {
     "mount": mounts.mount,
     "mount.nfs": mounts.mount,
     "mount.lustre": mounts.mount,
-    "umount": mounts.umount,
+    "umount": partial(mounts.umount, notify=units.notice_unmount),
     "findmnt": mounts.findmnt,
     "iscsiadm": iscsi.iscsiadm,
     "blkid": iscsi.blkid,
@@ -60,8 +64,10 @@ _PACKAGE_TOOLS: dict[str, dict[str, Program]] = {
 def build(board: str) -> NodeState:
     machine = Machine(boards.bare(*boards.BOARDS[board], board))
     packages.install_ubuntus_driver(machine)
-    for name in ("nvidia-persistenced.service", "docker.service"):
-        add_service(machine, name)
+    machine.put_file(f"/lib/systemd/system/{BOOT_TARGET}", "[Unit]\n")
+    units.activate(machine, BOOT_TARGET)
+    add_service(machine, "nvidia-persistenced.service")
+    docker.add_units(machine)
     if machine.state.nvswitches or machine.state.switch_port:
         add_fabric_manager(machine)
     add_mig_manager(machine)
@@ -88,17 +94,25 @@ def programs(state: NodeState) -> dict[str, Program]:
 
 
 def add_service(
-    machine: Machine, name: str, *, running: bool = True, requires: str = "", command: str = ""
+    machine: Machine,
+    name: str,
+    *,
+    running: bool = True,
+    requires: str = "",
+    command: str = "",
+    edges: str = "",
 ) -> None:
+    """`edges` holds more lines for its [Unit] section."""
     stem = name.removesuffix(".service")
+    kill_mode = "KillMode=process\n" if name == slurm.SLURMD else ""
     machine.put_file(
         f"/lib/systemd/system/{name}",
-        f"[Unit]\nRequires={requires}\n"
+        f"[Unit]\nRequires={requires}\n{edges}\n"
         f"[Service]\nEnvironment=VENDOR=1\nEnvironmentFile=/etc/default/{stem}\n"
-        f"ExecStart={command or f'/usr/bin/{stem}'}\n"
+        f"ExecStart={command or f'/usr/bin/{stem}'}\n{kill_mode}"
         "[Install]\nWantedBy=multi-user.target\n",
     )
-    units.loaded(machine.state, name)
+    loaded(machine.state, name).linked = running
     if running:
         machine.state.enabled.append(name)
         units.start(machine, name)
@@ -167,6 +181,9 @@ def reboot(machine: Machine) -> None:
     kernel.load_boot_modules(state)
     iscsi.log_in_at_boot(machine)
     mounts.mount_at_boot(machine)
+    units.reload(state)
     for name in state.enabled:
-        if units.load_state(state, name, units.loaded(state, name)) == "loaded":
+        if not units.refusal(state, name):
             units.start(machine, name)
+    if loaded(state, BOOT_TARGET).files:
+        units.activate(machine, BOOT_TARGET)

@@ -12,29 +12,73 @@ from gpud.host.base import Completed
 from gpud.sim.driver import device_nodes, mig_devices
 from gpud.sim.machine import Machine
 from gpud.sim.state import NodeState, SimProcess
+from gpud.sim.unit_files import read_unit
 from gpud.sim.workloads import SimContainer
 
 CDI_REFRESH = "nvidia-cdi-refresh.service"
 CDI_SPEC = "/var/run/cdi/nvidia.yaml"
 DOCKER = "/usr/bin/docker"
+DAEMON_JSON = "/etc/docker/daemon.json"
+UNIT, SOCKET = "docker.service", "docker.socket"
+
+_UNIT_FILES = {
+    SOCKET: "[Socket]\nListenStream=/run/docker.sock\n[Install]\nWantedBy=sockets.target\n",
+    UNIT: (
+        f"[Unit]\nRequires={SOCKET}\n"
+        "[Service]\nType=notify\nEnvironmentFile=/etc/default/docker\nKillMode=process\n"
+        "ExecStart=/usr/bin/dockerd -H fd://\n[Install]\nWantedBy=multi-user.target\n"
+    ),
+}
 
 
 def programs(state: NodeState) -> dict[str, Callable[[Machine, Sequence[str]], Completed]]:
     return {"docker": _docker, "nvidia-ctk": _nvidia_ctk} if DOCKER in state.files else {}
 
 
+def add_units(machine: Machine) -> None:
+    """Leaves both running."""
+    state = machine.state
+    for name, text in _UNIT_FILES.items():
+        if f"/lib/systemd/system/{name}" not in state.files:
+            machine.put_file(f"/lib/systemd/system/{name}", text)
+            state.enabled.append(name)
+        if name not in state.units or not state.units[name].files:
+            state.units[name], _ = read_unit(state, name)
+            state.units[name].linked = name in state.enabled
+        if (unit := state.units[name]).active != "active":
+            unit.active, unit.invocation = "active", state.next_serial()
+
+
 def install(machine: Machine) -> None:
     machine.put_file(DOCKER, "", 0o755)
-    if not any(each.name == "dockerd" for each in machine.state.processes):
-        machine.spawn("dockerd").unit = "docker.service"
+    add_units(machine)
+    start_daemon(machine)
 
 
-def run(machine: Machine, name: str, devices: str, how: str = "gpus") -> SimContainer | None:
-    """None if there is no such device."""
+def start_daemon(machine: Machine) -> bool:
+    state = machine.state
+    if DOCKER not in state.files or _daemon_runs(state):
+        return True
+    try:
+        settings = json.loads((machine.text(DAEMON_JSON) or "").strip() or "{}")
+        state.live_restore = settings.get("live-restore") is True
+    except (ValueError, AttributeError):
+        return False
+    if not state.live_restore:
+        end_containers(state)
+    machine.spawn("dockerd").unit = UNIT
+    return True
+
+
+def _daemon_runs(state: NodeState) -> bool:
+    return any(each.name == "dockerd" for each in state.processes)
+
+
+def run(machine: Machine, name: str, devices: str = "", how: str = "gpus") -> SimContainer | None:
+    """None if there is no such device. Without devices, it asks for no GPU."""
     install(machine)
-    container = SimContainer(
-        hashlib.sha256(name.encode()).hexdigest(), name, devices.split(","), how
-    )
+    names = devices.split(",") if devices else []
+    container = SimContainer(hashlib.sha256(name.encode()).hexdigest(), name, names, how)
     if not start(machine, container):
         return None
     machine.state.containers.append(container)
@@ -64,7 +108,7 @@ def start(machine: Machine, container: SimContainer) -> bool:
     container.pid = machine.spawn("sleep").pid
     container.started, container.stripped = machine.state.next_serial(), False
     container.holds = [serial for serial, _ in given]
-    visible = "void" if container.how == "cdi" else ",".join(container.devices)
+    visible = "void" if container.how == "cdi" else ",".join(container.devices) or "void"
     container.proc = {
         f"/proc/{container.pid}/environ": f"NVIDIA_VISIBLE_DEVICES={visible}\0",
         **{f"/proc/{container.pid}/root{node}": "" for _, nodes in given for node in nodes},
@@ -93,17 +137,27 @@ def end_attached(state: NodeState, unit: str) -> None:
         state.containers.remove(container)
 
 
-def stop_all(state: NodeState) -> None:
+def end_containers(state: NodeState) -> None:
+    """A service that runs one in the foreground fails with it."""
     for unit in list(state.attached):
         end_attached(state, unit)
-    for container in state.containers:
+        state.processes[:] = [each for each in state.processes if each.unit != unit]
+        if unit in state.units:
+            state.units[unit].active, state.units[unit].result = "failed", "exit-code"
+    for container in list(state.containers):
         stop(state, container)
+        if container.auto_remove:
+            state.containers.remove(container)
+
+
+def stop_all(state: NodeState) -> None:
+    end_containers(state)
     state.files.pop(CDI_SPEC, None)
 
 
 def reapply_device_rules(state: NodeState) -> None:
     for container in state.containers:
-        container.stripped |= any(
+        container.stripped |= bool(container.devices) and any(
             f"-{container.id}.scope" in text and container.how != "cdi"
             for text in container.proc.values()
         )
@@ -146,8 +200,12 @@ def _docker(machine: Machine, args: Sequence[str]) -> Completed:
         return Completed(
             1, stderr="permission denied while trying to connect to the Docker daemon\n"
         )
+    if not _daemon_runs(state):
+        return Completed(1, stderr="Cannot connect to the Docker daemon. Is it running?\n")
     by_id = {each.id: each for each in state.containers}
     match [word for word in args if not word.startswith("--")]:
+        case ["info", "{{json .LiveRestoreEnabled}}"]:
+            return Completed(0, f"{json.dumps(state.live_restore)}\n")
         case ["ps"]:
             return Completed(0, "".join(f"{each}\n" for each in by_id))
         case ["container", "inspect", *ids]:
@@ -189,7 +247,7 @@ def _inspect(container: SimContainer) -> dict[str, Any]:
             "AutoRemove": container.auto_remove,
             "Privileged": False,
             "Devices": [],
-            "DeviceRequests": None if by_environment else [request],
+            "DeviceRequests": [request] if container.devices and not by_environment else None,
         },
-        "Config": {"Env": [f"NVIDIA_VISIBLE_DEVICES={visible}"]},
+        "Config": {"Env": [f"NVIDIA_VISIBLE_DEVICES={visible}"] if container.devices else []},
     }

@@ -107,11 +107,23 @@ def iscsiadm(machine: Machine, args: Sequence[str]) -> Completed:
 
 def log_in_at_boot(machine: Machine) -> None:
     machine.state.storage.sessions.clear()
-    for _, wanted, settings in list(_records(machine.state)):
-        automatic = settings["node.startup"] == "automatic" and UNIT in machine.state.enabled
-        if automatic and _refusal(machine.state, wanted, settings) is None:
-            _log_in(machine, wanted)
+    if UNIT in machine.state.enabled:
+        log_in_automatic(machine)
     run_udev(machine)
+
+
+def log_in_automatic(machine: Machine) -> bool:
+    present = [_identity(each) for each in machine.state.storage.sessions]
+    for _, wanted, settings in list(_records(machine.state)):
+        due = settings["node.startup"] == "automatic" and _identity(wanted) not in present
+        if due and _refusal(machine.state, wanted, settings) is None:
+            _log_in(machine, wanted)
+    return True
+
+
+def log_out_all(machine: Machine) -> None:
+    for session in list(machine.state.storage.sessions):
+        _log_out(machine, session)
 
 
 def _on_node(machine: Machine, wanted: SimSession, tag: str, verb: list[str]) -> Completed:
@@ -203,5 +215,6 @@ def _log_out(machine: Machine, session: SimSession) -> None:
     numbers = [each.number for each in devices(machine.state) if each.session is session]
     for mount in machine.state.storage.mounts:
         mount.stale |= mount.device in numbers
+    machine.state.interrupt_users(m for m in machine.state.storage.mounts if m.device in numbers)
     machine.state.storage.sessions.remove(session)
     run_udev(machine)

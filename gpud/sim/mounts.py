@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 from gpud.host.base import Completed
@@ -13,7 +14,7 @@ from gpud.sim import iscsi, nfs
 from gpud.sim.machine import Machine
 from gpud.sim.nfs import RefusalError
 from gpud.sim.state import NodeState
-from gpud.sim.storage import SimMount
+from gpud.sim.storage import CLUSTER_FILESYSTEMS, SimMount
 
 _ROOT = SimMount(1, 0, "/", "/dev/md0", "ext4", "9:0", ["rw", "relatime"], "/")
 _RESTRICTIONS = "nosuid", "nodev", "noexec", "nodiratime", "nosymfollow"
@@ -87,20 +88,44 @@ def mount(machine: Machine, args: Sequence[str]) -> Completed:
     return Completed(0)
 
 
-def umount(machine: Machine, args: Sequence[str]) -> Completed:
+def umount(
+    machine: Machine, args: Sequence[str], notify: Callable[[Machine, str], None]
+) -> Completed:
     state, path = machine.state, args[-1]
     top = holder(state, path)
     if top.path != path:
         return Completed(32, stderr=f"umount: {path}: not mounted.\n")
     if is_hung(state, top):
         raise DeadlineError(f"`umount {path}` did not finish", "run it by hand to see why")
-    used = [each for process in state.processes for each in process.paths]
-    if any(within(each, path) for each in used) or any(
-        m.parent == top.id for m in state.storage.mounts
-    ):
+    if _is_busy(state, top):
         return Completed(32, stderr=f"umount: {path}: target is busy.\n")
-    machine.mutate(f"unmount {path}", partial(_detach, state, top))
+
+    def change() -> None:
+        _detach(state, top)
+        notify(machine, path)
+
+    machine.mutate(f"unmount {path}", change)
     return Completed(0)
+
+
+def _is_busy(state: NodeState, top: SimMount) -> bool:
+    used = [each for process in state.processes for each in process.paths]
+    return any(within(each, top.path) for each in used) or any(
+        each.parent == top.id for each in state.storage.mounts
+    )
+
+
+def mount_for_systemd(machine: Machine, path: str) -> None:
+    rows = [row for row in fstab_rows(machine.state.storage.loaded_fstab) if row[1] == path]
+    for row in rows[:1]:
+        with suppress(RefusalError):
+            _attach(machine, *_prepare(machine, row[0], path, row[2], row[3]))
+
+
+def unmount_for_systemd(state: NodeState, path: str) -> None:
+    top = holder(state, path)
+    if top is not _ROOT and not _is_busy(state, top):
+        _detach(state, top)
 
 
 def unmount_all(state: NodeState) -> None:
@@ -156,7 +181,7 @@ def _prepare(
         new.server, new.volume = nfs.server_of(source), source.replace("/", "|")
     elif kind == "tmpfs":
         superblock = [_in_kilobytes(word) for word in superblock]
-    elif kind not in ("lustre", "beegfs", "cifs", "wekafs", "gpfs"):
+    elif kind not in CLUSTER_FILESYSTEMS:
         _on_device(machine, new, network)
     return new, superblock
 

@@ -52,7 +52,7 @@ def leave_empty_package(machine: Machine, branch: int) -> None:
 def install(machine: Machine, version: str) -> None:
     state, name = machine.state, package_name(machine, version)
     if state.packages and name not in state.packages:
-        units.stop(state, FABRIC_MANAGER)
+        units.stop(machine, FABRIC_MANAGER)
     state.packages, state.held = {name: _with_revision(machine, version)}, []
     arguments = _NAMED if version >= "575" else _POSITIONAL
     machine.put_file(

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from gpud.sim.storage import SimStorage
+from gpud.sim.storage import SimMount, SimStorage
 from gpud.sim.workloads import SimContainer, SimSlurm
 
 
@@ -73,6 +74,8 @@ class SimProcess:
     """The files that it has open."""
     volumes: list[str] = field(default_factory=list)
     """The mounts that it has copies of, as a container does."""
+    interrupted: bool = False
+    """The network or the session under one of its mounts was taken away."""
 
 
 @dataclass
@@ -99,6 +102,8 @@ class SimUnit:
     invocation: int = 0
     started_with: dict[str, list[str]] = field(default_factory=dict)
     """The settings, and the content of each file that it read, at its start."""
+    linked: bool = False
+    """It was enabled at the last reload."""
 
 
 @dataclass
@@ -158,10 +163,18 @@ class NodeState:
     containers: list[SimContainer] = field(default_factory=list)
     attached: dict[str, str] = field(default_factory=dict)
     """By unit, the id of the --rm container that it runs in the foreground."""
+    live_restore: bool = False
+    """As dockerd read it when it last started."""
 
     def next_serial(self) -> int:
         self.last_serial += 1
         return self.last_serial
+
+    def interrupt_users(self, mounts: Iterable[SimMount]) -> None:
+        folders = tuple(f"{each.path}/" for each in mounts)
+        for process in self.processes:
+            used = (*process.paths, *process.volumes)
+            process.interrupted |= any(f"{path}/".startswith(folders) for path in used)
 
     @property
     def has_infiniband(self) -> bool:

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+CLUSTER_FILESYSTEMS = "lustre", "beegfs", "cifs", "wekafs", "gpfs"
+
 
 @dataclass
 class SimMount:
@@ -22,6 +24,10 @@ class SimMount:
     root: str = "/"
     server: str = ""
     stale: bool = False
+
+    @property
+    def is_remote(self) -> bool:
+        return bool(self.server) or self.type in CLUSTER_FILESYSTEMS
 
 
 @dataclass

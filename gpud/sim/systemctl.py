@@ -7,9 +7,13 @@ from functools import partial
 
 from gpud.host.base import Completed
 from gpud.host.errors import DeadlineError
-from gpud.sim import unit_files, units
+from gpud.sim import mounts, unit_files, units
 from gpud.sim.machine import Machine
 from gpud.sim.state import NodeState
+from gpud.sim.unit_graph import EDGES, Graph, load_state, loaded, mount_units
+
+_TRUE = "yes", "true", "on", "1"
+_RUNNING = {"socket": "listening", "timer": "waiting", "target": "active", "mount": "mounted"}
 
 
 def env(machine: Machine, args: Sequence[str]) -> Completed:
@@ -25,9 +29,9 @@ def systemctl(
     state = machine.state
     match [word for word in args if not word.startswith("--")]:
         case ["show", "-p", properties, *names]:
-            return Completed(
-                0, "\n".join(_show(state, name, properties.split(",")) for name in names)
-            )
+            graph = Graph(state, *names)
+            shown = [_show(state, graph, name, properties.split(",")) for name in names]
+            return Completed(0, "\n".join(shown))
         case ["is-enabled", name]:
             return _is_enabled(state, name)
         case ["daemon-reload"]:
@@ -35,10 +39,12 @@ def systemctl(
         case ["reset-failed", name]:
             machine.mutate(
                 f"reset-failed {name}",
-                partial(setattr, units.loaded(state, name), "active", "inactive"),
+                partial(setattr, loaded(state, name), "active", "inactive"),
             )
         case ["stop", name]:
-            machine.mutate(f"stop {name}", partial(units.stop, state, name))
+            machine.mutate(f"stop {name}", partial(units.stop, machine, name))
+            if loaded(state, name).active == "active":
+                return Completed(1, stderr='Job failed. See "journalctl -xe" for details.\n')
         case ["start" | "restart" as verb, name]:
             return _start(machine, verb, name, "--no-block" in args)
         case ["enable" | "reenable" | "disable" as verb, name]:
@@ -54,19 +60,20 @@ def verify(
     """`systemd-analyze verify UNIT`."""
     extra, name = (variables or {}).get("SYSTEMD_UNIT_PATH", "").rstrip(":"), args[-1]
     unit, said = unit_files.read_unit(machine.state, name, (extra, *unit_files.SEARCH_PATH))
-    refused = units.load_state(machine.state, name, unit) != "loaded"
+    refused = load_state(machine.state, name, unit) != "loaded"
     if refused:
         said.append(f"{name}: Service has more than one ExecStart= setting, or none. Refusing.")
     return Completed(int(refused), stderr="".join(f"{line}\n" for line in said))
 
 
-def _show(state: NodeState, name: str, properties: list[str]) -> str:
-    unit = units.loaded(state, name)
+def _show(state: NodeState, graph: Graph, name: str, properties: list[str]) -> str:
+    unit, suffix = loaded(state, name), name.rpartition(".")[2]
+    running = _RUNNING.get(suffix, "running")
     known = {
         "Id": name,
-        "LoadState": units.load_state(state, name, unit),
+        "LoadState": load_state(state, name, unit),
         "ActiveState": unit.active,
-        "SubState": {"active": "running", "inactive": "dead", "activating": "start"}.get(
+        "SubState": {"active": running, "inactive": "dead", "activating": "start"}.get(
             unit.active, "failed"
         ),
         "Result": unit.result,
@@ -74,15 +81,25 @@ def _show(state: NodeState, name: str, properties: list[str]) -> str:
         "DropInPaths": " ".join(unit.files[1:]),
         "InvocationID": f"{unit.invocation:032x}" if unit.active != "inactive" else "",
         "Job": "",
-        "RequiredBy": " ".join(units.required_by(state, name)),
-        "BoundBy": "",
-        "ConsistsOf": "",
         "NeedDaemonReload": "no",
     }
-    if name.endswith(".mount"):
+    for kind in EDGES:
+        # A name with a backslash is shown in quotes, with the backslash doubled.
+        names = [each.replace("\\", "\\\\") for each in graph.along(name, kind)]
+        known[kind] = " ".join(f'"{each}"' if "\\" in each else each for each in names)
+    defaults = {"KillMode": "control-group"} if suffix in ("service", "socket", "mount") else {}
+    if suffix == "service":
+        defaults |= {"Type": "simple", "RemainAfterExit": "no"}
+    known |= {key: (unit.settings.get(key) or [value])[-1] for key, value in defaults.items()}
+    if suffix == "service":
+        known["RemainAfterExit"] = "yes" if known["RemainAfterExit"] in _TRUE else "no"
+    if suffix == "mount":
+        where = mount_units(state).get(name, "")
         changed = state.storage.loaded_fstab != units.fstab_text(state)
-        known |= {"LoadState": "loaded", "NeedDaemonReload": "yes" if changed else "no"}
-    return "".join(f"{key}={known[key]}\n" for key in properties)
+        known["NeedDaemonReload"] = "yes" if changed else "no"
+        known["Where"] = where
+        known["Type"] = mounts.holder(state, where).type if unit.active == "active" else ""
+    return "".join(f"{key}={value}\n" for key, value in known.items() if key in properties)
 
 
 def _is_enabled(state: NodeState, name: str) -> Completed:
@@ -132,18 +149,14 @@ def link_init_script(machine: Machine, name: str) -> None:
 
 def _start(machine: Machine, verb: str, name: str, no_block: bool) -> Completed:
     state = machine.state
-    unit = units.loaded(state, name)
-    if (load := units.load_state(state, name, unit)) != "loaded":
-        return Completed(1, stderr=f"Failed to {verb} {name}: Unit {name} is {load}.\n")
-
-    def change() -> None:
-        was_active = [each for each, other in state.units.items() if other.active == "active"]
-        if verb == "restart":
-            units.stop(state, name)
-        for each in (name, *was_active):
-            units.start(machine, each)
-
+    if refusal := units.refusal(state, name):
+        return Completed(1, stderr=f"Failed to {verb} {name}: {refusal}\n")
+    change = partial(units.start, machine, name, restart=verb == "restart")
     machine.mutate(f"{verb} {name}" + " --no-block" * no_block, change)
+    unit = loaded(state, name)
+    needed = Graph(state, name).along(name, "Requisite")
+    if any(loaded(state, each).active != "active" for each in needed) and not no_block:
+        return Completed(1, stderr=f"A dependency job for {name} failed.\n")
     if unit.active == "activating" and not no_block:
         raise DeadlineError(
             f"`systemctl {verb} {name}` did not finish", "run it by hand to see why"

@@ -15,9 +15,13 @@ GENERATED = "/run/systemd/generator.late"
 
 # Given again, these add a value. Any other key replaces the earlier one.
 _LISTS = re.compile(
-    r"Environment(File)?|Exec(Condition|Start|Stop|Reload)(Pre|Post)?|After|Before|Conflicts"
-    r"|(Require|Want)(s|edBy|dBy|sMountsFor)|BindsTo|PartOf|Also|Alias|Documentation|DeviceAllow"
+    r"Environment(File)?|Exec(Condition|Start|Stop|Reload)(Pre|Post)?"
+    r"|RequiredBy|WantedBy|Also|Alias|Documentation|DeviceAllow"
     r"|(Condition|Assert|Listen)[A-Z].*|On(Failure|Success)|.*Paths|SupplementaryGroups"
+)
+# These add a value too, and an empty one does not clear them.
+_DEPENDENCIES = re.compile(
+    r"After|Before|Conflicts|(Requires|Wants)(MountsFor)?|Requisite|BindsTo|PartOf|PropagatesStopTo"
 )
 
 
@@ -56,7 +60,6 @@ def read_unit(
     }
     texts |= {path: state.files[path].content for _, path in sorted(by_name.items())}
     unit = SimUnit([*texts])
-    # Whatever its name, a simulated unit lives as a service does.
     sections = "Unit", "Install", "Service", name.rpartition(".")[2].title()
     warnings = [
         f"{path}:{warning}"
@@ -78,6 +81,10 @@ def _take_settings(unit: SimUnit, text: str, sections: Sequence[str]) -> list[st
             continue
         elif (section, key) not in known_keys():
             warnings.append(f"{number}: Unknown key '{key}' in section [{section}], ignoring.")
+        elif _DEPENDENCIES.fullmatch(key):
+            earlier = unit.settings.setdefault(key, [])
+            if value:
+                earlier.append(value)
         else:
             earlier = unit.settings.get(key, []) if _LISTS.fullmatch(key) else []
             unit.settings[key] = [*earlier, value.replace("%%", "%")] if value else []

@@ -1,17 +1,40 @@
-"""The simulated systemd: what it has loaded of the unit files, and services' lives."""
+"""The simulated systemd's jobs, and what a service takes with it when it stops."""
 
 from __future__ import annotations
 
-from gpud.sim import cachefilesd, docker, gpu_services, ldap, slurm, slurmd
+from gpud.sim import cachefilesd, docker, gpu_services, iscsi, ldap, mounts, slurm, slurmd
 from gpud.sim.driver import is_ampere
 from gpud.sim.machine import Machine
 from gpud.sim.state import NodeState, SimUnit
 from gpud.sim.unit_files import read_unit
+from gpud.sim.unit_graph import (
+    NEEDS,
+    PULLS_IN,
+    RESTARTS,
+    STOPS,
+    Graph,
+    load_state,
+    loaded,
+    mount_unit,
+    mount_units,
+)
 
 FABRIC_MANAGER = "nvidia-fabricmanager.service"
 FABRIC_CONFIG = "/usr/share/nvidia/nvswitch/fabricmanager.cfg"
 
-_ON_START = {slurm.SLURMD: slurmd.start_slurmd, docker.CDI_REFRESH: docker.refresh_cdi}
+_ISCSI = iscsi.UNIT, "iscsi.service"
+_NETWORK = (
+    "systemd-networkd.service",
+    "NetworkManager.service",
+    "networking.service",
+    "openibd.service",
+)
+_ON_START = {
+    slurm.SLURMD: slurmd.start_slurmd,
+    docker.CDI_REFRESH: docker.refresh_cdi,
+    docker.UNIT: docker.start_daemon,
+    **dict.fromkeys(_ISCSI, iscsi.log_in_automatic),
+}
 _GPU_CLIENTS = {
     FABRIC_MANAGER: "nv-fabricmanager",
     "nvidia-persistenced.service": "nvidia-persistenced",
@@ -22,45 +45,81 @@ _GPU_CLIENTS = {
 }
 
 
-def loaded(state: NodeState, name: str) -> SimUnit:
-    """One that systemd has not found yet is looked for again."""
-    unit = state.units.get(name) or SimUnit()
-    if not unit.files:
-        fresh, _ = read_unit(state, name)
-        unit.files, unit.settings = fresh.files, fresh.settings
-    if unit.files:
-        state.units[name] = unit
-    return unit
-
-
-def load_state(state: NodeState, name: str, unit: SimUnit) -> str:
-    if name in state.masked:
-        return "masked"
-    if not unit.files:
-        return "not-found"
-    commands = len(unit.settings.get("ExecStart", ()))
-    return (
-        "loaded"
-        if commands == 1 or (commands and unit.settings.get("Type") == ["oneshot"])
-        else "bad-setting"
-    )
-
-
 def reload(state: NodeState) -> None:
     state.storage.loaded_fstab = fstab_text(state)
     docker.reapply_device_rules(state)
     for name, unit in state.units.items():
         fresh, _ = read_unit(state, name)
-        unit.files, unit.settings = fresh.files, fresh.settings
+        unit.files, unit.settings, unit.linked = fresh.files, fresh.settings, False
+    for name in state.enabled:
+        loaded(state, name).linked = True
 
 
 def fstab_text(state: NodeState) -> str | None:
     return state.files["/etc/fstab"].content if "/etc/fstab" in state.files else None
 
 
-def start(machine: Machine, name: str) -> None:
+def refusal(state: NodeState, name: str) -> str | None:
+    """Why systemd would not even begin to start it."""
+    graph = Graph(state, name)
+    needed = graph.reach([name], NEEDS)
+    for each in needed:
+        if (load := load_state(state, each, loaded(state, each))) != "loaded":
+            return f"Unit {each} is {load}."
+    if {*needed} & {*graph.displaced_by(needed)}:
+        return "Transaction contains conflicting jobs."
+    return None
+
+
+def start(machine: Machine, name: str, *, restart: bool = False) -> None:
+    """Even for a unit that runs, what it wants is started and what conflicts is stopped."""
+    state, graph = machine.state, Graph(machine.state, name)
+    asked = [name]
+    for each in asked if restart else ():
+        asked += [
+            other
+            for other in graph.along(each, *RESTARTS)
+            if other not in asked and loaded(state, other).active == "active"
+        ]
+    starting = graph.reach(asked, NEEDS)
+    # systemd leaves out a unit that is only wanted, if it cannot run beside the rest.
+    for wanted in graph.reach(asked, PULLS_IN):
+        together = graph.reach([*starting, wanted], NEEDS)
+        if not {*together} & {*graph.displaced_by(together)}:
+            starting = together
+    for each in reversed([*(asked if restart else ()), *graph.displaced_by(starting)]):
+        _deactivate(machine, each)
+    for each in _needed_first(graph, starting):
+        unit = loaded(state, each)
+        unmet = any(loaded(state, one).active != "active" for one in graph.along(each, "Requisite"))
+        if load_state(state, each, unit) == "loaded" and not unmet:
+            activate(machine, each)
+
+
+def stop(machine: Machine, name: str) -> None:
+    for each in reversed(Graph(machine.state, name).reach([name], STOPS)):
+        _deactivate(machine, each)
+
+
+def notice_unmount(machine: Machine, path: str) -> None:
+    """No job of systemd's did it, so a unit that only requires the mount runs on."""
+    name = mount_unit(path)
+    if loaded(machine.state, name).active != "active":
+        for each in Graph(machine.state).along(name, "BoundBy"):
+            stop(machine, each)
+
+
+def _needed_first(graph: Graph, names: list[str]) -> list[str]:
+    return sorted(names, key=lambda name: len(graph.reach([name], PULLS_IN)))
+
+
+def activate(machine: Machine, name: str) -> None:
+    """This unit alone."""
     state, unit = machine.state, loaded(machine.state, name)
     if unit.active in ("active", "activating"):
+        return
+    if name.endswith(".mount"):
+        mounts.mount_for_systemd(machine, mount_units(state).get(name, ""))
         return
     reads = [FABRIC_CONFIG] if name == FABRIC_MANAGER else unit.settings.get("EnvironmentFile", [])
     reads = [cachefilesd.CONFIG] if name == cachefilesd.UNIT else reads
@@ -71,11 +130,12 @@ def start(machine: Machine, name: str) -> None:
         unit.active = cachefilesd.start(machine)
     if name == ldap.SSSD:
         unit.active = ldap.start_sssd(machine, unit)
-    if "/bin/false" in unit.settings["ExecStart"] or ["crash\n"] in unit.started_with.values():
+    commands = unit.settings.get("ExecStart", [])
+    if "/bin/false" in commands or ["crash\n"] in unit.started_with.values():
         unit.active = "failed"
     if unit.active == "active" and name in _ON_START and not _ON_START[name](machine):
         unit.active = "failed"
-    if unit.active == "active":
+    if unit.active == "active" and commands:
         gpu_services.started(machine, name, unit)
     unit.result = "exit-code" if unit.active == "failed" else "success"
     if unit.active != "active" or name not in _GPU_CLIENTS:
@@ -87,22 +147,33 @@ def start(machine: Machine, name: str) -> None:
         gpu.nccl_broken, gpu.registered = gpu.registered and not is_ampere(gpu), True
 
 
-def stop(state: NodeState, name: str) -> None:
-    unit = loaded(state, name)
-    aborts_jobs = name == FABRIC_MANAGER and unit.active == "active"
-    unit.active = "inactive"
-    for other in required_by(state, name):
-        stop(state, other)
+def _deactivate(machine: Machine, name: str) -> None:
+    state, unit = machine.state, loaded(machine.state, name)
+    ran, unit.active = unit.active == "active", "inactive"
     docker.end_attached(state, name)
-    state.processes[:] = [
-        each for each in state.processes if each.unit != name and not (aborts_jobs and each.gpu)
-    ]
+    state.processes[:] = [each for each in state.processes if each.unit != name]
+    if not ran:
+        return
+    if name.endswith(".mount"):
+        mounts.unmount_for_systemd(state, mount_units(state)[name])
+    elif name == FABRIC_MANAGER:
+        _abort_gpu_work(state)
+    elif name == docker.UNIT and not state.live_restore:
+        docker.end_containers(state)
+    elif name == slurm.SLURMD and unit.settings.get("KillMode") not in (["process"], ["none"]):
+        slurm.end_jobs(state)
+    elif name in _ISCSI:
+        iscsi.log_out_all(machine)
+    elif name in _NETWORK:
+        state.interrupt_users(each for each in state.storage.mounts if each.is_remote)
 
 
-def required_by(state: NodeState, name: str) -> list[str]:
-    return [
-        other for other, unit in state.units.items() if name in unit.settings.get("Requires", ())
-    ]
+def _abort_gpu_work(state: NodeState) -> None:
+    state.processes[:] = [each for each in state.processes if not each.gpu]
+    if state.slurm:
+        state.slurm.jobs[:] = [job for job in state.slurm.jobs if not job.holds]
+    for gpu in state.gpus:
+        gpu.nccl_broken |= gpu.registered and not is_ampere(gpu)
 
 
 def fabric_manager_version(state: NodeState) -> str | None:

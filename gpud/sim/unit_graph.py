@@ -1,0 +1,116 @@
+"""The units that the simulated systemd has loaded, and the dependencies between them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from gpud.sim import mounts
+from gpud.sim.state import NodeState, SimUnit
+from gpud.sim.unit_files import read_unit
+
+FORWARD = "Requires", "Requisite", "Wants", "BindsTo", "PartOf", "Conflicts", "PropagatesStopTo"
+INVERSE = {
+    "RequiredBy": "Requires",
+    "RequisiteOf": "Requisite",
+    "WantedBy": "Wants",
+    "BoundBy": "BindsTo",
+    "ConsistsOf": "PartOf",
+    "ConflictedBy": "Conflicts",
+    "TriggeredBy": "Triggers",
+}
+EDGES = (*FORWARD, "Triggers", *INVERSE)
+RESTARTS = "RequiredBy", "RequisiteOf", "BoundBy", "ConsistsOf"
+STOPS = (*RESTARTS, "PropagatesStopTo")
+NEEDS = "Requires", "BindsTo"
+PULLS_IN = (*NEEDS, "Wants")
+
+
+def loaded(state: NodeState, name: str) -> SimUnit:
+    """One that systemd has not found yet is looked for again."""
+    unit = state.units.get(name) or SimUnit()
+    if not unit.files:
+        fresh, _ = read_unit(state, name)
+        unit.files, unit.settings = fresh.files, fresh.settings
+    if unit.files:
+        state.units[name] = unit
+    if name.endswith(".mount"):
+        path = mount_units(state).get(name)
+        unit.active = "active" if path and mounts.holder(state, path).path == path else "inactive"
+    return unit
+
+
+def load_state(state: NodeState, name: str, unit: SimUnit) -> str:
+    if name in state.masked:
+        return "masked"
+    if not unit.files and name not in mount_units(state):
+        return "not-found"
+    commands = len(unit.settings.get("ExecStart", ()))
+    if commands == 1 or (commands and unit.settings.get("Type") == ["oneshot"]):
+        return "loaded"
+    return "bad-setting" if name.endswith(".service") else "loaded"
+
+
+def mount_units(state: NodeState) -> dict[str, str]:
+    """The path of each: what is mounted, and what fstab listed at the last reload."""
+    paths = [row[1] for row in mounts.fstab_rows(state.storage.loaded_fstab) if row[1][0] == "/"]
+    paths += ["/", *(each.path for each in state.storage.mounts)]
+    return {mount_unit(path): path for path in paths}
+
+
+def mount_unit(path: str) -> str:
+    """As `systemd-escape --path --suffix=mount` names it."""
+    raw = path.strip("/").encode(errors="surrogateescape")
+    escaped = re.sub(rb"^\.|[^\w/:.]", lambda found: b"\\x%02x" % found[0][0], raw)
+    return f"{escaped.decode().replace('/', '-') or '-'}.mount"
+
+
+class Graph:
+    """The dependencies as they are now. A unit that a loaded one names is loaded too."""
+
+    def __init__(self, state: NodeState, *names: str) -> None:
+        self._edges: dict[tuple[str, str], list[str]] = {}
+        paths = mount_units(state)
+        waiting = list(dict.fromkeys([*state.units, *paths, *names]))
+        for name in waiting:
+            for source, kind, target in _declared(name, loaded(state, name), paths):
+                if source != target:
+                    self._edges.setdefault((source, kind), []).append(target)
+                    self._edges.setdefault((target, f"~{kind}"), []).append(source)
+                if target not in waiting:
+                    waiting.append(target)
+
+    def along(self, name: str, *kinds: str) -> list[str]:
+        keys = [f"~{INVERSE[kind]}" if kind in INVERSE else kind for kind in kinds]
+        return [*dict.fromkeys(each for key in keys for each in self._edges.get((name, key), ()))]
+
+    def reach(self, names: Iterable[str], kinds: Iterable[str]) -> list[str]:
+        """These, and then whatever the edges lead to."""
+        found = list(dict.fromkeys(names))
+        for name in found:
+            found += [each for each in self.along(name, *kinds) if each not in found]
+        return found
+
+    def displaced_by(self, names: Iterable[str]) -> list[str]:
+        """What has to stop for these to run."""
+        rivals = [each for name in names for each in self.along(name, "Conflicts", "ConflictedBy")]
+        return self.reach(rivals, STOPS)
+
+
+def _declared(name: str, unit: SimUnit, paths: dict[str, str]) -> list[tuple[str, str, str]]:
+    def words(key: str) -> list[str]:
+        return " ".join(unit.settings.get(key, ())).split()
+
+    edges = [(name, kind, other) for kind in FORWARD for other in words(kind)]
+    below = words("RequiresMountsFor") + ([paths[name]] if name in paths else [])
+    for mount, path in paths.items():
+        if path != "/" and any(mounts.within(each, path) for each in below):
+            edges.append((name, "Requires", mount))
+    stem, _, suffix = name.rpartition(".")
+    if suffix in ("socket", "timer", "path") and unit.files:
+        [triggered] = words("Service") or words("Unit") or [f"{stem}.service"]
+        edges.append((name, "Triggers", triggered))
+    if unit.linked:
+        edges += [(other, "Wants", name) for other in words("WantedBy")]
+        edges += [(other, "Requires", name) for other in words("RequiredBy")]
+    return edges
