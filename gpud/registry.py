@@ -1,33 +1,55 @@
-"""Every kind. Where no edge decides, steps run in this order."""
+"""Every kind and every guard. A guard's follow-up completes what that guard has scheduled."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterable
 
-from gpud.core.kind import Kind
-from gpud.guards import cdi, containers
+from gpud.core.context import Context
+from gpud.core.kind import Registry
+from gpud.core.targets import Target
+from gpud.guards import cdi, containers, fabric, monitors, processes, units
+from gpud.guards import slurm as jobs
+from gpud.host.base import Host
 from gpud.kinds.data import conda
-from gpud.kinds.gpu import fabricmanager, mig, slurm
+from gpud.kinds.gpu import driver, fabricmanager, mig, slurm
 from gpud.kinds.os import file, kernel_module, ldap, unit
 from gpud.kinds.storage import cachefilesd, iscsi, mount
-from gpud.system.gpu import monitors
 
-KINDS: tuple[Kind[Any], ...] = (
-    file.KIND,
-    kernel_module.KIND,
-    mount.KIND,
-    cachefilesd.KIND,
-    unit.KIND,
-    ldap.KIND,
-    fabricmanager.KIND,
-    mig.KIND,
-    monitors.KIND,
-    conda.KIND,
-    # Last, so that a slow portal holds up only what needs it.
-    iscsi.KIND,
-    cdi.KIND,
-    containers.KIND,
-    slurm.KIND,
+
+def _follows(host: Host, context: Context, target: Target) -> Iterable[Target]:
+    from gpud.system.consequences import follows
+
+    return follows(host, context, target)
+
+
+REGISTRY = Registry(
+    kinds=(
+        driver.KIND,
+        file.KIND,
+        kernel_module.KIND,
+        mount.KIND,
+        cachefilesd.KIND,
+        unit.KIND,
+        ldap.KIND,
+        fabricmanager.KIND,
+        mig.KIND,
+        monitors.FOLLOW_UP,
+        conda.KIND,
+        # Late, so that a slow portal holds up only what needs it.
+        iscsi.KIND,
+        cdi.FOLLOW_UP,
+        containers.FOLLOW_UP,
+        slurm.KIND,
+    ),
+    # From the inside out: each wraps its steps around those of the ones before it.
+    guards=(
+        fabric.GUARD,
+        monitors.GUARD,
+        units.GUARD,
+        processes.GUARD,
+        cdi.GUARD,
+        containers.GUARD,
+        jobs.GUARD,
+    ),
+    follows=_follows,
 )
-
-AT_BOOT: tuple[Kind[Any], ...] = (mig.KIND, monitors.KIND, cdi.KIND)

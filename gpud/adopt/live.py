@@ -8,28 +8,15 @@ from dataclasses import dataclass, replace
 from gpud.adopt.merging import Manuscript
 from gpud.config.problems import ConfigError
 from gpud.core.addresses import fold, kind_of
-from gpud.core.drafts import Draft, Exporter, Omission
-from gpud.core.kind import Context
+from gpud.core.context import Context
+from gpud.core.drafts import Draft, Omission
 from gpud.core.loop import Reconciler
 from gpud.core.plan import Plan
 from gpud.core.steps import ResourcePlan
 from gpud.core.store import Store
 from gpud.host.errors import HostError
-from gpud.kinds.gpu.fabricmanager import export as fabricmanager
 from gpud.kinds.gpu.mig import export as mig
-from gpud.kinds.storage.cachefilesd import export as cachefilesd
-from gpud.kinds.storage.iscsi import export as iscsi
-from gpud.kinds.storage.mount import export as mount
-from gpud.registry import KINDS
-
-# In the order of the file, where a table may refer to an earlier one.
-_EXPORTERS: dict[str, Exporter] = {
-    "mig": mig.export,
-    "fabricmanager": fabricmanager.export,
-    "iscsi": iscsi.export,
-    "mount": mount.export,
-    "cachefilesd": cachefilesd.export,
-}
+from gpud.registry import REGISTRY
 
 
 @dataclass(frozen=True)
@@ -65,15 +52,15 @@ def _read(
     context = Context(
         desired, store.load_ledger(), frozenset(), "apply", host.boot_id(), store.folder
     )
-    for kind, exporter in _EXPORTERS.items():
+    for kind in REGISTRY.ranked:
         try:
-            yield from [*exporter(host, context, declared)]
+            yield from [*kind.export(host, context, declared)] if kind.export else ()
         except HostError as error:
-            yield Omission(f"{kind} is left out: {error.with_fix}", failed=True)
+            yield Omission(f"{kind.name} is left out: {error.with_fix}", failed=True)
 
 
 def _plan(store: Store, node: str, text: Manuscript) -> Plan:
-    return Reconciler(store, KINDS, text.cluster.desired(node)).plan()
+    return Reconciler(store, REGISTRY, text.cluster.desired(node)).plan()
 
 
 def _prove(

@@ -8,11 +8,11 @@ from collections.abc import Iterable
 from gpud.cli.exits import UsageError
 from gpud.core.addresses import kind_of, unfold
 from gpud.core.steps import CONSENTS
-from gpud.registry import KINDS
+from gpud.registry import REGISTRY
 
 
 def selectors(given: Iterable[str]) -> frozenset[str]:
-    kinds = [kind.name for kind in KINDS if kind.sections]
+    kinds = [kind.name for kind in REGISTRY.kinds if kind.sections]
     found = []
     for selector in (part.strip() for text in given for part in re.split(r",(?![^\[]*\])", text)):
         kind = kind_of(selector)

@@ -18,7 +18,7 @@ from gpud.host.nvml.session import DEFAULT_DEADLINE
 
 if TYPE_CHECKING:
     from gpud.config.cluster import Cluster
-    from gpud.core.kind import Context
+    from gpud.core.context import Context
 
 DEFAULT_CONFIG = "/etc/gpud/cluster.toml"
 
@@ -63,7 +63,7 @@ class Invocation:
 
     def context(self, store: Store) -> Context:
         """For a command that only reads, and needs no file."""
-        from gpud.core.kind import Context, Desired
+        from gpud.core.context import Context, Desired
         from gpud.core.ledger import Ledger
 
         has_file = self.local.stat(self.config) is not None or "config" in self.args

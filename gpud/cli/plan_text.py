@@ -12,7 +12,7 @@ from gpud.core.addresses import fold, kind_of, name_of
 from gpud.core.figures import Line, Span, Tone
 from gpud.core.loop import Outcome
 from gpud.core.plan import Plan
-from gpud.core.steps import ResourcePlan, Step
+from gpud.core.steps import ResourcePlan, Step, StepId
 
 _MARKS: dict[str, tuple[str, Tone]] = {
     **dict.fromkeys(("create", "install", "start", "load", "mount", "login"), ("+", "added")),
@@ -56,11 +56,11 @@ def mark_of(action: str) -> tuple[str, Tone]:
 
 
 def _details(plan: Plan) -> Iterator[Line | str]:
-    position = {step.key: number for number, step in enumerate(plan.steps)}
-    shown = {step.key for each in plan.resources if each.declared for step in each.steps}
+    position = {step.id: number for number, step in enumerate(plan.steps)}
+    shown = {step.id for each in plan.resources if each.declared for step in each.steps}
     alike: dict[tuple[str, str, tuple[Line, ...]], list[str]] = defaultdict(list)
     for each in sorted(plan.resources, key=lambda each: _turn(each, position)):
-        if each.blockers or (each.steps and (each.declared or each.steps[0].key not in shown)):
+        if each.blockers or (each.steps and (each.declared or each.steps[0].id not in shown)):
             body = (*each.figure, *_step_lines(each.resource, each.steps), *_blocker_lines(each))
             alike[kind_of(each.resource), each.title, body].append(each.resource)
     for (_, title, body), names in alike.items():
@@ -77,9 +77,9 @@ def _details(plan: Plan) -> Iterator[Line | str]:
         yield from ((Span("warning: ", "attention"), Span(text)) for text in plan.warnings)
 
 
-def _turn(resource: ResourcePlan, position: dict[tuple[str, str, str], int]) -> int:
+def _turn(resource: ResourcePlan, position: dict[StepId, int]) -> int:
     """Resources are shown as their own steps come, and the blocked ones last."""
-    own = [position[step.key] for step in resource.steps if step.resource == resource.resource]
+    own = [position[step.id] for step in resource.steps if step.resource == resource.resource]
     return min(own, default=len(position))
 
 

@@ -15,14 +15,17 @@ from gpud.config.hostlists import BrokenGroupError, Hostlists
 from gpud.config.policy import Policy
 from gpud.config.problems import ConfigError, Path, Problem, Report
 from gpud.config.validation import heading, validate
-from gpud.core.kind import Desired
+from gpud.core.context import Desired
 from gpud.core.spec import Entry, listed, lower_keys, nearest, shown
 from gpud.host.base import Host
 from gpud.host.errors import HostError
-from gpud.registry import KINDS
+from gpud.registry import REGISTRY
 
 VERSION = 1
-_MODELS: list[type[Entry]] = [Policy, *(model for kind in KINDS for model in kind.sections)]
+_MODELS: list[type[Entry]] = [
+    Policy,
+    *(model for kind in REGISTRY.kinds for model in kind.sections),
+]
 SECTIONS = {model.section: model for model in _MODELS}
 _READ_DEADLINE = 10.0
 _ANY_OTHER_NODE = ""

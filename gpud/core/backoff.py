@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 
-from gpud.core.ledger import Ledger, Strikes
+from gpud.core.ledger import Backoff, Ledger
 from gpud.core.steps import Blocker, ResourcePlan
 
 FREE_REPAIRS = 3
@@ -15,13 +14,13 @@ _FORGIVEN_AFTER = 600.0
 
 
 def hold(ledger: Ledger, plan: ResourcePlan, revision: str, now: float) -> Blocker | None:
-    strikes = ledger.strikes.get(plan.resource)
-    if strikes is None or not _counts(strikes, revision, now):
+    backoff = ledger.backoff.get(plan.resource)
+    if backoff is None or not _counts(backoff, revision, now):
         return None
     cure = "remove the cause; `gpud apply` by hand, or an edit of the file, tries again at once"
-    if strikes.barred and any(step.consent for step in plan.steps):
-        return Blocker(f"not trying again unattended: {strikes.reason}", cure)
-    return Blocker(f"backing off: {strikes.reason}", cure) if now < strikes.until else None
+    if backoff.barred and any(step.consents for step in plan.steps):
+        return Blocker(f"not trying again unattended: {backoff.reason}", cure)
+    return Blocker(f"backing off: {backoff.reason}", cure) if now < backoff.until else None
 
 
 def after_pass(
@@ -31,10 +30,10 @@ def after_pass(
     disrupted: Collection[str],
     revision: str,
     now: float,
-) -> Ledger:
-    strikes = {name: old for name, old in ledger.strikes.items() if _counts(old, revision, now)}
+) -> dict[str, Backoff]:
+    backoff = {name: old for name, old in ledger.backoff.items() if _counts(old, revision, now)}
     for resource in {*changed, *failures}:
-        count = strikes[resource].count + 1 if resource in strikes else 1
+        count = backoff[resource].count + 1 if resource in backoff else 1
         if resource in failures:
             reason, doublings = failures[resource].reason, count - 1
         else:
@@ -42,11 +41,11 @@ def after_pass(
             doublings = count - FREE_REPAIRS
         barred = resource in failures and resource in disrupted
         wait = min(_FIRST_WAIT * 2 ** min(doublings, 16), _LONGEST_WAIT) if doublings >= 0 else 0
-        strikes[resource] = Strikes(count, now + wait, reason, revision, barred)
-    return replace(ledger, strikes=strikes)
+        backoff[resource] = Backoff(count, now + wait, reason, revision, barred)
+    return backoff
 
 
-def _counts(strikes: Strikes, revision: str, now: float) -> bool:
+def _counts(backoff: Backoff, revision: str, now: float) -> bool:
     # The upper bound keeps a clock that was set back from holding a resource for ever.
-    recent = -_FORGIVEN_AFTER < strikes.until - now <= _LONGEST_WAIT
-    return strikes.revision == revision and (recent or strikes.barred)
+    recent = -_FORGIVEN_AFTER < backoff.until - now <= _LONGEST_WAIT
+    return backoff.revision == revision and (recent or backoff.barred)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 
-from gpud.core.kind import Context
+from gpud.core.context import Context
 from gpud.core.spec import Entry
 from gpud.host.base import Host
 

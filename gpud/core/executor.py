@@ -1,17 +1,18 @@
-"""Runs a plan's steps, writing down debts before them and history after them."""
+"""Runs a plan's steps, writing down pending actions before them and history after them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from gpud.core.addresses import kind_of
-from gpud.core.ledger import Ledger
+from gpud.core.ledger import Change
 from gpud.core.ordering import Task
 from gpud.core.plan import Plan
-from gpud.core.steps import Blocker, Debt, Effect, Record, RefusedError, Step
+from gpud.core.records import PendingId, Record, Stored
+from gpud.core.steps import Blocker, Effect, Expected, RefusedError, Step, StepId
 from gpud.core.store import Store
 from gpud.host.errors import DriverHungError, HostError
 
@@ -29,8 +30,9 @@ class Result:
 @dataclass(frozen=True, eq=False)
 class _Attempt:
     step: Step
-    incurred: set[Debt]
-    record_before: Record | None
+    scheduled: tuple[PendingId, ...]
+    """Those that were not pending before it."""
+    record_before: Stored | None
 
 
 class Executor:
@@ -42,30 +44,35 @@ class Executor:
         log: FilteringBoundLogger,
         stamp: dict[str, Any],
         should_stop: Callable[[], bool],
+        is_as_planned: Callable[[Step], bool],
     ) -> None:
         self._store = store
         self._host = store.host
         self._log = log
         self._stamp = stamp
         self._should_stop = should_stop
+        self._is_as_planned = is_as_planned
         self._attempts: list[_Attempt] = []
         self._expected = 0
         self.ledger = store.load_ledger()
         self.results: list[Result] = []
         self.failures: dict[str, Blocker] = {}
 
-    def save(self, ledger: Ledger) -> None:
-        notes = [[debt.note for debt in each.debts] for each in (ledger, self.ledger)]
-        if ledger != self.ledger or notes[0] != notes[1]:
-            self._store.save_ledger(ledger)
-            self.ledger = ledger
+    def _write_down(self, change: Change) -> None:
+        if self.ledger.is_changed_by(change):
+            self._store.record(self.ledger, change)
+
+    def _with_fields(self, resource: str, fields: Record | None) -> dict[str, Stored | None]:
+        if fields is None:
+            return {}
+        return {resource: {**self.ledger.records.get(resource, {}), **fields.stored()}}
 
     def must_run(self, step: Step) -> bool:
-        return step.always and any(debt in self.ledger.debts for debt in step.pays)
+        return step.always and any(each in self.ledger.pending for each in step.completes)
 
     def run_round(self, plan: Plan, *, winding_up: bool = False) -> None:
         """Runs what can run without a new probe. Winding up runs only what always must."""
-        unsettled: set[tuple[str, str, str]] = set()
+        unsettled: set[StepId] = set()
         dropped: set[str] = set()
         harmed: set[str] = set()
         # A round may not list the steps that a later one will, and the count should not jump back.
@@ -77,12 +84,15 @@ class Executor:
                     dropped |= _safe_to_leave(ahead, harmed)
                 serves = tuple(name for name in task.serves if name not in dropped)
                 # Even one that fails or is left out: the steps before it may have run.
-                unsettled.update([step.key] if step.replan and not winding_up else ())
+                if step.replan and not winding_up:
+                    unsettled.add(step.id)
                 if task.follows & unsettled:
-                    unsettled.add(step.key)
+                    unsettled.add(step.id)
                 elif not serves and not self.must_run(step):
                     continue
-                elif error := self._run(step, serves):
+                elif isinstance(step.effect, Expected) or not self._is_as_planned(step):
+                    unsettled.add(step.id)
+                elif error := self._run(step, step.effect, serves):
                     dropped.update(task.serves)
                     if isinstance(error, DriverHungError):
                         dropped |= self._give_up_on_kind(ahead, task, error)
@@ -92,19 +102,20 @@ class Executor:
         finally:
             self._host.close_nvml()
 
-    def _run(self, step: Step, serves: tuple[str, ...]) -> HostError | None:
+    def _run(self, step: Step, effect: Effect, serves: tuple[str, ...]) -> HostError | None:
         log = self._log.bind(resource=step.resource, action=step.action, summary=step.summary)
         log.debug("step-started", number=len(self.results) + 1, of=self._expected)
         began = self._host.now()
-        attempt = _Attempt(
-            step, {*step.owes} - {*self.ledger.debts}, self.ledger.records.get(step.resource)
-        )
+        scheduled = {each.id: each.stored() for each in step.schedules}
+        new = tuple(each for each in scheduled if each not in self.ledger.pending)
+        attempt = _Attempt(step, new, self.ledger.records.get(step.resource))
         try:
-            self.save(self.ledger.owing(step.owes).remembering(step.resource, step.remember))
+            self._write_down(Change(self._with_fields(step.resource, step.remember), scheduled))
             self._attempts.append(attempt)
-            learned = self._take_effect(attempt)
-            ledger = self.ledger.paid(step.pays).remembering(step.resource, learned)
-            self.save(ledger.without(step.resource) if step.forgets else ledger)
+            records = self._with_fields(step.resource, self._take_effect(attempt, effect))
+            if step.forgets:
+                records[step.resource] = None
+            self._write_down(Change(records, dict.fromkeys(step.completes)))
         except HostError as failure:
             error = Blocker(f"could not {step.summary}: {failure.reason}", failure.fix, failed=True)
             log.error("step-failed", error=failure.reason, fix=failure.fix)
@@ -120,19 +131,21 @@ class Executor:
         self.results.append(Result(step, serves))
         return None
 
-    def _take_effect(self, attempt: _Attempt) -> Record | None:
+    def _take_effect(self, attempt: _Attempt, effect: Effect) -> Record | None:
         try:
-            return attempt.step.effect.run(self._host)
-        except HostError:
-            self._unremember(attempt, paid=set())
-            raise
+            return effect.run(self._host)
+        except Exception as error:
+            self._unremember(attempt, ())
+            if isinstance(error, HostError):
+                raise
+            bug = Blocker.from_error(error)
+            raise HostError(bug.reason, bug.fix) from error
 
-    def _unremember(self, attempt: _Attempt, paid: set[Debt]) -> None:
-        ledger, resource = self.ledger.paid(paid), attempt.step.resource
-        if attempt.step.remember:
-            ledger = ledger.without(resource).remembering(resource, attempt.record_before)
+    def _unremember(self, attempt: _Attempt, void: Iterable[PendingId]) -> None:
+        step = attempt.step
+        records = {step.resource: attempt.record_before} if step.remember else {}
         with suppress(HostError):
-            self.save(ledger)
+            self._write_down(Change(records, dict.fromkeys(void)))
 
     def _give_up_on_kind(self, ahead: Sequence[Task], failed: Task, error: HostError) -> set[str]:
         kinds = {*map(kind_of, failed.serves)}
@@ -146,7 +159,7 @@ class Executor:
         self._attempts = [attempt for attempt in self._attempts if attempt not in own]
         for attempt in reversed(own):
             if attempt.step.undo and self._try_undo(attempt.step, attempt.step.undo):
-                self._unremember(attempt, paid=attempt.incurred)
+                self._unremember(attempt, attempt.scheduled)
         if refused.recover and any(attempt.step.undo for attempt in own):
             self._try_undo(refused, refused.recover)
 
@@ -180,7 +193,7 @@ class Executor:
 
 def _dependents(ahead: Sequence[Task], dropped: set[str]) -> set[str]:
     """Found before their turn comes, so that they tear nothing down in vain."""
-    missing = {token for task in ahead if dropped >= {*task.serves} for token in task.step.provides}
+    missing = {each for task in ahead if dropped >= {*task.serves} for each in task.step.provides}
     found = {name for task in ahead if missing & {*task.step.needs} for name in task.serves}
     return found if found <= dropped else found | _dependents(ahead, dropped | found)
 

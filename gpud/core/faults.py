@@ -6,7 +6,8 @@ import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
-from gpud.core.kind import Context
+from gpud.core.context import Context
+from gpud.core.steps import REPORT_BUG
 from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.host.nvml.errors import DRIVER_NOT_LOADED, LIBRARY_NOT_FOUND, NvmlError
@@ -64,7 +65,7 @@ def diagnose(host: Host, context: Context, checks: Mapping[str, Iterable[Check]]
         except Exception as error:
             # A broken node prints things that no parser expects, and that is when doctor is needed.
             reason = f"gpud did not understand what it read ({error!r})"
-            skipped.append(Skipped(name, reason, "report this as a bug in gpud", failed=True))
+            skipped.append(Skipped(name, reason, REPORT_BUG, failed=True))
         finally:
             host.close_nvml()
     return Diagnosis(tuple(faults), tuple(skipped))

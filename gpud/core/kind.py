@@ -1,89 +1,59 @@
-"""What the loop needs from a kind, and what it gives one."""
+"""What the loop needs from a kind, and the list of all kinds and guards that it works with."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from importlib import import_module
-from typing import Any, Generic, Literal, TypeVar
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 
-from gpud.core.addresses import Selection
+from gpud.core.context import Context, Desired
+from gpud.core.drafts import Exporter
+from gpud.core.faults import Check
+from gpud.core.guards import Follows, Guard
 from gpud.core.ledger import Ledger
-from gpud.core.recent import Recent
 from gpud.core.spec import Entry
 from gpud.core.steps import ResourcePlan
-from gpud.core.store import SYSTEM_FOLDER
+from gpud.core.targets import Workload
 from gpud.host.base import Host
-from gpud.host.errors import HostError
-
-E = TypeVar("E", bound=Entry)
-T = TypeVar("T")
-Observed = TypeVar("Observed")
-
-Trigger = Literal["apply", "daemon", "restore"]
 
 
 @dataclass(frozen=True)
-class Desired:
-    """What the file says of one node."""
+class Kind:
+    """Its functions import their modules when they are called, so an unused kind costs nothing."""
 
-    node: str
-    entries: tuple[Entry, ...] = ()
-    revision: str = ""
-    warnings: tuple[str, ...] = ()
-
-    def of(self, section: type[E]) -> tuple[E, ...]:
-        return tuple(entry for entry in self.entries if isinstance(entry, section))
-
-    def one(self, section: type[E]) -> E | None:
-        """For a section that a node has only one of."""
-        return next(iter(self.of(section)), None)
-
-
-@dataclass(frozen=True)
-class Context:
-    desired: Desired
-    ledger: Ledger
-    allow: frozenset[str]
-    trigger: Trigger
-    boot_id: str
-    state_dir: str = SYSTEM_FOLDER
-    began: float = field(default=0, kw_only=True)
-    """When this command or pass first planned. What has failed since is not tried again by it."""
-    selection: Selection = field(default_factory=Selection)
-    recent: Recent = field(default_factory=Recent, repr=False, compare=False)
-    _readings: dict[object, Any] = field(default_factory=dict, repr=False, compare=False)
-
-    def read_once(self, read: Callable[[Host], T], host: Host) -> T:
-        """For a costly reading that the probes of several kinds need. It lasts for one plan."""
-        if read not in self._readings:
-            try:
-                self._readings[read] = read(host)
-            except HostError as error:
-                self._readings[read] = error
-        reading: T | HostError = self._readings[read]
-        if isinstance(reading, HostError):
-            raise reading
-        return reading
-
-
-@dataclass(frozen=True)
-class Kind(Generic[Observed]):
     name: str
-    sections: tuple[type[Entry], ...]
-    probe: Callable[[Host, Context], Observed]
-    """Reads the node and changes nothing. A `HostError` blocks the whole kind."""
-    plan: Callable[[Observed, Context], Iterable[ResourcePlan]]
-    """Pure. Covers each declared resource, and each of this kind's records and debts."""
-    review: Callable[[Sequence[ResourcePlan], Host, Context], Sequence[ResourcePlan]] | None = None
-    """Amends every kind's plans, for a risk that only this one can read. Changes nothing."""
+    sections: tuple[type[Entry], ...] = ()
+    propose: Callable[[Host, Context], Iterable[ResourcePlan]] | None = None
+    """Probes, then plans purely: each declared resource, each orphan and each pending action."""
+    checks: Callable[[], Mapping[str, tuple[Check, ...]]] = dict
+    """For `gpud doctor`, by area."""
+    export: Exporter | None = None
+    restore: Callable[[Desired, Ledger], Iterable[Entry]] | None = None
+    """Makes it take part in `gpud restore`, and gives the entries that this goes by."""
+    rank: int = 100
+    """Its place in `doctor` and `export`, where a cause comes before what follows from it."""
 
 
-def kind_in(package: str, *sections: type[Entry]) -> Kind[Any]:
-    """The kind of a folder. Its `probe` and `plan` are imported only on a node that uses it."""
-    return Kind(
-        package.rpartition(".")[2],
-        sections,
-        lambda host, context: import_module(f"{package}.probe").probe(host, context),
-        lambda observed, context: import_module(f"{package}.plan").plan(observed, context),
-    )
+@dataclass(frozen=True)
+class Registry:
+    kinds: tuple[Kind, ...]
+    """Where no edge decides, steps run in this order."""
+    guards: tuple[Guard, ...]
+    follows: Follows
+
+    @property
+    def ranked(self) -> list[Kind]:
+        return sorted(self.kinds, key=lambda kind: kind.rank)
+
+    def checks(self) -> dict[str, tuple[Check, ...]]:
+        return {area: checks for kind in self.ranked for area, checks in kind.checks().items()}
+
+    def workloads(self, host: Host, context: Context) -> list[Workload]:
+        readers = [guard.workloads for guard in self.guards if guard.workloads]
+        return [workload for read in readers for workload in read(host, context)]
+
+    def at_boot(self) -> Registry:
+        return replace(self, kinds=tuple(kind for kind in self.kinds if kind.restore))
+
+    def to_restore(self, file: Desired, ledger: Ledger) -> Desired:
+        givers = [kind.restore for kind in self.kinds if kind.restore]
+        return replace(file, entries=tuple(each for give in givers for each in give(file, ledger)))

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
 
 from gpud.core.addresses import kind_of
-from gpud.core.steps import Debt, Record
+from gpud.core.records import P, PendingId, R, Stored
+from gpud.host.errors import HostError
 
-FORMAT = 1
+FORMAT = 2
+_M = TypeVar("_M", bound=BaseModel)
 
 
 class NewerLedgerError(ValueError):
@@ -17,7 +22,7 @@ class NewerLedgerError(ValueError):
 
 
 @dataclass(frozen=True)
-class Strikes:
+class Backoff:
     """How often the daemon has had to act on a resource lately."""
 
     count: int
@@ -29,41 +34,68 @@ class Strikes:
 
 
 @dataclass(frozen=True)
+class Change:
+    """New values for some of the ledger's entries. None removes one."""
+
+    records: Mapping[str, Stored | None] = field(default_factory=dict)
+    pending: Mapping[PendingId, Stored | None] = field(default_factory=dict)
+
+
+@dataclass
 class Ledger:
-    records: Mapping[str, Record] = field(default_factory=dict)
-    debts: tuple[Debt, ...] = ()
-    strikes: Mapping[str, Strikes] = field(default_factory=dict)
+    """An entry gets its type when it is read, so a damaged one fails only its reader."""
 
-    def records_of(self, kind: str) -> dict[str, Record]:
-        return {name: record for name, record in self.records.items() if kind_of(name) == kind}
+    records: dict[str, Stored] = field(default_factory=dict)
+    pending: dict[PendingId, Stored] = field(default_factory=dict)
+    backoff: dict[str, Backoff] = field(default_factory=dict)
 
-    def debt(self, resource: str, action: str) -> Debt | None:
-        return next((debt for debt in self.debts if debt == Debt(resource, action)), None)
+    def record(self, model: type[R], resource: str) -> R:
+        """An empty one, where there is none."""
+        return _typed(model, resource, self.records.get(resource, {}))
+
+    def records_of(self, model: type[R], kind: str) -> dict[str, R]:
+        return {name: self.record(model, name) for name in self.records if kind_of(name) == kind}
+
+    def find(self, model: type[P], resource: str, subject: str = "") -> P | None:
+        fields = self.pending.get(model.id_for(resource, subject))
+        if fields is None:
+            return None
+        return _typed(model, resource, {**fields, "resource": resource, "subject": subject})
+
+    def find_all(self, model: type[P], resource: str) -> list[P]:
+        ids = [each for each in self.pending_ids(resource) if each.action == model.action]
+        return [found for each in ids if (found := self.find(model, resource, each.subject))]
+
+    def pending_ids(self, resource: str) -> tuple[PendingId, ...]:
+        return tuple(sorted(each for each in self.pending if each.resource == resource))
 
     def resources_of(self, kind: str) -> set[str]:
-        """Those with a record or a debt."""
-        names = [*self.records, *(debt.resource for debt in self.debts)]
+        """Those with a record or a pending action."""
+        names = [*self.records, *(each.resource for each in self.pending)]
         return {name for name in names if kind_of(name) == kind}
 
-    def remembering(self, resource: str, keys: Record | None) -> Ledger:
-        if keys is None:
-            return self
-        record = {**self.records.get(resource, {}), **keys}
-        return replace(self, records={**self.records, resource: record})
+    def is_changed_by(self, change: Change) -> bool:
+        return any(self.records.get(name) != new for name, new in change.records.items()) or any(
+            self.pending.get(key) != new for key, new in change.pending.items()
+        )
 
-    def without(self, resource: str) -> Ledger:
-        kept = {name: record for name, record in self.records.items() if name != resource}
-        return replace(self, records=kept)
+    def update(self, change: Change) -> None:
+        _update(self.records, change.records)
+        _update(self.pending, change.pending)
 
-    def owing(self, debts: Iterable[Debt]) -> Ledger:
-        return replace(self, debts=tuple(sorted({*debts} | {*self.debts})))
-
-    def paid(self, debts: Iterable[Debt]) -> Ledger:
-        return replace(self, debts=tuple(sorted({*self.debts} - {*debts})))
+    def copy(self) -> Ledger:
+        return Ledger({**self.records}, {**self.pending}, {**self.backoff})
 
     def dump(self) -> bytes:
-        # It is written at every step, and `asdict` or an indent would take ten times as long.
-        return json.dumps({"format": FORMAT, **vars(self)}, default=vars, sort_keys=True).encode()
+        stored = {
+            "format": FORMAT,
+            "records": self.records,
+            "pending": [
+                {**key._asdict(), "fields": self.pending[key]} for key in sorted(self.pending)
+            ],
+            "backoff": self.backoff,
+        }
+        return json.dumps(stored, default=vars, sort_keys=True).encode()
 
     @classmethod
     def parse(cls, data: bytes) -> Ledger:
@@ -72,10 +104,45 @@ class Ledger:
             stored = json.loads(data)
             if stored["format"] > FORMAT:
                 raise NewerLedgerError(stored["format"])
+            if stored["format"] == 1:
+                stored = _from_format_1(stored)
             return cls(
                 {name: {**record} for name, record in stored["records"].items()},
-                tuple(Debt(**debt) for debt in stored["debts"]),
-                {name: Strikes(**strikes) for name, strikes in stored["strikes"].items()},
+                {
+                    PendingId(each["resource"], each["action"], each["subject"]): {**each["fields"]}
+                    for each in stored["pending"]
+                },
+                {name: Backoff(**fields) for name, fields in stored["backoff"].items()},
             )
         except (KeyError, TypeError, AttributeError) as error:
             raise ValueError(f"unexpected structure ({error})") from error
+
+
+def _from_format_1(stored: Stored) -> Stored:
+    """Its records are unchanged. Each type of pending action reads its own `note`."""
+    pending = []
+    for each in stored["debts"]:
+        action, _, subject = each["action"].partition(" ")
+        fields = {"note": each.get("note", "")}
+        pending.append({**each, "action": action, "subject": subject, "fields": fields})
+    return {"records": stored["records"], "pending": pending, "backoff": stored["strikes"]}
+
+
+def _update(entries: dict[Any, Stored], changes: Mapping[Any, Stored | None]) -> None:
+    for key, new in changes.items():
+        if new is None:
+            entries.pop(key, None)
+        else:
+            entries[key] = new
+
+
+def _typed(model: type[_M], resource: str, fields: Stored) -> _M:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        where = ".".join(map(str, problem["loc"]))
+        raise HostError(
+            f"what the ledger has for {resource} is damaged ({where}: {problem['msg'].lower()})",
+            f"remove the entries for {resource} from ledger.json, in gpud's state folder",
+        ) from error

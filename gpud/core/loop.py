@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gpud.core import backoff
 from gpud.core.addresses import Selection, SelectionError, fold, kind_of, name_of
+from gpud.core.context import Context, Desired, Trigger
 from gpud.core.executor import Executor, Result
-from gpud.core.kind import Context, Desired, Kind, Trigger
-from gpud.core.ledger import Ledger
+from gpud.core.guards import GuardStage, consequences
+from gpud.core.kind import Kind, Registry
+from gpud.core.ledger import Change, Ledger
 from gpud.core.plan import Hold, Plan, assemble
 from gpud.core.recent import Recent
-from gpud.core.steps import Blocker, ResourcePlan
+from gpud.core.steps import Blocker, ResourcePlan, Step
 from gpud.core.store import Store
 from gpud.host.errors import HostError
 
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
-
-MOST_ROUNDS = 8
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Outcome:
 @dataclass(frozen=True)
 class Reconciler:
     store: Store
-    kinds: Sequence[Kind[Any]]
+    registry: Registry
     desired: Desired
     allow: frozenset[str] = frozenset()
     selection: Selection = field(default_factory=Selection)
@@ -70,7 +70,7 @@ class Reconciler:
         """
         host = self.store.host
         stamp = {"by": self.trigger, "user": host.operator(), "revision": self.desired.revision}
-        executor = Executor(self.store, log, stamp, should_stop)
+        executor = Executor(self.store, log, stamp, should_stop, self._is_as_planned)
         if earlier:
             approved = earlier.approved
             executor.results += earlier.results
@@ -86,11 +86,20 @@ class Reconciler:
         if approved is None:
             approved = plan
             on_plan(plan)
-        for round_number in range(1, MOST_ROUNDS + 1):
-            if not plan.tasks or should_stop():
-                break
-            log.debug("round-started", round=round_number, steps=len(plan.tasks))
-            executor.run_round(plan)
+        tried: list[object] = []
+        while plan.tasks and not should_stop():
+            outline = [(step.id, {*step.targets}, {*step.interrupts}) for step in plan.steps]
+            if outline in tried:
+                stuck = Blocker(
+                    f'a fresh probe keeps leading back to "{plan.steps[0].summary}"',
+                    "look for something else that manages it, and apply again",
+                    failed=True,
+                )
+                executor.failures |= dict.fromkeys(plan.tasks[0].serves, stuck)
+            else:
+                tried.append(outline)
+                log.debug("round-started", round=len(tried), steps=len(plan.tasks))
+                executor.run_round(plan)
             self.recent.forget()
             plan = self._plan(executor.ledger, hold)
         if any(map(executor.must_run, plan.steps)):
@@ -98,22 +107,33 @@ class Reconciler:
             self.recent.forget()
             plan = self._plan(executor.ledger, hold)
         plan = _with_failures(plan, executor.failures)
-        executor.save(self._settled(executor, plan))
+        if (settled := self._settled(executor, plan)) != executor.ledger:
+            self.store.save_ledger(settled)
         if executor.results:
             self.store.trim_history()
         return Outcome(approved, tuple(executor.results), plan, executor.failures)
 
-    def _plan(self, ledger: Ledger, hold: Hold, *, first: bool = False) -> Plan:
-        host = self.store.host
-        context = Context(
-            self.desired, ledger, self.allow, self.trigger, host.boot_id(), self.store.folder
+    def _context(self, ledger: Ledger) -> Context:
+        return Context(
+            self.desired,
+            ledger,
+            self.allow,
+            self.trigger,
+            self.store.host.boot_id(),
+            self.store.folder,
+            began=self._began,
+            selection=self.selection,
+            recent=self.recent,
+            workloads=self.registry.workloads,
         )
-        context = replace(context, began=self._began, selection=self.selection, recent=self.recent)
-        self.recent.begin_plan((ledger.records, ledger.debts), host.now())
-        proposals = [plan for kind in self.kinds for plan in self._propose(kind, context)]
+
+    def _plan(self, ledger: Ledger, hold: Hold, *, first: bool = False) -> Plan:
+        host, context = self.store.host, self._context(ledger)
+        self.recent.begin_plan(({**ledger.records}, {**ledger.pending}), host.now())
+        proposals = [plan for kind in self.registry.kinds for plan in self._propose(kind, context)]
         if first:
             self._check_selection(proposals)
-        selected: Sequence[ResourcePlan] = [
+        selected = [
             plan
             for plan in proposals
             # Without a name it is a whole kind, such as one whose probe failed.
@@ -121,8 +141,9 @@ class Reconciler:
             or not plan.declared
             or (not name_of(plan.resource) and self.selection.touches(plan.resource))
         ]
-        for review in filter(None, (kind.review for kind in self.kinds)):
-            selected = review(selected, host, context)
+        stage = GuardStage(self.registry.guards, self.registry.follows, host, context)
+        guarded = stage.protect(selected)
+        host.close_nvml()
 
         def held(plan: ResourcePlan) -> Blocker | None:
             if blocker := hold(plan):
@@ -131,7 +152,19 @@ class Reconciler:
                 return None
             return backoff.hold(ledger, plan, self.desired.revision, host.now())
 
-        return assemble(self.desired.node, selected, self.allow, held, self.desired.warnings)
+        return assemble(self.desired.node, guarded, self.allow, held, self.desired.warnings)
+
+    def _is_as_planned(self, step: Step) -> bool:
+        """Earlier steps, or someone else, may have changed what it would take along."""
+        if not step.disrupts:
+            return True
+        try:
+            now = consequences(
+                step, self.registry.follows, self.store.host, self._context(Ledger())
+            )
+        except HostError:
+            return False
+        return {*now} <= {*step.targets}
 
     def _check_selection(self, proposals: Sequence[ResourcePlan]) -> None:
         known = {plan.resource for plan in proposals}
@@ -143,41 +176,36 @@ class Reconciler:
                 has = fold(others) if others else f"no {kind} entries"
                 raise SelectionError(f"{name} matches nothing; this node has {has}")
 
-    def _propose(self, kind: Kind[Any], context: Context) -> Iterator[ResourcePlan]:
-        owed = any(kind_of(debt.resource) == kind.name for debt in context.ledger.debts)
+    def _propose(self, kind: Kind, context: Context) -> list[ResourcePlan]:
+        unfinished = any(kind_of(each.resource) == kind.name for each in context.ledger.pending)
         named = any(map(self.desired.of, kind.sections)) or context.ledger.resources_of(kind.name)
-        if not owed and not (named and self.selection.touches(kind.name)):
-            return
+        if not kind.propose or not (unfinished or (named and self.selection.touches(kind.name))):
+            return []
         try:
-            observed = kind.probe(self.store.host, context)
-        except HostError as error:
-            yield ResourcePlan(kind.name, blockers=(Blocker.from_error(error),))
-        else:
-            yield from kind.plan(observed, context)
+            return list(kind.propose(self.store.host, context))
+        except Exception as error:
+            return [ResourcePlan(kind.name, blockers=(Blocker.from_error(error),))]
         finally:
             self.store.host.close_nvml()
 
     def _settled(self, executor: Executor, plan: Plan) -> Ledger:
-        records = dict(executor.ledger.records)
-        for resource in plan.resources:
-            if resource.in_sync and resource.record is not None:
-                records[resource.resource] = resource.record
-            elif resource.in_sync:
-                records.pop(resource.resource, None)
-        void = [debt for resource in plan.resources for debt in resource.settles]
-        ledger = replace(executor.ledger.paid(void), records=records)
+        ledger = executor.ledger.copy()
+        for each in plan.resources:
+            record = None if each.record is None else each.record.stored()
+            records = {each.resource: record} if each.in_sync else {}
+            scheduled = {action.id: action.stored() for action in each.schedules}
+            ledger.update(Change(records, {**dict.fromkeys(each.drops), **scheduled}))
         changed = {name for result in executor.results for name in result.serves}
-        if self.trigger == "daemon":
-            declared = changed & {each.resource for each in plan.resources if each.declared}
-            disrupted = {
-                name for each in executor.results if each.step.consent for name in each.serves
-            }
-            now = self.store.host.now()
-            return backoff.after_pass(
-                ledger, declared, executor.failures, disrupted, self.desired.revision, now
-            )
-        kept = {name: strikes for name, strikes in ledger.strikes.items() if name not in changed}
-        return replace(ledger, strikes=kept)
+        if self.trigger != "daemon":
+            kept = {name: old for name, old in ledger.backoff.items() if name not in changed}
+            return replace(ledger, backoff=kept)
+        declared = changed & {each.resource for each in plan.resources if each.declared}
+        disrupted = {
+            name for each in executor.results if each.step.consents for name in each.serves
+        }
+        now, revision = self.store.host.now(), self.desired.revision
+        waits = backoff.after_pass(ledger, declared, executor.failures, disrupted, revision, now)
+        return replace(ledger, backoff=waits)
 
 
 def _hold_within_apply(
@@ -187,18 +215,19 @@ def _hold_within_apply(
         return executor.failures[resource.resource]
     if not executor.results and approved is None:
         return None
-    done = {result.step.key for result in executor.results if resource.resource in result.serves}
+    done = {result.step.id for result in executor.results if resource.resource in result.serves}
     for step in resource.steps:
-        if step.key in done and step.resource == resource.resource and not step.always:
+        if step.id in done and step.resource == resource.resource and not step.always:
             executor.failures[resource.resource] = failure = Blocker(
                 f'"{step.summary}" reported success, but a fresh probe shows no change',
                 "look for something else that manages it",
                 failed=True,
             )
             return failure
-        if step.harms and approved and not approved.harms.issuperset(step.harms):
+        if approved and (unseen := [harm for harm in step.harms if harm not in approved.harms]):
             return Blocker(
-                f"it would now have to {step.summary}, which the approved plan did not show",
+                f"it would now have to {step.summary}, and the approved plan did not show that "
+                f"this disrupts {', '.join(map(str, unseen))}",
                 "apply again to see the new plan",
             )
     return None

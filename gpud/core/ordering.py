@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import TypeVar
 
-from gpud.core.steps import ResourcePlan, Step
+from gpud.core.steps import Expected, ResourcePlan, Step, StepId
 
-_Key = tuple[str, str, str]
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class Task:
     step: Step
     serves: tuple[str, ...]
     """The resources whose plans hold this step."""
-    follows: frozenset[_Key]
+    follows: frozenset[StepId]
 
 
 class CycleError(Exception):
@@ -28,15 +29,15 @@ class CycleError(Exception):
 
 def order(plans: Sequence[ResourcePlan]) -> tuple[Task, ...]:
     """Where edges leave a choice, the order of `plans` decides."""
-    steps: dict[_Key, Step] = {}
-    serves: dict[_Key, list[str]] = defaultdict(list)
+    steps: dict[StepId, Step] = {}
+    serves: dict[StepId, list[str]] = defaultdict(list)
     for plan in plans:
         for step in plan.steps:
-            steps[step.key] = _merged(steps[step.key], step) if step.key in steps else step
-            serves[step.key].append(plan.resource)
+            steps[step.id] = _merged(steps[step.id], step) if step.id in steps else step
+            serves[step.id].append(plan.resource)
 
-    follows: dict[_Key, set[_Key]] = {key: set() for key in steps}
-    leads: dict[_Key, set[_Key]] = {key: set() for key in steps}
+    follows: dict[StepId, set[StepId]] = {key: set() for key in steps}
+    leads: dict[StepId, set[StepId]] = {key: set() for key in steps}
     for earlier, later in _edges(plans, steps):
         follows[later].add(earlier)
         leads[earlier].add(later)
@@ -62,33 +63,43 @@ def order(plans: Sequence[ResourcePlan]) -> tuple[Task, ...]:
     return tuple(tasks)
 
 
-def _edges(plans: Sequence[ResourcePlan], steps: dict[_Key, Step]) -> Iterator[tuple[_Key, _Key]]:
+def _edges(
+    plans: Sequence[ResourcePlan], steps: dict[StepId, Step]
+) -> Iterator[tuple[StepId, StepId]]:
     for plan in plans:
         for earlier, later in pairwise(plan.steps):
-            yield earlier.key, later.key
+            yield earlier.id, later.id
     providers = defaultdict(list)
     for key, step in steps.items():
-        for token in step.provides:
-            providers[token].append(key)
+        for condition in step.provides:
+            providers[condition].append(key)
     for key, step in steps.items():
-        for token in (*step.needs, *step.after):
-            yield from ((provider, key) for provider in providers[token] if provider != key)
+        for condition in (*step.needs, *step.after):
+            yield from ((provider, key) for provider in providers[condition] if provider != key)
 
 
 def _merged(first: Step, second: Step) -> Step:
-    reasons = first.reason.split("; ")
+    assert first.summary == second.summary, (first, second)  # TEMP
+    # A step that completes a pending action knows best what that takes.
+    knows_best = isinstance(first.effect, Expected) or (second.always and not first.always)
     return replace(
         first,
-        reason=first.reason if second.reason in reasons else f"{first.reason}; {second.reason}",
-        # A step that pays a debt knows best what that takes.
-        effect=second.effect if second.always and not first.always else first.effect,
+        reason="; ".join(_union(first.reason.split("; "), second.reason.split("; "))),
+        effect=second.effect if knows_best else first.effect,
         undo=first.undo or second.undo,
-        harms=tuple({*first.harms, *second.harms}),
-        provides=tuple({*first.provides, *second.provides}),
-        needs=tuple({*first.needs, *second.needs}),
-        after=tuple({*first.after, *second.after}),
-        owes=tuple({*first.owes, *second.owes}),
-        pays=tuple({*first.pays, *second.pays}),
+        consent=first.consent or second.consent,
+        disrupts=_union(first.disrupts, second.disrupts),
+        consequences=_union(first.consequences, second.consequences),
+        interrupts=_union(first.interrupts, second.interrupts),
+        provides=_union(first.provides, second.provides),
+        needs=_union(first.needs, second.needs),
+        after=_union(first.after, second.after),
+        schedules=_union(first.schedules, second.schedules),
+        completes=_union(first.completes, second.completes),
         replan=first.replan or second.replan,
         always=first.always or second.always,
     )
+
+
+def _union(first: Iterable[_T], second: Iterable[_T]) -> tuple[_T, ...]:
+    return tuple(dict.fromkeys([*first, *second]))

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 
-from gpud.core.addresses import fold
+from gpud.core.addresses import fold, kind_of
 from gpud.core.ordering import CycleError, Task, order
-from gpud.core.steps import Blocker, ResourcePlan, Step
+from gpud.core.steps import Blocker, Condition, ResourcePlan, Step
+from gpud.core.targets import Harm
 
 Hold = Callable[[ResourcePlan], Blocker | None]
 """Gives a reason to keep a resource's steps from running, if there is one."""
@@ -29,8 +31,8 @@ class Plan:
     def blocked(self) -> tuple[tuple[str, Blocker], ...]:
         return tuple((plan.resource, why) for plan in self.resources for why in plan.blockers)
 
-    @property
-    def harms(self) -> frozenset[str]:
+    @cached_property
+    def harms(self) -> frozenset[Harm]:
         announced = [harm for _, why in self.awaited for harm in why.harms]
         return frozenset([*announced, *(harm for step in self.steps for harm in step.harms)])
 
@@ -54,16 +56,18 @@ def assemble(
     hold: Hold = lambda plan: None,
     warnings: Iterable[str] = (),
 ) -> Plan:
-    resources, orphans = [], []
+    resources, orphans, unreadable = [], [], set()
     for plan in proposals:
+        if any(blocker.failed for blocker in plan.blockers):
+            unreadable.add(plan.resource)
         if plan.orphan and "prune" not in allow:
             orphans.append(plan)
-        elif plan.steps and (blocker := _lacks_consent(plan, allow) or hold(plan)):
-            resources.append(_blocked(plan, blocker))
+        elif plan.steps and (blocker := lacks_consent(plan, allow) or hold(plan)):
+            resources.append(plan.blocked_by(blocker))
         else:
             resources.append(plan)
     while True:
-        resources = _block_dependents(resources)
+        resources = _block_dependents(resources, unreadable)
         try:
             tasks = order(resources)
             break
@@ -73,22 +77,15 @@ def assemble(
                 "apply them one at a time with --only",
             )
             resources = [
-                _blocked(plan, blocker) if plan.resource in cycle.resources else plan
+                plan.blocked_by(blocker) if plan.resource in cycle.resources else plan
                 for plan in resources
             ]
     noted = [*warnings, *(warning for plan in resources for warning in plan.warnings)]
     return Plan(node, tuple(resources), tasks, tuple(orphans), tuple(dict.fromkeys(noted)))
 
 
-def _blocked(plan: ResourcePlan, blocker: Blocker) -> ResourcePlan:
-    withheld = {*plan.provides, *(token for step in plan.steps for token in step.provides)}
-    return replace(
-        plan, steps=(), blockers=(blocker, *plan.blockers), provides=tuple(withheld), figure=()
-    )
-
-
-def _lacks_consent(plan: ResourcePlan, allow: frozenset[str]) -> Blocker | None:
-    lacking = {step.consent for step in plan.steps if step.consent} - allow
+def lacks_consent(plan: ResourcePlan, allow: frozenset[str]) -> Blocker | None:
+    lacking = {consent for step in plan.steps for consent in step.consents} - allow
     if not lacking:
         return None
     # The whole cure is spelled out, so that consent is given knowing what follows.
@@ -100,33 +97,49 @@ def _lacks_consent(plan: ResourcePlan, allow: frozenset[str]) -> Blocker | None:
     return Blocker(f"needs consent to {cure}", fix, unconsented=plan.steps)
 
 
-def _block_dependents(plans: list[ResourcePlan]) -> list[ResourcePlan]:
+def _block_dependents(plans: list[ResourcePlan], unreadable: set[str]) -> list[ResourcePlan]:
     while True:
-        provided = {token for plan in plans for step in plan.steps for token in step.provides}
-        provided |= {token for plan in plans if not plan.blockers for token in plan.provides}
-        withheld = {
-            token: plan
-            for plan in plans
-            if plan.blockers and not plan.steps
-            for token in plan.provides
-        }
-        blockers = [_unmet(plan, provided, withheld) if plan.steps else None for plan in plans]
+        conditions = _Conditions(plans, unreadable)
+        blockers = [conditions.obstacle_to(plan) if plan.steps else None for plan in plans]
         if not any(blockers):
             return plans
         plans = [
-            _blocked(plan, blocker) if blocker else plan
+            plan.blocked_by(blocker) if blocker else plan
             for plan, blocker in zip(plans, blockers, strict=True)
         ]
 
 
-def _unmet(
-    plan: ResourcePlan, provided: set[str], withheld: dict[str, ResourcePlan]
-) -> Blocker | None:
-    for step in plan.steps:
-        for token in step.needs:
-            if cause := withheld.get(token):
-                name = cause.resource
-                if all(blocker.awaited for blocker in cause.blockers):
-                    return Blocker(f"waits for {name}", "it follows by itself", waiting=True)
-                return Blocker(f"waits for {name}, which is blocked", f"unblock {name}")
-    return next((need.otherwise for need in plan.requires if need.token not in provided), None)
+class _Conditions:
+    """A condition is met or will be, is withheld by a blocked resource, or is unknown."""
+
+    def __init__(self, plans: Iterable[ResourcePlan], unreadable: set[str]) -> None:
+        self._unreadable = unreadable
+        self._provided: set[Condition] = set()
+        self._withheld: dict[Condition, ResourcePlan] = {}
+        for plan in plans:
+            self._provided.update(each for step in plan.steps for each in step.provides)
+            self._withheld |= dict.fromkeys(plan.withholds, plan)
+            if not plan.blockers:
+                self._provided.update(plan.provides)
+            elif not plan.steps and not plan.usable:
+                self._withheld |= dict.fromkeys(plan.provides, plan)
+
+    def obstacle_to(self, plan: ResourcePlan) -> Blocker | None:
+        needs = [condition for step in plan.steps for condition in step.needs]
+        if blocker := next(filter(None, map(self._obstacle, needs)), None):
+            return blocker
+        unmet = [need for need in plan.requires if need.condition not in self._provided]
+        return unmet[0].otherwise if unmet else None
+
+    def _obstacle(self, condition: Condition) -> Blocker | None:
+        if cause := self._withheld.get(condition):
+            name = cause.resource
+            if all(blocker.awaited for blocker in cause.blockers):
+                return Blocker(f"waits for {name}", "it follows by itself", waiting=True)
+            return Blocker(f"waits for {name}, which is blocked", f"unblock {name}")
+        source = condition.decided_by
+        # A probe that fails is reported under its kind's bare name.
+        if source and not self._unreadable.isdisjoint({source, kind_of(source)}):
+            reason = f"waits for {source}, whose state is unknown"
+            return Blocker(reason, f"see what failed for {kind_of(source)}", waiting=True)
+        return None

@@ -84,6 +84,14 @@ class Entry(Table):
         """The folder that this entry puts a filesystem on. What lies within it waits for that."""
         return None
 
+    def running_units(self) -> Iterable[str]:
+        """The units that this entry keeps running. Nothing else in the file may stop them."""
+        return ()
+
+    def content_of(self, path: str) -> str | None:
+        """What this entry writes to that file, if it does. Empty if it removes the file."""
+        return None
+
     def contested(self, other: Entry) -> str | None:
         """Names what both entries own, for overlaps that equal claims cannot express."""
         return None

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import traceback
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import NamedTuple, Protocol
 
 from gpud.core.figures import Figure
+from gpud.core.records import Pending, PendingId, Record
+from gpud.core.targets import Harm, Target, Workload
 from gpud.host.base import Host
 from gpud.host.errors import HostError
-
-Record = Mapping[str, Any]
-"""What the ledger remembers of one resource. Its kind decides the keys; the values are JSON's own
-types (lists, never tuples), so that a record equals its stored copy."""
 
 CONSENTS = {
     "restart": "stop or restart a running unit, or mount a healthy mount anew",
@@ -24,22 +22,37 @@ CONSENTS = {
 }
 
 
+REPORT_BUG = "report this as a bug in gpud"
+
+
 class Effect(Protocol):
     def run(self, host: Host) -> Record | None:
-        """Makes the change, or raises `HostError`. May return keys to add to the record."""
+        """Makes the change, or raises `HostError`. May return fields to add to the record."""
 
 
 class RefusedError(HostError):
     """The node refused the change, so what was done to this resource must be put back."""
 
 
-@dataclass(frozen=True, order=True)
-class Debt:
-    """Something that gpud owes the node, such as starting a unit that it stopped."""
+@dataclass(frozen=True)
+class Expected:
+    """In place of an effect, for a step that is shown now and planned in earnest after a probe."""
 
+
+@dataclass(frozen=True)
+class Condition:
+    """A state of the node that a step brings about, or waits for. The subsystems define them."""
+
+    @property
+    def decided_by(self) -> str | None:
+        """The resource whose plan tells whether it holds. If that cannot be read, it is unknown."""
+        return None
+
+
+class StepId(NamedTuple):
     resource: str
     action: str
-    note: str = field(default="", compare=False)
+    subject: str
 
 
 @dataclass(frozen=True)
@@ -48,35 +61,57 @@ class Step:
     action: str
     summary: str
     reason: str
-    effect: Effect
+    effect: Effect | Expected
+    disrupts: tuple[Target, ...] = field(kw_only=True)
+    """What it stops, destroys or changes under running work. It has no default on purpose."""
+    subject: str = ""
+    """Tells a resource's steps with one action apart."""
     undo: Effect | None = None
     """Puts the change back after a refusal. Must be safe when the change was not made."""
     recover: Effect | None = None
     """Runs after this step was refused and earlier ones were put back."""
     consent: str | None = None
-    harms: tuple[str, ...] = ()
-    """Names what it destroys or stops. An apply harms only what its approved plan named."""
-    provides: tuple[str, ...] = ()
-    needs: tuple[str, ...] = ()
+    """One that it needs apart from those of its targets."""
+    provides: tuple[Condition, ...] = ()
+    needs: tuple[Condition, ...] = ()
     """Runs after the steps that provide these, and only if their resources get that far."""
-    after: tuple[str, ...] = ()
+    after: tuple[Condition, ...] = ()
     """Runs after the steps that provide these, whatever becomes of them."""
     remember: Record | None = field(default=None, hash=False)
-    """Keys added to the resource's record before the step runs."""
-    owes: tuple[Debt, ...] = ()
+    """Fields added to the resource's record before the step runs."""
+    schedules: tuple[Pending, ...] = ()
     """Written to the ledger before the step runs."""
-    pays: tuple[Debt, ...] = ()
+    completes: tuple[PendingId, ...] = ()
     replan: bool = False
-    """The steps that follow are only expected: the loop probes and plans again first."""
+    """The loop probes and plans again before it takes the steps that follow."""
     always: bool = False
-    """While what it pays is owed, it runs even after a failure or a request to stop."""
+    """While what it completes is pending, it runs even after a failure or a request to stop."""
+    can_wait: bool = False
+    """If a guard objects, the resource's steps without this mark go ahead."""
     forgets: bool = False
     """The resource's record is dropped once the step is done."""
+    consequences: tuple[Target, ...] = ()
+    """What follows from `disrupts` on this node. The guard stage fills it in."""
+    interrupts: tuple[Workload, ...] = ()
+    """The guards fill it in."""
 
     @property
-    def key(self) -> tuple[str, str, str]:
+    def id(self) -> StepId:
         """Equal steps of several resources, such as a daemon-reload, run once."""
-        return self.resource, self.action, self.summary
+        return StepId(self.resource, self.action, self.subject)
+
+    @property
+    def targets(self) -> tuple[Target, ...]:
+        return *self.disrupts, *self.consequences
+
+    @property
+    def harms(self) -> tuple[Harm, ...]:
+        """An apply harms only what its approved plan named."""
+        return *(target for target in self.targets if target.harmful), *self.interrupts
+
+    @property
+    def consents(self) -> set[str]:
+        return {each for each in (self.consent, *(harm.consent for harm in self.harms)) if each}
 
 
 @dataclass(frozen=True)
@@ -97,8 +132,8 @@ class InTurn:
 
 
 def forget(resource: str, what_stays: str) -> Step:
-    summary = f"forget it, leaving {what_stays}"
-    return Step(resource, "forget", summary, "it is no longer in the file", Nothing(), forgets=True)
+    summary, reason = f"forget it, leaving {what_stays}", "it is no longer in the file"
+    return Step(resource, "forget", summary, reason, Nothing(), disrupts=(), forgets=True)
 
 
 @dataclass(frozen=True)
@@ -111,21 +146,25 @@ class Blocker:
     """It should clear by itself, so the daemon looks again soon."""
     awaited: bool = False
     """gpud set it going, such as a drain or a build, so `apply` stays for its end."""
-    harms: tuple[str, ...] = ()
+    harms: tuple[Harm, ...] = ()
     """What the steps after an awaited end will destroy or stop. The reason must say so too."""
     unconsented: tuple[Step, ...] = field(default=(), compare=False)
     """The steps that the reason spells out, where only consent is lacking."""
 
     @classmethod
-    def from_error(cls, error: HostError) -> Blocker:
-        return cls(error.reason, error.fix, failed=True)
+    def from_error(cls, error: Exception) -> Blocker:
+        if isinstance(error, HostError):
+            return cls(error.reason, error.fix, failed=True)
+        where = traceback.extract_tb(error.__traceback__)[-1]
+        reason = f"gpud met {error!r} in {where.name}, line {where.lineno} of {where.filename}"
+        return cls(reason, REPORT_BUG, failed=True)
 
 
 @dataclass(frozen=True)
 class Requirement:
     """Something missing, which blocks the resource unless the plan provides it."""
 
-    token: str
+    condition: Condition
     otherwise: Blocker
 
 
@@ -136,12 +175,18 @@ class ResourcePlan:
     """In order. A step may name another resource: a GPU's plan stops a monitor's unit."""
     blockers: tuple[Blocker, ...] = ()
     requires: tuple[Requirement, ...] = ()
-    provides: tuple[str, ...] = ()
+    provides: tuple[Condition, ...] = ()
     """Withheld from the steps that need them, for as long as this resource is blocked."""
+    usable: bool = False
+    """It works as it is, so it withholds none of those."""
+    withholds: tuple[Condition, ...] = ()
+    """Withheld in any case."""
     record: Record | None = field(default=None, hash=False)
     """Replaces the ledger's record once nothing is left to do. None forgets the resource."""
-    settles: tuple[Debt, ...] = ()
-    """Debts that turn out to need no step."""
+    schedules: tuple[Pending, ...] = ()
+    """Actions that become pending with no step."""
+    drops: tuple[PendingId, ...] = ()
+    """Pending actions that turn out to need no step."""
     orphan: str | None = None
     """Says what is left behind. The steps and the record take effect only with `prune`."""
     declared: bool = True
@@ -149,23 +194,49 @@ class ResourcePlan:
     warnings: tuple[str, ...] = ()
     watches: tuple[str, ...] = ()
     """Paths whose change should wake the daemon."""
+    purpose: str = ""
+    """Why it must change, where a guard's objection would not make that clear."""
     title: str = ""
     figure: Figure = ()
+    figure_if_blocked: Figure = ()
 
     @property
     def in_sync(self) -> bool:
         return not self.steps and not self.blockers
 
+    @property
+    def targets(self) -> tuple[Target, ...]:
+        return tuple(dict.fromkeys(target for step in self.steps for target in step.targets))
+
     def then(self, *parts: ResourcePlan) -> ResourcePlan:
         """Adds the plans for further aspects of this resource, in order."""
         every = (self, *parts)
+        _seen: dict[StepId, str] = {}
+        for part in every:
+            for step in part.steps:
+                assert _seen.setdefault(step.id, step.summary) == step.summary, (
+                    step,
+                    _seen,
+                )  # TEMP
         return replace(
             self,
-            steps=tuple({step.key: step for part in every for step in part.steps}.values()),
+            steps=tuple({step.id: step for part in every for step in part.steps}.values()),
             blockers=tuple(dict.fromkeys(each for part in every for each in part.blockers)),
             requires=tuple(each for part in every for each in part.requires),
-            settles=tuple(each for part in every for each in part.settles),
+            drops=tuple(each for part in every for each in part.drops),
             warnings=tuple(each for part in every for each in part.warnings),
             watches=tuple(each for part in every for each in part.watches),
             figure=tuple(line for part in every for line in part.figure),
+        )
+
+    def blocked_by(self, *blockers: Blocker) -> ResourcePlan:
+        """Without its steps. What they would have provided is withheld."""
+        undone = (condition for step in self.steps for condition in step.provides)
+        awaited = any(blocker.awaited for blocker in blockers)
+        return replace(
+            self,
+            steps=(),
+            blockers=(*blockers, *self.blockers),
+            provides=(*self.provides, *undone),
+            figure=self.figure if awaited else self.figure_if_blocked,
         )

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
-from gpud.core.ledger import FORMAT, Ledger, NewerLedgerError
+from gpud.core.ledger import FORMAT, Change, Ledger, NewerLedgerError
 from gpud.host.base import Host
 from gpud.host.errors import HostError
 
@@ -65,6 +65,13 @@ class Store:
 
     def save_ledger(self, ledger: Ledger) -> None:
         self.host.write(self._ledger, ledger.dump())
+
+    def record(self, ledger: Ledger, change: Change) -> None:
+        """Makes the change on disk, and then in `ledger`."""
+        changed = ledger.copy()
+        changed.update(change)
+        self.save_ledger(changed)
+        ledger.update(change)
 
     def keep_config(self, data: bytes) -> None:
         if self.host.read(self.kept_config) != data:

@@ -44,4 +44,8 @@ def _step(step: Step) -> dict[str, Any]:
         "action": step.action,
         "summary": step.summary,
         "reason": step.reason,
+        "disrupts": {
+            "targets": [str(target) for target in step.targets if target.harmful],
+            "work": [str(workload) for workload in step.interrupts],
+        },
     }

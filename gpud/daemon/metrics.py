@@ -14,7 +14,7 @@ from gpud.config.policy import Policy
 from gpud.core.addresses import kind_of
 from gpud.daemon.control import unsynced
 from gpud.host.base import Host
-from gpud.registry import KINDS
+from gpud.registry import REGISTRY
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
@@ -41,7 +41,12 @@ class Metrics:
     def __init__(self) -> None:
         # A counter that first appears at 1 shows no increase.
         self._steps = Counter(
-            {(kind.name, result): 0 for kind in KINDS for result in ("done", "failed")}
+            {
+                (kind.name, result): 0
+                for kind in REGISTRY.kinds
+                if kind.propose
+                for result in ("done", "failed")
+            }
         )
         self._last_success: float | None = None
         self._path: str | None = None

@@ -18,7 +18,7 @@ from gpud.daemon import control
 from gpud.daemon.metrics import Metrics, Reading
 from gpud.daemon.source import Choice, Source
 from gpud.host.errors import HostError
-from gpud.registry import KINDS
+from gpud.registry import REGISTRY
 
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
@@ -101,7 +101,7 @@ class Passes:
         desired = choice.cluster.desired(self.source.node)
         desired = replace(desired, warnings=(*filter(None, [choice.notice]), *desired.warnings))
         reconciler = Reconciler(
-            store, KINDS, desired, choice.policy.allow, trigger="daemon", recent=self._recent
+            store, REGISTRY, desired, choice.policy.allow, trigger="daemon", recent=self._recent
         )
         if choice.policy.mode == "report":
             plan = reconciler.plan()
@@ -158,7 +158,7 @@ def _until_next_pass(store: Store, choice: Choice, plan: Plan) -> float:
     now = store.host.now()
     moments = [
         choice.take_up_at or 0,
-        *(each.until for each in store.load_ledger().strikes.values()),
+        *(each.until for each in store.load_ledger().backoff.values()),
     ]
     waits = [choice.policy.interval, *(moment - now for moment in moments if moment > now)]
     return min(waits + [_LOOK_AGAIN] * any(why.waiting or why.awaited for _, why in plan.blocked))

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpud.core.kind import Context
+from gpud.core.context import Context
 from gpud.core.steps import Blocker, Requirement, ResourcePlan
 from gpud.host import mountinfo
 from gpud.host.base import Host
 from gpud.host.mountinfo import Mounted as Mounted
 from gpud.host.mountinfo import is_within as is_within
+from gpud.system.conditions import IsMounted
 
 NFS_TYPES = frozenset({"nfs", "nfs4"})
 KNOWN_TO_SYSTEMD = NFS_TYPES | {"cifs", "smb3", "ceph", "glusterfs", "lustre", "gfs2", "ocfs2"}
@@ -43,15 +44,6 @@ def mounted_at(mounts: Sequence[Mounted], path: str) -> Mounted | None:
     return found if found.path == path else None
 
 
-def mounted(path: str) -> str:
-    """The token of the step that mounts a filesystem on this folder."""
-    return f"mounted {path}"
-
-
-def unmounted(path: str) -> str:
-    return f"unmounted {path}"
-
-
 def declared_mounts(path: str, context: Context) -> list[str]:
     """The mount points in the file that hold this path, outermost first."""
     points = filter(None, (entry.mount_point() for entry in context.desired.entries))
@@ -68,14 +60,16 @@ def on_its_mount(
     points = declared_mounts(path, context) if plan.steps else []
     if not points:
         return plan
-    first = replace(plan.steps[0], needs=(*plan.steps[0].needs, *map(mounted, points)))
+    first = replace(plan.steps[0], needs=(*plan.steps[0].needs, *map(IsMounted, points)))
     requires = (*plan.requires, *missing_mounts(points, mounts))
     return replace(plan, steps=(first, *plan.steps[1:]), requires=requires)
 
 
 def missing_mounts(points: Sequence[str], mounts: Sequence[Mounted]) -> tuple[Requirement, ...]:
     return tuple(
-        Requirement(mounted(point), Blocker(f"{point} is not mounted", f"apply mount[{point}] too"))
+        Requirement(
+            IsMounted(point), Blocker(f"{point} is not mounted", f"apply mount[{point}] too")
+        )
         for point in points
         if not mounted_at(mounts, point)
     )

@@ -1,4 +1,4 @@
-"""Whether modules are loaded, can be, and will be at boot."""
+"""Whether modules are loaded, can be, and will be at boot; and the steps that load one."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from gpud.core.addresses import name_of
-from gpud.core.kind import Context
+from gpud.core.addresses import address
+from gpud.core.steps import Blocker, ResourcePlan, Step
 from gpud.host.base import Host
-from gpud.kinds.os.kernel_module.spec import ModuleEntry, boot_file
+from gpud.system.commands import Command
+from gpud.system.writing import Replace
 
 _BOOT_FOLDERS = "/usr/lib/modules-load.d", "/etc/modules-load.d"
 _RDMA_CORE_LIST = "/etc/rdma/modules/infiniband.conf"
@@ -25,13 +26,6 @@ class Module:
     loaded: bool
     at_boot: bool
     has_our_file: bool
-
-
-def probe(host: Host, context: Context) -> dict[str, Module]:
-    declared = {entry.name for entry in context.desired.of(ModuleEntry)}
-    return read_modules(
-        host, sorted(declared | {*map(name_of, context.ledger.resources_of("kernel_module"))})
-    )
 
 
 def loaded_modules(host: Host) -> set[str]:
@@ -79,4 +73,39 @@ def _modinfo(host: Host, name: str) -> dict[str, str]:
         {}
         if answer.status
         else dict(re.findall(r"^(name|filename):\s+(\S+)", answer.stdout, re.MULTILINE))
+    )
+
+
+def boot_file(name: str) -> str:
+    return f"/etc/modules-load.d/gpud-{name}.conf"
+
+
+def loading(module: Module) -> ResourcePlan:
+    """It is loaded first, so no boot gets one that fails."""
+    name, path = module.name, boot_file(module.name)
+    resource = address("kernel_module", name)
+    if not module.available:
+        cure = "install the package that has it, such as linux-modules-extra, or correct the name"
+        return ResourcePlan(
+            resource, blockers=(Blocker(f"the running kernel has no module {name}", cure),)
+        )
+    load = Step(
+        resource,
+        "load-module",
+        "load it",
+        "it is not loaded",
+        Command(("modprobe", name), "see dmesg"),
+        disrupts=(),
+    )
+    persist = Step(
+        resource,
+        "write-file",
+        f"load it at boot, through {path}",
+        "nothing does yet",
+        Replace(path, f"# Written by gpud.\n{name}\n"),
+        disrupts=(),
+        subject=path,
+    )
+    return ResourcePlan(
+        resource, (load,) * (not module.loaded) + (persist,) * (not module.at_boot), watches=(path,)
     )

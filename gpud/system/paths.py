@@ -1,4 +1,4 @@
-"""Paths: how cluster.toml spells one, and the token of the step that makes one."""
+"""How cluster.toml spells a path."""
 
 from __future__ import annotations
 
@@ -20,7 +20,3 @@ def absolute_path(value: object) -> str:
 
 
 AbsolutePath = Annotated[str, BeforeValidator(absolute_path)]
-
-
-def exists(path: str) -> str:
-    return f"path {path}"

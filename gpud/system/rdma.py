@@ -1,12 +1,14 @@
-"""For `gpud doctor`: an RDMA transport whose module does not load."""
+"""RDMA transports: their devices and modules, and why a module does not load."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 from gpud.core.faults import Fault
+from gpud.core.steps import Blocker, ResourcePlan
 from gpud.host.base import Host
-from gpud.system.modules import read_modules
+from gpud.system.modules import Module, loading, read_modules
 
 
 def unloadable(host: Host, name: str, because: str) -> Iterator[Fault]:
@@ -27,3 +29,26 @@ def unloadable(host: Host, name: str, because: str) -> Iterator[Fault]:
             f"install the {name} that belongs to those drivers; NVIDIA's OFED and DOCA have it "
             "in a package of its own, and Ubuntu in linux-modules-extra",
         )
+
+
+@dataclass(frozen=True)
+class Rdma:
+    module: Module
+    devices: tuple[str, ...]
+
+    def plan(self, resource: str) -> ResourcePlan:
+        """The kernel loads the module by itself at boot, so it is only loaded now."""
+        if not self.devices:
+            blocker = Blocker(
+                "this node has no RDMA device, and gpud does not fall back to TCP",
+                "see `rdma link`; or ask for TCP in the file",
+                waiting=True,
+            )
+            return ResourcePlan(resource, blockers=(blocker,))
+        load = loading(replace(self.module, at_boot=True))
+        return ResourcePlan(resource, load.steps, load.blockers)
+
+
+def read_rdma(host: Host, module: str) -> Rdma:
+    devices = host.listdir("/sys/class/infiniband")
+    return Rdma(read_modules(host, [module])[module], tuple(devices))

@@ -6,7 +6,7 @@ import hashlib
 from dataclasses import dataclass, field
 from functools import partial
 
-from gpud.core.kind import Context
+from gpud.core.context import Context
 from gpud.core.steps import Effect
 from gpud.host.base import Host
 

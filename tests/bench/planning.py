@@ -5,10 +5,11 @@ import statistics
 import sys
 import time
 
-from gpud.core.kind import Context
+from gpud.core.context import Context
 from gpud.core.ledger import Ledger
 from gpud.core.plan import assemble
-from gpud.kinds.gpu import mig as kind
+from gpud.kinds.gpu.mig.plan import plan
+from gpud.kinds.gpu.mig.probe import probe
 from tests.support import brute_force
 from tests.support.node import A100, Node, mig, parse
 
@@ -43,11 +44,11 @@ def milliseconds(start, target, runs):
         node.set_layout(start, gpu)
     desired = parse(mig(target, '"all"')).desired("dgx01")
     context = Context(desired, Ledger(), frozenset(), "apply", "boot")
-    observed = kind.KIND.probe(node.host, context)
+    observed = probe(node.host, context)
     times = []
     for _ in range(runs):
         began = time.process_time()
-        assemble("dgx01", kind.KIND.plan(observed, context), frozenset())
+        assemble("dgx01", plan(observed, context), frozenset())
         times.append((time.process_time() - began) * 1000)
     return statistics.median(times)
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from gpud.cli.main import main
-from gpud.core.kind import Context
+from gpud.core.context import Context
 from gpud.kinds.data.conda import checks
 from tests.conda.support import PREFIX, entry, pip_install
 from tests.support.node import parse

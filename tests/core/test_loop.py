@@ -8,13 +8,32 @@ from gpud.cli.plan_text import plan_lines
 from gpud.cli.terminal import print_lines
 from gpud.core.addresses import Selection
 from gpud.core.backoff import FREE_REPAIRS
-from gpud.core.kind import Desired, Kind
+from gpud.core.context import Desired
+from gpud.core.kind import Kind, Registry
 from gpud.core.ledger import Ledger
-from gpud.core.loop import MOST_ROUNDS, Reconciler
+from gpud.core.loop import Reconciler
+from gpud.core.records import Pending, PendingId, Record
 from gpud.core.spec import Entry
-from gpud.core.steps import Blocker, Debt, Requirement, ResourcePlan, Step
+from gpud.core.steps import (
+    REPORT_BUG,
+    Blocker,
+    Condition,
+    Expected,
+    Requirement,
+    ResourcePlan,
+    Step,
+)
 from gpud.host.errors import HostError
 from tests.support.node import QUIET, Crash, Node
+
+
+@dataclass(frozen=True)
+class Is(Condition):
+    what: str
+
+
+class PendingToyStart(Pending):
+    action = "start"
 
 
 class Toy(Entry):
@@ -42,19 +61,22 @@ class World:
         self.plans, self.tried, self.done, self.futile, self.errors = [], [], set(), set(), {}
 
     def step(self, name, resource=None, **details):
-        return Step(resource or "", name, name, "it is missing", Mark(self, name), **details)
+        return Step(
+            resource or "", name, name, "it is missing", Mark(self, name), disrupts=(), **details
+        )
 
     def add(self, name, *steps, **details):
         owned = [replace(step, resource=step.resource or f"toy[{name}]") for step in steps]
-        self.plans.append(ResourcePlan(f"toy[{name}]", tuple(owned), record={}, **details))
+        self.plans.append(ResourcePlan(f"toy[{name}]", tuple(owned), record=Record(), **details))
 
     def reconciler(self, revision="r1", **options):
         def plan(done, context):
             for each in self.plans:
                 yield replace(each, steps=tuple(s for s in each.steps if s.action not in done))
 
-        kind = Kind("toy", (Toy,), lambda host, context: set(self.done), plan)
-        return Reconciler(self.node.store, [kind], Desired("n", (Toy(),), revision), **options)
+        kind = Kind("toy", (Toy,), lambda host, context: plan(set(self.done), context))
+        registry = Registry((kind,), (), lambda host, context, target: ())
+        return Reconciler(self.node.store, registry, Desired("n", (Toy(),), revision), **options)
 
     def apply(self, should_stop=lambda: False, **options):
         return self.reconciler(**options).apply(QUIET, should_stop=should_stop).remaining
@@ -71,16 +93,16 @@ def reasons(plan):
 
 def test_edges_decide_the_order_and_equal_steps_run_once(world):
     reload = world.step("reload", "systemd")
-    world.add("cache", world.step("write-b"), reload, world.step("start", needs=("raid",)))
-    world.add("raid", world.step("write-a"), reload, world.step("mount", provides=("raid",)))
+    world.add("cache", world.step("write-b"), reload, world.step("start", needs=(Is("raid"),)))
+    world.add("raid", world.step("write-a"), reload, world.step("mount", provides=(Is("raid"),)))
     assert world.apply().converged
     assert world.tried == ["write-b", "write-a", "reload", "mount", "start"]
 
 
 def test_a_failure_skips_only_its_dependents_and_before_they_tear_anything_down(world):
     reload = world.step("reload", "systemd")
-    world.add("login", world.step("log-in"), world.step("scan", provides=("lun",)))
-    world.add("mount", world.step("unmount"), reload, world.step("mount", needs=("lun",)))
+    world.add("login", world.step("log-in"), world.step("scan", provides=(Is("lun"),)))
+    world.add("mount", world.step("unmount"), reload, world.step("mount", needs=(Is("lun"),)))
     world.add("other", world.step("write"), reload, world.step("restart"))
     world.errors["log-in"] = HostError("refused", "check the secret")
     left = world.apply()
@@ -92,8 +114,10 @@ def test_a_failure_skips_only_its_dependents_and_before_they_tear_anything_down(
 
 
 def test_a_missing_consent_blocks_the_whole_resource_and_what_needs_it(world):
-    world.add("a", world.step("write"), world.step("restart", consent="restart", provides=("a",)))
-    world.add("b", world.step("use", needs=("a",)))
+    world.add(
+        "a", world.step("write"), world.step("restart", consent="restart", provides=(Is("a"),))
+    )
+    world.add("b", world.step("use", needs=(Is("a"),)))
     left = world.apply()
     assert world.tried == []
     assert left.blocked[0][1].fix == "apply with --allow restart"
@@ -113,9 +137,11 @@ def test_steps_that_lack_only_consent_are_shown_one_a_line(world, capsys):
 
 def test_a_requirement_is_met_only_by_a_step_in_the_plan(world):
     world.add(
-        "a", world.step("use", needs=("up",)), requires=(Requirement("up", Blocker("down", "")),)
+        "a",
+        world.step("use", needs=(Is("up"),)),
+        requires=(Requirement(Is("up"), Blocker("down", "")),),
     )
-    world.add("b", world.step("start", provides=("up",)))
+    world.add("b", world.step("start", provides=(Is("up"),)))
     assert reasons(world.apply(selection=Selection(skip=frozenset(["toy[b]"])))) == {
         "toy[a]": "down"
     }
@@ -124,9 +150,9 @@ def test_a_requirement_is_met_only_by_a_step_in_the_plan(world):
 
 
 def test_a_cycle_blocks_its_members_and_nothing_else(world):
-    world.add("a", world.step("a", needs=("b",), provides=("a",)))
-    world.add("b", world.step("b", needs=("a",), provides=("b",)))
-    world.add("c", world.step("c", after=("a",)))
+    world.add("a", world.step("a", needs=(Is("b"),), provides=(Is("a"),)))
+    world.add("b", world.step("b", needs=(Is("a"),), provides=(Is("b"),)))
+    world.add("c", world.step("c", after=(Is("a"),)))
     assert set(reasons(world.apply())) == {"toy[a]", "toy[b]"}
     assert world.tried == ["c"]
 
@@ -140,38 +166,59 @@ def test_a_step_that_changes_nothing_is_a_failure_and_is_not_repeated(world):
     assert world.tried == ["write"]
 
 
-def test_rounds_are_bounded(world):
+def test_rounds_go_on_for_as_long_as_they_progress(world):
     world.add("a", *(world.step(f"step-{n}", replan=True) for n in range(20)))
-    assert not world.apply().converged
-    assert len(world.tried) == MOST_ROUNDS
+    assert world.apply().converged
+    assert len(world.tried) == 20
 
 
-class TestDebts:
-    DEBT = Debt("toy[monitor]", "start")
+def test_rounds_end_with_a_reason_when_nothing_progresses(world):
+    world.add("a", world.step("shared", "other"))
+    world.futile.add("shared")
+    assert 'keeps leading back to "shared"' in reasons(world.apply())["toy[a]"]
+    assert world.tried == ["shared"]
+
+
+def test_a_step_that_is_only_expected_never_runs(world):
+    world.add("a", replace(world.step("later"), effect=Expected()), world.step("last"))
+    assert world.apply().failed
+    assert world.tried == []
+
+
+def test_a_bug_in_one_step_fails_that_resource_alone(world):
+    world.add("a", world.step("buggy"))
+    world.add("b", world.step("sound"))
+    world.errors["buggy"] = KeyError("digest")
+    [(resource, why)] = world.apply().blocked
+    assert (resource, why.fix, world.done) == ("toy[a]", REPORT_BUG, {"sound"})
+
+
+class TestPendingActions:
+    START = PendingToyStart(resource="toy[monitor]")
 
     @pytest.fixture(autouse=True)
     def _paused_change(self, world):
-        stop = world.step("stop", "toy[monitor]", owes=(self.DEBT,))
-        start = world.step("start", "toy[monitor]", pays=(self.DEBT,), always=True)
+        stop = world.step("stop", "toy[monitor]", schedules=(self.START,))
+        start = world.step("start", "toy[monitor]", completes=(self.START.id,), always=True)
         world.add("a", stop, world.step("change"), start)
 
-    def test_a_debt_is_on_disk_before_its_step(self, world):
+    def test_it_is_on_disk_before_its_step(self, world):
         world.errors["stop"] = Crash()
         with pytest.raises(Crash):
             world.apply()
-        assert world.node.store.load_ledger().debts == (self.DEBT,)
+        assert [*world.node.store.load_ledger().pending] == [self.START.id]
 
-    def test_it_is_paid_after_a_failure(self, world):
+    def test_it_is_completed_after_a_failure(self, world):
         world.errors["change"] = HostError("no", "")
         world.apply()
         assert world.tried == ["stop", "change", "start"]
-        assert world.node.store.load_ledger().debts == ()
+        assert world.node.store.load_ledger().pending == {}
 
-    def test_it_is_paid_after_a_request_to_stop(self, world):
+    def test_it_is_completed_after_a_request_to_stop(self, world):
         assert not world.apply(should_stop=lambda: "stop" in world.done).converged
         assert world.tried == ["stop", "start"]
 
-    def test_nothing_runs_if_the_debt_cannot_be_written(self, world):
+    def test_nothing_runs_if_it_cannot_be_written(self, world):
         world.node.fail_change(1)
         assert world.apply().failed
         assert world.tried == []
@@ -203,11 +250,11 @@ class TestBackoff:
 
 def test_the_ledger_survives_a_round_trip_and_a_newer_or_damaged_one_is_refused(world):
     store = world.node.store
-    ledger = Ledger({"toy[a]": {"n": [1]}}, (Debt("toy[a]", "start", "why"),))
+    ledger = Ledger({"toy[a]": {"n": [1]}}, {PendingId("toy[a]", "start"): {"why": 1}})
     store.save_ledger(ledger)
     assert store.load_ledger().dump() == ledger.dump()
     world.add("a", world.step("write"))
-    for content, said in (('{"format": 2}', "newer gpud"), ("{", "damaged"), ("[]", "damaged")):
+    for content, said in (('{"format": 3}', "newer gpud"), ("{", "damaged"), ("[]", "damaged")):
         world.node.machine.put_file(f"{store.folder}/ledger.json", content)
         with pytest.raises(HostError, match=said):
             world.apply()

@@ -2,9 +2,9 @@
 
 import re
 
+from gpud.core.context import Context
 from gpud.core.faults import diagnose
-from gpud.core.kind import Context
-from gpud.kinds.checkup import CHECKS
+from gpud.registry import REGISTRY
 from gpud.sim import dgx_os, kernel, packages
 from gpud.sim.units import FABRIC_MANAGER
 from tests.support.node import Node, mig, parse
@@ -22,6 +22,9 @@ def dgx(board="dgx-h200"):
     node.systemctl("disable", RIVAL)
     dgx_os.add_service(node.machine, "gpud-restore.service")
     return node
+
+
+CHECKS = REGISTRY.checks()
 
 
 def examine(node, body="", checks=CHECKS):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gpud.cli.commands.doctor import fault_lines
 from gpud.cli.terminal import print_lines
-from gpud.kinds.checkup import CHECKS
+from gpud.registry import REGISTRY
 from tests.doctor import cases
 
 ROOT = Path(__file__).parents[2]
@@ -38,7 +38,7 @@ def test_doctor_runs_every_check_that_a_kind_has():
     paths = [path.relative_to(ROOT).with_suffix("") for path in ROOT.glob("gpud/**/*checks.py")]
     modules = [import_module(".".join(path.parts)) for path in paths]
     offered = {check for module in modules for check in getattr(module, "CHECKS", ())}
-    assert offered - {check for area in CHECKS.values() for check in area} == set()
+    assert offered - {check for area in REGISTRY.checks().values() for check in area} == set()
 
 
 def test_some_test_names_every_code():

@@ -9,6 +9,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from gpud.core import summary
 from gpud.host.errors import HostError
+from gpud.system.targets import Removal
 from tests.conda import support
 from tests.properties import conda_cases as cases
 from tests.properties.conda_cases import PREFIXES, files, nodes
@@ -91,7 +92,7 @@ def test_honest_and_order_free(node, wanted, allow, data):
     gone = [
         path for path in before if path.endswith("/conda-meta") and path not in node.state.files
     ]
-    assert {f"remove {path.removesuffix('/conda-meta')}" for path in gone} <= plan.harms
+    assert {Removal(path.removesuffix("/conda-meta")) for path in gone} <= plan.harms
 
 
 class Life(RuleBasedStateMachine):

@@ -45,5 +45,5 @@ def test_crash_safe(node, wanted, crash, data):
     node.end_faults()
     cases.assert_harmless(node)
     node.converge(wanted.body, allow=ALL_CONSENTS)
-    assert (cases.snapshot(node), node.store.load_ledger().debts) == (cases.snapshot(calm), ())
+    assert (cases.snapshot(node), node.store.load_ledger().pending) == (cases.snapshot(calm), {})
     assert node.changes("restart") == calm.changes("restart")

@@ -79,7 +79,7 @@ def test_crash_safe(node, wanted, crash, data):
     interrupt(node, wanted, crash, data.draw(st.integers(1, max(1, len(calm.machine.journal)))))
     converge(node, wanted)
     assert cases.snapshot(node) == cases.snapshot(calm)
-    assert node.store.load_ledger().debts == ()
+    assert node.store.load_ledger().pending == {}
     if crash:
         assert sorted(node.changes("restart", "install")) == sorted(
             calm.changes("restart", "install")

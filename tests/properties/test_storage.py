@@ -93,7 +93,7 @@ def test_crash_safe(situation, crash, data):
     node.converge(wanted.body, allow=CONSENTS)
     cases.assert_satisfied(node, wanted)
     assert cases.snapshot(node) == cases.snapshot(calm)
-    assert node.store.load_ledger().debts == ()
+    assert node.store.load_ledger().pending == {}
     if crash:
         harms = "unmount", "logout", "kill", "restart"
         assert sorted(node.changes(*harms)) == sorted(calm.changes(*harms))

@@ -127,7 +127,7 @@ class WorkLife(RuleBasedStateMachine):
             reached = brute_force.satisfies(node.gpus[entry.gpu], entry.wanted)
             assert reached or mig_cases.truly_blocked(node, entry)
         assert (self.slurm.drained, self.slurm.invalid) == (self.drained_by_hand, False)
-        assert node.store.load_ledger().debts == ()
+        assert node.store.load_ledger().pending == {}
 
 
 TestWorkLife = WorkLife.TestCase

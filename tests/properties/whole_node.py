@@ -165,7 +165,7 @@ class WholeNode(RuleBasedStateMachine):
             cases.assert_satisfied(node, self.wanted[name])
         # Slurm itself drains a node that boots while its controller has the wrong count.
         assert not (self.slurm and self.slurm.drained) or self.slurm.reason.startswith("gres/")
-        assert node.store.load_ledger().debts == ()
+        assert node.store.load_ledger().pending == {}
         node.forget_changes()
         self.one_pass(CONSENTS)
         assert node.machine.journal == []

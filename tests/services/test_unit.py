@@ -73,7 +73,7 @@ def test_without_consent_the_restart_stays_owed_until_someone_makes_it(node):
     )
     node.systemctl("restart", NAME)
     assert node.converge(body, allow=RESTART) == []
-    assert node.store.load_ledger().debts == ()
+    assert node.store.load_ledger().pending == {}
 
 
 def test_a_unit_that_restarted_before_the_reload_is_restarted_again(node):
@@ -178,7 +178,7 @@ def test_a_stop_that_is_called_off_leaves_the_restart_owed(node):
 def test_a_stop_takes_the_place_of_the_restart(node):
     done = actions(node.converge(unit('state = "stopped"', "Nice = 5"), allow=RESTART))
     assert (done[-1], "restart-unit" in done) == ("stop-unit", False)
-    assert node.store.load_ledger().debts == ()
+    assert node.store.load_ledger().pending == {}
 
 
 def test_an_orphans_drop_in_goes_only_with_prune_and_the_unit_keeps_running(node):
@@ -220,10 +220,10 @@ def test_bad_entries(body, said):
 def test_a_restart_names_the_units_that_go_with_it(node):
     dgx_os.add_service(node.machine, "b.service", requires=NAME)
     approved = node.plan(unit(override="Nice = 5"), allow=RESTART)
-    assert approved.steps[-1].summary == "restart it, and with it b.service"
+    assert approved.steps[-1].reason.endswith("systemd also stops b.service")
     dgx_os.add_service(node.machine, "c.service", requires="b.service")
     left = node.apply(unit(override="Nice = 5"), allow=RESTART, approved=approved).remaining
-    assert "b.service, c.service, which the approved plan did not show" in only_blocker(left).reason
+    assert only_blocker(left).reason.endswith("did not show that this disrupts c.service")
 
 
 def test_limits_on_a_slice_need_no_restart():

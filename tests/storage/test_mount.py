@@ -4,7 +4,7 @@ import pytest
 
 from gpud.host.base import FileInfo, MountUsers
 from gpud.host.errors import DeadlineError
-from gpud.kinds.storage.mount.probe import unit_name
+from gpud.system.systemd.probe import mount_unit as unit_name
 from tests.support.node import Crash, actions, only_blocker
 
 from .scenarios import NFS_OPTIONS, SERVER, nfs

@@ -54,8 +54,8 @@ def test_the_file_and_the_ledger_open_whole(folder, node):
     assert not parse(body_of(folder)).warnings
     stored, opened = json.loads((folder / "ledger.json").read_text()), node.store.load_ledger()
     assert opened.records.keys() == stored["records"].keys()
-    assert [debt.action for debt in opened.debts] == ["restart app.service"]
-    assert {name: vars(each) for name, each in opened.strikes.items()} == stored["strikes"] != {}
+    assert [*opened.pending] == [("file[/etc/default/app]", "restart", "app.service")]
+    assert {name: vars(each) for name, each in opened.backoff.items()} == stored["strikes"] != {}
 
 
 @each_format

@@ -24,4 +24,4 @@ def test_its_fabric_manager_still_starts_and_it_gains_no_service(gpud):
     gpud.run("sim", "reboot", *SIMULATE)
     plan = gpud.json("plan", *SIMULATE)
     assert "fabricmanager" in plan["in_sync"]
-    assert {step["resource"] for step in plan["steps"]} == {"mig[1]", "mig"}
+    assert {step["resource"] for step in plan["steps"]} == {"mig[0]", "mig[1]", "mig"}

@@ -7,17 +7,17 @@ import structlog
 
 from gpud.config import cluster
 from gpud.core.addresses import Selection
-from gpud.core.kind import Desired
+from gpud.core.context import Desired
 from gpud.core.loop import Reconciler
+from gpud.core.steps import REPORT_BUG
 from gpud.core.store import Store
 from gpud.host.errors import HostError
-from gpud.registry import AT_BOOT, KINDS
+from gpud.registry import REGISTRY
 from gpud.sim import boards, dgx_os
 from gpud.sim.driver import row_of
 from gpud.sim.host import SimHost
 from gpud.sim.machine import Machine
 from gpud.sim.state import SimCompute, SimInstance
-from gpud.system.gpu.layouts import entries_to_restore
 
 H200 = "H200-141GB"
 A100 = "A100-40GB"
@@ -51,6 +51,12 @@ def only_blocker(plan):
     return blocker
 
 
+def _without_bugs(plan):
+    """gpud turns a kind's exception into a blocker, which a test must not take for a decision."""
+    assert [why.reason for _, why in plan.blocked if why.fix == REPORT_BUG] == []
+    return plan
+
+
 def _equipped(models, nvswitches):
     state = boards.bare(models, nvswitches)
     if nvswitches or state.switch_port:
@@ -74,13 +80,16 @@ class Node:
     def reconciler(self, body, allow=(), trigger="apply", only=(), skip=()):
         selection = Selection(frozenset(only), frozenset(skip))
         desired = parse(body).desired(self.host.hostname())
-        return Reconciler(self.store, KINDS, desired, frozenset(allow), selection, trigger)
+        return Reconciler(self.store, REGISTRY, desired, frozenset(allow), selection, trigger)
 
     def plan(self, body, **options):
-        return self.reconciler(body, **options).plan()
+        return _without_bugs(self.reconciler(body, **options).plan())
 
     def apply(self, body, approved=None, **options):
-        return self.reconciler(body, **options).apply(QUIET, approved=approved)
+        outcome = self.reconciler(body, **options).apply(QUIET, approved=approved)
+        _without_bugs(outcome.approved)
+        _without_bugs(outcome.remaining)
+        return outcome
 
     def converge(self, body, **options):
         outcome = self.apply(body, **options)
@@ -98,8 +107,8 @@ class Node:
         return answer
 
     def restore(self):
-        desired = Desired("dgx01", entries_to_restore(self.store.load_ledger()))
-        return Reconciler(self.store, AT_BOOT, desired, trigger="restore").apply(QUIET)
+        desired = REGISTRY.to_restore(Desired("dgx01"), self.store.load_ledger())
+        return Reconciler(self.store, REGISTRY.at_boot(), desired, trigger="restore").apply(QUIET)
 
     def set_layout(self, text, gpu=0):
         """Like "3g.71gb@4 1g.18gb@0". A suffix ":1@0,1@2" places computes; ":" makes none."""

@@ -1,6 +1,6 @@
 """Simulated nodes with Slurm and Docker on them."""
 
-from gpud.core.kind import Context
+from gpud.core.context import Context
 from gpud.core.ledger import Ledger
 from gpud.sim import dgx_os, docker, slurm
 from gpud.sim.driver import instance_id_at

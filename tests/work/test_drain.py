@@ -83,7 +83,7 @@ def test_a_job_that_runs_nothing_on_its_device_is_named_and_waited_for(node, slu
     node.converge(SWAP, allow=DRAIN, approved=plan)
     assert (node.layout(), in_service(slurm)) == (AFTER, True)
     assert node.changes()[-2:] == [f"restart {sim.SLURMD}", "undrain"]
-    assert node.store.load_ledger().debts == ()
+    assert node.store.load_ledger().pending == {}
 
 
 def test_an_apply_that_begins_during_the_wait_shows_and_does_the_rest(node, job):
@@ -193,7 +193,7 @@ def test_a_drain_that_an_administrator_takes_over_at_any_moment_stays(node, slur
     node.machine.after_change = take_over
     node.converge(SWAP, allow=DRAIN)
     assert (slurm.drained, slurm.reason) == (True, "fan 3 is failing")
-    assert node.store.load_ledger().debts == ()
+    assert node.store.load_ledger().pending == {}
 
 
 @pytest.mark.parametrize(

@@ -111,14 +111,14 @@ class TestConfigless:
         node = self.stopped_in_mid_drain("/scratch/slurmd", f"/usr/sbin/slurmd {options}")
         left = node.apply(SWAP, allow=DRAIN).remaining
         assert ("state is unknown" in reasons(left)["mig[0]"], left.failed) == (True, True)
-        assert (node.layout(), len(node.store.load_ledger().debts)) == (BEFORE, 1)
+        assert (node.layout(), len(node.store.load_ledger().pending)) == (BEFORE, 1)
 
     def test_a_node_that_has_left_slurm_can_say_so(self):
         node = self.stopped_in_mid_drain("/scratch/slurmd", "/usr/sbin/slurmd")
         assert "--allow prune" in only_blocker(node.apply("").remaining).fix
         assert not node.apply("", allow=["prune"], trigger="daemon").results
         node.converge("", allow=["prune"])
-        assert node.store.load_ledger().debts == ()
+        assert node.store.load_ledger().pending == {}
 
 
 @pytest.mark.parametrize("key", ["Topology=tree:leaf1", "Parameters=x", "AKeyOfNextYear=1"])

@@ -11,13 +11,13 @@ from gpud.cli import exits, terminal
 from gpud.cli.invocation import DEFAULT_CONFIG, Invocation
 from gpud.config import cluster
 from gpud.config.problems import ConfigError
+from gpud.core.context import Context, Desired
 from gpud.core.faults import Diagnosis, Fault, Skipped, diagnose
 from gpud.core.figures import Line, Span
-from gpud.core.kind import Context, Desired
 from gpud.core.ledger import Ledger
 from gpud.core.store import Store
 from gpud.host.errors import HostError
-from gpud.kinds.checkup import CHECKS
+from gpud.registry import REGISTRY
 
 _INDENT = " " * 12
 
@@ -28,7 +28,7 @@ def run(call: Invocation) -> int:
         desired, ledger = _desired(call, store, warnings), _ledger(store, warnings)
         host = store.host
         context = Context(desired, ledger, frozenset(), "apply", host.boot_id(), store.folder)
-        found = diagnose(host, context, CHECKS)
+        found = diagnose(host, context, REGISTRY.checks())
     if call.json:
         terminal.print_json({**call.json_heading, **asdict(found), "warnings": warnings})
     else:
@@ -101,7 +101,7 @@ def _skipped_lines(skipped: tuple[Skipped, ...]) -> Iterator[Line]:
         # An area that is skipped whole is named once.
         areas = [check.partition(".")[0] for check in checks]
         names = dict.fromkeys(
-            area if areas.count(area) == len(CHECKS[area]) else check
+            area if areas.count(area) == len(REGISTRY.checks()[area]) else check
             for area, check in zip(areas, checks, strict=True)
         )
         fix = f"; {why.fix}" if why.fix and why.failed else ""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import sys
+from dataclasses import fields
 from functools import partial
 from typing import Any
 
@@ -15,10 +16,11 @@ from gpud.config.policy import Policy
 from gpud.core.loop import Reconciler
 from gpud.core.plan import Plan
 from gpud.core.store import Store
+from gpud.core.targets import Harm
 from gpud.daemon import control
 from gpud.host.base import Host
 from gpud.host.errors import DeadlineError, HostError
-from gpud.registry import KINDS
+from gpud.registry import REGISTRY
 from gpud.system import filesystems
 from gpud.system.writing import Replace
 
@@ -81,9 +83,9 @@ def _leave_no_disruption_to_the_daemon(store: Store, offered: Cluster, plan: Pla
     policy = desired.one(Policy) or Policy()
     if policy.mode != "enforce" or not policy.allow:
         return
-    unattended = Reconciler(store, KINDS, desired, policy.allow).plan()
-    shown = {step.consent for step in plan.steps}
-    if unseen := [step for step in unattended.steps if step.consent and step.consent not in shown]:
+    unattended = Reconciler(store, REGISTRY, desired, policy.allow).plan()
+    shown = {consent for step in plan.steps for consent in step.consents}
+    if unseen := [step for step in unattended.steps if step.consents - shown]:
         raise HostError(
             f"once it has this file, `policy.allow` lets its daemon {unseen[0].summary}, "
             "outside the rollout",
@@ -96,7 +98,9 @@ def _read_input() -> bytes:
 
 
 def _approval(plan: Plan) -> str:
-    return hashlib.sha256(ascii((plan.node, sorted(plan.harms))).encode()).hexdigest()[:12]
+    return hashlib.sha256(
+        ascii((plan.node, sorted(map(_identity, plan.harms)))).encode()
+    ).hexdigest()[:12]
 
 
 def _is_in_place(host: Host, offered: Cluster) -> bool:
@@ -120,3 +124,9 @@ def _compare(host: Host, path: str, source: bytes) -> bool:
             'set changes = "on-apply" under [policy], then edit that file in place',
         )
     return False
+
+
+def _identity(harm: Harm) -> str:
+    return ascii(
+        [type(harm).__name__, *(getattr(harm, each.name) for each in fields(harm) if each.compare)]
+    )

@@ -21,9 +21,9 @@ from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.host.nvml.errors import LIBRARY_NOT_FOUND, NvmlError
 from gpud.kinds.gpu.mig.names import device_name
-from gpud.registry import KINDS
+from gpud.registry import REGISTRY
+from gpud.system.gpu.driver import loaded_driver
 from gpud.system.gpu.probe import Card, read_cards
-from gpud.system.gpu.surroundings import loaded_driver
 from gpud.system.slurm.configured import configured_text
 from gpud.system.slurm.node import read_node
 from gpud.system.slurm.spec import SlurmEntry
@@ -112,7 +112,7 @@ def _file(store: Store, call: Invocation) -> dict[str, Any] | None:
         raise
     if kept is None:
         return None
-    plan = Reconciler(store, KINDS, kept.desired(call.node)).plan()
+    plan = Reconciler(store, REGISTRY, kept.desired(call.node)).plan()
     return _comparison(kept.revision, summary.of_plan(plan))
 
 

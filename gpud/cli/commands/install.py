@@ -10,7 +10,7 @@ import gpud
 from gpud.cli import choices, exits, terminal
 from gpud.cli.exits import UsageError
 from gpud.cli.invocation import DEFAULT_CONFIG, Invocation
-from gpud.core.kind import Desired
+from gpud.core.context import Desired
 from gpud.core.store import SYSTEM_FOLDER
 from gpud.daemon import units
 from gpud.daemon.source import require_private

@@ -21,7 +21,7 @@ from gpud.core.loop import Outcome, Reconciler
 from gpud.core.plan import Plan
 from gpud.core.store import Store
 from gpud.daemon import control
-from gpud.registry import KINDS
+from gpud.registry import REGISTRY
 
 
 def plan(call: Invocation) -> int:
@@ -80,7 +80,7 @@ def _reconciler(call: Invocation, store: Store, cluster: Cluster) -> Reconciler:
     if (actual := short_name(store.host.hostname())) != call.node:
         caution = f"this machine is {actual}, and is compared with the entries for {call.node}"
         desired = replace(desired, warnings=(*desired.warnings, caution))
-    return Reconciler(store, KINDS, desired, choices.consents(args.allow), selection)
+    return Reconciler(store, REGISTRY, desired, choices.consents(args.allow), selection)
 
 
 def _refuse_to_fight_the_daemon(store: Store, cluster: Cluster, partial: bool) -> None:

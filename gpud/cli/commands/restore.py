@@ -4,22 +4,18 @@ from __future__ import annotations
 
 import time
 from contextlib import suppress
-from dataclasses import replace
 
 from gpud.cli.carrying_out import carry_out
 from gpud.cli.invocation import Invocation
 from gpud.cli.logs import progress_log
 from gpud.config import cluster
 from gpud.config.problems import ConfigError
-from gpud.core.kind import Desired
+from gpud.core.context import Desired
 from gpud.core.loop import Reconciler
 from gpud.core.store import Store
 from gpud.host.errors import DeadlineError
-from gpud.registry import AT_BOOT
-from gpud.system.gpu.layouts import entries_to_restore
-from gpud.system.gpu.spec import GpuEntry
+from gpud.registry import REGISTRY
 from gpud.system.packages import package_manager_at_work
-from gpud.system.systemd.entry import UnitEntry
 
 
 def run(call: Invocation) -> int:
@@ -34,17 +30,13 @@ def run(call: Invocation) -> int:
             raise DeadlineError("another gpud held the lock until the deadline", "run it again")
 
     with call.store(writable=True) as store, store.lock(give_up_in_time):
-        file = _read_file(call, store)
-        layouts = entries_to_restore(store.load_ledger())
+        desired = REGISTRY.to_restore(_read_file(call, store), store.load_ledger())
         # A boot's package jobs are usually short, and there is no second chance before Docker.
-        for _ in range(round(deadline / 2) if layouts else 0):
+        for _ in range(round(deadline / 2) if desired.entries else 0):
             if out_of_time() or not package_manager_at_work(store.host):
                 break
             store.host.sleep(1)
-        # The layouts come from the ledger, so this is all that the file is read for.
-        watching = [entry for entry in file.of(UnitEntry) if entry.gpu_monitor]
-        desired = replace(file, entries=(*layouts, *file.of(GpuEntry), *watching))
-        reconciler = Reconciler(store, AT_BOOT, desired, trigger="restore")
+        reconciler = Reconciler(store, REGISTRY.at_boot(), desired, trigger="restore")
         return carry_out(call, reconciler, progress_log(call.json), out_of_time=out_of_time)
 
 

@@ -23,7 +23,7 @@ def status(call: Invocation) -> int:
         last = control.last_pass(store)
         now = store.host.now()
         held = {
-            name: each for name, each in store.load_ledger().strikes.items() if each.until > now
+            name: each for name, each in store.load_ledger().backoff.items() if each.until > now
         }
     if call.json:
         terminal.print_json(

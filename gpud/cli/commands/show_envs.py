@@ -10,13 +10,13 @@ from typing import Any
 from gpud.cli import exits, terminal
 from gpud.cli.invocation import Invocation
 from gpud.core.addresses import name_of
+from gpud.core.context import Context
 from gpud.core.figures import Line, Span
-from gpud.core.kind import Context
 from gpud.core.steps import ResourcePlan
 from gpud.host.base import Host
 from gpud.host.errors import HostError
-from gpud.kinds.data import conda
 from gpud.kinds.data.conda.place import ACTIVATE
+from gpud.kinds.data.conda.plan import plan as plan_envs
 from gpud.kinds.data.conda.probe import Site, probe
 from gpud.kinds.data.conda.spec import CondaEntry
 
@@ -33,7 +33,7 @@ def show(call: Invocation) -> int:
         )
         observed = probe(host, context, with_users=True)
         envs = []
-        for plan in conda.KIND.plan(observed, context):
+        for plan in plan_envs(observed, context):
             prefix = name_of(plan.resource)
             site = observed.sites[prefix]
             facts = (

@@ -10,8 +10,8 @@ from gpud.cli import exits, terminal
 from gpud.cli.exits import UsageError
 from gpud.cli.invocation import Invocation
 from gpud.config.problems import ConfigError
+from gpud.core.context import Context, Desired
 from gpud.core.figures import Line, Span
-from gpud.core.kind import Context, Desired
 from gpud.core.ledger import Ledger
 from gpud.core.store import Store
 from gpud.host.errors import HostError

@@ -1,38 +1,66 @@
-"""Regenerating the specs, once that is owed."""
+"""Regenerating the specs, once that is pending."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from gpud.core.kind import Context
-from gpud.core.steps import Blocker, Effect, InTurn, ResourcePlan
-from gpud.guards.cdi.guard import CDI_FRESH, OWED, regenerate_step
-from gpud.guards.cdi.probe import Observed
+from gpud.core.context import Context
+from gpud.core.records import Pending
+from gpud.core.steps import Blocker, Effect, Expected, InTurn, ResourcePlan, Step
 from gpud.host.base import Host
 from gpud.system.commands import Command
-from gpud.system.containers.cdi import REFRESH_UNIT, REFRESHED_SPEC, Spec
-from gpud.system.gpu.impact import DEVICES_CHANGED, NODES_MADE
+from gpud.system.conditions import CdiFresh, DeviceNodesMade, GpusChanged
+from gpud.system.containers.cdi import REFRESH_UNIT, REFRESHED_SPEC, Spec, read_specs
 from gpud.system.systemd.actions import Start
+from gpud.system.systemd.probe import read_unit, systemd_runs
 
 _DEADLINE = 120.0
+
+
+class PendingRegeneration(Pending):
+    action = "regenerate"
+
+
+_PENDING = PendingRegeneration.id_for("cdi")
+
+
+@dataclass(frozen=True)
+class Observed:
+    specs: tuple[Spec, ...]
+    has_tool: bool
+    has_unit: bool
+
+
+def probe(host: Host, context: Context) -> Observed:
+    # At boot that unit is ordered after gpud, so waiting for it would be a deadlock.
+    may_wait = context.trigger != "restore" and systemd_runs(host)
+    has_unit = may_wait and read_unit(host, REFRESH_UNIT).load == "loaded"
+    return Observed(context.read_once(read_specs, host), host.has_program("nvidia-ctk"), has_unit)
+
+
+def regenerate_step(specs: Sequence[Spec], effect: Effect | Expected) -> Step:
+    summary = f"regenerate {', '.join(spec.path for spec in specs)}"
+    reason = "containers find devices there"
+    return Step("cdi", "regenerate-cdi", summary, reason, effect, disrupts=())
 
 
 def plan(found: Observed, context: Context) -> Iterator[ResourcePlan]:
     own = ResourcePlan("cdi", declared=False)
     if not found.specs:
-        yield replace(own, settles=(OWED,))
+        yield replace(own, drops=(_PENDING,))
     elif not found.has_tool:
         reason = f"{found.specs[0].path} names the old devices, and nvidia-ctk is not installed"
         blocker = Blocker(reason, "install nvidia-container-toolkit-base, or remove that file")
-        yield replace(own, blockers=(blocker,), provides=(CDI_FRESH,))
+        yield replace(own, blockers=(blocker,), provides=(CdiFresh(),))
     else:
         step = replace(
-            regenerate_step(found.specs),
-            effect=InTurn(tuple(_regenerate(spec, found) for spec in found.specs)),
-            provides=(CDI_FRESH,),
-            after=(DEVICES_CHANGED, NODES_MADE),
-            pays=(OWED,),
+            regenerate_step(
+                found.specs, InTurn(tuple(_regenerate(spec, found) for spec in found.specs))
+            ),
+            provides=(CdiFresh(),),
+            after=(GpusChanged(), DeviceNodesMade()),
+            completes=(_PENDING,),
             always=True,
         )
         yield replace(own, steps=(step,))

@@ -1,24 +1,50 @@
-"""Containers: the devices they are bound to, their restarts, and reloads of systemd."""
+"""Containers: the devices they are bound to, their engine, and reloads of systemd."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from __future__ import annotations
 
-from gpud.core.kind import Context, kind_in
+from collections.abc import Iterable, Sequence
+
+from gpud.core.context import Context
+from gpud.core.faults import Check
+from gpud.core.guards import Guard, Judge
+from gpud.core.kind import Kind
 from gpud.core.steps import ResourcePlan
+from gpud.core.targets import Target, Workload
 from gpud.host.base import Host
-
-KIND_NAME = "container"
-# A package's scripts reload systemd too.
-RELOADING = "daemon-reload", "install-package"
+from gpud.system.targets import ContainerRun, OnGpu, SystemdReload
 
 
-def _review(plans: Sequence[ResourcePlan], host: Host, context: Context) -> Sequence[ResourcePlan]:
-    acting = [plan for plan in plans if not plan.orphan or "prune" in context.allow]
-    if not any(step.action in RELOADING for plan in acting for step in plan.steps):
-        return plans
-    from gpud.guards.containers.reloads import guard_reloads
+def _read(host: Host, context: Context, targets: Sequence[Target]) -> Judge:
+    from gpud.guards.containers.guard import read
 
-    return guard_reloads(plans, host, context)
+    return read(host, context, targets)
 
 
-KIND = replace(kind_in(__name__), name=KIND_NAME, review=_review)
+def _workloads(host: Host, context: Context) -> Iterable[Workload]:
+    from gpud.guards.containers.guard import workloads
+
+    return workloads(host, context)
+
+
+def _propose(host: Host, context: Context) -> Iterable[ResourcePlan]:
+    from gpud.guards.containers.plan import plan, probe
+
+    return plan(probe(host, context), context)
+
+
+def _checks() -> dict[str, tuple[Check, ...]]:
+    from gpud.guards.containers import checks
+
+    return {"containers": checks.CHECKS}
+
+
+GUARD = Guard(
+    (
+        OnGpu,
+        ContainerRun,
+        SystemdReload,
+    ),
+    _read,
+    _workloads,
+)
+FOLLOW_UP = Kind("container", propose=_propose, checks=_checks, rank=60)

@@ -6,18 +6,18 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+from gpud.core.context import Context
 from gpud.core.faults import Check, Fault
-from gpud.core.kind import Context
 from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.system.containers import cdi as cdi
 from gpud.system.containers.bindings import bindings, dangling, device_meant, means_whole
 from gpud.system.containers.engines import read_containers, read_process_file
 from gpud.system.containers.inspection import Container, plain_name
+from gpud.system.gpu.driver import driver_in_flux, loaded_driver
 from gpud.system.gpu.impact import device_ids
 from gpud.system.gpu.nodes import gpu_node
 from gpud.system.gpu.probe import Card, read_cards
-from gpud.system.gpu.surroundings import driver_in_flux, loaded_driver
 
 
 def cdi_specs(host: Host, context: Context) -> Iterator[Fault]:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
-from gpud.core.addresses import address
-from gpud.core.steps import Blocker, Debt, Nothing, ResourcePlan, Step
-from gpud.guards.containers import KIND_NAME, actions
+from gpud.core.context import Context
+from gpud.core.guards import Answer, Cost
+from gpud.core.steps import Blocker, Expected, ResourcePlan, Step
+from gpud.core.targets import Workload, of_type
+from gpud.guards.containers import actions
+from gpud.guards.containers.plan import pending_restart_of, restart_step
 from gpud.system.containers.bindings import (
     Binding,
     bindings,
@@ -18,8 +20,9 @@ from gpud.system.containers.bindings import (
 )
 from gpud.system.containers.engines import Containers
 from gpud.system.containers.inspection import Container
-from gpud.system.gpu.impact import DeviceId, Impact
-from gpud.system.gpu.probe import Card, name_users
+from gpud.system.gpu.impact import Impact, impacts_of
+from gpud.system.gpu.probe import name_users
+from gpud.system.targets import OnGpu, ProcessEnd
 
 _UNSEEN = (
     "containers run under an engine that gpud cannot ask: one that is bound to a changed device, "
@@ -27,58 +30,48 @@ _UNSEEN = (
 )
 
 
-def restart_debt(container: Container) -> Debt:
-    """Noted with its present run: once that is over, nothing is owed."""
-    run = f"{container.id} {container.started}"
-    return Debt(address(KIND_NAME, container.name), "restart", run)
-
-
-def restart_step(container: Container) -> Step:
-    """Without its effect, as a GPU's plan shows it in advance."""
-    reason = f"container {container.name} gets its devices only when it starts; its files stay"
-    resource = address(KIND_NAME, container.name)
-    return Step(
-        resource, "restart-container", "restart it", reason, Nothing(), consent="containers"
-    )
-
-
-def worth_sparing(card: Card, found: Containers) -> Iterator[tuple[DeviceId, bool]]:
-    """Each device that a container has to itself, and whether a restart could replace it."""
-    for binding in bindings(found.running, card):
-        container = binding.container
-        for_good = container.removed_on_exit or any(map(is_fixed, container.asks_for))
-        yield from ((each, not for_good) for each in binding.devices if not binding.whole)
-
-
-def around_containers(
-    plan: ResourcePlan, impacts: Sequence[Impact], found: Containers
-) -> ResourcePlan:
-    warnings = tuple(text for impact in impacts for text in _renumbered(impact, found))
-    plan = replace(plan, warnings=(*plan.warnings, *warnings))
+def answer(found: Containers, plan: ResourcePlan) -> Answer:
+    impacts = impacts_of(plan.targets)
+    warnings = [text for impact in impacts for text in _renumbered(impact, found)]
     impacts = [impact for impact in impacts if impact.takes_away]
     if not impacts:
-        return plan
+        return Answer(warnings=tuple(warnings))
     hit = [each for each in found.running if any(_loses(each, impact) for impact in impacts)]
     if blockers := tuple(_obstacles(plan, hit, impacts, found)):
-        return replace(plan, steps=(), blockers=blockers, warnings=())
+        return Answer(blockers)
     stranded = {each: names for each in hit if (names := _vanishing(each, impacts))}
-    warnings = tuple(
+    warnings += [
         f"{container} will not be restarted, as there will be no {', '.join(names)} to start it "
         "with; it keeps running, and gpud restarts it once there is"
         for container, names in stranded.items()
-    )
-    plan = replace(plan, warnings=(*plan.warnings, *warnings, *(_UNSEEN,) * found.unseen))
-    if not found.engines:
-        return plan
-    debts = tuple(map(restart_debt, hit))
-    owing = [
-        replace(step, owes=(*step.owes, *debts))
-        if step.harms and step.resource == plan.resource
-        else step
-        for step in plan.steps
     ]
-    restarts = [restart_step(each) for each in hit if each not in stranded]
-    return replace(plan, steps=(_check(hit, impacts, found), *owing, *restarts))
+    if found.unseen:
+        warnings.append(_UNSEEN)
+    if not found.engines:
+        return Answer(warnings=tuple(warnings))
+    losses = [target for target in of_type(OnGpu, plan.targets) if target.harmful]
+    return Answer(
+        first=(_check(hit, impacts, found),),
+        after=tuple(restart_step(each, Expected()) for each in hit if each not in stranded),
+        costs=(Cost(losses, schedules=tuple(map(pending_restart_of, hit))),),
+        warnings=tuple(warnings),
+    )
+
+
+def still_to_restart(found: Containers, context: Context, plan: ResourcePlan) -> Answer:
+    """An earlier change took their devices, and this one may give them some again."""
+    growing = [impact for impact in impacts_of(plan.targets) if not impact.takes_away]
+    waiting = [
+        container
+        for container in found.running
+        if pending_restart_of(container).id in context.ledger.pending
+        and any(Binding(container, impact.card) for impact in growing)
+        and not _vanishing(container, growing)
+    ]
+    # Without the consent they stay as they are, and do not hold up the new devices.
+    if "containers" not in context.allow:
+        return Answer()
+    return Answer(after=tuple(restart_step(each, Expected()) for each in waiting))
 
 
 def _loses(container: Container, impact: Impact) -> bool:
@@ -91,15 +84,16 @@ def _check(hit: Sequence[Container], impacts: Sequence[Impact], found: Container
     known = frozenset(each.id for each in found.running)
     gpus = f"GPU {cards[0].number}" if len(cards) == 1 else "the GPUs"
     return Step(
-        f"{KIND_NAME}s",
+        "containers",
         "check-containers",
         f"recheck the containers on {gpus}",
         f"the change takes a device from {', '.join(map(str, hit))}"
         if hit
         else "none is in the way",
         actions.RequireNoNewcomer(found.engines, known, cards),
-        consent="containers" if hit else None,
-        harms=tuple(f"devices of container {each.id}" for each in hit),
+        disrupts=(),
+        subject=gpus,
+        interrupts=tuple(Workload(each.id, str(each), consent="containers") for each in hit),
     )
 
 
@@ -109,13 +103,13 @@ def _obstacles(
     if found.error:
         reason = f"the containers on it are unknown: {found.error.reason}"
         yield Blocker(reason, found.error.fix, failed=True)
-    ended = {harm.split()[1] for s in plan.steps if s.consent == "kill" for harm in s.harms}
+    ended = {each.pid for each in of_type(ProcessEnd, plan.targets)}
     for container in hit:
         stop = f"wait for its work to finish, then run `{container.engine} stop {container.name}`"
         work = [
             user
             for user in work_of(container, found)
-            if not user.process or str(user.process.pid) not in ended
+            if not user.process or user.process.pid not in ended
         ]
         if work:
             reason = f"{container} would need a restart, which would end {name_users(work)}"

@@ -6,17 +6,17 @@ container's cgroup, a reload puts back the list that systemd knows.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
-from gpud.core.kind import Context
-from gpud.core.steps import Nothing, ResourcePlan, Step
-from gpud.guards.containers import RELOADING
+from gpud.core.guards import Answer, Cost
+from gpud.core.steps import ResourcePlan
+from gpud.core.targets import Workload
 from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.system.containers.engines import Containers, read_containers, read_process_file
 from gpud.system.containers.inspection import VISIBLE, Container
-from gpud.system.gpu.surroundings import loaded_driver
+from gpud.system.gpu.driver import loaded_driver
+from gpud.system.targets import SystemdReload
 
 
 def at_risk(host: Host, found: Containers) -> list[str]:
@@ -35,13 +35,6 @@ def require_harmless_reload(host: Host) -> None:
         )
 
 
-def guard_reloads(
-    plans: Sequence[ResourcePlan], host: Host, context: Context
-) -> Sequence[ResourcePlan]:
-    names = at_risk(host, context.read_once(read_containers, host))
-    return [_guarded(plan, names) for plan in plans] if names else plans
-
-
 def _is_exposed(host: Host, container: Container) -> bool:
     if not container.hooked:
         return False
@@ -51,24 +44,13 @@ def _is_exposed(host: Host, container: Container) -> bool:
     return not by_cdi and (not cgroups or f"-{container.id}.scope" in cgroups)
 
 
-def _guarded(plan: ResourcePlan, names: Sequence[str]) -> ResourcePlan:
-    if not any(step.action in RELOADING for step in plan.steps):
-        return plan
+def answer(names: Sequence[str], plan: ResourcePlan) -> Answer:
+    if not names or SystemdReload() not in plan.targets:
+        return Answer()
+    work = tuple(Workload(f"GPUs of {name}", name, consent="containers") for name in names)
+    cost = Cost([SystemdReload()], f"a reload can take the GPUs from {', '.join(names)}", work)
     warning = (
         f"after a reload of systemd, {', '.join(names)} may need a restart to open the GPUs again; "
         "gpud does not restart them for that, as it would end their work"
     )
-    steps = tuple(each for step in plan.steps for each in _with_consent(step, names))
-    return replace(plan, steps=steps, warnings=(*plan.warnings, warning))
-
-
-def _with_consent(step: Step, names: Sequence[str]) -> Iterator[Step]:
-    risk = f"can take the GPUs from {', '.join(names)}"
-    harms = tuple(f"GPUs of {name}" for name in names)
-    if step.action == "daemon-reload":
-        reason = f"{step.reason}; it {risk}"
-        step = replace(step, reason=reason, consent="containers", harms=(*step.harms, *harms))
-    elif step.action in RELOADING:
-        told = "allow-reload", "let the package reload systemd", f"that {risk}"
-        yield Step("systemd", *told, Nothing(), consent="containers", harms=harms)
-    yield step
+    return Answer(costs=(cost,), warnings=(warning,))

@@ -8,14 +8,12 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
-from gpud.core.kind import Context
+from gpud.core.context import Context
 from gpud.core.spec import Entry, Finding, Keyword, shown
 from gpud.system.cachefilesd import config_file
 from gpud.system.paths import absolute_path
 
 UNIT = "cachefilesd.service"
-CACHE_STARTED = "cache started"
-CACHE_STOPPED = "cache stopped"
 
 
 def _percent(value: object) -> int:
@@ -74,6 +72,9 @@ class CacheEntry(Entry):
     def findings(self) -> Iterator[Finding]:
         if disorder := config_file.disorder(self.settings):
             yield Finding(disorder[0], f"{disorder[1]}: each is how much must stay free")
+
+    def running_units(self) -> list[str]:
+        return [UNIT] if self.state == "running" else []
 
     def claims(self) -> list[str]:
         return [UNIT, config_file.PATH, config_file.SWITCH]

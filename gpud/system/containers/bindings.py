@@ -8,10 +8,11 @@ from dataclasses import dataclass
 
 from gpud.system.containers.engines import Containers
 from gpud.system.containers.inspection import Container
-from gpud.system.gpu.impact import DeviceId, device_ids
+from gpud.system.gpu.impact import device_ids
 from gpud.system.gpu.nodes import CAPS_FOLDER, gpu_node
 from gpud.system.gpu.probe import Card, User
 from gpud.system.gpu.spec import ALL
+from gpud.system.targets import DeviceId
 
 
 def position(name: str, card: Card) -> int | None:

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from gpud.core.kind import Context
+from gpud.core.context import Context
 from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.system.commands import Command
 from gpud.system.containers.inspection import Container, parse_container
 from gpud.system.gpu.nodes import CAPS_FOLDER, read_cap_nodes
-from gpud.system.gpu.probe import Card
+from gpud.system.gpu.probe import Card, read_known_cards
 
 # The socket is named because DOCKER_HOST or a context could point at another machine.
 PROGRAMS = {"docker": ("docker", "--host=unix:///var/run/docker.sock"), "podman": ("podman",)}
@@ -30,6 +30,8 @@ class Containers:
     every: tuple[Container, ...] = ()
     """Those that ask for a GPU, stopped ones included."""
     engines: tuple[str, ...] = ()
+    without_gpus: tuple[Container, ...] = ()
+    """The others that run."""
     error: HostError | None = None
     unseen: bool = False
     """Some run under an engine that gpud does not ask: rootless, or Kubernetes."""
@@ -51,14 +53,16 @@ def read_containers(host: Host) -> Containers:
     unseen = any(each.name in _SHIMS and (each.user != "root" or not engines) for each in processes)
     try:
         every = [container for engine in engines for container in inspect(host, engine)]
-        return Containers(tuple(_with_holdings(host, every)), tuple(engines), unseen=unseen)
+        with_gpus = tuple(_with_holdings(host, [each for each in every if each.asks_for]))
+        others = tuple(each for each in every if each.pid and not each.asks_for)
+        return Containers(with_gpus, tuple(engines), others, unseen=unseen)
     except HostError as error:
         return Containers(error=error)
 
 
-def read_at_work(host: Host, cards: Iterable[Card], context: Context) -> Containers:
+def read_at_work(host: Host, context: Context) -> Containers:
     """Also tells which of the GPUs' processes are theirs."""
-    found, cards = context.read_once(read_containers, host), tuple(cards)
+    found, cards = context.read_once(read_containers, host), read_known_cards(host, context)
     pids = {user.process.pid for card in cards for user in card.users if user.process}
     cgroups = {pid: read_process_file(host, pid, "cgroup") for pid in pids if found.running}
     owners = {pid: each.id for pid in cgroups for each in found.running if each.id in cgroups[pid]}
@@ -82,7 +86,7 @@ def inspect(host: Host, engine: str) -> list[Container]:
         ]
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise HostError(f"{engine} described its containers in an unknown way", fix) from error
-    return sorted((each for each in every if each.asks_for), key=lambda each: each.name)
+    return sorted(every, key=lambda each: each.name)
 
 
 def read_process_file(host: Host, pid: int, name: str) -> str:

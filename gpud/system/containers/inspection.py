@@ -38,7 +38,8 @@ class Container:
     """The MIG devices whose nodes it was started with: GPU minor, instance id and compute id."""
 
     def __str__(self) -> str:
-        return f"container {self.name} (device={','.join(self.asks_for)})"
+        devices = f" (device={','.join(self.asks_for)})" if self.asks_for else ""
+        return f"container {self.name}{devices}"
 
 
 def parse_container(engine: str, shown: Mapping[str, Any], *, hook_for_all: bool) -> Container:

@@ -1,18 +1,14 @@
-"""What a change does to one GPU, as its jobs and containers would see it."""
+"""What a plan does to each GPU, as its jobs and containers would see it."""
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from gpud.core.targets import Target, of_type
 from gpud.system.gpu.probe import Card
-
-DEVICES_CHANGED = "devices changed"
-"""Provided by the last step of a change. What runs after it is planned from a fresh probe."""
-
-NODES_MADE = "device nodes made"
-
-DeviceId = tuple[int, int]
-"""A MIG device's instance id and compute id."""
+from gpud.system.targets import DeviceId, GpuMode, GpuReset, MigInstance, NewLayout, OnGpu
 
 
 @dataclass(frozen=True)
@@ -34,6 +30,20 @@ def device_ids(card: Card) -> frozenset[DeviceId]:
     return frozenset((each.instance_id, each.compute_id) for each in card.gpu.devices)
 
 
-def of_reset(card: Card) -> Impact:
-    """Its instances go, and are then made anew."""
-    return Impact(card, device_ids(card), True, False, len(card.gpu.devices), bool(card.gpu.mig))
+def impacts_of(targets: Iterable[Target]) -> list[Impact]:
+    by_gpu: dict[int, list[OnGpu]] = defaultdict(list)
+    for target in of_type(OnGpu, targets):
+        by_gpu[target.card.number].append(target)
+    return [each for each in map(_impact, by_gpu.values()) if each.takes_away or each.adds]
+
+
+def _impact(targets: Sequence[OnGpu]) -> Impact:
+    card = targets[0].card
+    resets = any(isinstance(each, GpuMode | GpuReset) for each in targets)
+    lost = frozenset(device for each in of_type(MigInstance, targets) for device in each.devices)
+    for new in of_type(NewLayout, targets):
+        count = sum(len(instance.compute) for instance in new.layout.instances)
+        return Impact(card, lost, resets, new.adds, count, new.layout.enabled)
+    # A reset takes the instances, and they are then made anew.
+    lost = device_ids(card) if resets else lost
+    return Impact(card, lost, resets, False, len(card.gpu.devices), bool(card.gpu.mig))

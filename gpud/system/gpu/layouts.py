@@ -1,46 +1,50 @@
-"""What the ledger holds for a GPU.
-
-pci, uuid, enabled, instances   the layout last applied, which `restore` brings back
-pin                             the PCI address that this index meant when it was applied
-reset_failed                    the boot in which a reset did not activate the pending mode
-"""
+"""What the ledger holds for a GPU."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from pydantic import BaseModel, ConfigDict, model_validator
 
 from gpud.core.ledger import Ledger
-from gpud.core.steps import Record
-from gpud.kinds.gpu.mig.reshape import Goal, Placed
-from gpud.kinds.gpu.mig.spec import MigEntry
-from gpud.system.gpu.probe import Card
+from gpud.core.records import Record
 
 
-def layout_record(card: Card, enabled: bool, goals: Iterable[Goal]) -> Record:
-    instances = [
-        {"profile": goal.profile.name, "start": goal.start, "compute": list(goal.split)}
-        for goal in goals
-    ]
-    return {"pci": card.pci, "uuid": card.uuid, "enabled": enabled, "instances": instances}
+class PlacedInstance(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    profile: str
+    start: int
+    compute: tuple[int, ...]
 
 
-def layouts_by_address(ledger: Ledger) -> dict[str, Record]:
-    return {
-        record["pci"]: record for record in ledger.records_of("mig").values() if "pci" in record
-    }
+class FailedReset(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    boot: str
+    detail: str
 
 
-def placements(record: Record) -> set[Placed]:
-    return {
-        (instance["profile"], instance["start"], tuple(instance["compute"]))
-        for instance in record.get("instances", ())
-    }
+class GpuRecord(Record):
+    """With `pci`, it has the layout last applied, which `restore` brings back."""
+
+    pci: str | None = None
+    uuid: str | None = None
+    enabled: bool = False
+    instances: tuple[PlacedInstance, ...] = ()
+    pin: str | None = None
+    """The PCI address that this index meant when it was applied."""
+    reset_failed: FailedReset | None = None
+    """A reset did not activate the pending mode."""
+
+    @model_validator(mode="after")
+    def _layout_is_whole(self) -> GpuRecord:
+        if self.pci and not (self.has("enabled") and self.has("instances")):
+            raise ValueError("its layout is not whole")
+        return self
+
+    @property
+    def placements(self) -> set[tuple[str, int, tuple[int, ...]]]:
+        return {(each.profile, each.start, each.compute) for each in self.instances}
 
 
-def entries_to_restore(ledger: Ledger) -> tuple[MigEntry, ...]:
-    return tuple(
-        MigEntry.model_validate(
-            {"gpus": pci, "enabled": record["enabled"], "instances": record["instances"]}
-        )
-        for pci, record in layouts_by_address(ledger).items()
-    )
+def layouts_by_address(ledger: Ledger) -> dict[str, GpuRecord]:
+    return {each.pci: each for each in ledger.records_of(GpuRecord, "mig").values() if each.pci}

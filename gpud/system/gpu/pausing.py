@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from gpud.core.kind import Context
+from gpud.core.context import Context
 from gpud.host.base import Host, Process
-from gpud.system.containers.engines import PROGRAMS, Containers, read_process_file
+from gpud.system.containers.engines import PROGRAMS, Containers, read_at_work, read_process_file
 from gpud.system.gpu import monitors
-from gpud.system.gpu.probe import Card
 from gpud.system.systemd.entry import runs_work
 from gpud.system.systemd.probe import Unit
 
@@ -50,14 +49,15 @@ class Pause:
         )
 
 
-def read_pause(host: Host, cards: Iterable[Card], found: Containers, context: Context) -> Pause:
+def read_pause(host: Host, context: Context) -> Pause:
+    found = context.read_once(read_at_work, host, context)
     running = monitors.read_running(host, context)
     services = {name for unit in running for name in (unit.name, *unit.dependents)}
     run_by = dict(_containers_of(host, services, found))
     # Such as the load test of `dcgmi diag`, which runs inside DCGM's service.
     at_work = {
         run_by.get(found.owners.get(user.process.pid, ""), user.process.unit): user.label
-        for card in cards
+        for card in found.cards
         for user in card.users
         if user.process
     }

@@ -7,14 +7,14 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from gpud.core.addresses import address, fold, name_of
+from gpud.core.context import Context
 from gpud.core.faults import NO_DRIVER, NotApplicableError
-from gpud.core.kind import Context
 from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.host.nvml.errors import NvmlError
+from gpud.system.gpu.driver import driver_on_disk, loaded_driver
 from gpud.system.gpu.probe import Card, read_cards, read_known_cards
 from gpud.system.gpu.spec import ALL, GpuEntry, ignored_selectors
-from gpud.system.gpu.surroundings import driver_on_disk, loaded_driver
 
 _NVIDIA, _HYGON = "0x10de", "0x1d94"
 _VENDORS = {

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from gpud.core.kind import Context
+from gpud.core.context import Context
 from gpud.host.base import Host, Process
 from gpud.host.nvml.model import AMPERE, Compute, Gpu, Instance
 from gpud.host.nvml.survey import read_gpus
+from gpud.system.gpu.layouts import layouts_by_address
 from gpud.system.gpu.spec import ALL, GpuEntry
 from gpud.system.wording import abridged
 
@@ -90,8 +91,7 @@ def read_known_cards(host: Host, context: Context) -> tuple[Card, ...]:
 
 def applied_uuids(context: Context) -> dict[str, str]:
     """By PCI address, of the GPUs that have had a MIG layout applied."""
-    records = context.ledger.records_of("mig").values()
-    return {record["pci"]: record["uuid"] for record in records if "pci" in record}
+    return {pci: each.uuid for pci, each in layouts_by_address(context.ledger).items() if each.uuid}
 
 
 def name_users(users: Iterable[User]) -> str:

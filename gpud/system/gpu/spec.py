@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from gpud.core.kind import Context
+from gpud.core.context import Context
 from gpud.core.spec import Entry, listed, one_or_many, shown
 from gpud.host.nvml.model import pci_address
 

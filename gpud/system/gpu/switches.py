@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from enum import Enum, auto
 
-from gpud.core.kind import Context
+from gpud.core.context import Context
 from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.system.gpu.probe import read_cards
 
+FABRIC_PROGRAM = "nv-fabricmanager"
 _PCI = "/sys/bus/pci/devices"
 _INFINIBAND = "/sys/class/infiniband"
 _NVIDIA, _MELLANOX, _NVSWITCH_CLASS = "0x10de", "0x15b3", "0x068000"
@@ -78,3 +79,13 @@ def _any_is_marked(host: Host, devices: Iterable[str]) -> tuple[bool, HostError 
 
 def _attribute(host: Host, device: str, name: str) -> str:
     return (host.read_text(f"{device}/{name}") or "").strip()
+
+
+def fabric_is_down(host: Host, context: Context) -> bool:
+    if host.processes_named({FABRIC_PROGRAM}):
+        return False
+    try:
+        return find_switches(host, context) is not Switches.NONE
+    except HostError:
+        # Only B200 and B300 can leave that open, and they come on boards with switches.
+        return True

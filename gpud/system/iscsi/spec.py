@@ -37,11 +37,6 @@ class Login(NamedTuple):
         return self.portal + ("" if self.interface == "default" else f" ({self.interface})")
 
 
-def logged_in(name: str) -> str:
-    """The token of the step that gives an entry its first login."""
-    return f"logged in {name}"
-
-
 def split_portal(text: str) -> tuple[str, int]:
     with suppress(ValueError):
         return str(ipaddress.ip_address(text)), PORT

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from functools import partial
 
-from gpud.core.kind import Context
+from gpud.core.context import Context
 from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.system.slurm.allocations import Job, job_steps, read_jobs
@@ -61,7 +61,7 @@ def _ask(host: Host, context: Context) -> Answer:
 
 
 def _has_unfinished_work(context: Context) -> bool:
-    return any(debt.resource == RESOURCE for debt in context.ledger.debts)
+    return bool(context.ledger.pending_ids(RESOURCE))
 
 
 def _version(host: Host, node: SlurmNode) -> Version:

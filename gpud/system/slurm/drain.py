@@ -1,35 +1,21 @@
-"""Whose drain it is, and what gpud owes for one of its own.
-
-Debts of `slurm`: "undrain RESOURCE" for each resource that it was drained for, noted with the
-time; and "restart" of slurmd, noted with that daemon's start time.
-Its record: `outlasted`, the jobs that a drain gave up on, and the `timeout` that it had; and
-`strays`, the processes that have outlived their jobs.
-"""
+"""The node's drain: whose it is, who needs it, and how long it may last."""
 
 from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
-from gpud.core.kind import Context
-from gpud.core.steps import Debt
+from gpud.core.context import Context
 from gpud.system.slurm.jobs import Slurm
 from gpud.system.slurm.node import SlurmNode
+from gpud.system.slurm.records import PendingSlurmdRestart, PendingUndrain, SlurmRecord
 from gpud.system.slurm.spec import RESOURCE, settings
 
 REASON = "gpud-reconcile: changing the GPUs"
 # Slurm appends these to a reason. UNDRAIN leaves the DOWN that comes with some of them.
 _APPENDED = "Not responding|Node unexpectedly rebooted|reboot (issued|complete|timed out)"
 _OUR_REASON = re.compile(rf"{re.escape(REASON)}( : ({_APPENDED}))*")
-RESTART = Debt(RESOURCE, "restart")
-STILL_NEEDED = "drain still needed"
-"""Withheld by each resource that waits for the jobs to end."""
-CAN_RETURN = "node can return to service"
-"""Withheld where it is known beforehand that a changed node could not be undrained."""
-
-
-def undrain_debt(resource: str, since: float) -> Debt:
-    return Debt(RESOURCE, f"undrain {resource}", f"{since:.0f}")
 
 
 @dataclass(frozen=True)
@@ -38,19 +24,25 @@ class Drain:
     slurm: Slurm
     context: Context
 
-    @property
-    def debts(self) -> tuple[Debt, ...]:
-        owed = [debt for debt in self.context.ledger.debts if debt.resource == RESOURCE]
-        return tuple(debt for debt in owed if debt.action.startswith("undrain "))
+    @cached_property
+    def needs(self) -> list[PendingUndrain]:
+        return self.context.ledger.find_all(PendingUndrain, RESOURCE)
 
     @property
-    def causes(self) -> list[str]:
-        return [debt.action.removeprefix("undrain ") for debt in self.debts]
+    def since(self) -> float:
+        return min((need.since for need in self.needs), default=self.slurm.read_at)
+
+    def need_of(self, resource: str, since: float) -> PendingUndrain:
+        return PendingUndrain(resource=RESOURCE, subject=resource, since=since)
+
+    @property
+    def pending_restart(self) -> PendingSlurmdRestart:
+        return PendingSlurmdRestart(resource=RESOURCE, started=self.node.slurmd_started)
 
     @property
     def overwritten(self) -> bool:
         """Slurm puts this in place of any reason, so it may have replaced a person's too."""
-        return bool(self.debts) and self.node.out_of_service and self.node.reason[:5] == "gres/"
+        return bool(self.needs) and self.node.out_of_service and self.node.reason[:5] == "gres/"
 
     @property
     def ours(self) -> bool:
@@ -65,12 +57,11 @@ class Drain:
     @property
     def under_way(self) -> bool:
         """The consent that began it also covers finishing it."""
-        return bool(self.debts) and (self.ours or self.overwritten)
+        return bool(self.needs) and (self.ours or self.overwritten)
 
     @property
     def deadline(self) -> float:
-        since = min((float(debt.note) for debt in self.debts), default=self.slurm.read_at)
-        return since + settings(self.context).drain_timeout
+        return self.since + settings(self.context).drain_timeout
 
     @property
     def timed_out(self) -> bool:
@@ -81,7 +72,7 @@ class Drain:
         """The jobs that a drain has waited for in vain. Another one would fare no better."""
         if self.timed_out:
             return self.slurm.jobs
-        record = self.context.ledger.records.get(RESOURCE, {})
-        if record.get("timeout") != settings(self.context).drain_timeout:
+        record = self.context.ledger.record(SlurmRecord, RESOURCE)
+        if record.timeout != settings(self.context).drain_timeout:
             return ()
-        return tuple(job for job in self.slurm.jobs if job in record["outlasted"])
+        return tuple(job for job in self.slurm.jobs if job in record.outlasted)

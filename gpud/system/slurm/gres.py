@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gpud.core.kind import Context
+from gpud.core.context import Context
 from gpud.system.gpu.nodes import CapNodes, gpu_node
 from gpud.system.gpu.probe import Card
 from gpud.system.gpu.spec import GpuEntry

@@ -13,7 +13,7 @@ from gpud.host.base import Completed, Host, Process
 from gpud.host.errors import HostError, MissingToolError
 from gpud.system.slurm.spec import CONFIGLESS_CACHE, SlurmEntry
 from gpud.system.systemd import dropins
-from gpud.system.systemd.probe import read_units, systemd_runs
+from gpud.system.systemd.probe import read_unit, systemd_runs
 
 SLURMD = "slurmd.service"
 ASK_SLURM = "check that `scontrol show node` works here"
@@ -140,7 +140,7 @@ def _of_process(host: Host, processes: Sequence[Process]) -> _Launch | None:
 
 
 def _of_unit(host: Host) -> _Launch | None:
-    unit = read_units(host, [SLURMD])[SLURMD] if systemd_runs(host) else None
+    unit = read_unit(host, SLURMD) if systemd_runs(host) else None
     if unit is None or unit.load != "loaded":
         return None
     values: dict[str, list[str]] = {"ExecStart": [], "Environment": [], "EnvironmentFile": []}

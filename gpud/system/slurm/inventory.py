@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from gpud.core.kind import Context
+from gpud.core.context import Context
 from gpud.core.steps import Blocker
 from gpud.host.base import Host
 from gpud.host.errors import HostError
@@ -18,8 +18,9 @@ from gpud.system.slurm.conf_lines import read_lines
 from gpud.system.slurm.controller import Answer
 from gpud.system.slurm.gres import Device, Gres, Version
 from gpud.system.slurm.gres_file import GresFile
+from gpud.system.slurm.records import RESTART_SLURMD
 from gpud.system.slurm.slurmd_list import ASKS_DRIVER_FOR_NAMES, Entry, slurmd_list
-from gpud.system.slurm.spec import RESOURCE, settings
+from gpud.system.slurm.spec import settings
 
 
 @dataclass(frozen=True)
@@ -173,7 +174,7 @@ def read_inventory(host: Host, answer: Answer, context: Context) -> Inventory:
     path = entry.gres_conf or path
     if path is None:
         raise HostError("gpud finds no slurm.conf here", "start slurmd, or set `conf` in [slurm]")
-    changing = context.ledger.debt(RESOURCE, "restart") is not None
+    changing = RESTART_SLURMD in context.ledger.pending
     strict = changing or entry.gres_conf is not None
     file = GresFile(path, name, read_lines(host, path), answer.gres.typed, strict)
     # Raises here, for a broken list, what planners would otherwise meet.

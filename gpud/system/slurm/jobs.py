@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from gpud.core.kind import Context
+from gpud.core.context import Context
 from gpud.host.base import Host, Process
 from gpud.host.errors import HostError
 from gpud.system.gpu.probe import read_cards
@@ -14,8 +14,10 @@ from gpud.system.gpu.spec import ALL
 from gpud.system.slurm.allocations import Allocation, Job, job_steps, read_allocation
 from gpud.system.slurm.controller import SLOW_CHECK, Answer, ask_controller
 from gpud.system.slurm.gres import Device
+from gpud.system.slurm.installation import slurmd_processes
 from gpud.system.slurm.inventory import Inventory, take_stock
 from gpud.system.slurm.node import SlurmNode
+from gpud.system.slurm.records import RESTART_SLURMD, SlurmRecord
 from gpud.system.slurm.spec import RESOURCE, settings
 from gpud.system.wording import abridged
 
@@ -44,7 +46,10 @@ class Slurm:
 
 
 def read_slurm(host: Host, context: Context) -> Slurm:
-    return context.read_once(_Reading(context), host)
+    # A boot must not wait for Slurm's controller.
+    if context.trigger == "restore" and not slurmd_processes(host):
+        return Slurm(jobs=tuple(job.name for job in job_steps(host)))
+    return context.read_once(_read, host, context)
 
 
 def glance_at_slurm(host: Host, context: Context) -> Slurm:
@@ -62,46 +67,40 @@ def jobs_here(host: Host, context: Context) -> tuple[str, ...]:
     return tuple(job.name for job in answer.jobs)
 
 
-def job_processes(host: Host) -> tuple[str, ...]:
-    return tuple(job.name for job in job_steps(host))
-
-
 def known_strays(context: Context) -> frozenset[str]:
-    """The GPU processes that have outlived their jobs, and so would outlive a drain."""
-    return frozenset(context.ledger.records.get(RESOURCE, {}).get("strays", ()))
+    return frozenset(context.ledger.record(SlurmRecord, RESOURCE).strays)
+
+
+def ends_with_drain(process: Process | None, slurm: Slurm, context: Context) -> bool:
+    if process is None or not (process.slurm_job and slurm.node and slurm.jobs):
+        return False
+    return stray_name(process) not in known_strays(context)
 
 
 def stray_name(process: Process) -> str:
     return f"{process.pid} {process.started}"
 
 
-@dataclass(frozen=True)
-class _Reading:
-    """All are equal, so that one plan reads it once."""
-
-    context: Context = field(compare=False)
-
-    def __call__(self, host: Host) -> Slurm:
-        context = self.context
-        slurm = glance_at_slurm(host, context)
-        node, inventory = slurm.node, slurm.inventory
-        if node is None or not isinstance(inventory, Inventory):
-            return slurm
-        answer = ask_controller(host, context)
-        try:
-            given = {job: _allocation(host, node, job, context) for job in answer.jobs}
-        except HostError:
-            return slurm
-        holdings = {
-            job: _devices_at(allocation.positions, inventory, node, context)
-            for job, allocation in given.items()
-            if allocation.has_gpus
-        }
-        waited_for = tuple(job.name for job in holdings)
-        if not waited_for and slurm.jobs and _may_use_gpus_anyway(host, answer, inventory, context):
-            waited_for = slurm.jobs
-        others = tuple(name for name in slurm.jobs if name not in waited_for)
-        return Slurm(node, waited_for, None, slurm.read_at, inventory, others, holdings)
+def _read(host: Host, context: Context) -> Slurm:
+    slurm = glance_at_slurm(host, context)
+    node, inventory = slurm.node, slurm.inventory
+    if node is None or not isinstance(inventory, Inventory):
+        return slurm
+    answer = ask_controller(host, context)
+    try:
+        given = {job: _allocation(host, node, job, context) for job in answer.jobs}
+    except HostError:
+        return slurm
+    holdings = {
+        job: _devices_at(allocation.positions, inventory, node, context)
+        for job, allocation in given.items()
+        if allocation.has_gpus
+    }
+    waited_for = tuple(job.name for job in holdings)
+    if not waited_for and slurm.jobs and _may_use_gpus_anyway(host, answer, inventory, context):
+        waited_for = slurm.jobs
+    others = tuple(name for name in slurm.jobs if name not in waited_for)
+    return Slurm(node, waited_for, None, slurm.read_at, inventory, others, holdings)
 
 
 def _allocation(host: Host, node: SlurmNode, job: Job, context: Context) -> Allocation:
@@ -117,7 +116,7 @@ def _devices_at(
     listed = [entry.device for entry in inventory.positions if entry.device]
     in_doubt = (
         node.invalid
-        or context.ledger.debt(RESOURCE, "restart") is not None
+        or RESTART_SLURMD in context.ledger.pending
         or len(listed) != len(inventory.positions)
         or not inventory.agreed
     )

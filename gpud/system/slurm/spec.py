@@ -7,7 +7,7 @@ import re
 
 from pydantic import Field, field_validator
 
-from gpud.core.kind import Context
+from gpud.core.context import Context
 from gpud.core.spec import Duration, Entry, Flag, shown
 from gpud.system.gpu.spec import ALL, Gpus
 

@@ -12,7 +12,7 @@ from gpud.host.base import Completed, Host
 from gpud.host.errors import DeadlineError, HostError
 from gpud.system.commands import Command
 from gpud.system.systemd import dropins
-from gpud.system.systemd.probe import ASK_SYSTEMD, read_units
+from gpud.system.systemd.probe import ASK_SYSTEMD, read_unit
 
 RELOAD = Command(("systemctl", "daemon-reload"), ASK_SYSTEMD)
 
@@ -41,14 +41,14 @@ class Start:
     block: bool = True
 
     def run(self, host: Host) -> None:
-        if read_units(host, [self.unit])[self.unit].active == "failed":
+        if read_unit(host, self.unit).active == "failed":
             # Clears the start limit, which would otherwise refuse a unit that is mended now.
             systemctl("reset-failed", unit=self.unit).run(host)
         argv = ["systemctl", self.verb, *(() if self.block else ("--no-block",)), "--", self.unit]
         # A slow start carries on without gpud, and the next probe reports it as waiting.
         with suppress(DeadlineError):
             answer = host.run(argv, _PATIENCE)
-            if answer.status or read_units(host, [self.unit])[self.unit].active == "failed":
+            if answer.status or read_unit(host, self.unit).active == "failed":
                 raise RefusedError(
                     _why_not_started(host, self.unit, answer), f"see `journalctl -u {self.unit}`"
                 )
@@ -95,7 +95,7 @@ class RequireLoaded:
     unit: str
 
     def run(self, host: Host) -> None:
-        load = read_units(host, [self.unit])[self.unit].load
+        load = read_unit(host, self.unit).load
         if load != "loaded":
             raise RefusedError(
                 f"systemd now calls it {load}",

@@ -60,5 +60,13 @@ class UnitEntry(Entry):
         if self.gpu_monitor and self.name == MIG_MANAGER:
             yield Finding("gpu_monitor", f"{self.name} changes the GPUs; remove `gpu_monitor`")
 
+    def running_units(self) -> list[str]:
+        return [self.name] if self.state == "running" else []
+
+    def edges(self, *keys: str) -> list[str]:
+        """The units that its drop-in names under these keys."""
+        lines = [line for _, key, values in self.override if key in keys for line in values]
+        return " ".join(lines).split()
+
     def claims(self) -> list[str]:
         return [self.name, dropins.path_for(self.name)]

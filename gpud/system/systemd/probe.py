@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
@@ -13,7 +14,11 @@ from gpud.system.systemd import dropins
 
 ASK_SYSTEMD = "check that `systemctl status` works"
 _PROPERTIES = "Id,LoadState,ActiveState,SubState,Result,FragmentPath,DropInPaths,InvocationID,Job"
-_DEPENDENTS = "RequiredBy", "BoundBy", "ConsistsOf"
+_BOUND = "BoundBy", "PropagatesStopTo"
+_DEPENDENTS = "RequiredBy", "RequisiteOf", "ConsistsOf", *_BOUND
+_PULLS_IN = "Requires", "Wants", "BindsTo", "Triggers"
+_CONFLICTS = "Conflicts", "ConflictedBy"
+_LONGEST_NAME = 255
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,14 @@ class Unit:
     """The running units that systemd would stop or restart along with it."""
     outdated: bool = False
     """Its files have changed since systemd read them."""
+    bound_by: tuple[str, ...] = ()
+    """Those that stop even when it goes by itself."""
+    pulls_in: tuple[str, ...] = ()
+    conflicts: tuple[str, ...] = ()
+    spares_children: bool = False
+    """A stop ends only its main process."""
+    where: str = ""
+    """Of a mount."""
 
     @property
     def exists(self) -> bool:
@@ -74,16 +87,28 @@ def systemd_runs(host: Host) -> bool:
 def read_units(host: Host, names: Collection[str]) -> dict[str, Unit]:
     if names and not systemd_runs(host):
         raise HostError("systemd is not running here", "limit the entry with `nodes`, or --skip it")
-    units = _show(host, names)
+    units = show_units(host, names)
     known = dict(units)
     while unread := {
         name for unit in known.values() if unit.running for name in unit.dependents
     } - {*known}:
-        known |= _show(host, sorted(unread))
+        known |= show_units(host, sorted(unread))
     return {
         name: replace(unit, dependents=_running_dependents(unit, known))
         for name, unit in units.items()
     }
+
+
+def read_unit(host: Host, name: str) -> Unit:
+    return read_units(host, [name])[name]
+
+
+def mount_unit(path: str, suffix: str = "mount") -> str:
+    """Empty for a path that is too long to have a unit."""
+    raw = path.strip("/").encode(errors="surrogateescape").decode("latin-1")
+    escaped = re.sub(r"^\.|[^A-Za-z0-9:_./]", lambda found: f"\\x{ord(found[0]):02x}", raw)
+    name = f"{escaped.replace('/', '-')}.{suffix}"
+    return name if len(name) <= _LONGEST_NAME else ""
 
 
 def read_configured(host: Host, names: Collection[str]) -> dict[str, Configured]:
@@ -109,10 +134,13 @@ def read_enablement(host: Host, name: str) -> str:
     return host.run(["systemctl", "is-enabled", "--", name], 60).stdout.strip()
 
 
-def _show(host: Host, names: Collection[str]) -> dict[str, Unit]:
+def show_units(host: Host, names: Collection[str]) -> dict[str, Unit]:
+    """Here `dependents` are only the direct ones, running or not."""
     if not names:
         return {}
-    properties = ",".join((_PROPERTIES, "NeedDaemonReload", *_DEPENDENTS))
+    properties = ",".join(
+        (_PROPERTIES, "NeedDaemonReload,KillMode,Where", *_DEPENDENTS, *_PULLS_IN, *_CONFLICTS)
+    )
     text = Command(("systemctl", "show", "-p", properties, "--", *names), ASK_SYSTEMD, 60).output(
         host
     )
@@ -140,6 +168,10 @@ def _words(shown: str) -> tuple[str, ...]:
 
 def _unit(name: str, block: str) -> Unit:
     shown = {key: value for key, _, value in (line.partition("=") for line in block.split("\n"))}
+
+    def listed(keys: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(each for key in keys for each in _words(shown.get(key, "")))
+
     return Unit(
         name,
         real_name=shown.get("Id", name),
@@ -151,6 +183,11 @@ def _unit(name: str, block: str) -> Unit:
         dropins=_words(shown.get("DropInPaths", "")),
         invocation=shown.get("InvocationID", ""),
         has_job=shown.get("Job", "") not in ("", "0"),
-        dependents=tuple(name for key in _DEPENDENTS for name in _words(shown.get(key, ""))),
+        dependents=listed(_DEPENDENTS),
+        bound_by=listed(_BOUND),
+        pulls_in=listed(_PULLS_IN),
+        conflicts=listed(_CONFLICTS),
+        spares_children=shown.get("KillMode") in ("process", "none"),
+        where=shown.get("Where", ""),
         outdated=shown.get("NeedDaemonReload") == "yes",
     )

@@ -5,8 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from gpud.core.kind import Context
-from gpud.core.steps import Blocker, Debt, Effect, InTurn, Record, ResourcePlan, Step
+from pydantic import BaseModel, ConfigDict
+
+from gpud.core.context import Context
+from gpud.core.records import Pending, Record
+from gpud.core.steps import Blocker, Effect, InTurn, ResourcePlan, Step
+from gpud.system.conditions import UnitConfigured, UnitDisabled
 from gpud.system.systemd import actions, dropins, steps
 from gpud.system.systemd.probe import Configured, Unit
 from gpud.system.systemd.spec import Setting
@@ -15,9 +19,20 @@ from gpud.system.writing import Replace, replacing
 _CAN_CHANGE = "enabled", "enabled-runtime", "disabled", "linked", "linked-runtime"
 
 
-def disabled(unit: str) -> str:
-    """The token of the step that disables a unit."""
-    return f"disabled {unit}"
+class Run(BaseModel):
+    """What one run of a unit started with."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    invocation: str
+    settings: str
+    keys: dict[str, str]
+
+
+class UnitRecord(Record):
+    running: Run | None = None
+    replaced: str | None = None
+    """The drop-in that it still runs with, while its restart is pending. None is no drop-in."""
 
 
 def veto(unit: Unit) -> Blocker | None:
@@ -60,21 +75,25 @@ class Settings:
     def needs_restart(self) -> bool:
         unit = self.found.unit
         run = self._known_run or self._run_from_disk
-        stale = run["settings"] != dropins.process_settings(self.text) or not (
-            self.keys_wanted.items() <= run["keys"].items()
+        stale = run.settings != dropins.process_settings(self.text) or not (
+            self.keys_wanted.items() <= run.keys.items()
         )
-        owed = not self._known_run and steps.restart_is_owed(self.owner, unit, self.context)
-        return owed or (unit.running and stale)
+        pending = not self._known_run and steps.restart_is_pending(self.owner, unit, self.context)
+        return pending or (unit.running and stale)
 
     @property
-    def record(self) -> Record:
-        return (
-            {"running": self._known_run or self._run_from_disk} if self.found.unit.running else {}
-        )
+    def record(self) -> UnitRecord:
+        if not self.found.unit.running:
+            return UnitRecord()
+        return UnitRecord(running=self._known_run or self._run_from_disk)
 
     @property
-    def owed_restart(self) -> tuple[Debt, ...]:
-        return (steps.restart_debt(self.owner, self.found.unit),) * self.needs_restart
+    def _stored(self) -> UnitRecord:
+        return self.context.ledger.record(UnitRecord, self.owner)
+
+    @property
+    def pending_restart(self) -> tuple[Pending, ...]:
+        return (steps.pending_restart(self.owner, self.found.unit),) if self.needs_restart else ()
 
     def plan(self, *, reload_anyway: bool = False) -> ResourcePlan:
         unit = self.found.unit
@@ -83,51 +102,46 @@ class Settings:
             self.found.dropin is not None
         )
         needed = self.differs or unloaded or reload_anyway
-        reload = steps.reloading(self.owner, needed, self.context, self.owed_restart)
+        reload = steps.reloading(self.owner, needed, self.context, self.pending_restart)
         check = Step(
             self.owner,
             "check-unit",
             "check that systemd has loaded it",
             "its drop-in changed",
             actions.RequireLoaded(unit.name),
+            disrupts=(),
         )
         written = ResourcePlan(self.owner, tuple(self._write(path)), watches=(path, *unit.watches))
         unchecked = bool(self.text) and (
-            self.differs or steps.reload_is_owed(self.owner, self.context)
+            self.differs or steps.reload_is_pending(self.owner, self.context)
         )
         return written.then(reload, ResourcePlan(self.owner, (check,) * unchecked, self._defeats()))
 
     @property
     def fallback(self) -> Effect | None:
         """Puts back the drop-in that the unit still runs with, if an earlier run replaced it."""
-        record = self.context.ledger.records.get(self.owner, {})
-        if self.differs or "replaced" not in record:
+        if self.differs or not self._stored.has("replaced"):
             return None
         path = dropins.path_for(self.found.unit.name)
-        return InTurn((Replace(path, record["replaced"]), actions.RELOAD))
+        return InTurn((Replace(path, self._stored.replaced), actions.RELOAD))
 
     @property
-    def _fallback_record(self) -> Record:
-        record = self.context.ledger.records.get(self.owner, {})
-        still_owed = "replaced" in record and steps.restart_is_owed(
-            self.owner, self.found.unit, self.context
-        )
-        return {"replaced": record["replaced"] if still_owed else self.found.dropin}
+    def _fallback_record(self) -> UnitRecord:
+        pending = steps.restart_is_pending(self.owner, self.found.unit, self.context)
+        if pending and self._stored.has("replaced"):
+            return self._stored.only("replaced")
+        return UnitRecord(replaced=self.found.dropin)
 
     @property
-    def _known_run(self) -> Record | None:
+    def _known_run(self) -> Run | None:
         """What the present run started with. That outlasts any meddling with the files."""
-        unit = self.found.unit
-        run: Record | None = self.context.ledger.records.get(self.owner, {}).get("running")
-        return run if run and unit.running and run["invocation"] == unit.invocation else None
+        unit, run = self.found.unit, self._stored.running
+        return run if run and unit.running and run.invocation == unit.invocation else None
 
     @property
-    def _run_from_disk(self) -> Record:
-        return {
-            "invocation": self.found.unit.invocation,
-            "settings": dropins.process_settings(self.found.dropin),
-            "keys": dict(self.keys_now),
-        }
+    def _run_from_disk(self) -> Run:
+        settings = dropins.process_settings(self.found.dropin)
+        return Run(invocation=self.found.unit.invocation, settings=settings, keys={**self.keys_now})
 
     def _write(self, path: str) -> Iterator[Step]:
         if not self.differs:
@@ -140,15 +154,18 @@ class Settings:
             reason = f"to set {keys}" if old is None else f"it differs in {keys}"
             told = "write-drop-in", f"write {path}", reason
             trial = actions.TryDropIn(name, new)
-            yield Step(self.owner, "check-drop-in", "check the new drop-in", reason, trial)
+            yield Step(
+                self.owner, "check-drop-in", "check the new drop-in", reason, trial, disrupts=()
+            )
         yield Step(
             self.owner,
             *told,
             replacing(self.context, path, new),
+            disrupts=(),
             undo=InTurn((Replace(path, old), actions.RELOAD)),
-            provides=(steps.configured(name),),
+            provides=(UnitConfigured(name),),
             remember=self._fallback_record,
-            owes=(steps.reload_debt(self.owner, self.context), *self.owed_restart),
+            schedules=(steps.pending_reload(self.owner, self.context), *self.pending_restart),
         )
 
     def _defeats(self) -> tuple[Blocker, ...]:
@@ -177,7 +194,7 @@ def enabling(owner: str, found: Configured, wanted: bool | None) -> ResourcePlan
     verb = "enable" if wanted else "disable"
     # The links matter at the next boot, so no reload is needed.
     effect = actions.systemctl(verb, "--no-reload", unit=name)
-    provides = () if wanted else (disabled(name),)
+    provides = () if wanted else (UnitDisabled(name),)
     return replace(
         plan,
         steps=(
@@ -187,6 +204,7 @@ def enabling(owner: str, found: Configured, wanted: bool | None) -> ResourcePlan
                 f"{verb} it at boot",
                 f"it is {state}",
                 effect,
+                disrupts=(),
                 provides=provides,
             ),
         ),

@@ -1,66 +1,82 @@
-"""Steps on units, and the debts that make them survive a crash.
+"""Steps on units, and the pending actions that make them survive a crash.
 
-`owner` is the resource whose plan holds the step. Its debts are "reload", noted with the boot, and
-"restart NAME", noted with the unit's invocation: once that is over, nothing is owed.
+`owner` is the resource whose plan holds the step.
 """
 
 from __future__ import annotations
 
 from gpud.core.addresses import address
-from gpud.core.kind import Context
-from gpud.core.steps import Blocker, Debt, Effect, ResourcePlan, Step
+from gpud.core.context import Context
+from gpud.core.records import Pending, Stored
+from gpud.core.steps import Blocker, Effect, ResourcePlan, Step
+from gpud.system.conditions import UnitConfigured
 from gpud.system.systemd import actions
 from gpud.system.systemd.probe import Unit
-
-GPUS_CHANGED = "gpus changed"
-"""Provided by the last step for which the GPU monitors are paused."""
+from gpud.system.targets import SystemdReload, UnitStart, UnitStop
 
 
-def configured(unit: str) -> str:
-    """The token of steps that change what a unit reads when it starts."""
-    return f"configured {unit}"
+class PendingReload(Pending):
+    action = "reload"
+
+    boot: str
+
+    @classmethod
+    def fields_of_note(cls, note: str) -> Stored:
+        return {"boot": note}
 
 
-def reload_debt(owner: str, context: Context) -> Debt:
-    return Debt(owner, "reload", context.boot_id)
+class PendingRestart(Pending):
+    """Of the unit that is its subject. It lapses once that run is over, whoever ended it."""
+
+    action = "restart"
+
+    invocation: str
+
+    @classmethod
+    def fields_of_note(cls, note: str) -> Stored:
+        return {"invocation": note}
 
 
-def restart_debt(owner: str, unit: Unit) -> Debt:
-    return Debt(owner, f"restart {unit.name}", unit.invocation)
+def pending_reload(owner: str, context: Context) -> PendingReload:
+    return PendingReload(resource=owner, boot=context.boot_id)
 
 
-def units_owed_restarts(owner: str, context: Context) -> list[str]:
-    actions_owed = [debt.action for debt in context.ledger.debts if debt.resource == owner]
-    return [each.removeprefix("restart ") for each in actions_owed if each.startswith("restart ")]
+def pending_restart(owner: str, unit: Unit) -> PendingRestart:
+    return PendingRestart(resource=owner, subject=unit.name, invocation=unit.invocation)
 
 
-def reload_is_owed(owner: str, context: Context) -> bool:
-    debt = context.ledger.debt(owner, "reload")
-    return debt is not None and debt.note == context.boot_id
+def units_to_restart(owner: str, context: Context) -> list[str]:
+    return [pending.subject for pending in context.ledger.find_all(PendingRestart, owner)]
 
 
-def restart_is_owed(owner: str, unit: Unit, context: Context) -> bool:
-    debt = context.ledger.debt(owner, f"restart {unit.name}")
-    if debt is None or not (unit.running or unit.in_transition):
+def reload_is_pending(owner: str, context: Context) -> bool:
+    pending = context.ledger.find(PendingReload, owner)
+    return pending is not None and pending.boot == context.boot_id
+
+
+def restart_is_pending(owner: str, unit: Unit, context: Context) -> bool:
+    pending = context.ledger.find(PendingRestart, owner, unit.name)
+    if pending is None or not (unit.running or unit.in_transition):
         return False
     # A unit that restarted before the reload still has its old settings.
-    return debt.note == unit.invocation or reload_is_owed(owner, context)
+    return pending.invocation == unit.invocation or reload_is_pending(owner, context)
 
 
 def reloading(
-    owner: str, needed: bool, context: Context, owes: tuple[Debt, ...] = ()
+    owner: str, needed: bool, context: Context, schedules: tuple[Pending, ...] = ()
 ) -> ResourcePlan:
-    debt = reload_debt(owner, context)
-    if not needed and not reload_is_owed(owner, context):
-        return ResourcePlan(owner, settles=(debt,))
+    pending = PendingReload.id_for(owner)
+    if not needed and not reload_is_pending(owner, context):
+        return ResourcePlan(owner, drops=(pending,))
     step = Step(
         "systemd",
         "daemon-reload",
         "reload systemd",
         "unit files changed",
         actions.RELOAD,
-        owes=owes,
-        pays=(debt,),
+        disrupts=(SystemdReload(),),
+        schedules=schedules,
+        completes=(pending,),
     )
     return ResourcePlan(owner, (step,))
 
@@ -68,10 +84,10 @@ def reloading(
 def restarting(
     owner: str, unit: Unit, needed: bool, context: Context, undo: Effect | None = None
 ) -> ResourcePlan:
-    """Without the consent the restart stays owed, and the unit's next start pays it too."""
-    debt = restart_debt(owner, unit)
+    """Without the consent the restart stays pending, until anyone restarts the unit."""
+    pending = PendingRestart.id_for(owner, unit.name)
     if not needed:
-        return ResourcePlan(owner, settles=(debt,))
+        return ResourcePlan(owner, drops=(pending,))
     if not unit.running:
         return ResourcePlan(owner, blockers=(waiting_for(unit),))
     if "restart" not in context.allow:
@@ -81,41 +97,39 @@ def restarting(
     step = Step(
         address("unit", unit.name),
         "restart-unit",
-        f"restart it{_and_dependents(unit)}",
+        "restart it",
         f"{owner} changed",
         actions.Start(unit.name, "restart"),
+        disrupts=(UnitStop(unit.name, "restart"),),
         undo=undo,
         recover=actions.Start(unit.name),
-        consent="restart",
-        harms=_interrupts(unit),
-        after=(configured(unit.name),),
-        pays=(debt,),
+        after=(UnitConfigured(unit.name),),
+        completes=(pending,),
+        can_wait=True,
     )
     return ResourcePlan(owner, (step,))
 
 
 def start(unit: Unit, reason: str) -> Step:
-    effect = actions.Start(unit.name)
     return Step(
         address("unit", unit.name),
         "start-unit",
         "start it",
         reason,
-        effect,
-        after=(configured(unit.name),),
+        actions.Start(unit.name),
+        disrupts=(UnitStart(unit.name),),
+        after=(UnitConfigured(unit.name),),
     )
 
 
 def stop(unit: Unit, reason: str) -> Step:
-    effect = actions.systemctl("stop", unit=unit.name)
     return Step(
         address("unit", unit.name),
         "stop-unit",
-        f"stop it{_and_dependents(unit)}",
+        "stop it",
         reason,
-        effect,
-        consent="restart",
-        harms=_interrupts(unit),
+        actions.systemctl("stop", unit=unit.name),
+        disrupts=(UnitStop(unit.name),),
     )
 
 
@@ -124,11 +138,3 @@ def waiting_for(unit: Unit) -> Blocker:
     return Blocker(
         f"{unit.name} is {state}", f"wait, or see `systemctl status {unit.name}`", waiting=True
     )
-
-
-def _interrupts(unit: Unit) -> tuple[str, ...]:
-    return tuple(f"stop {name}" for name in (unit.name, *unit.dependents))
-
-
-def _and_dependents(unit: Unit) -> str:
-    return f", and with it {', '.join(unit.dependents)}" if unit.dependents else ""

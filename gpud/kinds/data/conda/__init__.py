@@ -1,6 +1,28 @@
 """Conda environments, built in generations behind a symlink."""
 
-from gpud.core.kind import kind_in
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from gpud.core.context import Context
+from gpud.core.faults import Check
+from gpud.core.kind import Kind
+from gpud.core.steps import ResourcePlan
+from gpud.host.base import Host
 from gpud.kinds.data.conda.spec import CondaEntry
 
-KIND = kind_in(__name__, CondaEntry)
+
+def _propose(host: Host, context: Context) -> Iterable[ResourcePlan]:
+    from gpud.kinds.data.conda.plan import plan
+    from gpud.kinds.data.conda.probe import probe
+
+    return plan(probe(host, context), context)
+
+
+def _checks() -> dict[str, tuple[Check, ...]]:
+    from gpud.kinds.data.conda import checks
+
+    return {"conda": checks.CHECKS}
+
+
+KIND = Kind("conda", (CondaEntry,), _propose, checks=_checks)

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from gpud.core.kind import Context
+from gpud.core.context import Context
 from gpud.core.steps import Blocker
 from gpud.kinds.data.conda.jobs import Job, Launch
 from gpud.kinds.data.conda.probe import Site

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from gpud.core.context import Context
 from gpud.core.faults import Check, Fault
-from gpud.core.kind import Context
 from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.kinds.data.conda.probe import Site, probe, user_site

@@ -12,7 +12,7 @@ import posixpath
 import re
 from dataclasses import dataclass
 
-from gpud.core.kind import Context
+from gpud.core.context import Context
 from gpud.host.envs.base import JobFiles
 from gpud.system.writing import digest
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpud.core.addresses import address
-from gpud.core.kind import Context
-from gpud.core.steps import Blocker, Nothing, ResourcePlan, Step
+from gpud.core.context import Context
+from gpud.core.steps import Blocker, Expected, ResourcePlan, Step
 from gpud.host.errors import HostError
 from gpud.kinds.data.conda import removal
 from gpud.kinds.data.conda.present import Present
@@ -39,6 +39,8 @@ def _unmounted(resource: str, entry: CondaEntry, point: str, context: Context) -
     builds = entry.state == "present" and entry.builder in (None, context.desired.node)
     if builds and point in declared_mounts(point, context):
         summary, reason = "build it, unless it is there already", f"{point} is not mounted yet"
-        return ResourcePlan(resource, (Step(resource, "build-env", summary, reason, Nothing()),))
+        return ResourcePlan(
+            resource, (Step(resource, "build-env", summary, reason, Expected(), disrupts=()),)
+        )
     blocker = Blocker(f"{point} is not mounted", f"mount {point}", waiting=True)
     return ResourcePlan(resource, blockers=(blocker,))

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from gpud.core.kind import Context
-from gpud.core.steps import Blocker, Nothing, Record, ResourcePlan, Step
+from gpud.core.context import Context
+from gpud.core.steps import Blocker, Expected, ResourcePlan, Step
 from gpud.host.errors import HostError
 from gpud.kinds.data.conda import removal
 from gpud.kinds.data.conda.actions import StartBuild, StartVerification, Switch
 from gpud.kinds.data.conda.attempts import Attempt
 from gpud.kinds.data.conda.inputs import Inputs
-from gpud.kinds.data.conda.probe import Observed, Site, user_site
+from gpud.kinds.data.conda.probe import EnvRecord, Observed, Site, user_site
 from gpud.kinds.data.conda.rights import cannot_act, cannot_change
 from gpud.kinds.data.conda.spec import CondaEntry
 from gpud.kinds.data.conda.verification import Verification
@@ -84,7 +84,15 @@ class Present:
             if check is None or (ready.stamp and ready.stamp.verified == check.key):
                 effect = Switch(site.place, site.owner, ready.name)
                 summary = f"switch to generation {ready.name}"
-                step = Step(self.resource, "switch-env", summary, gaps, effect)
+                step = Step(
+                    self.resource,
+                    "switch-env",
+                    summary,
+                    gaps,
+                    effect,
+                    disrupts=(),
+                    subject=ready.name,
+                )
                 step = replace(step, remember=self._owner, replan=True)
                 return ResourcePlan(self.resource, (step,)).then(self._pruning(ready.name))
         return self._building(gaps, check)
@@ -120,9 +128,23 @@ class Present:
         summary = f"build a new generation as {site.owner.name}"
         steps = (
             Step(
-                self.resource, "build-env", summary, gaps, effect, remember=self._owner, replan=True
+                self.resource,
+                "build-env",
+                summary,
+                gaps,
+                effect,
+                disrupts=(),
+                remember=self._owner,
+                replan=True,
             ),
-            Step(self.resource, "switch-env", "switch to it", "once all has passed", Nothing()),
+            Step(
+                self.resource,
+                "switch-env",
+                "switch to it",
+                "once all has passed",
+                Expected(),
+                disrupts=(),
+            ),
         )
         own = ResourcePlan(self.resource, steps, warnings=attempt.warnings())
         return self._pruning(site.current).then(own, self._pruning(_NEXT))
@@ -137,13 +159,13 @@ class Present:
     def _keeping(self) -> ResourcePlan:
         env = self.site.env
         assert env
-        record = {**self._owner, "satisfied": self.inputs.verdict(env.listing)}
+        record = EnvRecord(owner=self.entry.owner, satisfied=self.inputs.verdict(env.listing))
         own = ResourcePlan(self.resource, record=record)
         return own.then(self._pruning(self.site.current), self._verifying())
 
     @property
     def verification(self) -> Attempt | None:
-        """The one that this node owes the env as it is, apart from any build."""
+        """The one that this node has to make of the env as it is, apart from any build."""
         site, entry, node = self.site, self.entry, self.context.desired.node
         check = Verification.of(entry)
         if check is None or site.env is None:
@@ -172,7 +194,9 @@ class Present:
             return self._blocked(hold)
         effect = StartVerification(site.env.folder, attempt.launch(), check)
         reason = "it has not passed this `verify` here"
-        step = Step(self.resource, "verify-env", "verify it", reason, effect, replan=True)
+        step = Step(
+            self.resource, "verify-env", "verify it", reason, effect, disrupts=(), replan=True
+        )
         return ResourcePlan(self.resource, (step,), warnings=attempt.warnings())
 
     def _pruning(self, current: str | None) -> ResourcePlan:
@@ -201,8 +225,8 @@ class Present:
         return f"{'/var/tmp' if is_shared(folder) else folder}/gpud-cache-{self.site.owner.uid}"
 
     @property
-    def _owner(self) -> Record:
-        return {"owner": self.entry.owner}
+    def _owner(self) -> EnvRecord:
+        return EnvRecord(owner=self.entry.owner)
 
     def _blocked(self, blocker: Blocker) -> ResourcePlan:
         return ResourcePlan(self.resource, blockers=(blocker,))

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from gpud.core.addresses import address, name_of
-from gpud.core.kind import Context
+from gpud.core.context import Context
+from gpud.core.records import Record
 from gpud.host.base import FileInfo, Host, Process
 from gpud.host.envs.base import BY_LINK, Account
 from gpud.host.errors import DeadlineError, HostError
@@ -35,6 +36,12 @@ class Env:
     listing: Listing
     inventory: Inventory | None
     """None if it is known to satisfy the inputs as it is."""
+
+
+class EnvRecord(Record):
+    owner: str | None = None
+    satisfied: str | None = None
+    """A digest of the inputs and the listing that were last found to agree."""
 
 
 @dataclass(frozen=True)
@@ -151,15 +158,15 @@ def _site(
     context: Context,
     with_users: bool,
 ) -> Site:
-    record = context.ledger.records.get(address("conda", place.prefix), {})
-    name = entry.owner if entry else record.get("owner")
+    record = context.ledger.record(EnvRecord, address("conda", place.prefix))
+    name = entry.owner if entry else record.owner
     owner = _account(host, name) if name else me
     # The jobs first: by the time that one has ended, its work is there to be seen.
     build, verification = (
         read_job(host, place.job_files(job, context)) for job in ("build", "verify")
     )
     wanted = entry if entry and entry.state == "present" else None
-    read = partial(_read, host, place, owner, wanted, record.get("satisfied"))
+    read = partial(_read, host, place, owner, wanted, record.satisfied)
     site = host.envs.acting_as(owner, place.prefix, _DEADLINE, read)
     may_remove = with_users or wanted is None or "prune" in context.allow
     checks_wheels = wanted and wanted.wheels and (not site.env or site.env.inventory)

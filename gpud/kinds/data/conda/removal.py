@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gpud.core.kind import Context
+from gpud.core.context import Context
 from gpud.core.steps import Blocker, ResourcePlan, Step, forget
 from gpud.host.envs.base import Account
 from gpud.host.errors import HostError
@@ -13,6 +13,7 @@ from gpud.kinds.data.conda.actions import RemoveGeneration, RemoveLink, RemoveSt
 from gpud.kinds.data.conda.probe import Site, Unmounted
 from gpud.kinds.data.conda.rights import cannot_change
 from gpud.kinds.data.conda.spec import CondaEntry
+from gpud.system.targets import Removal
 
 
 def pruning(resource: str, site: Site, current: str | None, previous: str | None) -> ResourcePlan:
@@ -70,14 +71,16 @@ def _removing_all(resource: str, site: Site, reason: str) -> ResourcePlan:
         return ResourcePlan(resource, blockers=blockers)
     place, steps = site.place, []
     if site.current:
-        effect, harms = RemoveLink(place, site.owner), (f"remove {place.prefix}",)
+        effect, link = RemoveLink(place, site.owner), Removal(place.prefix)
         steps.append(
-            Step(resource, "remove-env", "remove its symlink", reason, effect, harms=harms)
+            Step(resource, "remove-env", "remove its symlink", reason, effect, disrupts=(link,))
         )
     steps += [_removing(resource, site, each.name, reason) for each in site.generations]
     if site.store and not site.strays:
         store = RemoveStore(place, site.owner)
-        steps.append(Step(resource, "remove-store", f"remove {place.store}", reason, store))
+        steps.append(
+            Step(resource, "remove-store", f"remove {place.store}", reason, store, disrupts=())
+        )
     return ResourcePlan(resource, tuple(steps))
 
 
@@ -97,5 +100,6 @@ def _removing(resource: str, site: Site, generation: str, reason: str) -> Step:
         f"remove generation {generation}",
         reason,
         RemoveGeneration(site.place, site.owner, generation),
-        harms=(f"remove {site.place.folder(generation)}",),
+        disrupts=(Removal(site.place.folder(generation)),),
+        subject=generation,
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gpud.core.kind import Context
+from gpud.core.context import Context
 from gpud.core.steps import Blocker
 from gpud.host.envs.base import Account
 from gpud.kinds.data.conda.probe import Site

@@ -5,15 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from gpud.core.context import Context
 from gpud.core.faults import NO_DRIVER, Check, Fault, NotApplicableError, snippet
-from gpud.core.kind import Context
 from gpud.host.base import Host
 from gpud.host.errors import DriverHungError, HostError
 from gpud.host.nvml import errors
 from gpud.system.gpu import presence
+from gpud.system.gpu.driver import driver_on_disk, loaded_driver
 from gpud.system.gpu.probe import applied_uuids, read_cards
 from gpud.system.gpu.spec import ignored_selectors
-from gpud.system.gpu.surroundings import driver_on_disk, loaded_driver
 from gpud.system.modules import loaded_modules
 
 _REPLACE = (

@@ -1,6 +1,37 @@
 """Fabric Manager: its package, configuration, unit and health."""
 
-from gpud.core.kind import kind_in
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+
+from gpud.core.context import Context
+from gpud.core.drafts import Draft, Omission
+from gpud.core.faults import Check
+from gpud.core.kind import Kind
+from gpud.core.steps import ResourcePlan
+from gpud.host.base import Host
 from gpud.kinds.gpu.fabricmanager.spec import FabricManagerEntry
 
-KIND = kind_in(__name__, FabricManagerEntry)
+
+def _propose(host: Host, context: Context) -> Iterable[ResourcePlan]:
+    from gpud.kinds.gpu.fabricmanager.plan import plan
+    from gpud.kinds.gpu.fabricmanager.probe import probe
+
+    return plan(probe(host, context), context)
+
+
+def _checks() -> dict[str, tuple[Check, ...]]:
+    from gpud.kinds.gpu.fabricmanager import checks, package_checks
+
+    return {"fabricmanager": checks.CHECKS, "packages": package_checks.CHECKS}
+
+
+def _export(host: Host, context: Context, declared: Collection[str]) -> Iterable[Draft | Omission]:
+    from gpud.kinds.gpu.fabricmanager.export import export
+
+    return export(host, context, declared)
+
+
+KIND = Kind(
+    "fabricmanager", (FabricManagerEntry,), _propose, checks=_checks, export=_export, rank=30
+)

@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from gpud.core.context import Context
 from gpud.core.faults import Check, Fault, NotApplicableError, snippet
-from gpud.core.kind import Context
 from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.kinds.gpu.fabricmanager import health, packages
-from gpud.kinds.gpu.fabricmanager.lifecycle import Lifecycle
 from gpud.kinds.gpu.fabricmanager.observed import Observed
 from gpud.kinds.gpu.fabricmanager.probe import program_version, read_installation
 from gpud.kinds.gpu.fabricmanager.spec import RESOURCE, UNIT_COPY, FabricManagerEntry
+from gpud.system.gpu.fabric import Lifecycle
 from gpud.system.gpu.presence import cards_to_check, driver_after_reboot, require_nvidia
 from gpud.system.gpu.probe import read_cards
 from gpud.system.gpu.switches import Switches, find_switches
@@ -155,7 +155,9 @@ def _cure(here: _Installation, host: Host, context: Context) -> tuple[str, str]:
     with suppress(HostError):
         found = replace(found, cards=context.read_once(read_cards, host))
     starts = here.mismatched or unit.active != "active"
-    restarts = starts and (unit.running or Lifecycle(found, context).start_needs_reset)
+    restarts = starts and (
+        unit.running or Lifecycle(found.service.unit, found.cards, context).start_needs_reset
+    )
     restarts = restarts and not here.reboot_pending
     consents = ",".join(["packages"] * here.mismatched + ["restart"] * restarts)
     command = f"run `gpud apply{f' --allow {consents}' if consents else ''}`"

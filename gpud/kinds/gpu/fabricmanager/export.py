@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
+from gpud.core.context import Context, Desired
 from gpud.core.drafts import Draft, Omission
-from gpud.core.kind import Context, Desired
 from gpud.host.base import Host
 from gpud.kinds.gpu.fabricmanager import config_file, packages
 from gpud.kinds.gpu.fabricmanager.probe import probe

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gpud.core.kind import Context
+from gpud.core.context import Context
 from gpud.core.steps import Blocker
 from gpud.kinds.gpu.fabricmanager import config_file
 from gpud.kinds.gpu.fabricmanager.observed import Observed

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from gpud.core.steps import Blocker
 from gpud.kinds.gpu.fabricmanager.packages import Packages
 from gpud.system.gpu.probe import Card
-from gpud.system.gpu.surroundings import Surroundings
 from gpud.system.modules import Module
 from gpud.system.systemd.probe import Configured
 
@@ -28,4 +28,5 @@ class Observed:
     """The driver version that the installed Fabric Manager works with."""
     packages: Packages = field(default_factory=Packages)
     cards: tuple[Card, ...] = ()
-    around: Surroundings = field(default_factory=Surroundings)
+    wait: Blocker | None = None
+    """The driver is being replaced."""

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from gpud.core.context import Context
 from gpud.core.faults import Check, Fault, snippet
-from gpud.core.kind import Context
 from gpud.host.base import Host
 from gpud.kinds.gpu.fabricmanager.packages import read_debs, upgrades_unattended
 from gpud.system.gpu.presence import require_nvidia

@@ -6,17 +6,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from gpud.core.kind import Context
+from gpud.core.context import Context
 from gpud.core.steps import Blocker, Effect, InTurn, ResourcePlan, Step, forget
 from gpud.kinds.gpu.fabricmanager import config_file, health
-from gpud.kinds.gpu.fabricmanager.lifecycle import RESET, START, Lifecycle
 from gpud.kinds.gpu.fabricmanager.observed import Observed
 from gpud.kinds.gpu.fabricmanager.spec import CONFIG_FILE, RESOURCE, UNIT_COPY, FabricManagerEntry
-from gpud.kinds.os.kernel_module.plan import loading
-from gpud.system.gpu import monitors
+from gpud.system.conditions import FabricManaged, GpusChanged
+from gpud.system.gpu.fabric import RESET, START, Lifecycle
+from gpud.system.modules import loading
 from gpud.system.systemd import actions, steps
-from gpud.system.systemd.settings import Settings, enabling, veto
+from gpud.system.systemd.settings import Settings, UnitRecord, enabling, veto
 from gpud.system.systemd.spec import FABRIC_MANAGER
+from gpud.system.targets import SystemdReload
 from gpud.system.writing import Replace, backup_path, replacing
 
 _NOTHING = ResourcePlan(RESOURCE)
@@ -26,7 +27,7 @@ def plan(found: Observed | None, context: Context) -> list[ResourcePlan]:
     entry = context.desired.one(FabricManagerEntry)
     if found is None:
         return [_NOTHING]
-    life = Lifecycle(found, context)
+    life = Lifecycle(found.service.unit, found.cards, context)
     if entry is None:
         return [_left_behind(found, life, context)]
     if entry.state == "stopped":
@@ -42,42 +43,42 @@ def _blocked(*blockers: Blocker) -> ResourcePlan:
     return ResourcePlan(RESOURCE, blockers=blockers)
 
 
-def _owed_start(found: Observed, life: Lifecycle) -> ResourcePlan:
+def _pending_start(found: Observed, life: Lifecycle) -> ResourcePlan:
     """Whatever else is wrong, a Fabric Manager that gpud stopped is not left stopped."""
     if found.service.unit.running:
-        return ResourcePlan(RESOURCE, settles=(START,))
+        return ResourcePlan(RESOURCE, drops=(START,))
     return (
-        _only(life.start("gpud stopped it"))
-        if life.start_owed and not found.around.wait
-        else _NOTHING
+        _only(life.start("gpud stopped it")) if life.start_pending and not found.wait else _NOTHING
     )
 
 
 def _stopped(found: Observed, life: Lifecycle) -> ResourcePlan:
-    unit = found.service.unit
-    base = ResourcePlan(RESOURCE, record={}, settles=(START, RESET), watches=unit.watches)
-    if unit.running and (blockers := [*filter(None, [found.around.wait]), *life.in_use()]):
-        return base.then(_blocked(*blockers))
-    stop = (
-        _only(life.stop("the file wants it stopped", for_good=True)) if unit.running else _NOTHING
+    base = ResourcePlan(
+        RESOURCE, record=UnitRecord(), drops=(START, RESET), watches=life.unit.watches
     )
-    whole = base.then(stop, enabling(RESOURCE, found.service, False))
-    return life.guarded(whole, resets=False) if unit.running else whole
+    if life.unit.running:
+        if blockers := [*filter(None, [found.wait]), *life.stop_obstacles()]:
+            return base.then(_blocked(*blockers))
+        stop = life.stop("the file wants it stopped", for_good=True)
+        base = base.then(_only(replace(stop, provides=(GpusChanged(),), replan=True)))
+    return base.then(enabling(RESOURCE, found.service, False))
 
 
 def _left_behind(found: Observed, life: Lifecycle, context: Context) -> ResourcePlan:
-    void = RESET, steps.restart_debt(RESOURCE, found.service.unit)
-    owed = _owed_start(found, life).then(
-        steps.reloading(RESOURCE, False, context), ResourcePlan(RESOURCE, settles=void)
+    void = RESET, steps.pending_restart(RESOURCE, found.service.unit).id
+    pending = _pending_start(found, life).then(
+        steps.reloading(RESOURCE, False, context), ResourcePlan(RESOURCE, drops=void)
     )
-    if owed.steps or RESOURCE not in context.ledger.records:
-        return owed
+    if pending.steps or RESOURCE not in context.ledger.records:
+        return pending
     if found.service.dropin is None:
         return replace(
-            owed, steps=(forget(RESOURCE, "Fabric Manager as it is"),), orphan="it stays as it is"
+            pending,
+            steps=(forget(RESOURCE, "Fabric Manager as it is"),),
+            orphan="it stays as it is",
         )
     removal = Settings(RESOURCE, found.service, (), context).plan()
-    return replace(owed.then(removal), orphan="gpud's drop-in is still in place")
+    return replace(pending.then(removal), orphan="gpud's drop-in is still in place")
 
 
 @dataclass(frozen=True)
@@ -106,13 +107,14 @@ class _Planner:
         base = ResourcePlan(
             RESOURCE,
             record=self.settings.record,
-            settles=(RESET,) * (not self.life.reset_owed),
+            provides=(FabricManaged(),),
+            drops=(RESET,) * (not self.life.reset_pending),
             warnings=tuple(health.warnings(found, retiring=self.retiring, holding=self.entry.hold)),
             watches=(UNIT_COPY, CONFIG_FILE, *unit.watches),
         )
         module = loading(found.umad) if found.umad else _NOTHING
         if blockers := (*self._vetoes(), *module.blockers):
-            return base.then(_blocked(*blockers), _owed_start(found, self.life))
+            return base.then(_blocked(*blockers), _pending_start(found, self.life))
         files = module.then(
             self._package(),
             self._copy(),
@@ -122,13 +124,13 @@ class _Planner:
         )
         reason = self._why_start()
         if reason is None:
-            void = ResourcePlan(RESOURCE, settles=(steps.restart_debt(RESOURCE, unit),))
+            void = ResourcePlan(RESOURCE, drops=(steps.pending_restart(RESOURCE, unit).id,))
             judged = _blocked(*health.faults(found, self.context))
             return base.then(
-                files, judged, void, ResourcePlan(RESOURCE, settles=(START,) * unit.running)
+                files, judged, void, ResourcePlan(RESOURCE, drops=(START,) * unit.running)
             )
-        whole = self._with_start(files, reason)
-        return replace(base.then(whole), provides=whole.provides)
+        whole = base.then(self._with_start(files, reason))
+        return replace(whole, purpose=reason, usable=unit.active == "active")
 
     def _vetoes(self) -> Iterator[Blocker]:
         found = self.found
@@ -136,8 +138,8 @@ class _Planner:
             yield Blocker(
                 "the NVIDIA driver is not loaded", "run `modprobe nvidia`; if that fails, see dmesg"
             )
-        elif found.around.wait:
-            yield found.around.wait
+        elif found.wait:
+            yield found.wait
         elif found.port_missing:
             yield Blocker(
                 "this board's NVSwitches are managed over InfiniBand, and there is no InfiniBand "
@@ -161,14 +163,12 @@ class _Planner:
             return "its settings changed"
         if unit.active == "activating":
             return "it is stuck starting under the copy of its unit" if self.retiring else None
-        return "it was restarted without a GPU reset" if self.life.reset_owed else None
+        return "it was restarted without a GPU reset" if self.life.reset_pending else None
 
     def _with_start(self, files: ResourcePlan, reason: str) -> ResourcePlan:
         life, unit = self.life, self.found.service.unit
         resets = life.start_needs_reset
-        obstacles = list(
-            life.reset_obstacles() if resets else life.in_use() if unit.running else ()
-        )
+        obstacles = list(life.reset_obstacles() if resets else life.stop_obstacles())
         if unit.active == "active" and not self.installing and "restart" not in self.context.allow:
             cure = "once the node is idle, apply with --allow restart, which resets every GPU"
             obstacles = obstacles or [Blocker(f"it needs a restart: {reason}", cure)]
@@ -179,22 +179,23 @@ class _Planner:
                 each if reason in each.reason else replace(each, reason=f"{reason}; {each.reason}")
                 for each in obstacles
             ]
-            return harmless.then(_blocked(*explained), _owed_start(self.found, life))
-        stop = (life.stop(reason),) * unit.running
-        start = (*(life.reset(),) * resets, life.start(reason))
-        before, within = ((), files.steps) if self.installing else (files.steps, ())
-        running = self.found.around.monitors if resets else ()
-        cycle = monitors.around((*stop, *within, *start), running, self.context, resets=True)
-        needs = tuple(life.reset_requirements() if resets else ())
-        whole = replace(files, steps=(*before, *cycle), requires=needs)
-        if not resets and not unit.running:
-            return whole
-        whole = life.guarded(whole, resets=resets)
-        consents = {step.consent for step in whole.steps} & {"drain", "containers"}
-        held_up = not whole.steps or not consents <= self.context.allow
-        if held_up and life.start_owed and not unit.running:
-            return _owed_start(self.found, life)
-        return whole
+            return harmless.then(_blocked(*explained), _pending_start(self.found, life))
+        cycle = [life.stop(reason)] if unit.running else []
+        if self.installing:
+            cycle += files.steps
+        if resets:
+            cycle.append(life.reset())
+        # If gpud stopped it, it starts it again whatever holds up the rest.
+        start = replace(life.start(reason), can_wait=unit.running or not life.start_pending)
+        return replace(
+            files,
+            steps=(
+                *(() if self.installing else files.steps),
+                *(replace(step, can_wait=True) for step in cycle),
+                start,
+            ),
+            requires=tuple(life.reset_requirements()) if resets else (),
+        )
 
     def _package(self) -> ResourcePlan:
         known = self.found.packages
@@ -211,6 +212,8 @@ class _Planner:
                     summary,
                     health.mismatch(self.found),
                     known.install(package),
+                    # Its scripts reload systemd.
+                    disrupts=(SystemdReload(),),
                     consent="packages",
                     replan=True,
                 )
@@ -228,6 +231,7 @@ class _Planner:
                     f"hold {package.name}",
                     "an upgrade could part it from the driver",
                     known.hold(package),
+                    disrupts=(),
                     consent="packages",
                 )
             )
@@ -237,7 +241,7 @@ class _Planner:
         if not self.retiring:
             return _NOTHING
         unit = self.found.service.unit
-        hung = (steps.restart_debt(RESOURCE, unit),) * (unit.active == "activating")
+        hung = (steps.pending_restart(RESOURCE, unit),) * (unit.active == "activating")
         effects: list[Effect] = [replacing(self.context, UNIT_COPY, None)]
         if self.found.service.enablement == "enabled":
             # The link that enables it still points at the copy.
@@ -249,8 +253,9 @@ class _Planner:
                 f"move {UNIT_COPY} to {self.context.state_dir}/backups",
                 health.shadowing(self.found),
                 InTurn(tuple(effects)),
+                disrupts=(),
                 undo=InTurn((Replace(UNIT_COPY, self.found.unit_copy), actions.RELOAD)),
-                owes=(steps.reload_debt(RESOURCE, self.context), *hung),
+                schedules=(steps.pending_reload(RESOURCE, self.context), *hung),
             )
         )
 
@@ -266,7 +271,8 @@ class _Planner:
                 f"set {', '.join(f'{key}={value}' for key, value in wrong)} in fabricmanager.cfg",
                 ", ".join(f"{key} is {old.get(key, 'not set') or 'empty'}" for key, _ in wrong),
                 config_file.SetKeys(wrong, backup_path(self.context, CONFIG_FILE)),
+                disrupts=(),
                 undo=Replace(CONFIG_FILE, self.found.config) if self.found.config else None,
-                owes=self.settings.owed_restart,
+                schedules=self.settings.pending_restart,
             )
         )

@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 
-from gpud.core.kind import Context
+from gpud.core.context import Context
 from gpud.core.steps import Blocker
 from gpud.host.base import Host
 from gpud.host.errors import HostError, MissingToolError
@@ -14,8 +14,8 @@ from gpud.kinds.gpu.fabricmanager import packages
 from gpud.kinds.gpu.fabricmanager.observed import Observed
 from gpud.kinds.gpu.fabricmanager.plan import plan
 from gpud.kinds.gpu.fabricmanager.spec import CONFIG_FILE, UNIT_COPY, FabricManagerEntry
+from gpud.system.gpu.driver import driver_in_flux, loaded_driver
 from gpud.system.gpu.probe import read_cards
-from gpud.system.gpu.surroundings import driver_in_flux, loaded_driver, look_around
 from gpud.system.gpu.switches import Switches, find_switches
 from gpud.system.modules import read_infiniband_module
 from gpud.system.systemd.probe import read_configured
@@ -46,14 +46,11 @@ def probe(host: Host, context: Context) -> Observed | None:
     except HostError:
         # A driver that waits for a reboot explains itself better than NVML's error does.
         if flux := driver_in_flux(host):
-            return replace(observed, around=replace(observed.around, wait=flux))
+            return replace(observed, wait=flux)
         raise
     if all(each.in_sync for each in plan(observed, context)):
         return observed
-    # A busy node is not reset anyway, so it is spared the search for open devices.
-    idle = not any(card.users for card in observed.cards)
-    around = look_around(host, observed.cards, observed.cards if idle else (), context)
-    return replace(observed, around=around)
+    return replace(observed, wait=driver_in_flux(host))
 
 
 def read_installation(host: Host, *, needed: bool) -> Observed:

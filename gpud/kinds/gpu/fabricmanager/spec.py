@@ -53,6 +53,9 @@ class FabricManagerEntry(Entry):
     ] = Field(default=(), description="Single keys of fabricmanager.cfg")
     override: Override = ()
 
+    def running_units(self) -> list[str]:
+        return [] if self.state == "stopped" else [FABRIC_MANAGER]
+
     def claims(self) -> list[str]:
         edited = [CONFIG_FILE] * bool(self.config) + [UNIT_COPY] * self.retire_unit_copy
         return [dropins.path_for(FABRIC_MANAGER), *edited]

@@ -1,7 +1,57 @@
 """MIG: each GPU's mode, instances and compute instances."""
 
-from gpud.core.kind import kind_in
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator
+
+from gpud.core.context import Context, Desired
+from gpud.core.drafts import Draft, Omission
+from gpud.core.faults import Check
+from gpud.core.kind import Kind
+from gpud.core.ledger import Ledger
+from gpud.core.spec import Entry
+from gpud.core.steps import ResourcePlan
+from gpud.host.base import Host
 from gpud.kinds.gpu.mig.spec import MigEntry
+from gpud.system.gpu.layouts import layouts_by_address
 from gpud.system.gpu.spec import GpuEntry
 
-KIND = kind_in(__name__, MigEntry, GpuEntry)
+
+def _propose(host: Host, context: Context) -> Iterable[ResourcePlan]:
+    from gpud.kinds.gpu.mig.plan import plan
+    from gpud.kinds.gpu.mig.probe import probe
+
+    return plan(probe(host, context), context)
+
+
+def _checks() -> dict[str, tuple[Check, ...]]:
+    from gpud.kinds.gpu.mig import checks
+
+    return {"mig": checks.CHECKS}
+
+
+def _export(host: Host, context: Context, declared: Collection[str]) -> Iterable[Draft | Omission]:
+    from gpud.kinds.gpu.mig.export import export
+
+    return export(host, context, declared)
+
+
+def _restore(file: Desired, ledger: Ledger) -> Iterator[Entry]:
+    """The layouts come from the ledger, so that a boot needs no valid file."""
+    for pci, record in layouts_by_address(ledger).items():
+        yield MigEntry.model_validate({"gpus": pci, **record.only("enabled", "instances").stored()})
+    yield from file.of(GpuEntry)
+
+
+KIND = Kind(
+    "mig",
+    (
+        MigEntry,
+        GpuEntry,
+    ),
+    _propose,
+    checks=_checks,
+    export=_export,
+    restore=_restore,
+    rank=40,
+)

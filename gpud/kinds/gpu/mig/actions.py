@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from gpud.core.steps import Record, RefusedError
+from gpud.core.records import Record
+from gpud.core.steps import RefusedError
 from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.host.nvml import changes, errors
@@ -13,6 +14,7 @@ from gpud.host.nvml.model import AMPERE, Compute, Identity, Instance, Profile
 from gpud.kinds.gpu.mig.computes import Split, pack
 from gpud.kinds.gpu.mig.names import split_name
 from gpud.system.gpu.actions import RESET_DEADLINE, in_use_by
+from gpud.system.gpu.layouts import FailedReset, GpuRecord
 
 _DESTROY_TRIES = 3
 
@@ -66,7 +68,7 @@ class ResetForMode:
             )
         # A reset can also succeed and change nothing, so only the next probe tells.
         detail = answer.complaint if answer.status else "it changed nothing"
-        return {"reset_failed": {"boot": host.boot_id(), "detail": detail}}
+        return GpuRecord(reset_failed=FailedReset(boot=host.boot_id(), detail=detail))
 
 
 @dataclass(frozen=True)

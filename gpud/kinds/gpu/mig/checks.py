@@ -7,8 +7,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from gpud.core.context import Context
 from gpud.core.faults import Check, Fault, snippet
-from gpud.core.kind import Context
 from gpud.host.base import Host
 from gpud.host.nvml.errors import NO_PERMISSION
 from gpud.host.nvml.model import Instance
@@ -18,10 +18,10 @@ from gpud.kinds.gpu.mig.mode import on_or_off
 from gpud.kinds.gpu.mig.names import placed_name
 from gpud.kinds.gpu.mig.plan import applies_to
 from gpud.kinds.gpu.mig.spec import MigEntry
-from gpud.system.gpu.layouts import layouts_by_address, placements
+from gpud.system.gpu.layouts import GpuRecord, layouts_by_address
 from gpud.system.gpu.presence import cards_to_check, name_gpus, numbers_of, require_nvidia
 from gpud.system.gpu.probe import Card
-from gpud.system.systemd.probe import read_enablement, read_units, systemd_runs
+from gpud.system.systemd.probe import read_enablement, read_unit, systemd_runs
 
 _RESTORE = "gpud-restore.service"
 _VANISH = "MIG instances are gone after a reboot"
@@ -97,7 +97,7 @@ def layouts(host: Host, context: Context) -> Iterator[Fault]:
 
 def restore_at_boot(host: Host, context: Context) -> Iterator[Fault]:
     require_nvidia(host, context)
-    recorded = [pci for pci, each in layouts_by_address(context.ledger).items() if each["enabled"]]
+    recorded = [pci for pci, each in layouts_by_address(context.ledger).items() if each.enabled]
     if not recorded or not systemd_runs(host):
         return
     if (state := read_enablement(host, _RESTORE)) != "enabled":
@@ -136,7 +136,7 @@ def _rival_layout(host: Host) -> str | None:
     """What NVIDIA's own manager applies at boot, if it is enabled."""
     if not rival_enabled(host):
         return None
-    unit = read_units(host, [RIVAL])[RIVAL]
+    unit = read_unit(host, RIVAL)
     text = "\n".join(host.read_text(path) or "" for path in (unit.fragment, *unit.dropins))
     selected = re.findall(r"(?m)^\s*Environment=.*MIG_PARTED_SELECTED_CONFIG=\"?([^\s\"']+)", text)
     return str(selected[-1]) if selected else _ALL_OFF
@@ -160,8 +160,8 @@ def _without_computes(card: Card) -> list[Instance]:
 
 
 def _is_recorded(card: Card, context: Context) -> bool:
-    record = layouts_by_address(context.ledger).get(card.pci or "", {})
-    return placements(record) >= {
+    record = layouts_by_address(context.ledger).get(card.pci or "", GpuRecord())
+    return record.placements >= {
         (each.profile.name, each.start, _split(each)) for each in card.gpu.instances
     }
 

@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from gpud.core.addresses import address, fold, name_of
+from gpud.core.context import Context
 from gpud.core.drafts import Draft, Omission
-from gpud.core.kind import Context
 from gpud.host.base import Host
 from gpud.host.nvml.errors import LIBRARY_NOT_FOUND, NvmlError
 from gpud.host.nvml.model import Instance

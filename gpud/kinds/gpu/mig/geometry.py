@@ -5,18 +5,28 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from gpud.core.steps import Debt, Step
+from gpud.core.records import Pending
+from gpud.core.steps import Step
 from gpud.host.nvml.model import Identity, Instance
 from gpud.kinds.gpu.mig import actions
 from gpud.kinds.gpu.mig.computes import span, split_of
 from gpud.kinds.gpu.mig.names import placed_name, slots, split_name
 from gpud.kinds.gpu.mig.reshape import Goal, Reshape
-from gpud.system.gpu.impact import NODES_MADE
+from gpud.system.conditions import DeviceNodesMade
+from gpud.system.gpu.probe import Card
+from gpud.system.targets import MigInstance
 
-DEVICE_NODES = Debt("mig", "make-device-nodes")
+
+class PendingDeviceNodes(Pending):
+    action = "make-device-nodes"
 
 
-def removals(resource: str, gpu: Identity, change: Reshape, enabled: bool) -> Iterator[Step]:
+DEVICE_NODES = PendingDeviceNodes.id_for("mig")
+
+
+def removals(resource: str, card: Card, change: Reshape, enabled: bool) -> Iterator[Step]:
+    gpu = card.gpu.identity
+    assert gpu
     for instance in change.destroyed:
         name = placed_name(instance.profile, instance.start)
         yield Step(
@@ -26,15 +36,14 @@ def removals(resource: str, gpu: Identity, change: Reshape, enabled: bool) -> It
             _why_destroyed(instance, change) if enabled else "MIG is to be off",
             actions.Destroy(gpu, instance),
             undo=actions.PutBack(gpu, instance),
-            harms=(f"{gpu.uuid} {name}",),
+            disrupts=(MigInstance(card, name, instance),),
+            subject=name,
         )
     for goal in change.goals:
         for compute in goal.dropped:
             assert goal.existing
-            name = (
-                f"compute instance {compute.id} ({compute.profile.slices}c) of "
-                f"{placed_name(goal.profile, goal.start)}"
-            )
+            whole = placed_name(goal.profile, goal.start)
+            name = f"compute instance {compute.id} ({compute.profile.slices}c) of {whole}"
             yield Step(
                 resource,
                 "destroy-compute",
@@ -42,11 +51,12 @@ def removals(resource: str, gpu: Identity, change: Reshape, enabled: bool) -> It
                 _why_resplit(goal),
                 actions.Destroy(gpu, goal.existing, compute),
                 undo=actions.PutBack(gpu, goal.existing),
-                harms=(f"{gpu.uuid} {name}",),
+                disrupts=(MigInstance(card, whole, goal.existing, compute.id),),
+                subject=name,
             )
 
 
-def additions(resource: str, gpu: Identity, change: Reshape, owe_nodes: bool) -> Iterator[Step]:
+def additions(resource: str, gpu: Identity, change: Reshape, makes_nodes: bool) -> Iterator[Step]:
     for goal in change.goals:
         name = placed_name(goal.profile, goal.start)
         missing = list(
@@ -60,7 +70,8 @@ def additions(resource: str, gpu: Identity, change: Reshape, owe_nodes: bool) ->
         else:
             continue
         effect = actions.Create(gpu, goal.profile, goal.start, goal.split)
-        yield Step(resource, *told, effect, owes=(DEVICE_NODES,) * owe_nodes)
+        nodes = (PendingDeviceNodes(resource="mig"),) if makes_nodes else ()
+        yield Step(resource, *told, effect, disrupts=(), subject=name, schedules=nodes)
 
 
 def make_device_nodes() -> Step:
@@ -70,8 +81,9 @@ def make_device_nodes() -> Step:
         "make the device nodes",
         "new instances have none yet",
         actions.MakeDeviceNodes(),
-        provides=(NODES_MADE,),
-        pays=(DEVICE_NODES,),
+        disrupts=(),
+        provides=(DeviceNodesMade(),),
+        completes=(DEVICE_NODES,),
         always=True,
     )
 

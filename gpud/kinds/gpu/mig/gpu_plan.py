@@ -5,34 +5,40 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from gpud.core.addresses import address
-from gpud.core.kind import Context
-from gpud.core.steps import Blocker, Record, ResourcePlan, Step
-from gpud.guards.containers.devices import worth_sparing
+from gpud.core.context import Context
+from gpud.core.steps import Blocker, ResourcePlan, Step
+from gpud.core.targets import Workload
 from gpud.host.nvml.model import Identity, Profile
 from gpud.kinds.gpu.mig import catalog, geometry, mode
 from gpud.kinds.gpu.mig.computes import Split, split_of
-from gpud.kinds.gpu.mig.handover import RIVAL_DISABLED
 from gpud.kinds.gpu.mig.names import parse_name, placed_name
 from gpud.kinds.gpu.mig.picture import draw_card, draw_change
 from gpud.kinds.gpu.mig.reshape import Reshape, reshape
 from gpud.kinds.gpu.mig.spec import MigEntry
 from gpud.kinds.gpu.mig.wants import UnfitError, resolve_any
-from gpud.system.gpu import layouts as records
-from gpud.system.gpu import monitors
-from gpud.system.gpu.actions import EndProcess
-from gpud.system.gpu.guard import guarded
-from gpud.system.gpu.impact import Impact
-from gpud.system.gpu.probe import Card, User, name_users
-from gpud.system.gpu.surroundings import FABRIC_UP, Surroundings, layout_managed
-from gpud.system.slurm.draining import Disruption, needs_drain
-from gpud.system.slurm.gres import scheduled
+from gpud.system.conditions import FabricUp, GpusChanged, LayoutManaged
+from gpud.system.gpu.layouts import GpuRecord, PlacedInstance, layouts_by_address
+from gpud.system.gpu.probe import Card, name_users
+from gpud.system.targets import NewLayout
 
 
-def plan_gpu(
-    card: Card, entry: MigEntry, cards: Sequence[Card], around: Surroundings, context: Context
-) -> ResourcePlan:
+@dataclass(frozen=True)
+class Observed:
+    cards: tuple[Card, ...] = ()
+    rival_enabled: bool = False
+    work: tuple[Workload, ...] = ()
+    """This and the rest are read only if a GPU has to change."""
+    wait: Blocker | None = None
+    """The driver is being replaced."""
+    fabric_down: bool = False
+    """The board has NVSwitches, and Fabric Manager is not running."""
+    makes_device_nodes: bool = False
+
+
+def plan_gpu(card: Card, entry: MigEntry, found: Observed, context: Context) -> ResourcePlan:
     resource = address("mig", card.number)
     if card.gpu.error or not card.gpu.identity:
         assert card.gpu.error
@@ -43,20 +49,13 @@ def plan_gpu(
         cure = 'leave it out of `gpus`; "all" skips such GPUs'
         return _blocked(card, Blocker(f"{card.name} does not support MIG", cure))
     identity = card.gpu.identity
-    known = set(_known_splits(identity, cards, context))
-
-    def planner(card: Card) -> _GpuPlanner:
-        change, table = _change(card, identity, entry, known, around, context)
-        return _GpuPlanner(resource, card, identity, entry.enabled, change, table, around, context)
-
     try:
-        # A drain outlasts every job, so their processes must not sway the choice of layout.
-        chosen = planner(around.once_drained(card))
-        if chosen.card != card and not needs_drain(chosen.disruption, around.slurm, context):
-            chosen = planner(card)
+        change, table = _change(card, identity, entry, found, context)
     except UnfitError as error:
         return _blocked(card, Blocker(error.reason, error.fix))
-    return chosen.plan()
+    return _GpuPlanner(
+        resource, card, identity, entry.enabled, change, table, found, context
+    ).plan()
 
 
 def _blocked(card: Card, *blockers: Blocker) -> ResourcePlan:
@@ -70,22 +69,17 @@ def _known_splits(
     gpu: Identity, cards: Sequence[Card], context: Context
 ) -> Iterator[tuple[int, Split]]:
     """Those that any GPU of the same model has now, or was last given."""
-    layouts = records.layouts_by_address(context.ledger)
+    layouts = layouts_by_address(context.ledger)
     for card in cards:
         if card.gpu.identity and card.gpu.identity.device_id == gpu.device_id:
             yield from ((each.profile.slices, split_of(each)) for each in card.gpu.instances)
-            for name, _, split in records.placements(layouts.get(card.gpu.identity.pci, {})):
+            for name, _, split in layouts.get(card.gpu.identity.pci, GpuRecord()).placements:
                 with suppress(ValueError):
                     yield parse_name(name).slices, split
 
 
 def _change(
-    card: Card,
-    gpu: Identity,
-    entry: MigEntry,
-    known: set[tuple[int, Split]],
-    around: Surroundings,
-    context: Context,
+    card: Card, gpu: Identity, entry: MigEntry, found: Observed, context: Context
 ) -> tuple[Reshape, tuple[Profile, ...]]:
     model = catalog.model_of(gpu)
     # While MIG is off a driver may answer wrongly or not at all, so the built-in table leads.
@@ -98,9 +92,9 @@ def _change(
             "MIG is on, but the driver offers no profiles", "see `nvidia-smi mig -lgip`"
         )
     resolved = resolve_any(entry.requests, tables)
-    last_applied = records.layouts_by_address(context.ledger).get(gpu.pci, {})
-    bound = list(worth_sparing(card, around.containers))
-    change = reshape(card, resolved, records.placements(last_applied), bound, known)
+    last_applied = layouts_by_address(context.ledger).get(gpu.pci, GpuRecord())
+    known = set(_known_splits(gpu, found.cards, context))
+    change = reshape(card, resolved, last_applied.placements, found.work, known)
     return change, resolved.table
 
 
@@ -112,7 +106,7 @@ class _GpuPlanner:
     enabled: bool
     change: Reshape
     table: tuple[Profile, ...]
-    around: Surroundings
+    found: Observed
     context: Context
 
     @property
@@ -120,130 +114,67 @@ class _GpuPlanner:
         return self.card.gpu.mig != self.enabled
 
     @property
-    def resets(self) -> bool:
-        return self.switching and self.card.resets_to_change_mode
-
-    @property
     def wrongly_pending(self) -> bool:
         return not self.switching and self.card.gpu.pending_mig != self.enabled
 
-    @property
-    def record(self) -> Record:
-        return records.layout_record(self.card, self.enabled, self.change.goals)
-
-    @property
-    def impact(self) -> Impact:
-        after = sum(len(goal.split) for goal in self.change.goals)
-        lost = self.change.lost_devices()
-        return Impact(self.card, lost, self.switching, self.change.adds, after, self.enabled)
-
-    @property
-    def disruption(self) -> Disruption | None:
-        """None where Slurm need not be asked: bringing back what it knew takes no drain."""
-        losing = bool(self.change.losses())
-        last = records.layouts_by_address(self.context.ledger).get(self.gpu.pci, {})
-        restoring = not losing and all(
-            last.get(key) == self.record[key] for key in ("enabled", "instances")
+    @cached_property
+    def record(self) -> GpuRecord:
+        instances = tuple(
+            PlacedInstance(profile=goal.profile.name, start=goal.start, compute=goal.split)
+            for goal in self.change.goals
         )
-        may_be_held = bool(self.around.slurm.jobs or self.around.slurm.error)
-        takes_away = losing or (self.switching and (may_be_held or not restoring))
-        if not takes_away and (restoring or not self.change.adds):
-            return None
-        counted = bool(scheduled([self.card], self.context))
-        return Disruption("the GPUs' devices change", takes_away, counted)
+        card = self.card
+        return GpuRecord(pci=card.pci, uuid=card.uuid, enabled=self.enabled, instances=instances)
 
     def plan(self) -> ResourcePlan:
-        record = self.record
-        victims = self._victims()
-        steps = tuple(self._steps(victims, record))
-        if steps and (blockers := tuple(self._blockers(victims))):
-            return _blocked(self.card, *blockers)
-        needs = mode.requirements(self.card, self.enabled, self.around) if self.switching else ()
-        own = ResourcePlan(
+        layout = NewLayout(self.card, self.record, self.change.adds)
+        steps = [replace(step, disrupts=(layout, *step.disrupts)) for step in self._steps()]
+        if steps:
+            if blocker := self._blocker():
+                return _blocked(self.card, blocker)
+            if self.change.adds and self.found.makes_device_nodes:
+                steps.append(geometry.make_device_nodes())
+            # A restart of Fabric Manager resets the GPUs, so it goes first.
+            steps[0] = replace(steps[0], after=(FabricUp(),))
+            steps[-1] = replace(
+                steps[-1], provides=(*steps[-1].provides, GpusChanged()), replan=True
+            )
+        needs = mode.requirements(self.card, self.enabled, self.found.fabric_down)
+        return ResourcePlan(
             self.resource,
-            self._among_the_rest(steps),
+            tuple(steps),
             blockers=tuple(self._pending_under_users()),
-            requires=tuple(needs),
-            provides=(layout_managed(self.card),),
-            record=record,
+            requires=tuple(needs) if self.switching else (),
+            provides=(LayoutManaged(self.card.uuid),),
+            record=self.record,
             warnings=tuple(self._warnings()),
             title=self.card.name,
             figure=draw_change(self.card, self.change, self.enabled, self.table) if steps else (),
-        )
-        impacts = [impact for impact in [self.impact] if impact.takes_away or impact.adds]
-        return guarded(own, impacts, self.disruption, self.around, self.context)
-
-    def _among_the_rest(self, steps: tuple[Step, ...]) -> tuple[Step, ...]:
-        if not steps:
-            return ()
-        # A restart of Fabric Manager resets the GPUs, so it goes first.
-        first = replace(steps[0], after=(FABRIC_UP,), needs=(*steps[0].needs, RIVAL_DISABLED))
-        return monitors.around(
-            (first, *steps[1:]), self.around.monitors, self.context, resets=self.resets
+            figure_if_blocked=draw_card(self.card) if steps else (),
         )
 
-    def _victims(self) -> dict[str, tuple[User, ...]]:
-        """Who would lose their work, by what they use."""
-        if self.switching and self.card.users:
-            return {"the GPU": self.card.users}
-        victims: dict[str, tuple[User, ...]] = {}
-        for instance, compute in self.change.losses():
-            if users := self.card.users_of(instance, compute):
-                name = placed_name(instance.profile, instance.start)
-                victims[name] = victims.get(name, ()) + users
-        return victims
-
-    def _steps(self, victims: dict[str, tuple[User, ...]], record: Record) -> Iterator[Step]:
+    def _steps(self) -> Iterator[Step]:
         # Whether this is safe under running work is not established, so it waits for none.
         if self.wrongly_pending and not self.card.users:
             yield mode.cancel_pending(self.resource, self.card)
-        doomed = {
-            user.process: (name, user) for name in victims for user in victims[name] if user.process
-        }
-        for process, (name, user) in doomed.items():
-            also = f"; it also runs on GPU {', '.join(map(str, user.other_gpus))}"
-            yield Step(
-                self.resource,
-                "kill-process",
-                f"end {process}",
-                f"it uses {name}, and no layout can spare that" + (also if user.other_gpus else ""),
-                EndProcess(process),
-                consent="kill",
-                harms=(f"process {process.pid} {process.started}",),
-            )
-        yield from geometry.removals(self.resource, self.gpu, self.change, self.enabled)
+        yield from geometry.removals(self.resource, self.card, self.change, self.enabled)
         if self.switching:
-            intent = None if self.context.trigger == "restore" else record
+            intent = None if self.context.trigger == "restore" else self.record
             yield mode.switch(self.resource, self.card, self.enabled, intent)
-        owe_nodes = self.around.makes_device_nodes
-        additions = tuple(geometry.additions(self.resource, self.gpu, self.change, owe_nodes))
-        yield from additions
-        if additions and owe_nodes:
-            yield geometry.make_device_nodes()
+        yield from geometry.additions(
+            self.resource, self.gpu, self.change, self.found.makes_device_nodes
+        )
 
-    def _blockers(self, victims: dict[str, tuple[User, ...]]) -> Iterator[Blocker]:
-        if self.around.wait:
-            yield self.around.wait
-            return
+    def _blocker(self) -> Blocker | None:
+        if self.found.wait:
+            return self.found.wait
         if self.context.trigger == "restore" and self.change.losses():
             reason = "it has instances that were not last applied, and `restore` destroys nothing"
-            yield Blocker(reason, "see `gpud plan`, then run `gpud apply`")
-            return
-        if self.switching:
-            record = self.context.ledger.records.get(self.resource, {})
-            if reboot := mode.reboot_required(
-                self.card, self.enabled, record, self.context.boot_id
-            ):
-                yield reboot
-                return
-        if self.resets:
-            yield from self.around.reset_obstacles([self.card], "the mode change resets the GPU")
-        killable = all(user.killable for users in victims.values() for user in users)
-        if victims and not (killable and "kill" in self.context.allow):
-            busy = "; ".join(f"{name} is used by {name_users(victims[name])}" for name in victims)
-            goal = "the mode cannot change" if self.switching else "no layout can spare it"
-            cure = "or end it with --allow kill" if killable else "as gpud may not end it"
-            yield Blocker(f"{busy}, and {goal}", f"wait for that work to finish, {cure}")
+            return Blocker(reason, "see `gpud plan`, then run `gpud apply`")
+        if not self.switching:
+            return None
+        record = self.context.ledger.record(GpuRecord, self.resource)
+        return mode.reboot_required(self.card, self.enabled, record, self.context.boot_id)
 
     def _pending_under_users(self) -> Iterator[Blocker]:
         if self.wrongly_pending and self.card.users:

@@ -7,14 +7,14 @@ selected layout to all of them, and the one that it comes with turns MIG off.
 from __future__ import annotations
 
 from gpud.core.addresses import address
-from gpud.core.kind import Context, Desired
+from gpud.core.context import Context, Desired
 from gpud.host.base import Host
+from gpud.system.conditions import UnitDisabled
 from gpud.system.systemd.entry import MIG_MANAGER, UnitEntry
 from gpud.system.systemd.probe import read_enablement, systemd_runs
-from gpud.system.systemd.settings import disabled
 
 RIVAL = MIG_MANAGER
-RIVAL_DISABLED = disabled(RIVAL)
+RIVAL_DISABLED = UnitDisabled(RIVAL)
 
 
 def rival_enabled(host: Host) -> bool:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gpud.core.steps import Blocker, Effect, Record, Requirement, Step
+from gpud.core.steps import Blocker, Effect, Requirement, Step
 from gpud.kinds.gpu.mig import actions
+from gpud.system.conditions import FabricUp
+from gpud.system.gpu.layouts import GpuRecord
 from gpud.system.gpu.probe import Card
-from gpud.system.gpu.surroundings import FABRIC_UP, Surroundings
+from gpud.system.targets import GpuMode, GpuReset
 
 
 def on_or_off(enabled: bool | None) -> str:
     return "on" if enabled else "off"
 
 
-def switch(resource: str, card: Card, enabled: bool, intent: Record | None) -> Step:
+def switch(resource: str, card: Card, enabled: bool, intent: GpuRecord | None) -> Step:
     """`intent` is stored first, so that a reboot finishes the switch instead of undoing it."""
     gpu = card.gpu.identity
     assert gpu
@@ -34,8 +36,8 @@ def switch(resource: str, card: Card, enabled: bool, intent: Record | None) -> S
         reason,
         effect,
         undo=None if action == "reset-gpu" else actions.WithdrawMode(gpu, enabled),
-        harms=(f"{gpu.uuid} mode",),
-        needs=(FABRIC_UP,) if _needs_fabric(card, enabled) else (),
+        disrupts=(GpuMode(card), GpuReset(card)) if resets else (GpuMode(card),),
+        needs=(FabricUp(),) if _needs_fabric(card, enabled) else (),
         remember=intent,
         replan=True,
     )
@@ -49,30 +51,31 @@ def cancel_pending(resource: str, card: Card) -> Step:
         f"cancel the pending switch to MIG {on_or_off(card.gpu.pending_mig)}",
         "it would take effect at the next reset or reboot",
         actions.SetMode(card.gpu.identity, bool(card.gpu.mig)),
+        disrupts=(),
         replan=True,
     )
 
 
-def reboot_required(card: Card, enabled: bool, record: Record, boot_id: str) -> Blocker | None:
-    failed = record.get("reset_failed")
-    if not failed or failed["boot"] != boot_id or card.gpu.pending_mig != enabled:
+def reboot_required(card: Card, enabled: bool, record: GpuRecord, boot_id: str) -> Blocker | None:
+    failed = record.reset_failed
+    if not failed or failed.boot != boot_id or card.gpu.pending_mig != enabled:
         return None
     return Blocker(
         f"reboot required: MIG {on_or_off(enabled)} is pending, and a reset did not activate it "
-        f"({failed['detail']})",
+        f"({failed.detail})",
         "reboot the node once its jobs have ended; gpud carries on from there",
     )
 
 
-def requirements(card: Card, enabled: bool, around: Surroundings) -> Iterator[Requirement]:
-    if not around.fabric_down or not _needs_fabric(card, enabled):
+def requirements(card: Card, enabled: bool, fabric_down: bool) -> Iterator[Requirement]:
+    if not fabric_down or not _needs_fabric(card, enabled):
         return
     if card.resets_to_change_mode:
         harm = "the mode change would have to reset every GPU on the NVSwitch board"
     else:
         harm = "NVLink would not come back with MIG off"
     yield Requirement(
-        FABRIC_UP,
+        FabricUp(),
         Blocker(
             f"Fabric Manager is not running, so {harm}",
             "add [fabricmanager] to the file, and gpud starts it; or see `gpud doctor`",

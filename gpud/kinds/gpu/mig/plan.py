@@ -3,69 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from gpud.core.addresses import address, name_of
-from gpud.core.kind import Context
-from gpud.core.steps import Blocker, Nothing, Record, Requirement, ResourcePlan, Step, forget
-from gpud.guards.slurm.forecast import after_change, forecast
-from gpud.host.errors import HostError
+from gpud.core.context import Context
+from gpud.core.steps import Blocker, Nothing, Requirement, ResourcePlan, Step, forget
 from gpud.kinds.gpu.mig import catalog, geometry
-from gpud.kinds.gpu.mig.gpu_plan import plan_gpu
+from gpud.kinds.gpu.mig.gpu_plan import Observed, plan_gpu
 from gpud.kinds.gpu.mig.handover import RIVAL, RIVAL_DISABLED, hands_over
 from gpud.kinds.gpu.mig.spec import MigEntry
+from gpud.system.gpu.layouts import GpuRecord
 from gpud.system.gpu.probe import Card
 from gpud.system.gpu.spec import ALL, GpuEntry, ignored_selectors
-from gpud.system.gpu.surroundings import Surroundings
-from gpud.system.slurm.draining import is_behind_drain, unable_to_return
-
-
-@dataclass(frozen=True)
-class Observed:
-    cards: tuple[Card, ...] = ()
-    around: Surroundings = field(default_factory=Surroundings)
-    rival_enabled: bool = False
 
 
 def plan(observed: Observed, context: Context) -> list[ResourcePlan]:
     planned = [
         resource for card in observed.cards if (resource := _plan_card(card, observed, context))
     ]
-    planned, gres_warnings = _with_gres(planned, observed, context)
+
     planned += _absent_gpus(observed.cards, context)
     if context.trigger == "restore":
         # A restore follows the ledger, and so must not rewrite it.
-        records = context.ledger.records
+        records = context.ledger.records_of(GpuRecord, "mig")
         planned = [replace(each, record=records.get(each.resource)) for each in planned]
     else:
         planned += _left_behind(planned, context)
-    owed = (geometry.make_device_nodes(),) * (geometry.DEVICE_NODES in context.ledger.debts)
-    warnings = (*_idle_entries(observed.cards, context), *gres_warnings)
-    return [*planned, ResourcePlan("mig", owed, declared=False, warnings=warnings)]
-
-
-def _with_gres(
-    planned: list[ResourcePlan], observed: Observed, context: Context
-) -> tuple[list[ResourcePlan], list[str]]:
-    """Says what Slurm will need of the changed GPUs, or blocks them if it could not have that."""
-    slurm = observed.around.slurm
-    layouts = {
-        int(name_of(each.resource)): each.record
-        for each in planned
-        if each.record and context.selection.includes(each.resource) and is_behind_drain(each)
-    }
-    obstacle: Blocker | None
-    if isinstance(slurm.inventory, HostError):
-        error = slurm.inventory
-        obstacle = Blocker(f"Slurm's GRES cannot be counted: {error.reason}", error.fix, True)
-    elif layouts and slurm.inventory:
-        after = after_change(slurm.inventory, observed.cards, layouts)
-        obstacle = after.obstacle
-        if obstacle is None:
-            return planned, list(forecast(after, slurm, context))
-    else:
-        return planned, []
-    return [unable_to_return(each, obstacle) for each in planned], []
+    pending = (
+        (geometry.make_device_nodes(),) if geometry.DEVICE_NODES in context.ledger.pending else ()
+    )
+    warnings = tuple(_idle_entries(observed.cards, context))
+    return [*planned, ResourcePlan("mig", pending, declared=False, warnings=warnings)]
 
 
 def applies_to(entry: MigEntry, card: Card) -> bool:
@@ -91,7 +59,7 @@ def _plan_card(card: Card, observed: Observed, context: Context) -> ResourcePlan
         origins = " and ".join(sorted(entry.origin for entry in entries))
         blocker = Blocker(f"{origins} both claim this GPU", "name it in only one of them")
         return ResourcePlan(resource, blockers=(blocker,), title=card.name)
-    found = plan_gpu(card, entries[0], observed.cards, observed.around, context)
+    found = plan_gpu(card, entries[0], observed, context)
     if observed.rival_enabled:
         found = _contested(found, context)
     return _pinned(found, card, entries[0], observed.cards, context)
@@ -107,7 +75,9 @@ def _contested(found: ResourcePlan, context: Context) -> ResourcePlan:
         return found
     if not found.steps:
         return replace(found, blockers=(blocker, *found.blockers))
-    return replace(found, requires=(Requirement(RIVAL_DISABLED, blocker), *found.requires))
+    first = replace(found.steps[0], needs=(*found.steps[0].needs, RIVAL_DISABLED))
+    requires = Requirement(RIVAL_DISABLED, blocker), *found.requires
+    return replace(found, steps=(first, *found.steps[1:]), requires=requires)
 
 
 def _pinned(
@@ -121,16 +91,24 @@ def _pinned(
     moved = _moved_pins(cards, context)
     mine = moved.get(str(card.number)) if str(card.number) in entry.gpus else None
     if str(card.number) in entry.gpus and card.pci:
-        found = replace(found, record={**(found.record or {}), "pin": card.pci})
+        found = replace(
+            found, record=(found.record or GpuRecord()).model_copy(update={"pin": card.pci})
+        )
     if context.trigger == "apply":
         if not mine:
             return found
         summary = f"pin index {card.number} to {card.pci}"
         reason = f"it meant {mine} when it was last applied"
         repin = Step(
-            found.resource, "pin-index", summary, reason, Nothing(), remember={"pin": card.pci}
+            found.resource,
+            "pin-index",
+            summary,
+            reason,
+            Nothing(),
+            disrupts=(),
+            remember=GpuRecord(pin=card.pci),
         )
-        return replace(found, steps=(repin, *found.steps))
+        return replace(found, steps=(repin, *(replace(s, can_wait=True) for s in found.steps)))
     ignored = ignored_selectors(context)
     for index, pci in moved.items():
         if index in entry.gpus or (index in ignored and pci == card.pci):
@@ -146,9 +124,9 @@ def _moved_pins(cards: Sequence[Card], context: Context) -> dict[str, str]:
     # A GPU whose address cannot be read is reported as lost, not as moved.
     now = {str(card.number): card.pci for card in cards}
     return {
-        name_of(resource): record["pin"]
-        for resource, record in context.ledger.records_of("mig").items()
-        if "pin" in record and now.get(name_of(resource), "") not in (None, record["pin"])
+        name_of(resource): record.pin
+        for resource, record in context.ledger.records_of(GpuRecord, "mig").items()
+        if record.pin and now.get(name_of(resource), "") not in (None, record.pin)
     }
 
 
@@ -170,12 +148,14 @@ def _absent_gpus(cards: Sequence[Card], context: Context) -> list[ResourcePlan]:
 
 def _left_behind(planned: Sequence[ResourcePlan], context: Context) -> list[ResourcePlan]:
     taken = {each.resource for each in planned}
-    rewritten = {each.record.get("pci") for each in planned if each.in_sync and each.record}
+    rewritten = {
+        each.record.pci for each in planned if each.in_sync and isinstance(each.record, GpuRecord)
+    }
     ignored = ignored_selectors(context)
 
-    def outdated(resource: str, record: Record) -> bool:
-        names = {ALL, name_of(resource), record.get("pci"), record.get("uuid")}
-        return "pci" not in record or record["pci"] in rewritten or bool(names & ignored)
+    def outdated(resource: str, record: GpuRecord) -> bool:
+        names = {ALL, name_of(resource), record.pci, record.uuid}
+        return not record.pci or record.pci in rewritten or bool(names & ignored)
 
     return [
         ResourcePlan(resource, declared=False)
@@ -185,7 +165,7 @@ def _left_behind(planned: Sequence[ResourcePlan], context: Context) -> list[Reso
             (forget(resource, "the GPU as it is"),),
             orphan="the layout stays, and `restore` still brings it back",
         )
-        for resource, record in context.ledger.records_of("mig").items()
+        for resource, record in context.ledger.records_of(GpuRecord, "mig").items()
         if resource not in taken
     ]
 

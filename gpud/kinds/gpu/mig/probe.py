@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gpud.core.addresses import address
-from gpud.core.kind import Context
+from gpud.core.context import Context
 from gpud.host.base import Host
+from gpud.kinds.gpu.mig.gpu_plan import Observed
 from gpud.kinds.gpu.mig.handover import rival_enabled
-from gpud.kinds.gpu.mig.plan import Observed, plan
+from gpud.kinds.gpu.mig.plan import plan
 from gpud.kinds.gpu.mig.spec import MigEntry
+from gpud.system.gpu.driver import driver_in_flux
 from gpud.system.gpu.probe import read_known_cards
-from gpud.system.gpu.surroundings import look_around
+from gpud.system.gpu.switches import fabric_is_down
 
 
 def probe(host: Host, context: Context) -> Observed:
@@ -19,17 +20,13 @@ def probe(host: Host, context: Context) -> Observed:
         return Observed()
     cards = read_known_cards(host, context)
     observed = Observed(cards, rival_enabled=rival_enabled(host))
-    unsettled = {each.resource for each in plan(observed, context) if not each.in_sync}
-    if not unsettled:
+    if all(each.in_sync for each in plan(observed, context)):
         return observed
-    # Scanning every process's open files is slow, and matters only where a reset may follow.
-    entries = context.desired.of(MigEntry)
-    to_reset = [
-        card
-        for card in observed.cards
-        if card.resets_to_change_mode
-        and address("mig", card.number) in unsettled
-        and any(card.named_by(entry.gpus) and entry.enabled != card.gpu.mig for entry in entries)
-    ]
-    around = look_around(host, cards, to_reset, context)
-    return replace(observed, around=around)
+    has_caps = bool(host.listdir("/proc/driver/nvidia-caps"))
+    return replace(
+        observed,
+        work=tuple(context.workloads(host, context)),
+        wait=driver_in_flux(host),
+        fabric_down=fabric_is_down(host, context),
+        makes_device_nodes=has_caps and host.has_program("nvidia-smi"),
+    )

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 
+from gpud.core.targets import Workload, of_type
 from gpud.host.nvml.model import AMPERE, Compute, Instance, Profile
 from gpud.kinds.gpu.mig.computes import Split, best_to_keep, pack
 from gpud.kinds.gpu.mig.names import split_name
 from gpud.kinds.gpu.mig.placement import Want, arrange
 from gpud.kinds.gpu.mig.wants import Resolved, UnfitError, require_room_when_aligned
-from gpud.system.gpu.impact import DeviceId
-from gpud.system.gpu.probe import Card, User
+from gpud.system.gpu.probe import Card
+from gpud.system.targets import GpuPart
 
 # What is worth sparing, least first. Any number of one never outweighs one of the next.
 _LAST_APPLIED, _COMPUTE, _INSTANCE, _RESTART, _PROCESS, _PROTECTED = (
     1 << 24 * rank for rank in range(6)
 )
+
+_BY_CONSENT: dict[str | None, int] = {"containers": _RESTART, "kill": _PROCESS}
 
 Placed = tuple[str, int, Split]
 """An instance as the ledger remembers it: profile name, start and split."""
@@ -54,13 +57,6 @@ class Reshape:
         ]
         return [*((instance, None) for instance in self.destroyed), *resplit]
 
-    def lost_devices(self) -> frozenset[DeviceId]:
-        return frozenset(
-            (instance.id, each.id)
-            for instance, compute in self.losses()
-            for each in ([compute] if compute else instance.computes)
-        )
-
     @property
     def adds(self) -> bool:
         return any(len(goal.kept) < len(goal.split) for goal in self.goals)
@@ -70,20 +66,29 @@ def reshape(
     card: Card,
     resolved: Resolved,
     last_applied: Collection[Placed],
-    bound: Collection[tuple[DeviceId, bool]] = (),
+    work: Collection[Workload] = (),
     known: Collection[tuple[int, Split]] = (),
 ) -> Reshape:
-    """`bound` has a device for each container on it, and whether a restart could replace it.
-
-    `known` has the splits that GPUs of this model have taken, each with its instance's slices.
-    """
+    """`known` has the splits that GPUs of this model have taken, with their instances' slices."""
     live = {(instance.profile.name, instance.start): instance for instance in card.gpu.instances}
     keepable: dict[Placed, tuple[Compute, ...] | None] = {}
 
+    held = [
+        (part, _BY_CONSENT.get(workload.consent, _PROTECTED))
+        for workload in work
+        for part in of_type(GpuPart, workload.holds)
+        if part.gpu == card.number
+    ]
+
+    def work_on(instance: Instance, *compute_ids: int | None) -> int:
+        return sum(
+            weight
+            for part, weight in held
+            if part.instance_id in (None, instance.id) and part.compute_id in compute_ids
+        )
+
     def compute_worth(instance: Instance, compute: Compute) -> int:
-        mendable = [can for device, can in bound if device == (instance.id, compute.id)]
-        containers = sum(_RESTART if can else _PROTECTED for can in mendable)
-        return _COMPUTE + containers + _worth_of(card.users_of(instance, compute))
+        return _COMPUTE + work_on(instance, None, compute.id)
 
     def worth(want: Want, start: int) -> int:
         placed = want.profile.name, start, want.split
@@ -93,7 +98,7 @@ def reshape(
             return total
         if placed not in keepable:
             keepable[placed] = best_to_keep(instance, want.split, partial(compute_worth, instance))
-        total += _INSTANCE + _worth_of(u for u in card.users_of(instance) if u.compute_id is None)
+        total += _INSTANCE + work_on(instance, None)
         return total + sum(compute_worth(instance, compute) for compute in keepable[placed] or ())
 
     arrangements = [arrange(option, resolved.table, worth) for option in resolved.options]
@@ -124,7 +129,3 @@ def _require_split(card: Card, goal: Goal, is_known: bool) -> None:
     assert card.gpu.identity
     if not (is_known or driver_tells) and card.gpu.identity.architecture != AMPERE:
         require_room_when_aligned(goal.profile, goal.split)
-
-
-def _worth_of(users: Iterable[User]) -> int:
-    return sum(_PROCESS if user.killable else _PROTECTED for user in users)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 
+from gpud.core.context import Context
 from gpud.core.faults import Check, Fault, snippet
-from gpud.core.kind import Context
 from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.system.slurm.advice import once_idle, set_line

@@ -5,54 +5,75 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from gpud.core.kind import Context
-from gpud.core.steps import Blocker, Debt, ResourcePlan, Step, forget
-from gpud.guards.cdi.guard import CDI_FRESH
+from gpud.core.context import Context
+from gpud.core.guards import with_answer
+from gpud.core.steps import Blocker, Condition, Expected, ResourcePlan, Step, forget
 from gpud.host.errors import HostError
+from gpud.host.nvml.errors import GPU_IS_LOST, NvmlError
 from gpud.kinds.gpu.slurm.probe import Observed
-from gpud.system.gpu.impact import DEVICES_CHANGED
-from gpud.system.slurm import actions, steps
+from gpud.system.conditions import (
+    CanReturnToService,
+    CdiFresh,
+    DrainUnneeded,
+    GpusChanged,
+    Readable,
+)
+from gpud.system.slurm import actions, draining
 from gpud.system.slurm.advice import once_idle, set_line
 from gpud.system.slurm.controller import SlurmGoneError
-from gpud.system.slurm.drain import CAN_RETURN, RESTART, STILL_NEEDED, Drain
-from gpud.system.slurm.draining import once_drained
+from gpud.system.slurm.drain import Drain
 from gpud.system.slurm.inventory import Inventory
+from gpud.system.slurm.records import RESTART_SLURMD, PendingSlurmdRestart, SlurmRecord
 from gpud.system.slurm.spec import RESOURCE, SlurmEntry, settings
 from gpud.system.writing import replacing
 
 
 def plan(found: Observed, context: Context) -> list[ResourcePlan]:
-    owed = tuple(debt for debt in context.ledger.debts if debt.resource == RESOURCE)
-    # What is owed is paid under any selection.
-    base = ResourcePlan(RESOURCE, declared=bool(context.desired.of(SlurmEntry)) and not owed)
+    pending = context.ledger.pending_ids(RESOURCE)
+    # What is pending is completed under any selection.
+    base = ResourcePlan(RESOURCE, declared=bool(context.desired.of(SlurmEntry)) and not pending)
     # Only a person can tell a Slurm that has left from one that is out of sight.
     told_so = "prune" in context.allow and context.trigger == "apply"
     if isinstance(found.slurm.error, SlurmGoneError) and told_so:
-        give_up = replace(forget(RESOURCE, "the node's state in Slurm as it is"), pays=owed)
+        give_up = replace(forget(RESOURCE, "the node's state in Slurm as it is"), completes=pending)
         return [replace(base, steps=(replace(give_up, reason="Slurm is no longer here"),))]
     if error := found.slurm.error:
-        unknown = Blocker(error.reason, error.fix, failed=True, waiting=bool(owed))
+        unknown = Blocker(error.reason, error.fix, failed=True, waiting=bool(pending))
         return [replace(base, blockers=(unknown,))]
     if found.slurm.node is None:
         return [base]
     drain = Drain(found.slurm.node, found.slurm, context)
     # A run that leaves out what the drain is for cannot tell whether it is still needed.
-    if left_out := [each for each in drain.causes if not context.selection.includes(each)]:
+    causes = [need.subject for need in drain.needs]
+    if left_out := [each for each in causes if not context.selection.includes(each)]:
         warning = f"the node stays drained for {', '.join(left_out)}, which this run leaves out"
-        record = context.ledger.records.get(RESOURCE)
-        return [replace(base, record=record, warnings=(warning,) * drain.ours)]
+        record = context.ledger.record(SlurmRecord, RESOURCE)
+        return [
+            replace(base, record=_unless_empty(record), warnings=(warning,) if drain.ours else ())
+        ]
     own = _Planner(found, drain, context).plan(base)
     # The GPUs wait for it too, and a drain that has taken hours is not given up for that.
     if own.steps and found.upgrading:
         return [replace(own, steps=(), blockers=(found.upgrading,))]
-    return [_in_turn(own)]
+    return [_in_turn(own, drain)]
 
 
-def _in_turn(own: ResourcePlan) -> ResourcePlan:
+def _in_turn(own: ResourcePlan, drain: Drain) -> ResourcePlan:
     if not own.steps:
         return own
-    first = replace(own.steps[0], needs=(STILL_NEEDED,), after=(DEVICES_CHANGED, CDI_FRESH))
+    needs: list[Condition] = [DrainUnneeded()]
+    # A resource that cannot be read may still need the drain, for as long as a drain may last.
+    # A lost GPU is no such doubt: the change cannot be made.
+    error = drain.slurm.inventory
+    lost = isinstance(error, NvmlError) and error.code == GPU_IS_LOST
+    if drain.slurm.read_at <= drain.deadline and not lost:
+        needs += [Readable(need.subject) for need in drain.needs if need.subject != RESOURCE]
+    first = replace(own.steps[0], needs=tuple(needs), after=(GpusChanged(), CdiFresh()))
     return replace(own, steps=(first, *own.steps[1:]))
+
+
+def _unless_empty(record: SlurmRecord) -> SlurmRecord | None:
+    return record if record.outlasted or record.strays else None
 
 
 @dataclass(frozen=True)
@@ -66,22 +87,22 @@ class _Planner:
         base = replace(
             base,
             record=self._record,
-            settles=() if drain.ours or drain.overwritten else drain.debts,
+            drops=() if drain.ours or drain.overwritten else tuple(need.id for need in drain.needs),
         )
         if isinstance(inventory, HostError):
             return self._unreadable(base, inventory)
         if inventory is None:
-            return base.then(self._release(), ResourcePlan(RESOURCE, settles=(RESTART,)))
+            return base.then(self._release(), ResourcePlan(RESOURCE, drops=(RESTART_SLURMD,)))
         base = replace(base, warnings=tuple(inventory.warnings()))
         if refusal := self._why_not_write(inventory):
-            refused = replace(base, blockers=(refusal,), provides=(CAN_RETURN,))
-            return refused if self._restart_is_owed else refused.then(self._release())
+            refused = replace(base, blockers=(refusal,), provides=(CanReturnToService(),))
+            return refused if self._restart_is_pending else refused.then(self._release())
         write = tuple(self._write(inventory))
-        due = bool(write) or self._restart_is_owed
+        due = bool(write) or self._restart_is_pending
         # Slurm refuses a node whose counts are off, and overwrites the reason of its drain.
         blockers = tuple(self._disagreements(inventory, due))
         if not due:
-            base = replace(base, settles=(*base.settles, RESTART))
+            base = replace(base, drops=(*base.drops, RESTART_SLURMD))
             return base.then(self._release(), ResourcePlan(RESOURCE, blockers=blockers))
         own = ResourcePlan(RESOURCE, write, blockers)
         if not blockers:
@@ -89,30 +110,27 @@ class _Planner:
         if not own.steps or (drain.under_way and not self.found.slurm.jobs):
             return base.then(own, *() if own.blockers else (self._release(),))
         if not own.blockers and not drain.foreign:
-            own = own.then(ResourcePlan(RESOURCE, (steps.undrain(),)))
-        own = once_drained(base.then(own), drain, "its devices changed", registers=False)
+            own = own.then(ResourcePlan(RESOURCE, (draining.undrain(Expected()),)))
+        own = base.then(own)
+        own = with_answer(
+            own, draining.drained_for(own, drain, "its devices changed", registers=False)
+        )
         return own.then(self._release()) if drain.timed_out else own
 
     @property
-    def _record(self) -> dict[str, object] | None:
-        jobs = self.drain.outlasting
+    def _record(self) -> SlurmRecord | None:
         timeout = settings(self.context).drain_timeout
-        record: dict[str, object] = {"outlasted": list(jobs), "timeout": timeout} if jobs else {}
-        if self.found.strays:
-            record["strays"] = list(self.found.strays)
-        return record or None
+        return _unless_empty(
+            SlurmRecord(outlasted=self.drain.outlasting, timeout=timeout, strays=self.found.strays)
+        )
 
     @property
-    def _restart_debt(self) -> Debt:
-        return replace(RESTART, note=self.drain.node.slurmd_started)
-
-    @property
-    def _restart_is_owed(self) -> bool:
-        debt, unit = self.context.ledger.debt(RESOURCE, RESTART.action), self.found.slurmd
-        if debt is None:
+    def _restart_is_pending(self) -> bool:
+        pending, unit = self.context.ledger.find(PendingSlurmdRestart, RESOURCE), self.found.slurmd
+        if pending is None:
             return False
         by_hand = unit is None and isinstance(self.found.slurm.inventory, Inventory)
-        return not by_hand or debt.note == self.drain.node.slurmd_started
+        return not by_hand or pending.started == self.drain.node.slurmd_started
 
     def _unreadable(self, base: ResourcePlan, error: HostError) -> ResourcePlan:
         blocked = ResourcePlan(
@@ -120,7 +138,7 @@ class _Planner:
         )
         # While jobs remain, the error may yet pass.
         waited = self.drain.timed_out or not self.found.slurm.jobs
-        return base.then(blocked, *(self._release(),) * (waited and not self._restart_is_owed))
+        return base.then(blocked, *(self._release(),) * (waited and not self._restart_is_pending))
 
     def _why_not_write(self, inventory: Inventory) -> Blocker | None:
         file = inventory.file
@@ -148,9 +166,8 @@ class _Planner:
         file = inventory.file
         if settings(self.context).gres_conf and (text := inventory.mended_file) != file.text:
             yield replace(
-                steps.write_gres_conf(file.path),
-                effect=replacing(self.context, file.path, text),
-                owes=(self._restart_debt,),
+                draining.write_gres_conf(file.path, replacing(self.context, file.path, text)),
+                schedules=(self.drain.pending_restart,),
             )
 
     def _disagreements(self, inventory: Inventory, due: bool) -> Iterator[Blocker]:
@@ -187,18 +204,19 @@ class _Planner:
             return ResourcePlan(RESOURCE, blockers=(blocker,))
         if unit.active == "inactive":
             # Someone stopped it, and it will find the devices when they start it.
-            return ResourcePlan(RESOURCE, settles=(RESTART,))
+            return ResourcePlan(RESOURCE, drops=(RESTART_SLURMD,))
         step = replace(
-            steps.restart_slurmd(),
-            effect=actions.RestartSlurmd(self.drain.node, self.found.slurm.without_gpus),
-            pays=(RESTART,),
+            draining.restart_slurmd(
+                actions.RestartSlurmd(self.drain.node, self.found.slurm.without_gpus)
+            ),
+            completes=(RESTART_SLURMD,),
             replan=self.drain.node.invalid,
         )
         return ResourcePlan(RESOURCE, (step,))
 
     def _release(self) -> ResourcePlan:
         drain, node = self.drain, self.drain.node
-        if drain.ours and node.invalid and not self._restart_is_owed:
+        if drain.ours and node.invalid and not self._restart_is_pending:
             reason = f"the node stays drained, as the controller refuses it: {node.reason}"
             cure = once_idle(self.found.slurm, "see `gpud show gres`, and restart slurmd")
             blocker = Blocker(reason, cure, waiting=True)
@@ -222,10 +240,9 @@ class _Planner:
             )
         else:
             step = replace(
-                steps.undrain(),
-                effect=actions.Undrain(node),
+                draining.undrain(actions.Undrain(node)),
                 remember=self._record,
-                pays=drain.debts,
+                completes=tuple(need.id for need in drain.needs),
             )
             return ResourcePlan(RESOURCE, (step,) * drain.ours)
         return ResourcePlan(RESOURCE, blockers=(blocker,))

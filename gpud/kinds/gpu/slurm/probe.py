@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from gpud.core.kind import Context
+from gpud.core.context import Context
 from gpud.core.steps import Blocker
 from gpud.core.store import Store
 from gpud.host.base import Host
-from gpud.kinds.gpu.fabricmanager.lifecycle import half_restarted
+from gpud.system.gpu.fabric import half_restarted
 from gpud.system.gpu.probe import read_cards
 from gpud.system.packages import package_manager_at_work
 from gpud.system.slurm.installation import SLURMD, slurmd_processes
 from gpud.system.slurm.inventory import Inventory
 from gpud.system.slurm.jobs import Slurm, glance_at_slurm, known_strays, read_slurm, stray_name
 from gpud.system.slurm.spec import RESOURCE
-from gpud.system.systemd.probe import Unit, read_units, systemd_runs
+from gpud.system.systemd.probe import Unit, read_unit, systemd_runs
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def probe(host: Host, context: Context) -> Observed:
     waits = context.trigger == "daemon" and Store(host, context.state_dir).an_apply_waits()
     if inventory is None:
         return Observed(slurm, fabric_unfinished=unfinished, apply_waits=waits)
-    unit = read_units(host, [SLURMD])[SLURMD] if systemd_runs(host) else None
+    unit = read_unit(host, SLURMD) if systemd_runs(host) else None
     by_hand = unit and not unit.running and (not unit.exists or slurmd_processes(host))
     upgrading = package_manager_at_work(host)
     strays = _strays(host, slurm, context) if isinstance(inventory, Inventory) else ()

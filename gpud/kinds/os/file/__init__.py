@@ -1,6 +1,21 @@
 """Files and folders."""
 
-from gpud.core.kind import kind_in
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from gpud.core.context import Context
+from gpud.core.kind import Kind
+from gpud.core.steps import ResourcePlan
+from gpud.host.base import Host
 from gpud.kinds.os.file.spec import FileEntry
 
-KIND = kind_in(__name__, FileEntry)
+
+def _propose(host: Host, context: Context) -> Iterable[ResourcePlan]:
+    from gpud.kinds.os.file.plan import plan
+    from gpud.kinds.os.file.probe import probe
+
+    return plan(probe(host, context), context)
+
+
+KIND = Kind("file", (FileEntry,), _propose)

@@ -9,20 +9,28 @@ from itertools import islice
 from pathlib import PurePosixPath
 
 from gpud.core.addresses import address
+from gpud.core.context import Context
 from gpud.core.figures import Figure, Span
-from gpud.core.kind import Context
-from gpud.core.steps import Blocker, InTurn, Record, Requirement, ResourcePlan, Step, forget
+from gpud.core.records import Record
+from gpud.core.steps import Blocker, InTurn, Requirement, ResourcePlan, Step, forget
 from gpud.host.errors import HostError
 from gpud.kinds.os.file.probe import Found, Observed
 from gpud.kinds.os.file.spec import FileEntry
+from gpud.system.conditions import PathExists, PathGone, UnitConfigured
 from gpud.system.filesystems import on_its_mount
-from gpud.system.paths import exists
 from gpud.system.systemd import steps as units
 from gpud.system.systemd.actions import RELOAD
 from gpud.system.systemd.dropins import UNIT_FOLDER
+from gpud.system.targets import Removal
 from gpud.system.writing import Replace, SetAttributes, backup_path, digest, replacing
 
 _DIFF_LINES = 20
+
+
+class FileRecord(Record):
+    created: bool = False
+    digest: str = ""
+    """Of the content that gpud wrote."""
 
 
 def plan(observed: Observed, context: Context) -> Iterator[ResourcePlan]:
@@ -38,7 +46,7 @@ def plan(observed: Observed, context: Context) -> Iterator[ResourcePlan]:
             own = _absent(resource, path, found, context)
         else:
             own = _present(resource, entry, found, context)
-        own = replace(own, provides=(exists(path),), watches=(path,) if entry else ())
+        own = replace(own, provides=(PathExists(path),), watches=(path,) if entry else ())
         own = on_its_mount(own, path, observed.mounts, context)
         yield _with_units(own, path, entry.restart if entry else (), observed, context)
 
@@ -50,14 +58,16 @@ def _present(resource: str, entry: FileEntry, found: Found, context: Context) ->
         what = "a special file" if info.type == "other" else f"a {info.type}"
         cure = "name its target instead" if info.type == "symlink" else "move it away"
         return ResourcePlan(resource, blockers=(Blocker(f"it is {what}, not a {wanted}", cure),))
-    created = info is None or context.ledger.records.get(resource, {}).get("created", False)
-    record: Record = {"created": created, "digest": digest(entry.content or "")}
+    created = info is None or context.ledger.record(FileRecord, resource).created
+    record = FileRecord(created=created, digest=digest(entry.content or ""))
     attributes = entry.mode, found.uid, found.gid
     differences = ", ".join(_differences(entry, found))
     figure: Figure = ()
     if wanted == "directory" and info is None:
         effect = SetAttributes(path, *attributes, make_folder=True)
-        step = Step(resource, "create-directory", "make the folder", "it is missing", effect)
+        step = Step(
+            resource, "create-directory", "make the folder", "it is missing", effect, disrupts=()
+        )
     elif wanted == "file" and found.content != entry.content:
         step = Step(
             resource,
@@ -65,6 +75,7 @@ def _present(resource: str, entry: FileEntry, found: Found, context: Context) ->
             "replace it" if info else "create it",
             "its content differs" if info else "it is missing",
             Replace(path, entry.content, backup_path(context, path), *attributes),
+            disrupts=(),
             undo=_as_it_was(path, found),
         )
         figure = _diff(entry, found)
@@ -75,11 +86,12 @@ def _present(resource: str, entry: FileEntry, found: Found, context: Context) ->
             "set its owner and mode",
             differences,
             SetAttributes(path, *attributes),
+            disrupts=(),
         )
     else:
         return ResourcePlan(resource, record=record)
-    parents = tuple(exists(str(parent)) for parent in PurePosixPath(path).parents)
-    step = replace(step, provides=(exists(path),), needs=parents, remember=record)
+    parents = tuple(PathExists(str(parent)) for parent in PurePosixPath(path).parents)
+    step = replace(step, provides=(PathExists(path),), needs=parents, remember=record)
     return ResourcePlan(resource, (step,), record=record, figure=figure)
 
 
@@ -90,7 +102,7 @@ def _absent(resource: str, path: str, found: Found, context: Context) -> Resourc
         return ResourcePlan(
             resource, blockers=(Blocker("it is a special file", "remove it by hand"),)
         )
-    children = tuple(_gone(f"{path}/{name}") for name in found.children)
+    children = tuple(PathGone(f"{path}/{name}") for name in found.children)
     full = Blocker(
         "the folder is not empty", "empty it: gpud deletes no data that it did not create"
     )
@@ -101,8 +113,8 @@ def _absent(resource: str, path: str, found: Found, context: Context) -> Resourc
         "the file no longer wants it",
         replacing(context, path, None),
         undo=_as_it_was(path, found) if found.info.type == "file" else None,
-        harms=(f"remove {path}",),
-        provides=(_gone(path),),
+        disrupts=(Removal(path),),
+        provides=(PathGone(path),),
         needs=children,
     )
     return ResourcePlan(
@@ -125,19 +137,19 @@ def _left_behind(
 def _is_ours(path: str, observed: Observed, context: Context) -> bool:
     """gpud created it and all that is in it, and the file wants none of that any more."""
     found = observed.files.get(path)
-    record = context.ledger.records.get(address("file", path), {})
+    record = context.ledger.record(FileRecord, address("file", path))
     declared = any(entry.path == path for entry in context.desired.of(FileEntry))
-    if declared or not isinstance(found, Found) or not found.info or not record.get("created"):
+    if declared or not isinstance(found, Found) or not found.info or not record.created:
         return False
     if found.info.type == "directory":
         return all(_is_ours(f"{path}/{name}", observed, context) for name in found.children)
-    return found.content is not None and digest(found.content) == record["digest"]
+    return found.content is not None and digest(found.content) == record.digest
 
 
 def _with_units(
     own: ResourcePlan, path: str, restart: tuple[str, ...], observed: Observed, context: Context
 ) -> ResourcePlan:
-    """Adds the reload and the restarts that a change of content calls for, or that are owed."""
+    """Adds the reload and the restarts that a change of content calls for, or that are pending."""
     if not observed.systemd or own.blockers:
         return own
     resource = own.resource
@@ -146,26 +158,26 @@ def _with_units(
     is_unit_file = changing and path.startswith(f"{UNIT_FOLDER}/")
     concerned = [
         observed.units[name]
-        for name in sorted({*restart, *units.units_owed_restarts(resource, context)})
+        for name in sorted({*restart, *units.units_to_restart(resource, context)})
     ]
     stale = [
         unit
         for unit in concerned
-        if (changing and unit.running) or units.restart_is_owed(resource, unit, context)
+        if (changing and unit.running) or units.restart_is_pending(resource, unit, context)
     ]
-    debts = tuple(units.restart_debt(resource, unit) for unit in stale)
-    owed = units.reloading(resource, is_unit_file, context, debts).then(
+    restarts = tuple(units.pending_restart(resource, unit) for unit in stale)
+    pending = units.reloading(resource, is_unit_file, context, restarts).then(
         *(units.restarting(resource, unit, unit in stale, context) for unit in concerned)
     )
-    if not acting and not owed.in_sync:
-        return owed
+    if not acting and not pending.in_sync:
+        return pending
     if changing:
         [step] = own.steps
         step = replace(
             step,
             undo=InTurn((step.undo, RELOAD)) if step.undo and is_unit_file else step.undo,
-            provides=(*step.provides, *map(units.configured, restart)),
-            owes=(*debts, *(units.reload_debt(resource, context),) * is_unit_file),
+            provides=(*step.provides, *map(UnitConfigured, restart)),
+            schedules=(*restarts, *(units.pending_reload(resource, context),) * is_unit_file),
         )
         own = replace(own, steps=(step,))
     unknown = [
@@ -173,7 +185,7 @@ def _with_units(
         for unit in concerned
         if not unit.exists
     ]
-    return own.then(owed, ResourcePlan(resource, warnings=tuple(unknown)))
+    return own.then(pending, ResourcePlan(resource, warnings=tuple(unknown)))
 
 
 def _differences(entry: FileEntry, found: Found) -> Iterator[str]:
@@ -209,7 +221,3 @@ def _diff(entry: FileEntry, found: Found) -> Figure:
     ]
     more = len(lines) - _DIFF_LINES
     return (*shown, (Span(f"  ... and {more} more", "faint"),)) if more > 0 else tuple(shown)
-
-
-def _gone(path: str) -> str:
-    return f"gone {path}"

@@ -8,13 +8,13 @@ from functools import partial
 from typing import Literal
 
 from gpud.core.addresses import address, name_of
-from gpud.core.kind import Context
+from gpud.core.context import Context
 from gpud.host.base import FileInfo, Host
 from gpud.host.errors import HostError
 from gpud.kinds.os.file.spec import FileEntry
 from gpud.system.filesystems import Mounted, holding, read_mounts
 from gpud.system.systemd.probe import Unit, read_units, systemd_runs
-from gpud.system.systemd.steps import units_owed_restarts
+from gpud.system.systemd.steps import units_to_restart
 
 _DEADLINE = 10.0
 # More than any content that cluster.toml can hold.
@@ -55,9 +55,7 @@ def probe(host: Host, context: Context) -> Observed:
     for subject, read in host.isolated_each(works, _DEADLINE).items():
         files |= dict.fromkeys(groups[subject], read) if isinstance(read, HostError) else read
     names = {unit for entry in entries.values() if entry for unit in entry.restart}
-    names |= {
-        unit for path in entries for unit in units_owed_restarts(address("file", path), context)
-    }
+    names |= {unit for path in entries for unit in units_to_restart(address("file", path), context)}
     systemd = systemd_runs(host)
     return Observed(files, read_units(host, sorted(names)) if systemd else {}, systemd, mounts)
 

@@ -74,5 +74,8 @@ class FileEntry(Entry):
         if self.state == "directory" and self.content is not None:
             yield Finding("content", "a directory has none; remove one of the two")
 
+    def content_of(self, path: str) -> str | None:
+        return self.content or "" if path == self.path else None
+
     def claims(self) -> list[str]:
         return [self.path]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from gpud.core.context import Context
 from gpud.core.faults import Check, Fault, snippet
-from gpud.core.kind import Context
 from gpud.host.base import Host
 from gpud.kinds.os.kernel_module.spec import ModuleEntry
 from gpud.system.gpu.presence import require_nvidia

@@ -5,13 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gpud.core.addresses import address
-from gpud.core.kind import Context
-from gpud.core.steps import Blocker, ResourcePlan, Step, forget
-from gpud.kinds.os.kernel_module.spec import ModuleEntry, boot_file
-from gpud.system.commands import Command
-from gpud.system.modules import Module
+from gpud.core.addresses import address, name_of
+from gpud.core.context import Context
+from gpud.core.records import Record
+from gpud.core.steps import ResourcePlan, Step, forget
+from gpud.host.base import Host
+from gpud.kinds.os.kernel_module.spec import ModuleEntry
+from gpud.system.modules import Module, boot_file, loading, read_modules
 from gpud.system.writing import Replace
+
+
+def probe(host: Host, context: Context) -> dict[str, Module]:
+    declared = {entry.name for entry in context.desired.of(ModuleEntry)}
+    return read_modules(
+        host, sorted(declared | {*map(name_of, context.ledger.resources_of("kernel_module"))})
+    )
 
 
 def plan(modules: dict[str, Module], context: Context) -> Iterator[ResourcePlan]:
@@ -25,6 +33,7 @@ def plan(modules: dict[str, Module], context: Context) -> Iterator[ResourcePlan]
             "stop loading it at boot",
             "the file no longer wants it",
             effect,
+            disrupts=(),
         )
         if name not in entries and module.has_our_file:
             yield ResourcePlan(resource, (removal,), orphan="it is still loaded at boot")
@@ -40,34 +49,6 @@ def plan(modules: dict[str, Module], context: Context) -> Iterator[ResourcePlan]
             wanted = loading(module)
             yield replace(
                 wanted,
-                steps=tuple(replace(step, remember={"declared": True}) for step in wanted.steps),
-                record={},
+                steps=tuple(replace(step, remember=Record()) for step in wanted.steps),
+                record=Record(),
             )
-
-
-def loading(module: Module) -> ResourcePlan:
-    """Also for the kinds that need a module. It is loaded first, so no boot gets one that fails."""
-    name, path = module.name, boot_file(module.name)
-    resource = address("kernel_module", name)
-    if not module.available:
-        cure = "install the package that has it, such as linux-modules-extra, or correct the name"
-        return ResourcePlan(
-            resource, blockers=(Blocker(f"the running kernel has no module {name}", cure),)
-        )
-    load = Step(
-        resource,
-        "load-module",
-        "load it",
-        "it is not loaded",
-        Command(("modprobe", name), "see dmesg"),
-    )
-    persist = Step(
-        resource,
-        "write-file",
-        f"load it at boot, through {path}",
-        "nothing does yet",
-        Replace(path, f"# Written by gpud.\n{name}\n"),
-    )
-    return ResourcePlan(
-        resource, (load,) * (not module.loaded) + (persist,) * (not module.at_boot), watches=(path,)
-    )

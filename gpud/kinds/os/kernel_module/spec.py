@@ -8,10 +8,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from gpud.core.spec import Entry, Keyword, shown
-
-
-def boot_file(name: str) -> str:
-    return f"/etc/modules-load.d/gpud-{name}.conf"
+from gpud.system.modules import boot_file
 
 
 def _name(value: object) -> str:

@@ -1,6 +1,28 @@
 """Users and groups from an LDAP directory, through sssd."""
 
-from gpud.core.kind import kind_in
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from gpud.core.context import Context
+from gpud.core.faults import Check
+from gpud.core.kind import Kind
+from gpud.core.steps import ResourcePlan
+from gpud.host.base import Host
 from gpud.kinds.os.ldap.spec import LdapEntry
 
-KIND = kind_in(__name__, LdapEntry)
+
+def _propose(host: Host, context: Context) -> Iterable[ResourcePlan]:
+    from gpud.kinds.os.ldap.plan import plan
+    from gpud.kinds.os.ldap.probe import probe
+
+    return plan(probe(host, context), context)
+
+
+def _checks() -> dict[str, tuple[Check, ...]]:
+    from gpud.kinds.os.ldap import checks
+
+    return {"ldap": checks.CHECKS}
+
+
+KIND = Kind("ldap", (LdapEntry,), _propose, checks=_checks, rank=110)

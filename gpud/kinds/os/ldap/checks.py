@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from gpud.core.context import Context
 from gpud.core.faults import Check, Fault, snippet
-from gpud.core.kind import Context
 from gpud.host.base import Host
 from gpud.kinds.os.ldap import local_accounts
 from gpud.kinds.os.ldap.spec import NSSWITCH, SSSD, SSSD_CONF, LdapEntry
-from gpud.system.systemd.probe import read_units, systemd_runs
+from gpud.system.systemd.probe import read_unit, systemd_runs
 
 
 def sssd_runs(host: Host, context: Context) -> Iterator[Fault]:
     unused = "passwd" in local_accounts.lacking_sss(host.read_text(NSSWITCH) or "")
     if unused or not systemd_runs(host) or host.stat(SSSD_CONF) is None:
         return
-    unit = read_units(host, [SSSD])[SSSD]
+    unit = read_unit(host, SSSD)
     if unit.load == "loaded" and not unit.running:
         lines = f'name = "{SSSD}"', 'state = "running"', "enabled = true"
         yield Fault(

@@ -6,16 +6,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from gpud.core.kind import Context
+from gpud.core.context import Context
+from gpud.core.records import Record
 from gpud.core.steps import Blocker, Requirement, ResourcePlan, Step, forget
 from gpud.host.errors import HostError
 from gpud.kinds.os.ldap import local_accounts, sssd_conf
 from gpud.kinds.os.ldap.actions import AddToNsswitch, TryDirectory, WriteConf
 from gpud.kinds.os.ldap.probe import CONF_FOLDER, Observed
 from gpud.kinds.os.ldap.spec import EVERYONE, NSSWITCH, RESOURCE, SSSD, SSSD_CONF, LdapEntry
-from gpud.system.paths import exists
+from gpud.system.conditions import PathExists, UnitConfigured
 from gpud.system.systemd import steps
 from gpud.system.systemd.settings import enabling, veto
+from gpud.system.targets import Removal
 from gpud.system.writing import SetAttributes, backup_path
 
 _NOTHING = ResourcePlan(RESOURCE)
@@ -37,10 +39,10 @@ def _blocked(*blockers: Blocker) -> ResourcePlan:
 
 def _left_behind(found: Observed, context: Context) -> ResourcePlan:
     unit, ours = found.service.unit, sssd_conf.is_ours(found.conf_text or "")
-    owed = ours and steps.restart_is_owed(RESOURCE, unit, context)
-    if owed and "prune" not in context.allow:
+    pending = ours and steps.restart_is_pending(RESOURCE, unit, context)
+    if pending and "prune" not in context.allow:
         return steps.restarting(RESOURCE, unit, True, context)
-    base = ResourcePlan(RESOURCE, settles=(steps.restart_debt(RESOURCE, unit),))
+    base = ResourcePlan(RESOURCE, drops=(steps.pending_restart(RESOURCE, unit).id,))
     if not ours:
         if RESOURCE not in context.ledger.records or not found.conf:
             return replace(base, declared=False)
@@ -57,7 +59,7 @@ def _left_behind(found: Observed, context: Context) -> ResourcePlan:
         f"remove {SSSD_CONF}",
         reason,
         WriteConf(None, backup_path(context, SSSD_CONF)),
-        harms=(f"remove {SSSD_CONF}",),
+        disrupts=(Removal(SSSD_CONF),),
     )
     stop = _only(steps.stop(unit, reason)) if unit.running else _NOTHING
     return base.then(stop, enabling(RESOURCE, found.service, False), _only(removal))
@@ -89,7 +91,7 @@ class _Planner:
         found = self.found
         inputs = filter(None, (self.entry.secret_file, self.entry.ca_file))
         watches = SSSD_CONF, CONF_FOLDER, NSSWITCH, *inputs, *found.service.unit.watches
-        base = ResourcePlan(RESOURCE, record={}, watches=watches)
+        base = ResourcePlan(RESOURCE, record=Record(), watches=watches)
         if blockers := tuple(self._vetoes()):
             return base.then(_blocked(*blockers))
         if isinstance(found.secret, HostError):
@@ -138,6 +140,7 @@ class _Planner:
             f"try {', '.join(self.entry.uri)}",
             "settings that do not work are not written",
             TryDirectory(self.entry, found.ca_file, found.secret),
+            disrupts=(),
         )
         write = Step(
             RESOURCE,
@@ -145,14 +148,15 @@ class _Planner:
             f"write {SSSD_CONF}",
             reason,
             WriteConf(self.text, backup_path(self.context, SSSD_CONF)),
+            disrupts=(),
             undo=WriteConf(found.conf_text),
-            provides=(steps.configured(SSSD),),
-            remember={"declared": True},
-            owes=(steps.restart_debt(RESOURCE, unit),) * unit.running,
+            provides=(UnitConfigured(SSSD),),
+            remember=Record(),
+            schedules=(steps.pending_restart(RESOURCE, unit),) * unit.running,
         )
         first, *rest = (trial, write) if found.can_try else (write,)
         # A [[file]] may be about to write the CA.
-        ca_file = exists(found.ca_file)
+        ca_file = PathExists(found.ca_file)
         return ResourcePlan(
             RESOURCE,
             (replace(first, needs=(ca_file,)), *rest),
@@ -171,11 +175,15 @@ class _Planner:
             return _NOTHING
         reason = f"it has mode {conf.mode:04o} and owner {conf.uid}:{conf.gid}"
         effect = SetAttributes(SSSD_CONF, 0o600, 0, 0)
-        return _only(Step(RESOURCE, "set-attributes", f"keep {SSSD_CONF} to root", reason, effect))
+        return _only(
+            Step(
+                RESOURCE, "set-attributes", f"keep {SSSD_CONF} to root", reason, effect, disrupts=()
+            )
+        )
 
     def _running(self) -> ResourcePlan:
         unit = self.found.service.unit
-        stale = (bool(self.changed) and unit.running) or steps.restart_is_owed(
+        stale = (bool(self.changed) and unit.running) or steps.restart_is_pending(
             RESOURCE, unit, self.context
         )
         restart = steps.restarting(RESOURCE, unit, stale, self.context)
@@ -195,6 +203,7 @@ class _Planner:
                 f"add sss to {' and '.join(lacking)} in {NSSWITCH}",
                 "names are not looked up in the directory yet",
                 AddToNsswitch(backup_path(self.context, NSSWITCH)),
+                disrupts=(),
             )
         )
 

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from gpud.core.kind import Context
+from gpud.core.context import Context
 from gpud.core.steps import Blocker
 from gpud.host.base import CA_BUNDLES, FileInfo, Host
 from gpud.host.errors import DeadlineError, HostError

@@ -102,5 +102,8 @@ class LdapEntry(Entry):
         if self.secret_file and not self.bind_dn:
             yield Finding("secret_file", "it is the password of `bind_dn`; add that")
 
+    def running_units(self) -> list[str]:
+        return [SSSD]
+
     def claims(self) -> list[str]:
         return [SSSD_CONF, NSSWITCH, SSSD]

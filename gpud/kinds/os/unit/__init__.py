@@ -1,6 +1,21 @@
 """systemd units: a drop-in, enablement, and running or not."""
 
-from gpud.core.kind import kind_in
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from gpud.core.context import Context
+from gpud.core.kind import Kind
+from gpud.core.steps import ResourcePlan
+from gpud.host.base import Host
 from gpud.system.systemd.entry import UnitEntry
 
-KIND = kind_in(__name__, UnitEntry)
+
+def _propose(host: Host, context: Context) -> Iterable[ResourcePlan]:
+    from gpud.kinds.os.unit.plan import plan
+    from gpud.kinds.os.unit.probe import probe
+
+    return plan(probe(host, context), context)
+
+
+KIND = Kind("unit", (UnitEntry,), _propose)

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpud.core.addresses import address
-from gpud.core.kind import Context
+from gpud.core.context import Context
 from gpud.core.steps import Blocker, ResourcePlan, forget
 from gpud.kinds.os.unit.probe import Observed
+from gpud.system.conditions import GpusChanged
 from gpud.system.gpu.monitors import is_monitor
 from gpud.system.systemd import steps
-from gpud.system.systemd.entry import MIG_MANAGER, UnitEntry
+from gpud.system.systemd.entry import UnitEntry
 from gpud.system.systemd.probe import Configured
 from gpud.system.systemd.settings import Settings, enabling, veto
 
@@ -26,26 +27,14 @@ def plan(observed: Observed, context: Context) -> Iterator[ResourcePlan]:
             own = _declared(resource, entries[name], found, observed.upgrading, context)
         else:
             own = _left_behind(resource, found, context)
-        if name == MIG_MANAGER:
-            own = _never_started(own)
+
         yield _after_gpu_changes(own) if is_monitor(name, context) else own
-
-
-def _never_started(own: ResourcePlan) -> ResourcePlan:
-    others = tuple(step for step in own.steps if step.action not in _STARTS)
-    if others == own.steps:
-        return own
-    blocker = Blocker(
-        f"each start of {MIG_MANAGER} lays out every GPU anew, which no plan could show",
-        'remove state = "running", and declare the layout in [[mig]]',
-    )
-    return replace(own, steps=others, blockers=(*own.blockers, blocker))
 
 
 def _after_gpu_changes(own: ResourcePlan) -> ResourcePlan:
     """A monitor that is paused must not be started halfway through the change."""
     ordered = [
-        replace(step, after=(*step.after, steps.GPUS_CHANGED)) if step.action in _STARTS else step
+        replace(step, after=(*step.after, GpusChanged())) if step.action in _STARTS else step
         for step in own.steps
     ]
     return replace(own, steps=tuple(ordered))
@@ -76,7 +65,7 @@ def _declared(
     state = _running(resource, entry, found, upgrading, context)
     if not stale:
         return own.then(restart, state)
-    # Until a unit has stopped, its restart stays owed: the file may yet call the stop off.
+    # Until a unit has stopped, its restart stays pending: the file may yet call the stop off.
     return own.then(state if entry.state == "stopped" else restart)
 
 
@@ -86,7 +75,8 @@ def _running(
     unit = found.unit
     if entry.state == "stopped" and unit.running:
         if "restart" in context.allow:
-            return ResourcePlan(resource, (steps.stop(unit, "the file wants it stopped"),))
+            stop = steps.stop(unit, "the file wants it stopped")
+            return ResourcePlan(resource, (replace(stop, can_wait=True),))
         blocker = Blocker(
             f"{unit.name} is running, and the file wants it stopped",
             "wait until no work depends on it, then apply with --allow restart",
@@ -96,7 +86,7 @@ def _running(
         return ResourcePlan(resource)
     if upgrading or unit.in_transition:
         return ResourcePlan(resource, blockers=(upgrading or steps.waiting_for(unit),))
-    return ResourcePlan(resource, (steps.start(unit, unit.why_down),))
+    return ResourcePlan(resource, (replace(steps.start(unit, unit.why_down), can_wait=True),))
 
 
 def _left_behind(resource: str, found: Configured, context: Context) -> ResourcePlan:
@@ -104,12 +94,12 @@ def _left_behind(resource: str, found: Configured, context: Context) -> Resource
     if found.dropin is not None and "prune" in context.allow:
         removal = steps.restarting(resource, found.unit, settings.needs_restart, context)
         return ResourcePlan(resource).then(settings.plan(), removal)
-    # Whatever became of the entry, what is owed for it is paid first.
-    restart = steps.restart_is_owed(resource, found.unit, context)
-    owed = steps.reloading(resource, False, context).then(
+    # Whatever became of the entry, what is pending for it is completed first.
+    restart = steps.restart_is_pending(resource, found.unit, context)
+    pending = steps.reloading(resource, False, context).then(
         steps.restarting(resource, found.unit, restart, context)
     )
-    if not owed.in_sync or resource not in context.ledger.records:
-        return owed
+    if not pending.in_sync or resource not in context.ledger.records:
+        return pending
     stays = "gpud's drop-in is still in place" if found.dropin else "the unit stays as it is"
-    return replace(owed, steps=(forget(resource, "the unit as it is"),), orphan=stays)
+    return replace(pending, steps=(forget(resource, "the unit as it is"),), orphan=stays)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from gpud.core.addresses import name_of
-from gpud.core.kind import Context
+from gpud.core.context import Context
 from gpud.core.steps import Blocker
 from gpud.host.base import Host
 from gpud.system.packages import package_manager_at_work

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
+from gpud.core.context import Context
 from gpud.core.drafts import Draft, Omission
-from gpud.core.kind import Context
 from gpud.host.base import Host
 from gpud.system.cachefilesd import config_file
 from gpud.system.cachefilesd.cache import cache_is_active

@@ -5,22 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gpud.core.addresses import address
-from gpud.core.kind import Context
-from gpud.core.steps import Blocker, Debt, InTurn, Requirement, ResourcePlan, Step, forget
+from gpud.core.context import Context
+from gpud.core.records import Record
+from gpud.core.steps import Blocker, InTurn, Requirement, ResourcePlan, Step, forget
 from gpud.kinds.storage.cachefilesd.actions import StartCache
 from gpud.kinds.storage.cachefilesd.probe import DROP_IN, Observed
 from gpud.system.cachefilesd import config_file
-from gpud.system.cachefilesd.spec import CACHE_STARTED, CACHE_STOPPED, UNIT, CacheEntry, cache_entry
-from gpud.system.filesystems import (
-    declared_mounts,
-    holding,
-    is_network,
-    is_within,
-    mounted,
-    mounted_at,
-    unmounted,
-)
+from gpud.system.cachefilesd.spec import UNIT, CacheEntry, cache_entry
+from gpud.system.conditions import CacheStarted, CacheStopped, IsMounted, IsUnmounted
+from gpud.system.filesystems import declared_mounts, holding, is_network, is_within, mounted_at
 from gpud.system.systemd import actions
 from gpud.system.systemd import steps as units
 from gpud.system.systemd.settings import enabling, veto
@@ -34,11 +27,11 @@ def plan(observed: Observed, context: Context) -> Iterator[ResourcePlan]:
     if entry and entry.state == "running":
         own = _running(entry, observed, context)
         watches = config_file.PATH, config_file.SWITCH, DROP_IN, *observed.found.unit.watches
-        yield replace(own, record={}, watches=(*own.watches, *watches))
+        yield replace(own, record=Record(), watches=(*own.watches, *watches))
     elif entry:
         yield _absent(observed, context)
-    elif RESOURCE not in context.ledger.records or units.reload_is_owed(RESOURCE, context):
-        yield _owed(observed, context, changed=False).then(
+    elif RESOURCE not in context.ledger.records or units.reload_is_pending(RESOURCE, context):
+        yield _restarting(observed, context, changed=False).then(
             units.reloading(RESOURCE, False, context)
         )
     else:
@@ -76,9 +69,9 @@ def _running(entry: CacheEntry, observed: Observed, context: Context) -> Resourc
     # A cache that was set up by hand and works is left without the drop-in.
     settled = work.in_sync and service.in_sync and not declared_mounts(folder, context)
     ordering = _drop_in(None if settled and not observed.drop_in else folder, observed, context)
-    needs = tuple(map(mounted, declared_mounts(folder, context)))
+    needs = tuple(map(IsMounted, declared_mounts(folder, context)))
     late = [replace(step, needs=needs) for step in (*disk.steps, *service.steps)]
-    late[-1:] = [replace(step, provides=(CACHE_STARTED,)) for step in late[-1:]]
+    late[-1:] = [replace(step, provides=(CacheStarted(),)) for step in late[-1:]]
     return work.then(ordering, replace(disk, steps=()), replace(service, steps=tuple(late)))
 
 
@@ -87,19 +80,23 @@ def _disk(folder: str, observed: Observed, context: Context) -> ResourcePlan:
     declared = declared_mounts(folder, context)
     listed = [line.path for line in observed.lines if is_within(folder, line.path)]
     requires = [
-        Requirement(mounted(path), Blocker(f"its disk {path} is not mounted", "mount that first"))
+        Requirement(IsMounted(path), Blocker(f"its disk {path} is not mounted", "mount that first"))
         for path in sorted({*declared, *listed} - {"/"})
         if not mounted_at(observed.mounts, path)
     ]
     holder, info = holding(observed.mounts, folder), observed.folder_info
-    if undeclared := [need for need in requires if need.token not in map(mounted, declared)]:
+    if undeclared := [
+        need for need in requires if need.condition not in {*map(IsMounted, declared)}
+    ]:
         return _blocked(undeclared[0].otherwise)
     if not requires and (is_network(holder.type) or holder.type == "tmpfs"):
         return _blocked(Blocker(f"{folder} is on {holder.type}", "name a folder on a local disk"))
     if not requires and info and info.type != "directory":
         return _blocked(Blocker(f"{folder} is not a folder", "move it away"))
     effect = SetAttributes(folder, 0o700, -1, -1, make_folder=True)
-    step = Step(RESOURCE, "create-directory", f"make {folder}", "it is missing", effect)
+    step = Step(
+        RESOURCE, "create-directory", f"make {folder}", "it is missing", effect, disrupts=()
+    )
     on_root = not requires and holder.path == "/"
     return ResourcePlan(
         RESOURCE,
@@ -117,16 +114,18 @@ def _config(entry: CacheEntry, observed: Observed, context: Context) -> Resource
     if not keys and config_file.is_accepted(observed.config):
         return ResourcePlan(RESOURCE)
     text = config_file.with_settings(observed.config, entry.settings)
-    owes: tuple[Debt, ...] = (units.restart_debt(RESOURCE, observed.found.unit),)
+    restart = units.pending_restart(RESOURCE, observed.found.unit)
     step = Step(
         RESOURCE,
         "write-file",
         f"write {config_file.PATH}",
         f"to set {', '.join(keys)}" if keys else "the kernel would refuse it",
         replacing(context, config_file.PATH, text),
+        disrupts=(),
         undo=Replace(config_file.PATH, observed.config),
-        remember={},
-        owes=owes * observed.daemon_runs,
+        remember=Record(),
+        schedules=(restart,) if observed.daemon_runs else (),
+        subject=config_file.PATH,
     )
     return ResourcePlan(RESOURCE, (step,))
 
@@ -137,7 +136,15 @@ def _switch(observed: Observed, context: Context) -> ResourcePlan:
         return ResourcePlan(RESOURCE)
     effect = replacing(context, config_file.SWITCH, config_file.switched_on(observed.switch))
     summary = f"set RUN=yes in {config_file.SWITCH}"
-    step = Step(RESOURCE, "write-file", summary, "without it nothing starts", effect)
+    step = Step(
+        RESOURCE,
+        "write-file",
+        summary,
+        "without it nothing starts",
+        effect,
+        disrupts=(),
+        subject=config_file.SWITCH,
+    )
     return ResourcePlan(RESOURCE, (step,))
 
 
@@ -152,15 +159,16 @@ def _drop_in(folder: str | None, observed: Observed, context: Context) -> Resour
         f"{'write' if text else 'remove'} {DROP_IN}",
         "at boot it must wait for its disk" if text else "the file no longer wants the cache",
         replacing(context, DROP_IN, text),
-        owes=(units.reload_debt(RESOURCE, context),),
+        disrupts=(),
+        schedules=(units.pending_reload(RESOURCE, context),),
     )
     return ResourcePlan(RESOURCE, (step,)).then(units.reloading(RESOURCE, True, context))
 
 
-def _owed(observed: Observed, context: Context, *, changed: bool) -> ResourcePlan:
+def _restarting(observed: Observed, context: Context, *, changed: bool) -> ResourcePlan:
     unit = observed.found.unit
-    owed = changed or units.restart_is_owed(RESOURCE, unit, context)
-    own = units.restarting(RESOURCE, unit, owed and observed.daemon_runs, context)
+    pending = changed or units.restart_is_pending(RESOURCE, unit, context)
+    own = units.restarting(RESOURCE, unit, pending and observed.daemon_runs, context)
     steps = [
         replace(step, effect=StartCache("restart"), recover=StartCache()) for step in own.steps
     ]
@@ -172,26 +180,31 @@ def _service(observed: Observed, context: Context, changed: bool) -> ResourcePla
     if unit.in_transition:
         return _blocked(units.waiting_for(unit))
     if observed.active:
-        return _owed(observed, context, changed=changed)
+        return _restarting(observed, context, changed=changed)
     if observed.daemon_runs:
         why = Blocker("cachefilesd runs, but the kernel has withdrawn the cache", "see dmesg")
-        return _owed(observed, context, changed=True) if changed else _blocked(why)
+        return _restarting(observed, context, changed=True) if changed else _blocked(why)
     # The init script leaves the unit active when it has started nothing. No work can be lost.
     stop = (actions.systemctl("stop", unit=UNIT),) * unit.running
     effect = InTurn((*stop, StartCache()))
-    step = Step(address("unit", UNIT), "start-unit", "start it", "no cache is active", effect)
-    return ResourcePlan(RESOURCE, (step,), settles=(units.restart_debt(RESOURCE, unit),))
+    step = replace(units.start(unit, "no cache is active"), effect=effect)
+    return ResourcePlan(RESOURCE, (step,), drops=(units.pending_restart(RESOURCE, unit).id,))
 
 
 def _absent(observed: Observed, context: Context) -> ResourcePlan:
     unit = observed.found.unit
-    own = ResourcePlan(RESOURCE, settles=(units.restart_debt(RESOURCE, unit),))
+    own = ResourcePlan(RESOURCE, drops=(units.pending_restart(RESOURCE, unit).id,))
     if not unit.exists:
         return own
     if observed.daemon_runs:
         cached = [each.path for each in observed.mounts if each.option("fsc") is not None]
         stop = units.stop(unit, "the file no longer wants the cache")
-        step = replace(stop, provides=(CACHE_STOPPED,), after=tuple(map(unmounted, cached)))
+        step = replace(stop, provides=(CacheStopped(),), after=tuple(map(IsUnmounted, cached)))
         take_over = (actions.Start(UNIT),) * (not unit.running)
-        own = replace(own, steps=(replace(step, effect=InTurn((*take_over, step.effect))),))
+        own = replace(
+            own,
+            steps=(
+                replace(step, effect=InTurn((*take_over, actions.systemctl("stop", unit=UNIT)))),
+            ),
+        )
     return own.then(enabling(RESOURCE, observed.found, False), _drop_in(None, observed, context))

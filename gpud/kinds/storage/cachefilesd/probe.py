@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from gpud.core.kind import Context
+from gpud.core.context import Context
 from gpud.host.base import FileInfo, Host
 from gpud.system import fstab
 from gpud.system.cachefilesd import config_file

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from gpud.core.context import Context
 from gpud.core.faults import Check, Fault
-from gpud.core.kind import Context
 from gpud.host.base import Host
 from gpud.kinds.storage.iscsi.records import read_records
 from gpud.system.iscsi.sessions import read_sessions

@@ -6,16 +6,23 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from gpud.core.addresses import address, name_of
-from gpud.core.kind import Context
-from gpud.core.steps import Blocker, Record, Requirement, ResourcePlan, Step, forget
+from gpud.core.context import Context
+from gpud.core.steps import Blocker, Requirement, ResourcePlan, Step, forget
 from gpud.host.errors import HostError
 from gpud.kinds.storage.iscsi import actions
-from gpud.kinds.storage.iscsi.probe import Chap, Observed, created_logins, wanted_logins
+from gpud.kinds.storage.iscsi.probe import (
+    Chap,
+    IscsiRecord,
+    Observed,
+    created_logins,
+    wanted_logins,
+)
 from gpud.kinds.storage.iscsi.records import NodeRecord
-from gpud.system.filesystems import unmounted
-from gpud.system.iscsi.spec import IscsiEntry, Login, logged_in
+from gpud.system.conditions import IsUnmounted, LoggedIn
+from gpud.system.iscsi.spec import IscsiEntry, Login
 from gpud.system.network import silence
 from gpud.system.systemd.actions import systemctl
+from gpud.system.targets import Removal
 
 _NOT_INSTALLED = Blocker(
     "iscsiadm is not installed", "install open-iscsi (on RHEL, iscsi-initiator-utils)"
@@ -37,7 +44,7 @@ def plan(observed: Observed, context: Context) -> Iterator[ResourcePlan]:
         elif entry.state == "absent":
             yield _removal(resource, [*entry.logins, *unwanted], observed)
         elif not observed.installed:
-            yield ResourcePlan(resource, blockers=(_NOT_INSTALLED,), provides=(logged_in(name),))
+            yield ResourcePlan(resource, blockers=(_NOT_INSTALLED,), provides=(LoggedIn(name),))
         else:
             kept = [login for login in created if login not in unwanted]
             removal = _removal(resource, unwanted, observed, strict=True)
@@ -47,8 +54,8 @@ def plan(observed: Observed, context: Context) -> Iterator[ResourcePlan]:
             yield own.then(removal, logins)
 
 
-def _record(created: Sequence[Login]) -> Record:
-    return {"created": [[*login] for login in sorted({*created})]}
+def _record(created: Sequence[Login]) -> IscsiRecord:
+    return IscsiRecord(created=tuple(sorted({*created})))
 
 
 class _Logins:
@@ -69,7 +76,7 @@ class _Logins:
     def plan(self) -> ResourcePlan:
         entry, observed = self._entry, self._observed
         sessions = [observed.sessions.get(login.key) for login in entry.logins]
-        first = () if any(sessions) else (logged_in(entry.name),)
+        first = () if any(sessions) else (LoggedIn(entry.name),)
         own = ResourcePlan(self._resource, provides=first)
         chap = observed.chaps[entry.name]
         if isinstance(chap, HostError):
@@ -90,7 +97,15 @@ class _Logins:
         if possible := [self._as_recorded(login) for login in lacking if login not in obstacles]:
             summary = f"log in to {entry.target} through {' and '.join(map(str, possible))}"
             effect = actions.LogIn(tuple(possible))
-            login = Step(self._resource, "login", summary, "there is no session", effect)
+            login = Step(
+                self._resource,
+                "login",
+                summary,
+                "there is no session",
+                effect,
+                disrupts=(),
+                subject=repr(possible),
+            )
             steps.append(replace(login, provides=first, replan=True))
         lost = [
             Blocker(
@@ -152,13 +167,21 @@ class _Logins:
                 f"add a record for {login}",
                 "it has none",
                 actions.CreateRecord(login, other.group_tag if other else None),
+                disrupts=(),
+                subject=repr(login.key),
                 remember=_record(self._created),
             )
         if entry.chap and login.key not in chap.agreeing:
             reason = "they differ, and count from the next login" if record else "the record is new"
             effect = actions.SetChap(login, entry.chap)
             yield Step(
-                self._resource, "set-chap", f"set CHAP credentials for {login}", reason, effect
+                self._resource,
+                "set-chap",
+                f"set CHAP credentials for {login}",
+                reason,
+                effect,
+                disrupts=(),
+                subject=repr(login.key),
             )
         if record is None or record.automatic != entry.automatic:
             yield Step(
@@ -167,6 +190,8 @@ class _Logins:
                 f"{'' if entry.automatic else 'do not '}log in through {login} at boot",
                 "its record says otherwise" if record else "the record is new",
                 actions.SetStartup(login, entry.automatic),
+                disrupts=(),
+                subject=repr(login.key),
             )
 
     def _boot_unit(self) -> ResourcePlan:
@@ -176,7 +201,14 @@ class _Logins:
             warning = f"{unit} is masked, so only gpud's daemon logs in after a boot"
             return ResourcePlan(self._resource, warnings=(warning,))
         effect = systemctl("enable", "--no-reload", unit=unit)
-        step = Step(address("unit", unit), "enable-unit", "enable it at boot", "it logs in", effect)
+        step = Step(
+            address("unit", unit),
+            "enable-unit",
+            "enable it at boot",
+            "it logs in",
+            effect,
+            disrupts=(),
+        )
         return ResourcePlan(
             self._resource, (step,) * (self._entry.automatic and state == "disabled")
         )
@@ -200,7 +232,7 @@ def _removal(
                     f"cannot log out of {session.login}: {path} is mounted",
                     'give its [[mount]] state = "absent", or unmount it once it is idle',
                 )
-                requires.append(Requirement(unmounted(path), why))
+                requires.append(Requirement(IsUnmounted(path), why))
             steps.append(
                 Step(
                     resource,
@@ -208,14 +240,25 @@ def _removal(
                     f"log out of {session.login}",
                     reason,
                     actions.LogOut(session.login),
-                    harms=(f"log out {key.target} {key}",),
-                    needs=tuple(map(unmounted, use.mounts)),
+                    disrupts=(Removal(f"the session with {key.target} through {key}"),),
+                    subject=repr(key),
+                    needs=tuple(map(IsUnmounted, use.mounts)),
                 )
             )
         if record := observed.records.get(key):
             effect = actions.DeleteRecord(record.login)
             summary = f"delete the record for {record.login}"
-            steps.append(Step(resource, "remove-record", summary, reason, effect))
+            steps.append(
+                Step(
+                    resource,
+                    "remove-record",
+                    summary,
+                    reason,
+                    effect,
+                    disrupts=(),
+                    subject=repr(key),
+                )
+            )
     blockers += [need.otherwise for need in requires if strict]
     if blockers:
         return ResourcePlan(resource, blockers=tuple(dict.fromkeys(blockers)))

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from gpud.core.addresses import address, name_of
-from gpud.core.kind import Context
+from gpud.core.context import Context
+from gpud.core.records import Record
 from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.kinds.storage.iscsi import records
@@ -15,7 +16,8 @@ from gpud.kinds.storage.iscsi.records import NodeRecord
 from gpud.system.iscsi.sessions import Session, read_sessions
 from gpud.system.iscsi.spec import IscsiEntry, Login
 from gpud.system.iscsi.use import Use, read_use
-from gpud.system.network import KNOCK, Rdma, knock, read_rdma
+from gpud.system.network import CONNECT_DEADLINE, port_open
+from gpud.system.rdma import Rdma, read_rdma
 from gpud.system.systemd.probe import read_enablement, systemd_runs
 
 
@@ -43,9 +45,12 @@ class Observed:
     boot_unit_state: str = ""
 
 
+class IscsiRecord(Record):
+    created: tuple[Login, ...] = ()
+
+
 def created_logins(name: str, context: Context) -> list[Login]:
-    record = context.ledger.records.get(address("iscsi", name), {})
-    return [Login(*parts) for parts in record.get("created", [])]
+    return list(context.ledger.record(IscsiRecord, address("iscsi", name)).created)
 
 
 def wanted_logins(context: Context) -> dict[Login, IscsiEntry]:
@@ -66,7 +71,8 @@ def probe(host: Host, context: Context) -> Observed:
     lacking = {login: entry for login, entry in wanted.items() if login not in sessions}
     over_tcp = {login[1:3] for login, entry in lacking.items() if entry.transport == "tcp"}
     answers = host.isolated_each(
-        {f"{portal}": partial(knock, host, *portal) for portal in over_tcp}, 2 * KNOCK
+        {f"{portal}": partial(port_open, host, *portal) for portal in over_tcp},
+        2 * CONNECT_DEADLINE,
     )
     over_rdma = any(entry.transport == "iser" for entry in lacking.values())
     unit = _boot_unit(host) if wanted else ""

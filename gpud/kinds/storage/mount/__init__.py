@@ -1,6 +1,35 @@
 """Lines of fstab, and the mounts that they describe."""
 
-from gpud.core.kind import kind_in
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+
+from gpud.core.context import Context
+from gpud.core.drafts import Draft, Omission
+from gpud.core.faults import Check
+from gpud.core.kind import Kind
+from gpud.core.steps import ResourcePlan
+from gpud.host.base import Host
 from gpud.kinds.storage.mount.spec import MountEntry
 
-KIND = kind_in(__name__, MountEntry)
+
+def _propose(host: Host, context: Context) -> Iterable[ResourcePlan]:
+    from gpud.kinds.storage.mount.plan import plan
+    from gpud.kinds.storage.mount.probe import probe
+
+    return plan(probe(host, context), context)
+
+
+def _checks() -> dict[str, tuple[Check, ...]]:
+    from gpud.kinds.storage.mount import checks
+
+    return {"mount": checks.CHECKS}
+
+
+def _export(host: Host, context: Context, declared: Collection[str]) -> Iterable[Draft | Omission]:
+    from gpud.kinds.storage.mount.export import export
+
+    return export(host, context, declared)
+
+
+KIND = Kind("mount", (MountEntry,), _propose, checks=_checks, export=_export, rank=80)

@@ -6,13 +6,14 @@ import json
 from contextlib import suppress
 from dataclasses import dataclass
 
-from gpud.core.steps import Record, RefusedError
+from gpud.core.records import Record
+from gpud.core.steps import RefusedError
 from gpud.core.store import RUNTIME_FOLDER
-from gpud.host.base import Host, Process
+from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.kinds.storage.mount import health
 from gpud.kinds.storage.mount.readiness import files_in
-from gpud.kinds.storage.mount.site import state_of
+from gpud.kinds.storage.mount.site import MountRecord, state_of
 from gpud.system import fstab
 from gpud.system.commands import Command
 from gpud.system.filesystems import mounted_at, read_mounts
@@ -24,7 +25,6 @@ _TRIAL = f"{RUNTIME_FOLDER}/trial/fstab"
 _MOUNT_DEADLINE = 45.0
 # It first writes out whatever is still in memory.
 _UNMOUNT_DEADLINE = 600.0
-_GRACE = 10.0
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Mount:
         # A second mount would be stacked on one that appeared since the plan.
         mounts = read_mounts(host)
         if mounted_at(mounts, self.path):
-            return {"tried": None}
+            return MountRecord(tried=None)
         if twin := next(
             (each for each in self.other_paths if is_mounted(host, each, mounts)), None
         ):
@@ -82,21 +82,17 @@ class Mount:
         except HostError as error:
             raise RefusedError(error.reason, error.fix) from error
         fresh = mounted_at(read_mounts(host), self.path)
-        return {"got": state_of(fresh)} if fresh and fresh.type != "autofs" else {"tried": None}
+        return (
+            MountRecord(got=state_of(fresh))
+            if fresh and fresh.type != "autofs"
+            else MountRecord(tried=None)
+        )
 
     def _make_folder(self, host: Host) -> None:
         if host.resolve(self.path, trusted=True) != self.path:
             raise HostError(f"{self.path} has become a symlink", "apply again")
         if host.stat(self.path) is None:
             host.make_folder(self.path)
-
-
-@dataclass(frozen=True)
-class EndHolder:
-    process: Process
-
-    def run(self, host: Host) -> None:
-        host.end_process(self.process, _GRACE)
 
 
 @dataclass(frozen=True)
@@ -109,7 +105,7 @@ class Uncover:
         unmount(self.path).run(host)
         with suppress(HostError):
             found = host.isolated(self.path, health.DEADLINE, lambda: files_in(host, self.path))
-            return {"uncovered": found}
+            return MountRecord(uncovered=found)
         return None
 
 

@@ -6,13 +6,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from gpud.core.addresses import address
-from gpud.core.kind import Context
-from gpud.core.steps import Blocker, Record, ResourcePlan, Step
-from gpud.host.errors import HostError
+from gpud.core.context import Context
+from gpud.core.steps import Blocker, ResourcePlan, Step
 from gpud.kinds.storage.mount import options
-from gpud.kinds.storage.mount.probe import Observed, Occupancy
+from gpud.kinds.storage.mount.probe import Observed
 from gpud.kinds.storage.mount.secrets import holds_secret
-from gpud.kinds.storage.mount.site import Site
+from gpud.kinds.storage.mount.site import Origin, Site
 from gpud.kinds.storage.mount.spec import MountEntry
 
 
@@ -31,24 +30,20 @@ class Case:
         return address("mount", self.entry.path)
 
     @property
-    def occupancy(self) -> Occupancy | HostError:
-        return self.observed.occupancy[self.entry.path]
-
-    @property
     def reason(self) -> str:
         """Why the live mount must change."""
         return "it is stale" if self.site.stale else ", ".join(map(str, self.site.differences))
 
     @property
-    def origin(self) -> Record | None:
+    def origin(self) -> Origin | None:
         """The line that the live mount was probably made from, which fstab loses with an edit."""
-        site, kept = self.site, self.site.record.get("origin")
+        site, kept = self.site, self.site.record.origin
         if site.live is None or site.line is None or self.entry.is_bind:
             return None
         mount = f"{self.context.boot_id} {site.live.id}"
-        if kept and kept["mount"] == mount:
-            return {**kept}
-        return {"mount": mount, "settings": _public(site.line.options)}
+        if kept and kept.mount == mount:
+            return kept
+        return Origin(mount=mount, settings=_public(site.line.options))
 
     @property
     def postponed(self) -> list[str]:
@@ -56,7 +51,7 @@ class Case:
         live, origin = self.site.live, self.origin
         if live is None or origin is None:
             return []
-        return options.postponed(_public(self.entry.fstab_options), origin["settings"], live)
+        return options.postponed(_public(self.entry.fstab_options), origin.settings, live)
 
     def doing(self, *steps: Step) -> ResourcePlan:
         return ResourcePlan(self.resource, steps)

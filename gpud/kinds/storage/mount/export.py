@@ -6,15 +6,15 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from gpud.core.addresses import address
+from gpud.core.context import Context
 from gpud.core.drafts import Draft, Omission
-from gpud.core.kind import Context
 from gpud.host.base import Host
-from gpud.kinds.storage.iscsi.export import entry_names
 from gpud.kinds.storage.mount.secrets import holds_secret, public_source
 from gpud.kinds.storage.mount.sources import device_path
 from gpud.kinds.storage.mount.spec import MountEntry, split_export
 from gpud.system import fstab
 from gpud.system.filesystems import Mounted, is_network, is_within, mounted_at, read_mounts
+from gpud.system.iscsi.naming import entry_names
 from gpud.system.iscsi.sessions import Disk, read_sessions
 
 _OF_CONTAINERS = "/run", "/var/lib/kubelet", "/var/lib/docker", "/var/lib/containers"

@@ -9,6 +9,7 @@ from gpud.core.steps import InTurn, ResourcePlan, Step
 from gpud.kinds.storage.mount.actions import PutLine
 from gpud.kinds.storage.mount.case import Case
 from gpud.kinds.storage.mount.secrets import holds_secret, public_source
+from gpud.kinds.storage.mount.site import MountRecord
 from gpud.system import fstab
 from gpud.system.systemd import steps as units
 from gpud.system.systemd.actions import RELOAD
@@ -36,17 +37,18 @@ def writing(case: Case) -> ResourcePlan:
     paths = tuple({case.entry.path, site.path})
     backup = backup_path(case.context, fstab.PATH)
     put_back = PutLine(paths, old.text if old else None, backup, checked=False)
-    created = site.record.get("created", old is None and site.top is None)
-    record = {"created": created, "line": text, "before": site.before, "origin": case.origin}
+    created = site.record.created if site.record.has("created") else old is None and not site.top
+    record = MountRecord(created=created, line=text, before=site.before, origin=case.origin)
     step = Step(
         case.resource,
         "remove-fstab-line" if absent else "write-fstab-line",
         f"{'remove it from' if absent else 'change it in' if old else 'add it to'} fstab",
         _reason(case),
         PutLine(paths, text, backup),
+        disrupts=(),
         undo=InTurn((put_back, RELOAD)) if systemd else put_back,
         remember=None if absent else record,
-        owes=(units.reload_debt(case.resource, case.context),) * systemd,
+        schedules=(units.pending_reload(case.resource, case.context),) * systemd,
     )
     shown = [Span(f"-{_masked(line)}", "removed") for line in site.lines]
     shown += [Span(f"+{text}", "added")] * bool(text and site.source.text)

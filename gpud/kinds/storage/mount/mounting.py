@@ -4,19 +4,18 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gpud.core.steps import Blocker, Requirement, ResourcePlan, Step
+from gpud.core.steps import Blocker, Condition, Requirement, ResourcePlan, Step
 from gpud.host.errors import HostError
 from gpud.kinds.storage.mount import actions, options, release
 from gpud.kinds.storage.mount.case import Case
 from gpud.kinds.storage.mount.listing import listing, reloading, writing
-from gpud.kinds.storage.mount.probe import unit_name
-from gpud.kinds.storage.mount.site import Site
+from gpud.kinds.storage.mount.site import MountRecord, Site
 from gpud.kinds.storage.mount.spec import LunSource
-from gpud.system.cachefilesd.spec import CACHE_STARTED
-from gpud.system.filesystems import NFS_TYPES, declared_mounts, missing_mounts, mounted
-from gpud.system.iscsi.spec import logged_in
-from gpud.system.paths import exists
+from gpud.system.conditions import CacheStarted, IsMounted, LoggedIn, PathExists
+from gpud.system.filesystems import NFS_TYPES, declared_mounts, missing_mounts
+from gpud.system.systemd.probe import mount_unit
 from gpud.system.systemd.steps import waiting_for
+from gpud.system.targets import Restriction
 
 
 def mounting(case: Case) -> ResourcePlan:
@@ -24,8 +23,8 @@ def mounting(case: Case) -> ResourcePlan:
     parents = _parents(case)
     requires = missing_mounts([each for each in parents if not _is_there(case, each)], ())
     if isinstance(source, LunSource) and site.source.lacks_login and site.source.missing:
-        requires += (Requirement(logged_in(source.iscsi), site.source.missing),)
-    needs = (*map(mounted, parents), *(need.token for need in requires))
+        requires += (Requirement(LoggedIn(source.iscsi), site.source.missing),)
+    needs = (*map(IsMounted, parents), *(need.condition for need in requires))
     mount = case.doing(_mount_step(case, needs))
     if requires and not site.live:
         # Only expected. Sharing the reload would make every other mount wait for this one's needs.
@@ -44,18 +43,18 @@ def mounting(case: Case) -> ResourcePlan:
     if not site.stale and "restart" not in case.context.allow:
         reason = f"it must be mounted anew: {case.reason}"
         blockers.insert(0, Blocker(reason, "apply with --allow restart"))
-    if not blockers:
-        return ready.then(listing(case), freeing, mount)
     # New options can wait in fstab for the next boot; a new source cannot.
+    if not blockers:
+        anew = freeing.then(mount)
+        steps = tuple(replace(step, can_wait=site.source.is_live) for step in anew.steps)
+        return ready.then(listing(case), replace(anew, steps=steps))
     return (listing(case) if site.source.is_live else case.doing()).then(case.blocked(*blockers))
 
 
 def remounting(case: Case) -> ResourcePlan:
     site, live = case.site, case.site.live
     assert live is not None
-    vacated = release.vacating(case) if site.restricts else case.doing()
-    if vacated.blockers:
-        return case.blocked(*case.prevented(vacated))
+
     changes = {each.setting: each.wanted for each in site.differences}
     wanted = options.shown_by_kernel(live) | changes
     words = [wanted[setting] for setting in options.PER_MOUNT]
@@ -74,9 +73,10 @@ def remounting(case: Case) -> ResourcePlan:
         "remount it",
         case.reason,
         actions.remount(live.source or "none", site.path, words),
-        harms=(f"restrict {site.path}",) * site.restricts,
+        disrupts=(Restriction(site.path),) if site.restricts else (),
+        can_wait=True,
     )
-    return vacated.then(case.doing(step))
+    return case.doing(step)
 
 
 def _parents(case: Case) -> list[str]:
@@ -106,22 +106,25 @@ def _readiness(case: Case) -> ResourcePlan:
     return case.blocked(*found).then(rdma.plan(case.resource) if rdma else case.doing())
 
 
-def _mount_step(case: Case, needs: tuple[str, ...]) -> Step:
+def _mount_step(case: Case, needs: tuple[Condition, ...]) -> Step:
     site, entry = case.site, case.entry
     # mount.nfs would retry for minutes, or with `bg` report success and go on trying.
     argv = ("mount", *("-o", "fg,retry=0") * (entry.type in NFS_TYPES), "--target", site.path)
     if entry.automounts:
-        argv = "systemctl", "start", "--", unit_name(site.path, "automount")
-    after = [CACHE_STARTED] * site.follows_cache + [exists(str(entry.source))] * entry.is_bind
+        argv = "systemctl", "start", "--", mount_unit(site.path, "automount")
+    after: list[Condition] = [CacheStarted()] if site.follows_cache else []
+    if entry.is_bind:
+        after.append(PathExists(str(entry.source)))
     return Step(
         case.resource,
         "mount",
         f"mount {entry.source}" + " on demand" * entry.automounts,
         "to mount it anew" if site.live else "it is not mounted",
         actions.Mount(site.path, argv, site.source.other_paths),
-        provides=(mounted(entry.path),),
+        disrupts=(),
+        provides=(IsMounted(entry.path),),
         needs=needs,
         after=tuple(after),
-        remember={"tried": site.attempt, "got": None, "origin": None},
+        remember=MountRecord(tried=site.attempt, got=None, origin=None),
         replan=True,
     )

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpud.core.addresses import address
-from gpud.core.kind import Context
+from gpud.core.context import Context
 from gpud.core.steps import Blocker, ResourcePlan, forget
 from gpud.host.errors import DeadlineError, HostError
 from gpud.kinds.storage.mount import options, release
@@ -19,7 +19,7 @@ from gpud.kinds.storage.mount.sources import device_path
 from gpud.kinds.storage.mount.spec import LunSource, MountEntry
 from gpud.system import fstab
 from gpud.system.cachefilesd.spec import cache_entry
-from gpud.system.filesystems import mounted
+from gpud.system.conditions import IsMounted
 
 _LASTING_KEYS = "created", "line", "tried", "got"
 _HUNG = Blocker(
@@ -44,7 +44,7 @@ def plan(observed: Observed, context: Context) -> Iterator[ResourcePlan]:
             hung = isinstance(site, DeadlineError)
             blocker = Blocker(site.reason, site.fix, failed=not hung, waiting=hung)
             own = ResourcePlan(
-                address("mount", path), blockers=(blocker,), provides=(mounted(path),)
+                address("mount", path), blockers=(blocker,), provides=(IsMounted(path),)
             )
             yield own if path in declared else replace(own, orphan="it stays as it is")
         elif path in declared:
@@ -64,13 +64,14 @@ def _wanted(case: Case) -> ResourcePlan:
         own = listing(case).then(remounting(case) if site.need == "remount" else case.doing())
     own = own.then(_remarks(case))
     # A mount that works holds nothing up, whatever else is wrong with it.
-    usable = site.top and site.source.is_live and not site.trouble
-    answers_for_it = case.entry.state == "mounted" and not (usable and own.blockers)
+    usable = site.top is not None and site.source.is_live and not site.trouble
     lasting = *_LASTING_KEYS, *["origin"] * bool(case.postponed)
     return replace(
         own,
-        provides=(mounted(case.entry.path),) * answers_for_it,
-        record={key: site.record[key] for key in lasting if key in site.record},
+        provides=(IsMounted(case.entry.path),) if case.entry.state == "mounted" else (),
+        usable=usable,
+        purpose=case.reason,
+        record=site.record.only(*lasting),
     )
 
 
@@ -108,14 +109,12 @@ def _absent(case: Case) -> ResourcePlan:
 
 
 def _left_behind(case: Case) -> ResourcePlan:
-    site, owed = case.site, reloading(case, needed=False)
-    if not site.record or not (site.lines or site.top) or not owed.in_sync:
-        return replace(owed, declared=False)
+    site, pending = case.site, reloading(case, needed=False)
+    if not site.record.model_fields_set or not (site.lines or site.top) or not pending.in_sync:
+        return replace(pending, declared=False)
     on_a_lun = any("_netdev" in line.options and device_path(line.source) for line in site.lines)
     caution = "; it is still this node's LUN, and no other may mount it" * on_a_lun
-    if not site.record.get("created") or [each.text for each in site.lines] != [
-        site.record["line"]
-    ]:
+    if not site.record.created or [each.text for each in site.lines] != [site.record.line]:
         step = forget(case.resource, "the mount and its line")
         return replace(case.doing(step), orphan=f"gpud did not write its line{caution}")
     removal = _absent(case) if "prune" in case.context.allow else case.doing()

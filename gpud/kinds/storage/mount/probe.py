@@ -2,39 +2,27 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from gpud.core.addresses import address, name_of
-from gpud.core.kind import Context
+from gpud.core.context import Context
 from gpud.core.steps import Blocker
-from gpud.host.base import Host, MountUsers
+from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.kinds.storage.mount import health, options, readiness
 from gpud.kinds.storage.mount.luns import identify_lun
-from gpud.kinds.storage.mount.site import Site
+from gpud.kinds.storage.mount.site import MountRecord, Site
 from gpud.kinds.storage.mount.sources import identify
 from gpud.kinds.storage.mount.spec import LunSource, MountEntry
 from gpud.system import fstab
 from gpud.system.cachefilesd.cache import cache_is_active
 from gpud.system.cachefilesd.spec import cache_entry
 from gpud.system.filesystems import Mounted, is_network, is_within, mounted_at, read_mounts
-from gpud.system.network import Rdma, read_rdma
-from gpud.system.slurm.jobs import jobs_here
-from gpud.system.systemd.probe import Unit, read_units, systemd_runs
-
-_LONGEST_UNIT_NAME = 255
-
-
-@dataclass(frozen=True)
-class Occupancy:
-    users: MountUsers
-    jobs: tuple[str, ...]
-    only_copies: tuple[str, ...]
-    """Files that an unmount would lose, since they are in memory."""
+from gpud.system.rdma import Rdma, read_rdma
+from gpud.system.systemd.probe import Unit, mount_unit, read_units, systemd_runs
 
 
 @dataclass(frozen=True)
@@ -42,17 +30,12 @@ class Observed:
     sites: Mapping[str, Site | HostError]
     """By the path that the file gives."""
     obstacles: Mapping[str, Sequence[Blocker] | HostError] = field(default_factory=dict)
-    occupancy: Mapping[str, Occupancy | HostError] = field(default_factory=dict)
+    only_copies: Mapping[str, Sequence[str] | HostError] = field(default_factory=dict)
+    """Files that an unmount would lose, since they are in memory."""
     units: Mapping[str, Unit] = field(default_factory=dict)
     rdma: Rdma | None = None
     systemd: bool = True
     cache_active: bool = True
-
-
-def unit_name(path: str, suffix: str = "mount") -> str:
-    raw = path.strip("/").encode(errors="surrogateescape").decode("latin-1")
-    escaped = re.sub(r"^\.|[^A-Za-z0-9:_./]", lambda found: f"\\x{ord(found[0]):02x}", raw)
-    return f"{escaped.replace('/', '-')}.{suffix}"
 
 
 def probe(host: Host, context: Context) -> Observed:
@@ -77,19 +60,20 @@ def probe(host: Host, context: Context) -> Observed:
         for path in mounting
     }
     answers = host.isolated_each(works, health.DEADLINE)
+    in_memory = {
+        path: partial(readiness.files_in, host, site.path)
+        for path, site in acting.items()
+        if _loses_files(site)
+    }
     systemd = systemd_runs(host)
-    names = {path: unit_name(site.path) for path, site in mounting.items() if systemd}
-    names = {path: name for path, name in names.items() if len(name) <= _LONGEST_UNIT_NAME}
+    names = {path: mount_unit(site.path) for path, site in mounting.items() if systemd}
+    names = {path: name for path, name in names.items() if name}
     units = read_units(host, sorted({*names.values()}))
     rdma = any(options.over_rdma(site.entry.options) for site in mounting.values())
     return Observed(
         sites,
         obstacles={path: answers[f"what {path} needs"] for path in mounting},
-        occupancy={
-            path: _occupancy(host, context, site)
-            for path, site in acting.items()
-            if site.need in ("mount-anew", "unmount") or (site.need == "remount" and site.restricts)
-        },
+        only_copies=host.isolated_each(in_memory, health.DEADLINE),
         units={path: units[name] for path, name in names.items()},
         rdma=read_rdma(host, "rpcrdma") if rdma else None,
         systemd=systemd,
@@ -99,7 +83,7 @@ def probe(host: Host, context: Context) -> Observed:
 
 def _as_last_written(path: str, context: Context) -> MountEntry:
     """So that a prune unmounts only what that line describes."""
-    lines = fstab.parse(context.ledger.records.get(address("mount", path), {}).get("line", ""))
+    lines = fstab.parse(context.ledger.record(MountRecord, address("mount", path)).line or "")
     known: dict[str, Any] = {}
     for line in lines:
         known = {"source": line.source, "type": line.type, "options": line.options}
@@ -162,7 +146,7 @@ def _site(
     return Site(
         entry,
         path,
-        context.ledger.records.get(address("mount", entry.path), {}),
+        context.ledger.record(MountRecord, address("mount", entry.path)),
         own,
         mounts,
         source,
@@ -198,14 +182,6 @@ def _can_fail(site: Site) -> bool:
     return site.source.remote or is_network(site.live.type)
 
 
-def _occupancy(host: Host, context: Context, site: Site) -> Occupancy | HostError:
-    def look() -> tuple[MountUsers, list[str]]:
-        in_memory = site.live and site.live.type in ("tmpfs", "ramfs") and site.need != "remount"
-        lost = in_memory and not site.shares_superblock
-        return host.mount_users(site.path), readiness.files_in(host, site.path) if lost else []
-
-    try:
-        users, files = host.isolated(f"the search for the users of {site.path}", 30, look)
-    except HostError as error:
-        return error
-    return Occupancy(users, jobs_here(host, context), tuple(files))
+def _loses_files(site: Site) -> bool:
+    in_memory = site.live is not None and site.live.type in ("tmpfs", "ramfs")
+    return in_memory and site.need in ("mount-anew", "unmount") and not site.shares_superblock

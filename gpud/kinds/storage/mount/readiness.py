@@ -13,7 +13,7 @@ from gpud.kinds.storage.mount import health, options
 from gpud.kinds.storage.mount.site import Site
 from gpud.kinds.storage.mount.spec import split_export
 from gpud.system.filesystems import NFS_TYPES
-from gpud.system.network import knock, silence
+from gpud.system.network import port_open, silence
 
 _HELPERS = {
     **dict.fromkeys(NFS_TYPES, ("mount.nfs", "nfs-common (on RHEL, nfs-utils)")),
@@ -53,7 +53,7 @@ def obstacles(host: Host, site: Site) -> list[Blocker]:
         ports = [port for port in named if 0 < port < 65536] or [_NFS_PORT]
         if not named and not wanted.get("vers", "").startswith("4"):
             ports.append(_PORTMAPPER)
-        found += [silence(f"the NFS server {export[0]}")] * (not knock(host, export[0], *ports))
+        found += [silence(f"the NFS server {export[0]}")] * (not port_open(host, export[0], *ports))
     return found
 
 
@@ -81,9 +81,9 @@ def _mount_point(host: Host, site: Site) -> Iterator[Blocker]:
         yield Blocker(f"{site.path} is not a folder", "move it away")
     elif site.inner:
         yield Blocker(f"it would hide the mount on {site.inner[0]}", "unmount that once it is idle")
-    elif site.entry.hide_files or site.record.get("uncovered") is True:
+    elif site.entry.hide_files or site.record.uncovered is True:
         return
-    elif (files := files_in(host, site.path)) and files != site.record.get("uncovered"):
+    elif (files := files_in(host, site.path)) and files != site.record.uncovered:
         yield Blocker(
             f"it would hide what is in that folder, such as {', '.join(files)}",
             "move that away, or write hide_files = true",
@@ -91,7 +91,9 @@ def _mount_point(host: Host, site: Site) -> Iterator[Blocker]:
 
 
 def _is_new_here(site: Site) -> bool:
-    return site.source.remote and not (site.lines or site.record or site.source.is_taken)
+    return site.source.remote and not (
+        site.lines or site.record.model_fields_set or site.source.is_taken
+    )
 
 
 def _journal_is_open(host: Host, device: str) -> bool:

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from gpud.core.steps import Record
+from pydantic import BaseModel, ConfigDict
+
+from gpud.core.records import Record
 from gpud.host.errors import BrokenMountError, HostError
 from gpud.kinds.storage.mount import options
 from gpud.kinds.storage.mount.options import Difference
@@ -20,6 +22,29 @@ AFTER_CACHE = "x-systemd.after=cachefilesd.service"
 _ADDED = "_netdev", "nofail", AFTER_CACHE
 
 Need = Literal["nothing", "mount", "remount", "mount-anew", "unmount"]
+
+
+class Origin(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    mount: str
+    """The boot, and the mount's id in it."""
+    settings: dict[str, str]
+
+
+class MountRecord(Record):
+    created: bool = False
+    line: str | None = None
+    """The one that gpud wrote."""
+    before: dict[str, str] | None = None
+    """The settings of the line that it replaced, which tell a dropped option from a default."""
+    origin: Origin | None = None
+    tried: str | None = None
+    """What the last fresh mount asked for."""
+    got: list[str] | None = None
+    """What it came out as."""
+    uncovered: bool | list[str] = False
+    """The files that an unmount brought to light. True if they could not be listed."""
 
 
 def state_of(mount: Mounted) -> list[str]:
@@ -37,7 +62,7 @@ class Site:
     entry: MountEntry
     path: str
     """Without symlinks."""
-    record: Record
+    record: MountRecord
     lines: tuple[Line, ...]
     mounts: tuple[Mounted, ...]
     source: Source
@@ -120,8 +145,8 @@ class Site:
     @property
     def before(self) -> dict[str, str]:
         """The settings of the line that the present mount was probably made from."""
-        if "before" in self.record:
-            return {**self.record["before"]}
+        if self.record.before is not None:
+            return self.record.before
         return options.made_from(self.line.options, self.live) if self.line and self.live else {}
 
     @property
@@ -150,9 +175,9 @@ class Site:
     @property
     def lasting(self) -> list[Difference]:
         """The differences that a fresh mount had too, so another would not help."""
-        if self.record.get("tried") != self.attempt:
+        if self.record.tried != self.attempt:
             return []
-        got = self.record.get("got")
+        got = self.record.got
         # What a bind or a disk's name leads to can change while the entry stays the same.
         named = split_export(str(self.entry.source)) is not None
         return [

@@ -1,0 +1,77 @@
+"""What the loop gives a kind or a guard to work from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
+
+from gpud.core.addresses import Selection
+from gpud.core.ledger import Ledger
+from gpud.core.recent import Recent
+from gpud.core.spec import Entry
+from gpud.core.store import SYSTEM_FOLDER
+from gpud.core.targets import Workload
+from gpud.host.base import Host
+from gpud.host.errors import HostError
+
+E = TypeVar("E", bound=Entry)
+T = TypeVar("T")
+_P = ParamSpec("_P")
+
+Trigger = Literal["apply", "daemon", "restore"]
+
+
+@dataclass(frozen=True)
+class Desired:
+    """What the file says of one node."""
+
+    node: str
+    entries: tuple[Entry, ...] = ()
+    revision: str = ""
+    warnings: tuple[str, ...] = ()
+
+    def of(self, section: type[E]) -> tuple[E, ...]:
+        return tuple(entry for entry in self.entries if isinstance(entry, section))
+
+    def one(self, section: type[E]) -> E | None:
+        """For a section that a node has only one of."""
+        return next(iter(self.of(section)), None)
+
+
+@dataclass(frozen=True, eq=False)
+class Context:
+    desired: Desired
+    ledger: Ledger
+    allow: frozenset[str]
+    trigger: Trigger
+    boot_id: str
+    state_dir: str = SYSTEM_FOLDER
+    began: float = field(default=0, kw_only=True)
+    """When this command or pass first planned. What has failed since is not tried again by it."""
+    selection: Selection = field(default_factory=Selection)
+    recent: Recent = field(default_factory=Recent, repr=False, compare=False)
+    workloads: Callable[[Host, Context], Sequence[Workload]] = field(
+        default=lambda host, context: (), repr=False, compare=False
+    )
+    """Asks every guard for the work on the GPUs."""
+    _readings: dict[object, Any] = field(default_factory=dict, repr=False, compare=False)
+
+    def read_once(
+        self,
+        read: Callable[Concatenate[Host, _P], T],
+        host: Host,
+        *args: _P.args,
+        **kwargs: _P.kwargs,
+    ) -> T:
+        """For a costly reading that several kinds or guards need. It lasts for one plan."""
+        key = read, args
+        if key not in self._readings:
+            try:
+                self._readings[key] = read(host, *args, **kwargs)
+            except HostError as error:
+                self._readings[key] = error
+        reading: T | HostError = self._readings[key]
+        if isinstance(reading, HostError):
+            raise reading
+        return reading

@@ -1,0 +1,26 @@
+"""Makes a whole restart of Fabric Manager out of one that systemd would do on its own."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gpud.core.context import Context
+from gpud.core.guards import Guard, Judge
+from gpud.core.targets import Target
+from gpud.host.base import Host
+from gpud.system.targets import UnitStart, UnitStop
+
+
+def _read(host: Host, context: Context, targets: Sequence[Target]) -> Judge:
+    from gpud.guards.fabric.guard import read
+
+    return read(host, context, targets)
+
+
+GUARD = Guard(
+    (
+        UnitStop,
+        UnitStart,
+    ),
+    _read,
+)

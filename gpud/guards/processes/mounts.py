@@ -1,0 +1,81 @@
+"""The processes that use a mount, and the containers that have a copy of it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+from gpud.core.context import Context
+from gpud.core.guards import Answer, Cost
+from gpud.core.steps import Blocker, Requirement, ResourcePlan
+from gpud.core.targets import Workload, of_type
+from gpud.guards.processes.ending import ending
+from gpud.host.base import Host, MountUsers
+from gpud.host.errors import HostError
+from gpud.system.cachefilesd.spec import cache_entry
+from gpud.system.conditions import CacheStopped
+from gpud.system.targets import CutOff, OnMount, Unmount
+from gpud.system.wording import abridged
+
+_DEADLINE = 30.0
+
+
+def read_users(host: Host, path: str) -> MountUsers | HostError:
+    try:
+        subject = f"the search for the users of {path}"
+        return host.isolated(subject, _DEADLINE, partial(host.mount_users, path))
+    except HostError as error:
+        return error
+
+
+def answer(
+    users: Mapping[str, MountUsers | HostError], context: Context, plan: ResourcePlan
+) -> Answer:
+    whole = Answer()
+    for target in of_type(OnMount, plan.targets):
+        found = users[target.path]
+        if isinstance(found, HostError):
+            whole = whole.also(Answer((Blocker(found.reason, found.fix),)))
+        elif isinstance(target, CutOff):
+            whole = whole.also(_at_risk(target, found))
+        else:
+            whole = whole.also(_vacating(target, found, context, plan))
+    return replace(whole, before=tuple({step.id: step for step in whole.before}.values()))
+
+
+def _at_risk(target: CutOff, found: MountUsers) -> Answer:
+    """Most come through an outage, so none is ended. But any may fail, and so needs consent."""
+    work = [
+        Workload(f"{each.pid} {each.started}", str(each), (target,), "kill")
+        for each in found.processes
+    ]
+    work += [
+        Workload(
+            f"around {each.pid} {each.started}", f"the container of {each}", (target,), "containers"
+        )
+        for each in found.containers
+    ]
+    users = f", under {', '.join(map(str, work))}" if work else ""
+    return Answer(costs=(Cost([target], f"it cuts {target.path} off{users}", tuple(work)),))
+
+
+def _vacating(target: OnMount, found: MountUsers, context: Context, plan: ResourcePlan) -> Answer:
+    cache = cache_entry(context)
+    cache_goes = cache is not None and cache.state == "absent"
+    holders = [each for each in found.processes if not (cache_goes and each.name == "cachefilesd")]
+    it = "it" if plan.resource.startswith("mount[") else target.path
+    blockers = []
+    if found.containers:
+        reason = f"a container has {it} mounted: that of {abridged(found.containers)}"
+        blockers.append(Blocker(reason, "wait for its work to finish, then stop that container"))
+    killable = all(each.pid != 1 and not each.slurm_job for each in holders)
+    if holders and not (killable and "kill" in context.allow):
+        cure = "or give up their work with --allow kill" if killable else "as gpud may not end them"
+        blockers.append(Blocker(f"{it} is used by {abridged(holders)}", f"wait for them, {cure}"))
+    requires = []
+    if isinstance(target, Unmount) and len(holders) < len(found.processes):
+        why = Blocker(f"cachefilesd uses {it}", "apply [cachefilesd] too, with --allow restart")
+        requires.append(Requirement(CacheStopped(), why))
+    kills = (ending(plan.resource, each, "it uses the mount", on_gpu=False) for each in holders)
+    return Answer(tuple(blockers), before=tuple(kills), requires=tuple(requires))

@@ -1,0 +1,152 @@
+"""What a change needs of Slurm first: a drained node on which no GPU job is left."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from gpud.core.context import Context
+from gpud.core.guards import Answer, Judge
+from gpud.core.steps import Blocker, Expected, ResourcePlan, Step
+from gpud.core.targets import Target, of_type
+from gpud.guards.slurm.forecast import forecast
+from gpud.host.base import Host
+from gpud.host.errors import MissingToolError
+from gpud.system.gpu.layouts import GpuRecord, layouts_by_address
+from gpud.system.slurm import draining, gres
+from gpud.system.slurm.drain import Drain
+from gpud.system.slurm.installation import SLURMD
+from gpud.system.slurm.jobs import Slurm, jobs_here, read_slurm
+from gpud.system.slurm.spec import settings
+from gpud.system.systemd.probe import read_unit
+from gpud.system.targets import (
+    Fabric,
+    GpuMode,
+    GpuReset,
+    MigInstance,
+    NewLayout,
+    OnGpu,
+    OnMount,
+    UnitStop,
+)
+from gpud.system.wording import abridged
+
+
+@dataclass(frozen=True)
+class _Found:
+    slurm: Slurm
+    all_jobs: tuple[str, ...]
+    """Read only for a step that would harm any job, with or without a GPU."""
+    fatal: frozenset[Target]
+    """The targets of such steps."""
+
+
+@dataclass(frozen=True)
+class Disruption:
+    why: str
+    takes_away: bool
+    """It removes something that a job could hold. Otherwise it only adds devices."""
+    changes_devices: bool
+    """Those that `[slurm] gpus` gives to Slurm."""
+
+
+def read(host: Host, context: Context, targets: Sequence[Target]) -> Judge:
+    fatal: set[Target] = {*of_type(OnMount, targets)}
+    for stop in of_type(UnitStop, targets):
+        # Jobs outlive a restart of slurmd, unless systemd ends its children too.
+        if stop.name == SLURMD and not (
+            stop.how == "restart" and context.read_once(read_unit, host, SLURMD).spares_children
+        ):
+            fatal.add(stop)
+    on_gpus = any(isinstance(target, OnGpu | Fabric) for target in targets)
+    slurm = read_slurm(host, context) if on_gpus else Slurm()
+    found = _Found(slurm, jobs_here(host, context) if fatal else (), frozenset(fatal))
+    layouts = [
+        new for new in of_type(NewLayout, targets) if _disruption(_on(new, targets), slurm, context)
+    ]
+    outlook = forecast(layouts, slurm, context)
+    return lambda plan: _keeping_jobs(found, plan).also(_draining(slurm, outlook, context, plan))
+
+
+def _on(gpu: OnGpu, targets: Sequence[Target]) -> list[OnGpu]:
+    return [each for each in of_type(OnGpu, targets) if each.uuid == gpu.uuid]
+
+
+def _keeping_jobs(found: _Found, plan: ResourcePlan) -> Answer:
+    fatal = [target for target in plan.targets if target in found.fatal]
+    if not fatal or not found.all_jobs:
+        return Answer()
+    why = "jobs keep their mounts" if of_type(OnMount, fatal) else "jobs end with slurmd"
+    reason = f"{why}, and this node has {abridged(found.all_jobs)}"
+    return Answer((Blocker(reason, "drain the node, or wait until it is idle"),))
+
+
+def _draining(slurm: Slurm, outlook: Answer, context: Context, plan: ResourcePlan) -> Answer:
+    disruption = _disruption(plan.targets, slurm, context)
+    if disruption is None:
+        return Answer()
+    if slurm.node is None:
+        blocker = _without_controller(disruption, slurm)
+        return Answer((blocker,) if blocker else ())
+    registers = disruption.changes_devices and gres.has_gpus(slurm.node, context)
+    if not disruption.takes_away and not registers:
+        return Answer()
+    drain = Drain(slurm.node, slurm, context)
+    after = tuple(_afterwards(drain, registers))
+    whole = replace(plan, steps=(*plan.steps, *after))
+    answer = draining.drained_for(whole, drain, disruption.why, registers=registers)
+    if not of_type(NewLayout, plan.targets):
+        return replace(answer, after=after)
+    if answer.blockers:
+        return replace(answer, warnings=outlook.warnings)
+    # A change that would leave the node drained for good does not begin.
+    return replace(answer, after=after).also(outlook)
+
+
+def _disruption(targets: Sequence[Target], slurm: Slurm, context: Context) -> Disruption | None:
+    """None where Slurm need not be asked: bringing back what it knew takes no drain."""
+    if Fabric() in targets:
+        reset = gres.scheduled([each.card for each in of_type(GpuReset, targets)], context)
+        counted = any(card.gpu.instances for card in reset)
+        return Disruption("stopping Fabric Manager would abort jobs", True, counted)
+    layouts, last = of_type(NewLayout, targets), layouts_by_address(context.ledger)
+    losing = bool(of_type(MigInstance, targets))
+    restoring = bool(layouts) and not losing and all(_was_applied(each, last) for each in layouts)
+    whole_gpu = any(isinstance(each, GpuMode | GpuReset) for each in targets)
+    may_be_held = bool(slurm.jobs or slurm.error)
+    takes_away = losing or (whole_gpu and (may_be_held or not restoring))
+    if not takes_away and (restoring or not any(each.adds for each in layouts)):
+        return None
+    cards = [each.card for each in of_type(OnGpu, targets)]
+    return Disruption("the GPUs' devices change", takes_away, bool(gres.scheduled(cards, context)))
+
+
+def _was_applied(new: NewLayout, last: Mapping[str, GpuRecord]) -> bool:
+    old = last.get(new.card.pci or "")
+    return old is not None and (old.enabled, old.placements) == (
+        new.layout.enabled,
+        new.layout.placements,
+    )
+
+
+def _afterwards(drain: Drain, registers: bool) -> Iterator[Step]:
+    if registers and (path := settings(drain.context).gres_conf):
+        yield draining.write_gres_conf(path, Expected())
+    if registers:
+        yield draining.restart_slurmd(Expected())
+    if not drain.foreign:
+        yield draining.undrain(Expected())
+
+
+def _without_controller(disruption: Disruption, slurm: Slurm) -> Blocker | None:
+    if disruption.takes_away and slurm.jobs:
+        return Blocker(
+            f"a Slurm job runs on this node ({abridged(slurm.jobs)}), and gpud cannot drain it",
+            slurm.error.fix if slurm.error else "wait for it to end, and run `gpud apply`",
+        )
+    # A controller that is only out of reach will be back, and then the GRES can follow.
+    out_of_reach = disruption.changes_devices and not isinstance(slurm.error, MissingToolError)
+    if slurm.error and (disruption.takes_away or out_of_reach):
+        reason = f"it needs a drained node, and Slurm's state is unknown: {slurm.error.reason}"
+        return Blocker(reason, slurm.error.fix, failed=True, waiting=True)
+    return None

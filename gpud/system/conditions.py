@@ -1,0 +1,104 @@
+"""The states of the node by which steps of different kinds and guards wait for each other."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from gpud.core.addresses import address
+from gpud.core.steps import Condition
+
+
+@dataclass(frozen=True)
+class IsMounted(Condition):
+    path: str
+
+    @property
+    def decided_by(self) -> str:
+        return address("mount", self.path)
+
+
+class IsUnmounted(IsMounted):
+    pass
+
+
+@dataclass(frozen=True)
+class PathExists(Condition):
+    path: str
+
+    @property
+    def decided_by(self) -> str:
+        return address("file", self.path)
+
+
+class PathGone(PathExists):
+    pass
+
+
+@dataclass(frozen=True)
+class LoggedIn(Condition):
+    name: str
+
+
+class CacheStarted(Condition):
+    pass
+
+
+class CacheStopped(Condition):
+    pass
+
+
+@dataclass(frozen=True)
+class UnitConfigured(Condition):
+    """What the unit reads when it starts has been written."""
+
+    unit: str
+
+
+@dataclass(frozen=True)
+class UnitDisabled(Condition):
+    unit: str
+
+
+class GpusChanged(Condition):
+    """Provided by the last step of a change. What runs after it is planned from a fresh probe."""
+
+
+class DeviceNodesMade(Condition):
+    pass
+
+
+class CdiFresh(Condition):
+    decided_by = "cdi"
+
+
+class FabricUp(Condition):
+    decided_by = "fabricmanager"
+
+
+class FabricManaged(Condition):
+    """gpud keeps Fabric Manager running, and so finishes a restart of it."""
+
+
+@dataclass(frozen=True)
+class LayoutManaged(Condition):
+    """Provided by a GPU's [[mig]] resource, while that is in the plan and not blocked."""
+
+    uuid: str | None
+    decided_by = "mig"
+
+
+class DrainUnneeded(Condition):
+    """Withheld by each resource that waits for the jobs to end."""
+
+
+class CanReturnToService(Condition):
+    """Withheld where it is known beforehand that a changed node could not be undrained."""
+
+
+@dataclass(frozen=True)
+class Readable(Condition):
+    resource: str
+
+    @property
+    def decided_by(self) -> str:
+        return self.resource

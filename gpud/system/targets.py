@@ -1,0 +1,171 @@
+"""What steps can disrupt. `consequences.py` says what else goes with each."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+from gpud.core.targets import Target
+from gpud.host.nvml.model import Instance
+
+if TYPE_CHECKING:
+    from gpud.system.gpu.layouts import GpuRecord
+    from gpud.system.gpu.probe import Card
+
+DeviceId = tuple[int, int]
+"""A MIG device's instance id and compute id."""
+
+
+@dataclass(frozen=True)
+class GpuPart(Target):
+    """What work holds of a GPU. An id of None means that it could be on any."""
+
+    gpu: int
+    instance_id: int | None = None
+    compute_id: int | None = None
+
+
+@dataclass(frozen=True)
+class OnGpu(Target):
+    card: Card = field(compare=False, repr=False)
+    uuid: str | None = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "uuid", self.card.uuid)
+
+    def takes(self, held: Target) -> bool:
+        return self.harmful and isinstance(held, GpuPart) and held.gpu == self.card.number
+
+
+@dataclass(frozen=True)
+class NewLayout(OnGpu):
+    """The GPU's devices are rearranged. What is lost by that is a target of its own."""
+
+    harmful = False
+
+    layout: GpuRecord = field(compare=False, repr=False)
+    adds: bool
+
+
+@dataclass(frozen=True)
+class MigInstance(OnGpu):
+    """It is destroyed, or only one of its compute instances is."""
+
+    name: str
+    instance: Instance = field(compare=False, repr=False)
+    compute_id: int | None = None
+
+    def __str__(self) -> str:
+        part = "" if self.compute_id is None else f"compute instance {self.compute_id} of "
+        return f"{part}{self.name} of GPU {self.card.number}"
+
+    @property
+    def devices(self) -> list[DeviceId]:
+        computes = [each.id for each in self.instance.computes]
+        return [(self.instance.id, each) for each in computes if self.compute_id in (None, each)]
+
+    def takes(self, held: Target) -> bool:
+        if not isinstance(held, GpuPart) or held.gpu != self.card.number:
+            return False
+        same_compute = self.compute_id is None or held.compute_id in (None, self.compute_id)
+        return held.instance_id in (None, self.instance.id) and same_compute
+
+
+class GpuMode(OnGpu):
+    """MIG is turned on or off."""
+
+    def __str__(self) -> str:
+        return f"the mode of GPU {self.card.number}"
+
+
+class GpuReset(OnGpu):
+    def __str__(self) -> str:
+        return f"GPU {self.card.number}"
+
+
+class Fabric(Target):
+    """Fabric Manager goes away, which aborts the work on every GPU."""
+
+    def __str__(self) -> str:
+        return "the NVLink fabric"
+
+    def takes(self, held: Target) -> bool:
+        return isinstance(held, GpuPart)
+
+
+@dataclass(frozen=True)
+class OnMount(Target):
+    path: str
+
+    def __str__(self) -> str:
+        return f"the mount on {self.path}"
+
+
+@dataclass(frozen=True)
+class Unmount(OnMount):
+    for_good: bool
+
+
+class Restriction(OnMount):
+    """It stays, and allows less: it turns read-only, for example."""
+
+
+class CutOff(OnMount):
+    """It stays, and loses its server or its disk for a while."""
+
+
+@dataclass(frozen=True)
+class UnitStop(Target):
+    name: str
+    how: Literal["stop", "restart", "pause"] = "stop"
+    """After a pause, gpud may start it again."""
+    consent: str | None = field(default="restart", compare=False)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class UnitStart(Target):
+    """Harmless in itself, but systemd stops whatever conflicts with it."""
+
+    harmful = False
+
+    name: str
+
+
+class SystemdReload(Target):
+    harmful = False
+
+
+@dataclass(frozen=True)
+class ContainerRun(Target):
+    """The container is stopped or restarted, which ends its processes."""
+
+    id: str
+    name: str = field(compare=False)
+    consent = "containers"
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class ProcessEnd(Target):
+    pid: int
+    started: float
+    name: str = field(compare=False)
+    consent = "kill"
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Removal(Target):
+    """Of something that only its own kind can tell the users of, such as an env or a login."""
+
+    what: str
+
+    def __str__(self) -> str:
+        return self.what
