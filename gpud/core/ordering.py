@@ -79,7 +79,6 @@ def _edges(
 
 
 def _merged(first: Step, second: Step) -> Step:
-    assert first.summary == second.summary, (first, second)  # TEMP
     # A step that completes a pending action knows best what that takes.
     knows_best = isinstance(first.effect, Expected) or (second.always and not first.always)
     return replace(

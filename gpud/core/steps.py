@@ -211,13 +211,6 @@ class ResourcePlan:
     def then(self, *parts: ResourcePlan) -> ResourcePlan:
         """Adds the plans for further aspects of this resource, in order."""
         every = (self, *parts)
-        _seen: dict[StepId, str] = {}
-        for part in every:
-            for step in part.steps:
-                assert _seen.setdefault(step.id, step.summary) == step.summary, (
-                    step,
-                    _seen,
-                )  # TEMP
         return replace(
             self,
             steps=tuple({step.id: step for part in every for step in part.steps}.values()),

@@ -12,6 +12,7 @@ from gpud.host.base import Host
 from gpud.system.containers.engines import PROGRAMS, read_containers
 from gpud.system.filesystems import is_network, read_mounts
 from gpud.system.iscsi.sessions import devices_behind, read_sessions
+from gpud.system.slurm.installation import SLURMD
 from gpud.system.systemd.entry import UnitEntry
 from gpud.system.systemd.probe import (
     Unit,
@@ -22,7 +23,15 @@ from gpud.system.systemd.probe import (
     systemd_runs,
 )
 from gpud.system.systemd.spec import FABRIC_MANAGER
-from gpud.system.targets import ContainerRun, CutOff, Fabric, UnitStart, UnitStop, Unmount
+from gpud.system.targets import (
+    ContainerRun,
+    CutOff,
+    Fabric,
+    SlurmJobs,
+    UnitStart,
+    UnitStop,
+    Unmount,
+)
 
 _DOCKER = "docker.service", "snap.docker.dockerd.service"
 _DOCKER_SETTINGS = "/etc/docker/daemon.json"
@@ -58,6 +67,9 @@ def _of_stop(host: Host, context: Context, stop: UnitStop) -> Iterator[Target]:
     yield from (UnitStop(each, stop.how) for each in unit.dependents)
     if name == FABRIC_MANAGER:
         yield Fabric()
+    elif name == SLURMD and not (stop.how == "restart" and unit.spares_children):
+        # The controller ends the jobs of a node whose slurmd stays away.
+        yield SlurmJobs()
     elif name in _DOCKER or name == "containerd.service":
         yield from _containers_ended(host, context, unit)
     elif name.endswith(".mount") and unit.where:

@@ -134,6 +134,13 @@ class UnitStart(Target):
     name: str
 
 
+class SlurmJobs(Target):
+    """All of them, with or without a GPU."""
+
+    def __str__(self) -> str:
+        return "Slurm's jobs"
+
+
 class SystemdReload(Target):
     harmful = False
 

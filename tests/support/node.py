@@ -54,6 +54,9 @@ def only_blocker(plan):
 def _without_bugs(plan):
     """gpud turns a kind's exception into a blocker, which a test must not take for a decision."""
     assert [why.reason for _, why in plan.blocked if why.fix == REPORT_BUG] == []
+    # Steps with one id run once, so two that differ must not share it.
+    summaries = {step.id: step.summary for step in plan.steps}
+    assert all(summaries[s.id] == s.summary for each in plan.resources for s in each.steps)
     return plan
 
 

@@ -8,7 +8,7 @@ from gpud.core.context import Context
 from gpud.core.guards import Guard, Judge
 from gpud.core.targets import Target
 from gpud.host.base import Host
-from gpud.system.targets import Fabric, OnGpu, OnMount, UnitStop
+from gpud.system.targets import Fabric, OnGpu, OnMount, SlurmJobs, UnitStop
 
 
 def _read(host: Host, context: Context, targets: Sequence[Target]) -> Judge:
@@ -22,7 +22,7 @@ GUARD = Guard(
         OnGpu,
         Fabric,
         OnMount,
-        UnitStop,
+        SlurmJobs,
     ),
     _read,
 )

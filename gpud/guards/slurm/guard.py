@@ -15,10 +15,8 @@ from gpud.host.errors import MissingToolError
 from gpud.system.gpu.layouts import GpuRecord, layouts_by_address
 from gpud.system.slurm import draining, gres
 from gpud.system.slurm.drain import Drain
-from gpud.system.slurm.installation import SLURMD
 from gpud.system.slurm.jobs import Slurm, jobs_here, read_slurm
 from gpud.system.slurm.spec import settings
-from gpud.system.systemd.probe import read_unit
 from gpud.system.targets import (
     Fabric,
     GpuMode,
@@ -27,18 +25,9 @@ from gpud.system.targets import (
     NewLayout,
     OnGpu,
     OnMount,
-    UnitStop,
+    SlurmJobs,
 )
 from gpud.system.wording import abridged
-
-
-@dataclass(frozen=True)
-class _Found:
-    slurm: Slurm
-    all_jobs: tuple[str, ...]
-    """Read only for a step that would harm any job, with or without a GPU."""
-    fatal: frozenset[Target]
-    """The targets of such steps."""
 
 
 @dataclass(frozen=True)
@@ -51,33 +40,27 @@ class Disruption:
 
 
 def read(host: Host, context: Context, targets: Sequence[Target]) -> Judge:
-    fatal: set[Target] = {*of_type(OnMount, targets)}
-    for stop in of_type(UnitStop, targets):
-        # Jobs outlive a restart of slurmd, unless systemd ends its children too.
-        if stop.name == SLURMD and not (
-            stop.how == "restart" and context.read_once(read_unit, host, SLURMD).spares_children
-        ):
-            fatal.add(stop)
+    any_job = any(isinstance(target, OnMount | SlurmJobs) for target in targets)
+    jobs = jobs_here(host, context) if any_job else ()
     on_gpus = any(isinstance(target, OnGpu | Fabric) for target in targets)
     slurm = read_slurm(host, context) if on_gpus else Slurm()
-    found = _Found(slurm, jobs_here(host, context) if fatal else (), frozenset(fatal))
     layouts = [
         new for new in of_type(NewLayout, targets) if _disruption(_on(new, targets), slurm, context)
     ]
     outlook = forecast(layouts, slurm, context)
-    return lambda plan: _keeping_jobs(found, plan).also(_draining(slurm, outlook, context, plan))
+    return lambda plan: _keeping_jobs(jobs, plan).also(_draining(slurm, outlook, context, plan))
 
 
 def _on(gpu: OnGpu, targets: Sequence[Target]) -> list[OnGpu]:
     return [each for each in of_type(OnGpu, targets) if each.uuid == gpu.uuid]
 
 
-def _keeping_jobs(found: _Found, plan: ResourcePlan) -> Answer:
-    fatal = [target for target in plan.targets if target in found.fatal]
-    if not fatal or not found.all_jobs:
+def _keeping_jobs(jobs: Sequence[str], plan: ResourcePlan) -> Answer:
+    on_mounts = of_type(OnMount, plan.targets)
+    if not jobs or not (on_mounts or SlurmJobs() in plan.targets):
         return Answer()
-    why = "jobs keep their mounts" if of_type(OnMount, fatal) else "jobs end with slurmd"
-    reason = f"{why}, and this node has {abridged(found.all_jobs)}"
+    why = "jobs keep their mounts" if on_mounts else "jobs would end with slurmd"
+    reason = f"{why}, and this node has {abridged(jobs)}"
     return Answer((Blocker(reason, "drain the node, or wait until it is idle"),))
 
 
