@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from gpud.adopt.merging import Manuscript
+from gpud.adopt.merging import EditedFile
 from gpud.config.problems import ConfigError
 from gpud.core.addresses import fold, kind_of
 from gpud.core.context import Context
@@ -25,7 +25,7 @@ class Export:
     omissions: tuple[Omission, ...]
 
 
-def export(store: Store, node: str, base: Manuscript, nodes: str | None) -> Export:
+def export(store: Store, node: str, base: EditedFile, nodes: str | None) -> Export:
     """What `base` does not yet say of the node. A draft that would change it has an obstacle."""
     before = _plan(store, node, base)
     declared = {each.resource for each in before.resources if each.declared}
@@ -46,7 +46,7 @@ def export(store: Store, node: str, base: Manuscript, nodes: str | None) -> Expo
 
 
 def _read(
-    store: Store, node: str, base: Manuscript, declared: set[str]
+    store: Store, node: str, base: EditedFile, declared: set[str]
 ) -> Iterator[Draft | Omission]:
     host, desired = store.host, base.cluster.desired(node)
     context = Context(
@@ -59,12 +59,12 @@ def _read(
             yield Omission(f"{kind.name} is left out: {error.with_fix}", failed=True)
 
 
-def _plan(store: Store, node: str, text: Manuscript) -> Plan:
+def _plan(store: Store, node: str, text: EditedFile) -> Plan:
     return Reconciler(store, REGISTRY, text.cluster.desired(node)).plan()
 
 
 def _prove(
-    store: Store, node: str, text: Manuscript, nodes: str | None, drafts: Sequence[Draft]
+    store: Store, node: str, text: EditedFile, nodes: str | None, drafts: Sequence[Draft]
 ) -> list[Draft]:
     valid = []
     for draft in drafts:

@@ -25,19 +25,19 @@ from gpud.core.spec import listed, lower_keys
 
 
 @dataclass(frozen=True)
-class Manuscript:
+class EditedFile:
     """A valid file. What would make it invalid raises ConfigError."""
 
     cluster: Cluster
 
     @classmethod
-    def read(cls, source: bytes, file: str) -> Manuscript:
+    def read(cls, source: bytes, file: str) -> EditedFile:
         if b"\0" in source:
             raise ConfigError([Problem(file, None, "this is not UTF-8; save it as UTF-8")])
         return cls(cluster.parse(source, file))
 
     @classmethod
-    def blank(cls, file: str, title: str) -> Manuscript:
+    def blank(cls, file: str, title: str) -> EditedFile:
         lines = [*rendering.comment(title), f"version = {cluster.VERSION}", ""]
         return cls.read("\n".join(lines).encode(), file)
 
@@ -49,7 +49,7 @@ class Manuscript:
         """Raises ValueError."""
         return self._lists.resolve(hostlist)
 
-    def with_table(self, draft: Draft, nodes: str | None) -> Manuscript:
+    def with_table(self, draft: Draft, nodes: str | None) -> EditedFile:
         """A table that says the same for other nodes is extended instead of repeated."""
         section = draft.model.section
         wanted = self.nodes_in(nodes) if nodes else None
@@ -70,7 +70,7 @@ class Manuscript:
         except ConfigError as error:
             raise ConfigError(map(_about_the_new_table, error.problems)) from None
 
-    def with_comment(self, lines: Sequence[str]) -> Manuscript:
+    def with_comment(self, lines: Sequence[str]) -> EditedFile:
         return self._reread(self._followed_by(self._lines, lines))
 
     @cached_property
@@ -92,7 +92,7 @@ class Manuscript:
     def _row(self, path: Path) -> int:
         return self._document[1].line(path) - 1
 
-    def _reread(self, lines: Sequence[bytes]) -> Manuscript:
+    def _reread(self, lines: Sequence[bytes]) -> EditedFile:
         return self.read(b"".join(lines), self.cluster.file)
 
     def _twins(self, draft: Draft) -> list[tuple[Path, object]]:
@@ -108,7 +108,7 @@ class Manuscript:
                 found.append(((section, index) if isinstance(value, list) else (section,), nodes))
         return found
 
-    def _widened(self, path: Path, given: object, more: frozenset[str]) -> Manuscript | None:
+    def _widened(self, path: Path, given: object, more: frozenset[str]) -> EditedFile | None:
         # Groups and differences are the owner's way of thinking, and are not rewritten.
         if not isinstance(given, str) or re.search("[@!&]", given):
             return None

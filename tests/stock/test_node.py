@@ -87,7 +87,7 @@ def test_a_cdi_spec_that_nvidias_unit_leaves_as_it_is_gets_generated():
     # As when its condition skips it: systemctl succeeds, and nothing has run.
     node.host.run = lambda argv, *args, **options: (
         run(["systemctl", "reset-failed", docker.CDI_REFRESH], 1)
-        if argv[:2] == ["systemctl", "restart"]
+        if argv[:2] == ["systemctl", "start"]
         else run(argv, *args, **options)
     )
     node.converge(mig('["7g"]'))

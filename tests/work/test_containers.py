@@ -184,11 +184,11 @@ class TestCdi:
     def test_the_vendors_unit_refreshes_its_spec_and_a_second_copy_is_regenerated_too(self):
         node = with_cdi(with_cdi(laid_out(None)), "/etc/cdi/nvidia.yaml")
         node.machine.put_file("/etc/cdi/other.yaml", "kind: nvidia.com/gpu-direct\n")
-        dgx_os.add_service(node.machine, docker.CDI_REFRESH)
+        dgx_os.add_service(node.machine, docker.CDI_REFRESH, running=False)
         node.converge(ONE)
-        assert node.changes("generate-cdi", "restart") == [
+        assert node.changes("generate-cdi", "start") == [
             "generate-cdi /etc/cdi/nvidia.yaml",
-            f"restart {docker.CDI_REFRESH}",
+            f"start {docker.CDI_REFRESH}",
         ]
         assert docker.run(node.machine, "notebook", "0:0", "cdi")
 

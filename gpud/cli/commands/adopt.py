@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpud.adopt import live, mig_parted, mig_parted_file, rendering
-from gpud.adopt.merging import Manuscript
+from gpud.adopt.merging import EditedFile
 from gpud.cli import exits, terminal
 from gpud.cli.exits import UsageError
 from gpud.cli.invocation import Invocation
@@ -83,9 +83,9 @@ class _Target:
             raise UsageError("--into is empty; name a file, or leave it out")
         self._old = read_source(call.local, self._file) if self._file else None
         if self._file and self._old and self._old.strip():
-            self.base = Manuscript.read(self._old, self._file)
+            self.base = EditedFile.read(self._old, self._file)
         else:
-            self.base = Manuscript.blank(self._file or "the output", title)
+            self.base = EditedFile.blank(self._file or "the output", title)
         nodes = default_nodes if call.args.nodes is None else call.args.nodes
         self.nodes = None if nodes is None or nodes.strip().lower() == "all" else nodes
         try:
@@ -116,7 +116,7 @@ class _Target:
             raise HostError(f"{file} has changed meanwhile, and is left as it is", "run this again")
         self._call.local.write(os.path.realpath(file), source)
 
-    def _report(self, text: Manuscript, changed: bool, warnings: list[str]) -> None:
+    def _report(self, text: EditedFile, changed: bool, warnings: list[str]) -> None:
         if self._call.json:
             result = {"toml": text.source.decode("utf-8-sig"), "warnings": warnings}
             terminal.print_json({**result, "into": self._file, "changed": changed})

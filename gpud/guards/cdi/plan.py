@@ -14,6 +14,7 @@ from gpud.system.conditions import CdiFresh, DeviceNodesMade, GpusChanged
 from gpud.system.containers.cdi import REFRESH_UNIT, REFRESHED_SPEC, Spec, read_specs
 from gpud.system.systemd.actions import Start
 from gpud.system.systemd.probe import read_unit, systemd_runs
+from gpud.system.targets import UnitStart
 
 _DEADLINE = 120.0
 
@@ -35,7 +36,9 @@ class Observed:
 def probe(host: Host, context: Context) -> Observed:
     # At boot that unit is ordered after gpud, so waiting for it would be a deadlock.
     may_wait = context.trigger != "restore" and systemd_runs(host)
-    has_unit = may_wait and read_unit(host, REFRESH_UNIT).load == "loaded"
+    unit = read_unit(host, REFRESH_UNIT) if may_wait else None
+    # One that is still active would need a restart, which systemd passes on to its dependents.
+    has_unit = unit is not None and unit.load == "loaded" and not unit.running
     return Observed(context.read_once(read_specs, host), host.has_program("nvidia-ctk"), has_unit)
 
 
@@ -58,6 +61,7 @@ def plan(found: Observed, context: Context) -> Iterator[ResourcePlan]:
             regenerate_step(
                 found.specs, InTurn(tuple(_regenerate(spec, found) for spec in found.specs))
             ),
+            disrupts=(UnitStart(REFRESH_UNIT),) if found.has_unit else (),
             provides=(CdiFresh(),),
             after=(GpusChanged(), DeviceNodesMade()),
             completes=(_PENDING,),
@@ -85,6 +89,6 @@ class _Refresh:
 
     def run(self, host: Host) -> None:
         before = host.stat(REFRESHED_SPEC)
-        Start(REFRESH_UNIT, "restart").run(host)
+        Start(REFRESH_UNIT).run(host)
         if host.stat(REFRESHED_SPEC) in (before, None):
             self.otherwise.run(host)

@@ -8,7 +8,7 @@ from gpud.core.context import Context
 from gpud.core.guards import Guard, Judge
 from gpud.core.targets import Target
 from gpud.host.base import Host
-from gpud.system.targets import Fabric, OnGpu, OnMount, SlurmJobs, UnitStop
+from gpud.system.targets import Fabric, OnGpu, OnMount, SlurmJobs
 
 
 def _read(host: Host, context: Context, targets: Sequence[Target]) -> Judge:
