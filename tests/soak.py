@@ -1,4 +1,4 @@
-"""Runs the state machine over all kinds, with one seed after another, for a number of passes."""
+"""Runs the state machines over all kinds, with one seed after another, for a number of passes."""
 
 import argparse
 import itertools
@@ -11,6 +11,7 @@ from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis.stateful import run_state_machine_as_test
 
+from tests.properties.harmless import Harmless
 from tests.properties.whole_node import COUNTS, WholeNode
 
 _BATCH = settings(
@@ -21,12 +22,15 @@ _BATCH = settings(
     phases=[Phase.generate, *[Phase.shrink] * ("GPUD_TEST_SHRINK" in os.environ)],
     suppress_health_check=list(HealthCheck),
 )
+# Edges pile up on its node, until nearly every change is blocked.
+_SHORT_LIVES = settings(_BATCH, max_examples=30, stateful_step_count=8)
 
 
 def run_batch(number):
     COUNTS.clear()
     try:
         run_state_machine_as_test(seed(number)(lambda: WholeNode()), settings=_BATCH)
+        run_state_machine_as_test(seed(number)(lambda: Harmless()), settings=_SHORT_LIVES)
     except Exception:
         return number, Counter(COUNTS), traceback.format_exc()
     return number, Counter(COUNTS), None

@@ -164,12 +164,15 @@ def reapply_device_rules(state: NodeState) -> None:
 
 
 def refresh_cdi(machine: Machine, path: str = CDI_SPEC) -> bool:
-    state = machine.state
+    machine.put_file(path, cdi_spec(machine.state))
+    return True
+
+
+def cdi_spec(state: NodeState) -> str:
     in_mig = [name for n, gpu in enumerate(state.gpus) if gpu.mig for name in (str(n), gpu.uuid)]
     names = [name for name in _offered(state) if name not in in_mig]
     devices = "".join(f'- containerEdits: {{}}\n  name: "{name}"\n' for name in names)
-    machine.put_file(path, f"---\ncdiVersion: 0.5.0\ndevices:\n{devices}kind: nvidia.com/gpu\n")
-    return True
+    return f"---\ncdiVersion: 0.5.0\ndevices:\n{devices}kind: nvidia.com/gpu\n"
 
 
 def _offered(state: NodeState) -> dict[str, list[tuple[int, list[str]]]]:

@@ -1,0 +1,205 @@
+"""Harmless: no work ends, or loses a device or a mount, unless the plan named it and had consent.
+
+It is judged by the simulator's state and the plan's printed text alone.
+"""
+
+import copy
+import re
+from collections import Counter
+
+from hypothesis import note
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
+
+from gpud.cli.plan_text import plan_lines
+from gpud.sim import docker, slurm
+from tests.properties import harmless_cases as cases
+from tests.properties.service_cases import STOCK_MONITORS
+from tests.properties.whole_node import COUNTS, KINDS
+from tests.work.nodes import held_devices
+
+
+def printed(plan):
+    lines = plan_lines(plan, "dgx01")
+    return "".join(
+        f"{line if isinstance(line, str) else ''.join(span.text for span in line)}\n"
+        for line in lines
+    )
+
+
+class Witness:
+    """Remembers the work on a node, and tells afterwards what was done to it without leave."""
+
+    def __init__(self, node, text, allow):
+        self.node, self.allow, state = node, allow, node.state
+        # To say that something stands in the way is not to announce its end.
+        self.text = re.sub(r"(?ms)^ *(blocked|failed): .*?^ *fix: .*?$|^warning: .*?$", "", text)
+        self.units = {
+            name: unit.invocation
+            for name, unit in state.units.items()
+            if unit.active == "active" and name.endswith((".service", ".socket"))
+        }
+        self.processes = [copy.copy(each) for each in state.processes]
+        self.containers = [copy.copy(each) for each in state.containers if each.pid]
+        self.jobs = [*state.slurm.jobs] if state.slurm else []
+        self.draining = bool(state.slurm and state.slurm.drained)
+        self.devices, self.mounts = held_devices(node), self._mounts()
+        self.faults = {*self._faults()}
+
+    def harms(self):
+        return [
+            *self._to_units(),
+            *self._to_containers(),
+            *self._to_processes(),
+            *self._to_jobs(),
+            *sorted({*self._faults()} - self.faults),
+        ]
+
+    def _named(self, name, before=""):
+        return bool(re.search(rf"{before}(?<![\w.-]){re.escape(str(name))}(?![\w-])", self.text))
+
+    def _agreed(self, name, consent):
+        return self._named(name) and consent in self.allow
+
+    def _to_units(self):
+        for name, invocation in self.units.items():
+            unit = self.node.state.units[name]
+            runs = unit.active == "active"
+            if runs and unit.invocation == invocation:
+                continue
+            if name in STOCK_MONITORS and self._named(name, before="pause "):
+                if not runs and not self._stopped_on_purpose(name):
+                    yield f"{name} was paused, and not started again"
+            elif name in STOCK_MONITORS and runs and self._named(name):
+                continue
+            elif name == slurm.SLURMD and runs and ("drain" in self.allow or self.draining):
+                continue  # Its restart is part of a drain. The jobs are judged by themselves.
+            elif not self._agreed(name, "restart"):
+                yield f"{name} was {'restarted' if runs else 'stopped'}"
+
+    def _stopped_on_purpose(self, name):
+        steps = re.findall(r"(?m)^(?!.*pause ).*\bstops? .*$", self.text)
+        return "restart" in self.allow and any(name in each for each in steps)
+
+    def _to_containers(self):
+        now = {each.id: each for each in self.node.state.containers}
+        for was in self.containers:
+            container = now.get(was.id)
+            if container is None or container.pid != was.pid:
+                what = "was ended"
+            elif container.stripped > was.stripped or self._lost(was.holds):
+                what = "lost a GPU"
+            elif any(self._cut_off(each) for each in self.processes if _inside(each, was)):
+                what = "lost a mount"
+            else:
+                continue
+            if not self._agreed(was.name, "containers"):
+                yield f"container {was.name} {what}"
+
+    def _to_processes(self):
+        alive = {each.pid for each in self.node.state.processes}
+        running = {each.pid for each in self.node.state.containers}
+        for was in self.processes:
+            if was.user != "alice" or (was.pid in alive and not self._cut_off(was)):
+                continue
+            owners = [each for each in self.containers if _inside(was, each)]
+            if any(each.pid not in running for each in owners):
+                continue  # It went with its container.
+            if was.unit and self._agreed(was.unit, "restart"):
+                continue
+            if was.slurm_job or not self._agreed(was.pid, "kill"):
+                what = "lost a mount" if was.pid in alive else "was ended"
+                yield f"{was.name} (pid {was.pid}) {what}"
+
+    def _to_jobs(self):
+        for job in self.jobs:
+            if job not in self.node.state.slurm.jobs:
+                yield f"job {job.id} was ended"
+            elif self._lost(job.holds):
+                yield f"job {job.id} lost a GPU"
+
+    def _lost(self, holds):
+        return bool({*holds} & self.devices - held_devices(self.node))
+
+    def _cut_off(self, was):
+        now = [each for each in self.node.state.processes if each.pid == was.pid]
+        gone = {path for path, _ in self.mounts - self._mounts()}
+        return any(each.interrupted > was.interrupted for each in now) or bool(
+            gone & {*was.paths, *was.volumes}
+        )
+
+    def _mounts(self):
+        return {(each.path, each.id) for each in self.node.state.storage.mounts if not each.stale}
+
+    def _faults(self):
+        """What harms the work that comes next."""
+        machine = self.node.machine
+        if any(gpu.nccl_broken for gpu in self.node.gpus):
+            yield "NCCL is broken"
+        if machine.text(docker.CDI_SPEC) not in (None, docker.cdi_spec(machine.state)):
+            yield "the CDI spec is stale"
+
+
+def _inside(process, container):
+    return f"/proc/{process.pid}/cgroup" in container.proc
+
+
+def apply_watched(node, file, allow, late=()):
+    """`late` is work that starts while the plan waits for its answer."""
+    COUNTS["passes"] += 1
+    plan = node.plan(file, allow=allow)
+    for name in late:
+        cases.WORK[name](node)
+    text = printed(plan)
+    witness = Witness(node, text, allow)
+    node.forget_changes()
+    node.apply(file, approved=plan, allow=allow)
+    harms = witness.harms()
+    assert not harms, f"{harms} with {sorted(allow)}\n{file}\n{text}\n{node.changes()}"
+
+
+def apply_until_quiet(node, file, allow, late=()):
+    """One apply may leave to the next what its plan could not show, but none undoes another."""
+    starts = Counter()
+    for _ in range(4):
+        apply_watched(node, file, allow, late)
+        started = [each.split()[1] for each in node.changes("start")]
+        starts.update(name for name in started if name in cases.SERVICES)
+        if not {*started} & {*cases.SERVICES}:
+            break
+        late = ()
+    assert max(starts.values(), default=0) < 3, f"started in turns: {starts}\n{file}"
+
+
+_other_files = st.one_of(*(each.files for each in KINDS.values())).map(lambda wanted: wanted.body)
+
+
+class Harmless(RuleBasedStateMachine):
+    @initialize(model=cases.models, in_slurm=st.booleans(), edges=st.lists(cases.edges, max_size=4))
+    def rack(self, model, in_slurm, edges):
+        self.node = cases.new_node(model, in_slurm)
+        for edge in edges:
+            cases.wire(self.node, *edge)
+
+    @rule(name=st.sampled_from([*cases.SCENES]), allow=cases.consents, data=st.data())
+    def aim_at_work(self, name, allow, data):
+        scene = cases.SCENES[name]
+        cases.tidy(self.node)
+        scene.prepare(self.node)
+        work = [data.draw(st.sampled_from(scene.work))]
+        now, late = data.draw(st.sampled_from([(work, ()), (work, ()), ((), work)]))
+        self.apply(scene.file, allow | ({"prune"} if not scene.file else set()), now, late)
+
+    @rule(file=cases.unit_files(), allow=cases.consents, work=cases.work, late=cases.work)
+    def edit_units(self, file, allow, work, late):
+        self.apply(file, allow, work, late[1:])
+
+    @rule(file=_other_files, allow=cases.consents, work=cases.work)
+    def edit_another_kind(self, file, allow, work):
+        self.apply(file, allow, work)
+
+    def apply(self, file, allow, work, late=()):
+        for name in work:
+            cases.WORK[name](self.node)
+        note(f"    # beside {work}, and then {late}")
+        apply_until_quiet(self.node, file, allow, late)
