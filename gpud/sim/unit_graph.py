@@ -69,6 +69,7 @@ class Graph:
     """The dependencies as they are now. A unit that a loaded one names is loaded too."""
 
     def __init__(self, state: NodeState, *names: str) -> None:
+        self._state = state
         self._edges: dict[tuple[str, str], list[str]] = {}
         paths = mount_units(state)
         waiting = list(dict.fromkeys([*state.units, *paths, *names]))
@@ -91,10 +92,26 @@ class Graph:
             found += [each for each in self.along(name, *kinds) if each not in found]
         return found
 
-    def displaced_by(self, names: Iterable[str]) -> list[str]:
-        """What has to stop for these to run."""
-        rivals = [each for name in names for each in self.along(name, "Conflicts", "ConflictedBy")]
-        return self.reach(rivals, STOPS)
+    def jobs(self, names: Iterable[str], kinds: Iterable[str], *, stopping: bool) -> list[str]:
+        """As `reach`, but systemd drops a job that would change nothing, with all it led to."""
+        found = list(dict.fromkeys(names))
+        for name in found:
+            found += [
+                each
+                for each in self.along(name, *kinds)
+                if each not in found and self.runs(each) == stopping
+            ]
+        return found
+
+    def runs(self, name: str) -> bool:
+        return loaded(self._state, name).active in ("active", "activating")
+
+    def rivals(self, names: Iterable[str]) -> list[str]:
+        return [each for name in names for each in self.along(name, "Conflicts", "ConflictedBy")]
+
+    def contradictory(self, names: list[str]) -> bool:
+        """To start these, one of them would have to stop."""
+        return not {*names}.isdisjoint(self.reach(self.rivals(names), STOPS))
 
 
 def _declared(name: str, unit: SimUnit, paths: dict[str, str]) -> list[tuple[str, str, str]]:

@@ -66,7 +66,7 @@ def refusal(state: NodeState, name: str) -> str | None:
     for each in needed:
         if (load := load_state(state, each, loaded(state, each))) != "loaded":
             return f"Unit {each} is {load}."
-    if {*needed} & {*graph.displaced_by(needed)}:
+    if graph.contradictory(needed):
         return "Transaction contains conflicting jobs."
     return None
 
@@ -74,20 +74,15 @@ def refusal(state: NodeState, name: str) -> str | None:
 def start(machine: Machine, name: str, *, restart: bool = False) -> None:
     """Even for a unit that runs, what it wants is started and what conflicts is stopped."""
     state, graph = machine.state, Graph(machine.state, name)
-    asked = [name]
-    for each in asked if restart else ():
-        asked += [
-            other
-            for other in graph.along(each, *RESTARTS)
-            if other not in asked and loaded(state, other).active == "active"
-        ]
-    starting = graph.reach(asked, NEEDS)
+    restarting = graph.jobs([name], RESTARTS, stopping=True) if restart else []
+    starting = graph.jobs([name, *restarting], NEEDS, stopping=False)
     # systemd leaves out a unit that is only wanted, if it cannot run beside the rest.
-    for wanted in graph.reach(asked, PULLS_IN):
-        together = graph.reach([*starting, wanted], NEEDS)
-        if not {*together} & {*graph.displaced_by(together)}:
+    for wanted in graph.jobs(starting, PULLS_IN, stopping=False):
+        together = graph.jobs([*starting, wanted], NEEDS, stopping=False)
+        if not graph.contradictory(together):
             starting = together
-    for each in reversed([*(asked if restart else ()), *graph.displaced_by(starting)]):
+    displaced = graph.jobs(filter(graph.runs, graph.rivals(starting)), STOPS, stopping=True)
+    for each in reversed([*restarting, *displaced]):
         _deactivate(machine, each)
     for each in _needed_first(graph, starting):
         unit = loaded(state, each)
@@ -97,7 +92,7 @@ def start(machine: Machine, name: str, *, restart: bool = False) -> None:
 
 
 def stop(machine: Machine, name: str) -> None:
-    for each in reversed(Graph(machine.state, name).reach([name], STOPS)):
+    for each in reversed(Graph(machine.state, name).jobs([name], STOPS, stopping=True)):
         _deactivate(machine, each)
 
 

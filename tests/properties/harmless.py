@@ -13,8 +13,9 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
 from gpud.cli.plan_text import plan_lines
 from gpud.sim import docker, slurm
+from gpud.sim.units import FABRIC_MANAGER
 from tests.properties import harmless_cases as cases
-from tests.properties.service_cases import STOCK_MONITORS
+from tests.properties.service_cases import STOCK_MONITORS, active
 from tests.properties.whole_node import COUNTS, KINDS
 from tests.work.nodes import held_devices
 
@@ -44,15 +45,17 @@ class Witness:
         self.jobs = [*state.slurm.jobs] if state.slurm else []
         self.draining = bool(state.slurm and state.slurm.drained)
         self.devices, self.mounts = held_devices(node), self._mounts()
-        self.faults = {*self._faults()}
+        self.faults = {*self._faults(warned=False)}
 
     def harms(self):
+        # Whoever agrees to leave Fabric Manager stopped must have been told what that means.
+        warned = not active(self.node, FABRIC_MANAGER) and self._named("NCCL")
         return [
             *self._to_units(),
             *self._to_containers(),
             *self._to_processes(),
             *self._to_jobs(),
-            *sorted({*self._faults()} - self.faults),
+            *sorted({*self._faults(warned)} - self.faults),
         ]
 
     def _named(self, name, before=""):
@@ -74,6 +77,8 @@ class Witness:
                 continue
             elif name == slurm.SLURMD and runs and ("drain" in self.allow or self.draining):
                 continue  # Its restart is part of a drain. The jobs are judged by themselves.
+            elif name == FABRIC_MANAGER and self._agreed("fabricmanager", "restart"):
+                continue
             elif not self._agreed(name, "restart"):
                 yield f"{name} was {'restarted' if runs else 'stopped'}"
 
@@ -90,6 +95,9 @@ class Witness:
             elif container.stripped > was.stripped or self._lost(was.holds):
                 what = "lost a GPU"
             elif any(self._cut_off(each) for each in self.processes if _inside(each, was)):
+                # The kernel tells who has a mount by process, so a plan may name it by that.
+                if self._agreed(f"pid {was.pid}", "containers"):
+                    continue
                 what = "lost a mount"
             else:
                 continue
@@ -131,10 +139,10 @@ class Witness:
     def _mounts(self):
         return {(each.path, each.id) for each in self.node.state.storage.mounts if not each.stale}
 
-    def _faults(self):
+    def _faults(self, warned):
         """What harms the work that comes next."""
         machine = self.node.machine
-        if any(gpu.nccl_broken for gpu in self.node.gpus):
+        if any(gpu.nccl_broken for gpu in self.node.gpus) and not warned:
             yield "NCCL is broken"
         if machine.text(docker.CDI_SPEC) not in (None, docker.cdi_spec(machine.state)):
             yield "the CDI spec is stale"

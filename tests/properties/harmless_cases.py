@@ -179,6 +179,10 @@ def _drop_in(node, name, text):
     node.systemctl("daemon-reload")
 
 
+def _own_drop_in(name):
+    return f"/etc/systemd/system/{name}.d/site.conf"
+
+
 def _live_restore(node):
     node.machine.put_file(docker.DAEMON_JSON, '{"live-restore": true}')
     node.systemctl("restart", docker.UNIT)
@@ -276,6 +280,20 @@ SCENES = {
         restarting(slurm.SLURMD), ("job on a GPU", "job in the mounts"), earlier=_slurmd_kills
     ),
     "make slurmd kill": Scene(unit(slurm.SLURMD, Service_KillMode="mixed"), ("job on a GPU",)),
+    "make slurmd kill by a file": Scene(
+        restarting(slurm.SLURMD, _own_drop_in(slurm.SLURMD), "[Service]\nKillMode=mixed\n"),
+        ("job on a GPU",),
+    ),
+    "make a rival of docker by a file": Scene(
+        restarting(A, _own_drop_in(A), f"[Unit]\nConflicts={docker.UNIT}\n"), _CONTAINERS
+    ),
+    "reload an edge that systemd has not read": Scene(
+        unit(A, Service_Nice=4),
+        _CONTAINERS,
+        earlier=lambda node: node.machine.put_file(
+            _own_drop_in(docker.UNIT), f"[Unit]\nPartOf={A}\n"
+        ),
+    ),
     "restart the network": Scene(restarting(NETWORK), _IN_MOUNTS),
     "restart open-iscsi": Scene(restarting(iscsi.UNIT), _IN_MOUNTS),
     "unmount": Scene(_NO_DATA, (*_IN_MOUNTS, *_STRIPPED)),

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 from gpud.core.context import Context
-from gpud.core.guards import Answer, Judge
+from gpud.core.guards import Answer, Cost, Judge
 from gpud.core.steps import Blocker, Expected, Requirement, ResourcePlan
 from gpud.core.targets import Target
 from gpud.host.base import Host
@@ -32,9 +31,18 @@ _DOWN = Blocker(
 
 def read(host: Host, context: Context, targets: Sequence[Target]) -> Judge:
     if _STARTS.isdisjoint(targets):
-        return lambda plan: Answer()
+        return _left_stopped
     unit = context.read_once(read_unit, host, FABRIC_MANAGER)
-    return partial(_answer, Lifecycle(unit, read_known_cards(host, context), context))
+    life = Lifecycle(unit, read_known_cards(host, context), context)
+    return lambda plan: _answer(life, plan).also(_left_stopped(plan))
+
+
+def _left_stopped(plan: ResourcePlan) -> Answer:
+    stop = UnitStop(FABRIC_MANAGER)
+    if plan.resource == RESOURCE or stop not in plan.targets:
+        return Answer()
+    words = "NCCL then fails until [fabricmanager] has brought Fabric Manager back"
+    return Answer(costs=(Cost([stop], words),))
 
 
 def _answer(life: Lifecycle, plan: ResourcePlan) -> Answer:
