@@ -29,7 +29,11 @@ def catcher(bug):
         )
     failed = re.search(r"^FAILED tests/properties/(\S+)(.*)", done.stdout, re.MULTILINE)
     # A mutant that does not even run proves nothing.
-    return failed[1] if failed and not re.search("NameError|SyntaxError", failed[2]) else None
+    return (
+        failed[1]
+        if failed and not re.search("NameError|SyntaxError|ImportError", failed[2])
+        else None
+    )
 
 
 def main():

@@ -13,7 +13,36 @@ class Bug(NamedTuple):
     """Under tests/properties/."""
 
 
+_HARMLESS = "test_harmless.py"
+GUARDS = "fabric", "monitors", "units", "processes", "cdi", "containers", "jobs"
+"""As the registry names them."""
+DISRUPTIONS = [
+    ("a unit's restart", "system/systemd/steps.py", '(UnitStop(unit.name, "restart"),)'),
+    ("a unit's start", "system/systemd/steps.py", "(UnitStart(unit.name),)"),
+    ("a unit's stop", "system/systemd/steps.py", "(UnitStop(unit.name),)"),
+    ("a reload of systemd", "system/systemd/steps.py", "(SystemdReload(),)"),
+    ("an unmount", "kinds/storage/mount/release.py", "(Unmount(site.path, for_good),)"),
+    (
+        "destroying a MIG instance",
+        "kinds/gpu/mig/geometry.py",
+        "(MigInstance(card, name, instance),)",
+    ),
+    (
+        "a change of MIG mode",
+        "kinds/gpu/mig/mode.py",
+        "(GpuMode(card), GpuReset(card)) if resets else (GpuMode(card),)",
+    ),
+]
+
 BUGS = [
+    *(
+        Bug(f"the guard {name} is left out", "registry.py", f" {name}.GUARD,", "", _HARMLESS)
+        for name in GUARDS
+    ),
+    *(
+        Bug(f"{step} disrupts nothing", file, f"disrupts={targets},", "disrupts=(),", _HARMLESS)
+        for step, file, targets in DISRUPTIONS
+    ),
     Bug(
         "mount options are compared as text",
         "kinds/storage/mount/options.py",
@@ -37,15 +66,15 @@ BUGS = [
     ),
     Bug(
         "a job's mount is unmounted",
-        "kinds/storage/mount/release.py",
-        "    if found.jobs:",
-        "    if False:",
+        "guards/slurm/guard.py",
+        "isinstance(target, OnMount | SlurmJobs)",
+        "isinstance(target, SlurmJobs)",
         "test_storage.py::test_harmless",
     ),
     Bug(
         "teardown is in the wrong order: a parent before its child",
         "kinds/storage/mount/release.py",
-        "needs=tuple(need.token for need in requires),",
+        "needs=tuple(need.condition for need in requires),",
         "",
         "test_storage.py",
     ),
@@ -80,14 +109,14 @@ BUGS = [
     Bug(
         "a restart is lost in a crash",
         "core/executor.py",
-        "self.ledger.owing(step.owes).remembering",
-        "self.ledger.remembering",
+        "step.remember), scheduled))",
+        "step.remember), {}))",
         "test_services.py::test_crash_safe",
     ),
     Bug(
         "a step that needs consent runs without it",
         "core/plan.py",
-        "_lacks_consent(plan, allow) or hold(plan)",
+        "lacks_consent(plan, allow) or hold(plan)",
         "hold(plan)",
         "test_services.py",
     ),
@@ -107,14 +136,14 @@ BUGS = [
     ),
     Bug(
         "the busy check is skipped",
-        "kinds/gpu/mig/gpu_plan.py",
-        "victims = self._victims()",
+        "guards/processes/gpus.py",
+        "victims = _victims(found, plan)",
         "victims = {}",
         "test_mig.py",
     ),
     Bug(
         "unknown is read as absent: a silent Slurm controller means no jobs",
-        "system/slurm/draining.py",
+        "guards/slurm/guard.py",
         "blocker = _without_controller(disruption, slurm)",
         "blocker = None",
         "test_work_life.py",
@@ -122,8 +151,8 @@ BUGS = [
     Bug(
         "a job that holds a GPU is taken for one without",
         "system/slurm/jobs.py",
-        "            if allocation.has_gpus\n",
-        "            if len(allocation.positions) > 1\n",
+        "        if allocation.has_gpus\n",
+        "        if len(allocation.positions) > 1\n",
         "test_work_life.py",
     ),
     Bug(
