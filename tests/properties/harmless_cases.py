@@ -142,6 +142,7 @@ WORK = {
     "job on a GPU": lambda node: _job(node, [-1 - node.gpus[1].minor]),
     "job in the mounts": _job_in_mounts,
     "container on an instance": lambda node: _container(node, "0:0"),
+    "container on a GPU": lambda node: _container(node, "1"),
     "container through CDI": lambda node: _container(node, "0:0", "cdi"),
     "container that computes": _computing_container,
     "container without a GPU": _container,
@@ -314,7 +315,7 @@ SCENES = {
         _QUARTERS, edges=((B, "Requires", DCGM),)
     ),
     "turn MIG off": Scene(mig(None), _ON_MIG),
-    "turn MIG on": Scene(mig("{ 3g = 2 }", 1), (*_ON_GPUS[:3], "container that computes")),
+    "turn MIG on": Scene(mig("{ 3g = 2 }", 1), (*_ON_GPUS[:3], "container on a GPU")),
     "restart Fabric Manager": Scene(_QUIETER, _ON_GPUS),
     "restart Fabric Manager under a service": Scene(
         _QUIETER, edges=((B, "PartOf", FABRIC_MANAGER),)
