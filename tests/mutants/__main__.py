@@ -27,13 +27,11 @@ def catcher(bug):
         done = subprocess.run(
             argv, cwd=folder, env=env, capture_output=True, text=True, check=False
         )
-    failed = re.search(r"^FAILED tests/properties/(\S+)(.*)", done.stdout, re.MULTILINE)
+    failed = re.search(r"^FAILED tests/properties/(.*?)( - .*|$)", done.stdout, re.MULTILINE)
     # A mutant that does not even run proves nothing.
-    return (
-        failed[1]
-        if failed and not re.search("NameError|SyntaxError|ImportError", failed[2])
-        else None
-    )
+    if not failed or re.search("NameError|SyntaxError|ImportError", failed[2]):
+        return None
+    return failed[1]
 
 
 def main():

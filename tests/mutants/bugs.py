@@ -67,8 +67,8 @@ BUGS = [
     Bug(
         "a job's mount is unmounted",
         "guards/slurm/guard.py",
-        "isinstance(target, OnMount | SlurmJobs)",
-        "isinstance(target, SlurmJobs)",
+        "any(isinstance(target, OnMount | SlurmJobs)",
+        "any(isinstance(target, SlurmJobs)",
         "test_storage.py::test_harmless",
     ),
     Bug(
