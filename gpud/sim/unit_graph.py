@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from gpud.sim import mounts
 from gpud.sim.state import NodeState, SimUnit
@@ -53,11 +54,16 @@ def load_state(state: NodeState, name: str, unit: SimUnit) -> str:
 
 def mount_units(state: NodeState) -> dict[str, str]:
     """The path of each: what is mounted, and what fstab listed at the last reload."""
-    paths = [row[1] for row in mounts.fstab_rows(state.storage.loaded_fstab) if row[1][0] == "/"]
-    paths += ["/", *(each.path for each in state.storage.mounts)]
+    paths = *_listed(state.storage.loaded_fstab), "/", *(each.path for each in state.storage.mounts)
     return {mount_unit(path): path for path in paths}
 
 
+@lru_cache
+def _listed(fstab: str | None) -> tuple[str, ...]:
+    return tuple(row[1] for row in mounts.fstab_rows(fstab) if row[1].startswith("/"))
+
+
+@lru_cache(maxsize=4096)
 def mount_unit(path: str) -> str:
     """As `systemd-escape --path --suffix=mount` names it."""
     raw = path.strip("/").encode(errors="surrogateescape")
@@ -118,9 +124,10 @@ def _declared(name: str, unit: SimUnit, paths: dict[str, str]) -> list[tuple[str
     def words(key: str) -> list[str]:
         return " ".join(unit.settings.get(key, ())).split()
 
-    edges = [(name, kind, other) for kind in FORWARD for other in words(kind)]
+    kinds = [kind for kind in FORWARD if unit.settings.get(kind)]
+    edges = [(name, kind, other) for kind in kinds for other in words(kind)]
     below = words("RequiresMountsFor") + ([paths[name]] if name in paths else [])
-    for mount, path in paths.items():
+    for mount, path in paths.items() if below else ():
         if path != "/" and any(mounts.within(each, path) for each in below):
             edges.append((name, "Requires", mount))
     stem, _, suffix = name.rpartition(".")

@@ -123,8 +123,8 @@ BUGS = [
     Bug(
         "an apply harms what its approved plan did not show",
         "core/loop.py",
-        "if step.harms and approved and not approved.harms.issuperset(step.harms):",
-        "if False:",
+        "if approved and (unseen :=",
+        "if False and (unseen :=",
         "test_mig.py::test_honest_even_if_the_node_changes_after_the_plan",
     ),
     Bug(

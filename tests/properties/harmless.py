@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
 from gpud.cli.plan_text import plan_lines
-from gpud.sim import docker, slurm
+from gpud.sim import cachefilesd, docker, slurm
 from gpud.sim.units import FABRIC_MANAGER
 from tests.properties import harmless_cases as cases
 from tests.properties.service_cases import STOCK_MONITORS, active
@@ -40,6 +40,9 @@ class Witness:
             for name, unit in state.units.items()
             if unit.active == "active" and name.endswith((".service", ".socket"))
         }
+        if not any(each.unit == cachefilesd.UNIT for each in state.processes):
+            # Its init script leaves it active even when it has started nothing.
+            self.units.pop(cachefilesd.UNIT, None)
         self.processes = [copy.copy(each) for each in state.processes]
         self.containers = [copy.copy(each) for each in state.containers if each.pid]
         self.jobs = [*state.slurm.jobs] if state.slurm else []

@@ -7,7 +7,7 @@ from functools import cache
 
 from hypothesis import strategies as st
 
-from gpud.sim import dgx_os, docker, iscsi, packages, slurm
+from gpud.sim import cachefilesd, dgx_os, docker, iscsi, packages, slurm
 from gpud.sim.unit_graph import loaded
 from gpud.sim.units import FABRIC_MANAGER
 from tests.properties import conda_cases, ldap_cases, storage_cases
@@ -307,6 +307,9 @@ SCENES = {
         unit(DATA, "stopped"), (*_IDLE, *_IN_MOUNTS), ((B, "RequiresMountsFor", "/data"),)
     ),
     "log out": Scene(storage_cases.Wanted(portals="absent").body, _IN_MOUNTS),
+    "start the cache under a service that needs its unit": Scene(
+        storage_cases.Wanted(cache=20).body, edges=((B, "Requires", cachefilesd.UNIT),)
+    ),
     "change the cache": Scene(
         storage_cases.Wanted(cache=25).body, earlier=storage_cases.Wanted(cache=20).body
     ),

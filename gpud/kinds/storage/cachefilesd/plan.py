@@ -17,6 +17,7 @@ from gpud.system.filesystems import declared_mounts, holding, is_network, is_wit
 from gpud.system.systemd import actions
 from gpud.system.systemd import steps as units
 from gpud.system.systemd.settings import enabling, veto
+from gpud.system.targets import UnitStop
 from gpud.system.writing import Replace, SetAttributes, replacing
 
 RESOURCE = "cachefilesd"
@@ -188,6 +189,9 @@ def _service(observed: Observed, context: Context, changed: bool) -> ResourcePla
     stop = (actions.systemctl("stop", unit=UNIT),) * unit.running
     effect = InTurn((*stop, StartCache()))
     step = replace(units.start(unit, "no cache is active"), effect=effect)
+    if unit.running:
+        # The units that depend on it stop all the same.
+        step = replace(step, disrupts=(UnitStop(UNIT, consent=None), *step.disrupts))
     return ResourcePlan(RESOURCE, (step,), drops=(units.pending_restart(RESOURCE, unit).id,))
 
 
