@@ -31,7 +31,8 @@ def printed(plan):
 class Witness:
     """Remembers the work on a node, and tells afterwards what was done to it without leave."""
 
-    def __init__(self, node, text, allow):
+    def __init__(self, node, file, text, allow):
+        self.file = file
         self.node, self.allow, state = node, allow, node.state
         # To say that something stands in the way is not to announce its end.
         self.text = re.sub(r"(?ms)^ *(blocked|failed): .*?^ *fix: .*?$|^warning: .*?$", "", text)
@@ -86,6 +87,8 @@ class Witness:
                 yield f"{name} was {'restarted' if runs else 'stopped'}"
 
     def _stopped_on_purpose(self, name):
+        if cases.unit(name, "stopped") in self.file:
+            return True
         steps = re.findall(r"(?m)^(?!.*pause ).*\bstops? .*$", self.text)
         return "restart" in self.allow and any(name in each for each in steps)
 
@@ -162,7 +165,7 @@ def apply_watched(node, file, allow, late=()):
     for name in late:
         cases.WORK[name](node)
     text = printed(plan)
-    witness = Witness(node, text, allow)
+    witness = Witness(node, file, text, allow)
     node.forget_changes()
     node.apply(file, approved=plan, allow=allow)
     harms = witness.harms()
