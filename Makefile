@@ -20,12 +20,13 @@ test-install: $(VENV)/.installed-test
 	$(BIN)/pytest -q tests/install
 
 # The oldest Python, and the lowest version of each dependency that pyproject.toml allows. The tools
-# for testing, and what the dependencies need in turn, are the newest that go with those.
+# for testing, and what the dependencies need in turn, are the newest that go with those. The
+# properties do not depend on versions, so a few examples of each will do.
 LOWEST := $(VENV)/lowest
 PYENV_ROOT ?= $(HOME)/.pyenv
 OLDEST_PYTHON ?= $(firstword $(wildcard $(PYENV_ROOT)/versions/3.10.*/bin/python) python3.10)
 test-lowest: $(LOWEST)/.installed
-	$(LOWEST)/bin/pytest -q -n auto
+	GPUD_TEST_EXAMPLES=10 $(LOWEST)/bin/pytest -q -n auto
 
 $(LOWEST)/.installed: $(VENV)/.installed-lowest
 	$(BIN)/uv venv -q --clear --no-python-downloads --python $(OLDEST_PYTHON) $(LOWEST)

@@ -138,7 +138,9 @@ class EditedFile:
 
     def _followed_by(self, lines: list[bytes], added: Sequence[str]) -> list[bytes]:
         ending = b"\r\n" if lines[0].endswith(b"\r\n") else b"\n"
-        gap = [b""] * (not lines[-1].endswith(b"\n")) + [b""] * bool(lines[-1].strip())
+        gap = [] if lines[-1].endswith(b"\n") else [b""]
+        if lines[-1].strip():
+            gap.append(b"")
         # A name that is not UTF-8 cannot be written in TOML. The plan then shows the difference.
         new = [*gap, *(line.encode(errors="replace") for line in added)]
         return [*lines, *(line + ending for line in new)]

@@ -58,7 +58,8 @@ def _by_model(rules: Sequence[Rule], hardware: Hardware) -> Iterator[Draft | Omi
     written = []
     for model, named in boards.items():
         for each in _for_model(rules, model, named, hardware):
-            written += [model] * isinstance(each, Draft)
+            if isinstance(each, Draft):
+                written.append(model)
             yield each
     if unfiltered and not hardware.models:
         yield Omission(

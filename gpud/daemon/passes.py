@@ -161,7 +161,9 @@ def _until_next_pass(store: Store, choice: Choice, plan: Plan) -> float:
         *(each.until for each in store.load_ledger().backoff.values()),
     ]
     waits = [choice.policy.interval, *(moment - now for moment in moments if moment > now)]
-    return min(waits + [_LOOK_AGAIN] * any(why.waiting or why.awaited for _, why in plan.blocked))
+    if any(why.waiting or why.awaited for _, why in plan.blocked):
+        waits.append(_LOOK_AGAIN)
+    return min(waits)
 
 
 def _state(plan: Plan) -> str:

@@ -89,7 +89,7 @@ def remote_command(programs: Sequence[str], sudo: bool, words: Sequence[str]) ->
         f"gpud=$({search}) || exit {NO_GPUD}",
         'said=$("$gpud" --version 2>&1 </dev/null | tail -n 1)',
         f'[ "$said" = "gpud {__version__}" ] || {{ echo "$said"; exit {OTHER_VERSION}; }}',
-        *[f'[ "$(id -u)" = 0 ] || exec sudo -n {run}'] * sudo,
+        *([f'[ "$(id -u)" = 0 ] || exec sudo -n {run}'] if sudo else []),
         f"exec {run}",
     ]
     return shlex.join(["sh", "-c", "; ".join(lines)])

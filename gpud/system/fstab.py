@@ -74,7 +74,8 @@ def with_line(text: str, paths: Collection[str], new: str | None) -> str:
     if new is not None and own:
         rows[own[0]] = new
     elif new is not None:
-        rows += [""] * bool(rows[-1])
+        if rows[-1]:
+            rows.append("")
         inner = [line for line in lines if any(is_within(line.path, path) for path in paths)]
         rows.insert(inner[0].number - 1 if inner else len(rows) - 1, new)
     if rows[-1] is None:

@@ -106,6 +106,7 @@ def loading(module: Module) -> ResourcePlan:
         disrupts=(),
         subject=path,
     )
-    return ResourcePlan(
-        resource, (load,) * (not module.loaded) + (persist,) * (not module.at_boot), watches=(path,)
-    )
+    steps = [] if module.loaded else [load]
+    if not module.at_boot:
+        steps.append(persist)
+    return ResourcePlan(resource, tuple(steps), watches=(path,))

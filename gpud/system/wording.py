@@ -7,5 +7,6 @@ from collections.abc import Iterable
 
 def abridged(items: Iterable[object], most: int = 8, separator: str = ", ") -> str:
     names = [*map(str, items)]
-    rest = [f"and {len(names) - most} more"] * (len(names) > most)
-    return separator.join([*names[:most], *rest])
+    if len(names) > most:
+        names[most:] = [f"and {len(names) - most} more"]
+    return separator.join(names)

@@ -29,7 +29,7 @@ def status(call: Invocation) -> int:
         troubled = {name: each for name, each in answers.items() if each.trouble}
         table = [*status_lines(rows, fleet.revision)]
         heading = Span(fleet.heading("Status of"), "strong")
-        terminal.print_lines([(heading,), *[""] * bool(table), *table])
+        terminal.print_lines([(heading,), *([""] if table else []), *table])
         terminal.print_lines(folded(troubled, plan_body))
     return _worst(answers)
 

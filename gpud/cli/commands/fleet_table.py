@@ -78,7 +78,9 @@ def _ranges(numbers: list[int]) -> str:
 
 
 def _revision(file: dict[str, Any], revision: str | None) -> Cell:
-    return (file["revision"], *["(not yours)"] * (revision not in (None, file["revision"])))
+    if revision in (None, file["revision"]):
+        return (file["revision"],)
+    return file["revision"], "(not yours)"
 
 
 def _drift(file: dict[str, Any]) -> Cell:

@@ -48,7 +48,7 @@ def plan_body(plan: dict[str, Any]) -> Iterator[Line]:
         yield (Span(f"no longer in the file, and left in place: {addresses.fold(orphans)}"),)
     yield from ((Span("warning: ", "attention"), Span(text)) for text in plan["warnings"])
     if plan["converged"]:
-        yield (Span("in sync" + ", but has another file" * (not plan["installed"])),)
+        yield (Span("in sync" if plan["installed"] else "in sync, but has another file"),)
 
 
 def outcome_body(outcome: dict[str, Any]) -> Iterator[Line]:

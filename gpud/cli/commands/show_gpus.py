@@ -96,7 +96,8 @@ def _with_containers(card: Card, running: Iterable[Container]) -> Card:
     for binding in bindings(running, card):
         label = f"container {binding.container.name}"
         users += [User(label, None, *ids) for ids in binding.devices]
-        users += [User(label)] * (not card.gpu.mig)
+        if not card.gpu.mig:
+            users.append(User(label))
     return replace(card, users=tuple(users))
 
 

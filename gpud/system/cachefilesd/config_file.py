@@ -71,7 +71,7 @@ def is_switched_on(text: str) -> bool:
 
 def switched_on(text: str) -> str:
     changed, count = re.subn(r"(?m)^[ \t]*#?(export[ \t]+)?RUN=.*", "RUN=yes", text)
-    return changed if count else text + "\n" * (text[-1:] not in ("", "\n")) + "RUN=yes\n"
+    return changed if count else text + ("\n" if text[-1:] not in ("", "\n") else "") + "RUN=yes\n"
 
 
 def _directive(row: str) -> tuple[str, str] | None:

@@ -59,7 +59,7 @@ def parse_container(engine: str, shown: Mapping[str, Any], *, hook_for_all: bool
     paths = [each["PathOnHost"] for each in host_config.get("Devices") or ()]
     by_path = list(filter(_DEVICE_PATH.fullmatch, paths))
     privileged = bool(host_config.get("Privileged"))
-    names = [*by_cdi, *by_hook] or by_path or [ALL] * privileged
+    names = [*by_cdi, *by_hook] or by_path or ([ALL] if privileged else [])
     return Container(
         engine,
         shown["Id"],

@@ -67,7 +67,7 @@ def driver_version(host: Host, context: Context) -> Iterator[Fault]:
     evidence = (
         f"loaded module: {loaded or 'unknown'}",
         f"module on disk: {on_disk or 'unknown'}",
-        *("NVML refuses to start (error 18)",) * refused,
+        *(("NVML refuses to start (error 18)",) if refused else ()),
     )
     if refused and on_disk and on_disk == loaded:
         yield Fault(

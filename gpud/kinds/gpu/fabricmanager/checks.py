@@ -51,7 +51,8 @@ def version(host: Host, context: Context) -> Iterator[Fault]:
         return
     found, cure = here.found, _cure(here, host, context)
     evidence = [f"loaded driver: {found.driver or 'none'}"]
-    evidence += [f"driver on disk: {here.next_driver}"] * here.reboot_pending
+    if here.reboot_pending:
+        evidence.append(f"driver on disk: {here.next_driver}")
     if found.version is None:
         cause = "this board has NVSwitches, and Fabric Manager is not installed"
         yield Fault("fabric-manager-missing", NO_CUDA, cause, tuple(evidence), *cure)
@@ -159,7 +160,8 @@ def _cure(here: _Installation, host: Host, context: Context) -> tuple[str, str]:
         unit.running or Lifecycle(found.service.unit, found.cards, context).start_needs_reset
     )
     restarts = restarts and not here.reboot_pending
-    consents = ",".join(["packages"] * here.mismatched + ["restart"] * restarts)
+    needed = {"packages": here.mismatched, "restart": restarts}
+    consents = ",".join(name for name in needed if needed[name])
     command = f"run `gpud apply{f' --allow {consents}' if consents else ''}`"
     if here.reboot_pending:
         first = "reboot once the node's jobs have ended" if found.driver else "load the driver"
@@ -168,7 +170,9 @@ def _cure(here: _Installation, host: Host, context: Context) -> tuple[str, str]:
         command += " once the node is idle, as that may reset every GPU"
 
     entry = context.desired.one(FabricManagerEntry)
-    keys = ["retire_unit_copy = true"] * (here.shadowed and not (entry and entry.retire_unit_copy))
+    keys = []
+    if here.shadowed and not (entry and entry.retire_unit_copy):
+        keys.append("retire_unit_copy = true")
     if entry and here.mismatched and not entry.match_driver:
         command = f"remove `match_driver = false`, and {command}"
     return command, snippet(RESOURCE, context, *keys) if keys or not entry else ""

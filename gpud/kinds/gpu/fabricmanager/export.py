@@ -62,7 +62,7 @@ def export(host: Host, context: Context, declared: Collection[str]) -> Iterator[
     for key in (key for key, value in config.items() if " and " in value):
         yield Omission(f"{key} is left out: fabricmanager.cfg sets it to {config[key]}; keep one")
     own = dropins.path_for(found.service.unit.name)
-    copy = [UNIT_COPY] * (found.unit_copy is not None)
+    copy = [UNIT_COPY] if found.unit_copy is not None else []
     for path in (*copy, *found.service.unit.dropins):
         if path != own and path.startswith(f"{dropins.UNIT_FOLDER}/nvidia"):
             yield Omission(f"{path} is left out; for other nodes, put what it sets in `override`")

@@ -108,7 +108,7 @@ class _Planner:
             RESOURCE,
             record=self.settings.record,
             provides=(FabricManaged(),),
-            drops=(RESET,) * (not self.life.reset_pending),
+            drops=() if self.life.reset_pending else (RESET,),
             warnings=tuple(health.warnings(found, retiring=self.retiring, holding=self.entry.hold)),
             watches=(UNIT_COPY, CONFIG_FILE, *unit.watches),
         )
@@ -124,11 +124,11 @@ class _Planner:
         )
         reason = self._why_start()
         if reason is None:
-            void = ResourcePlan(RESOURCE, drops=(steps.pending_restart(RESOURCE, unit).id,))
+            void = [steps.pending_restart(RESOURCE, unit).id]
+            if unit.running:
+                void.append(START)
             judged = _blocked(*health.faults(found, self.context))
-            return base.then(
-                files, judged, void, ResourcePlan(RESOURCE, drops=(START,) * unit.running)
-            )
+            return base.then(files, judged, ResourcePlan(RESOURCE, drops=tuple(void)))
         whole = base.then(self._with_start(files, reason))
         return replace(whole, purpose=reason, usable=unit.active == "active")
 
@@ -241,7 +241,7 @@ class _Planner:
         if not self.retiring:
             return _NOTHING
         unit = self.found.service.unit
-        hung = (steps.pending_restart(RESOURCE, unit),) * (unit.active == "activating")
+        hung = (steps.pending_restart(RESOURCE, unit),) if unit.active == "activating" else ()
         effects: list[Effect] = [replacing(self.context, UNIT_COPY, None)]
         if self.found.service.enablement == "enabled":
             # The link that enables it still points at the copy.

@@ -82,8 +82,10 @@ def _nearest(asked: Counter[Profile], table: Sequence[Profile]) -> list[Counter[
 
     found: list[Counter[Profile]] = []
     for mix in sorted(candidates, key=kept, reverse=True):
-        if len(found) < _SUGGESTIONS and not any(mix <= better for better in found):
-            found += [mix] * fits([Want(each, (each.slices,)) for each in mix.elements()], table)
+        if len(found) >= _SUGGESTIONS or any(mix <= better for better in found):
+            continue
+        if fits([Want(each, (each.slices,)) for each in mix.elements()], table):
+            found.append(mix)
     return found
 
 

@@ -44,7 +44,7 @@ def plan(modules: dict[str, Module], context: Context) -> Iterator[ResourcePlan]
                 orphan="the module stays as it is",
             )
         elif entries[name].state == "absent":
-            yield ResourcePlan(resource, (removal,) * module.has_our_file)
+            yield ResourcePlan(resource, (removal,) if module.has_our_file else ())
         else:
             wanted = loading(module)
             yield replace(

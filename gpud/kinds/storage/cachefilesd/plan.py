@@ -191,7 +191,7 @@ def _service(observed: Observed, context: Context, changed: bool) -> ResourcePla
     step = replace(units.start(unit, "no cache is active"), effect=effect)
     if unit.running:
         # The units that depend on it stop all the same.
-        step = replace(step, disrupts=(UnitStop(UNIT, consent=None), *step.disrupts))
+        step = replace(step, disrupts=(UnitStop(UNIT, "pause", consent=None), *step.disrupts))
     return ResourcePlan(RESOURCE, (step,), drops=(units.pending_restart(RESOURCE, unit).id,))
 
 

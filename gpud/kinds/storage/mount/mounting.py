@@ -62,7 +62,8 @@ def remounting(case: Case) -> ResourcePlan:
         # An older mount(8) does not know that word.
         words.remove("symfollow")
     if "size" in changes or (site.frozen and changes.get("access") == "rw"):
-        words += [f"size={changes['size']}"] if "size" in changes else []
+        if "size" in changes:
+            words.append(f"size={changes['size']}")
         words += [each for each in live.options if each.partition("=")[0] in ("fsc", "sync")]
     else:
         # This changes one mount alone. A plain remount reaches all that share its superblock.
