@@ -53,6 +53,7 @@ class Executor:
         self._should_stop = should_stop
         self._is_as_planned = is_as_planned
         self._attempts: list[_Attempt] = []
+        self._watched: list[tuple[Result, float, Effect]] = []
         self._expected = 0
         self.ledger = store.load_ledger()
         self.results: list[Result] = []
@@ -80,6 +81,10 @@ class Executor:
         try:
             for position, task in enumerate(plan.tasks):
                 step, ahead = task.step, plan.tasks[position:]
+                # A step that stops a watched service would look like that service's death.
+                own = step.disrupts if step.watch else ()
+                if any(harm not in own for harm in step.harms) and (failed := self._end_watches()):
+                    dropped |= failed | _dependents(ahead, dropped | failed)
                 if winding_up or self._should_stop():
                     dropped |= _safe_to_leave(ahead, harmed)
                 serves = tuple(name for name in task.serves if name not in dropped)
@@ -99,8 +104,31 @@ class Executor:
                     dropped |= _dependents(ahead, dropped)
                 else:
                     harmed.update(serves if step.harms else ())
+            self._end_watches()
         finally:
             self._host.close_nvml()
+
+    def _end_watches(self) -> set[str]:
+        """Returns the resources whose changes did not last."""
+        watched, self._watched = self._watched, []
+        failed: set[str] = set()
+        for result, began, _ in watched:
+            seconds = result.step.watch.seconds if result.step.watch else 0
+            self._host.sleep(max(0, seconds - abs(self._host.now() - began)))
+        # All are judged first, since putting one back may restart another.
+        for result, failure in [(each, self._failure_of(check)) for each, _, check in watched]:
+            if failure:
+                self.results.remove(result)
+                self._fail(result.step, result.serves, failure)
+                failed.update(result.serves)
+        return failed
+
+    def _failure_of(self, check: Effect) -> HostError | None:
+        try:
+            check.run(self._host)
+        except HostError as failure:
+            return failure
+        return None
 
     def _run(self, step: Step, effect: Effect, serves: tuple[str, ...]) -> HostError | None:
         log = self._log.bind(resource=step.resource, action=step.action, summary=step.summary)
@@ -116,20 +144,26 @@ class Executor:
             if step.forgets:
                 records[step.resource] = None
             self._write_down(Change(records, dict.fromkeys(step.completes)))
+            if step.watch and (check := step.watch.begin(self._host)):
+                self._watched.append((Result(step, serves), self._host.now(), check))
         except HostError as failure:
-            error = Blocker(f"could not {step.summary}: {failure.reason}", failure.fix, failed=True)
-            log.error("step-failed", error=failure.reason, fix=failure.fix)
-            self._record(step, "failed", failure.reason)
-            if isinstance(failure, RefusedError):
-                self._put_back(step, {step.resource, *serves})
-            for resource in serves:
-                self.failures.setdefault(resource, error)
-            self.results.append(Result(step, serves, error))
+            self._fail(step, serves, failure)
             return failure
         log.info("step-done", reason=step.reason, seconds=round(self._host.now() - began, 2))
         self._record(step, "done")
         self.results.append(Result(step, serves))
         return None
+
+    def _fail(self, step: Step, serves: tuple[str, ...], failure: HostError) -> None:
+        log = self._log.bind(resource=step.resource, action=step.action, summary=step.summary)
+        error = Blocker(f"could not {step.summary}: {failure.reason}", failure.fix, failed=True)
+        log.error("step-failed", error=failure.reason, fix=failure.fix)
+        self._record(step, "failed", failure.reason)
+        if isinstance(failure, RefusedError):
+            self._put_back(step, {step.resource, *serves})
+        for resource in serves:
+            self.failures.setdefault(resource, error)
+        self.results.append(Result(step, serves, error))
 
     def _take_effect(self, attempt: _Attempt, effect: Effect) -> Record | None:
         try:

@@ -86,6 +86,7 @@ def _merged(first: Step, second: Step) -> Step:
         reason="; ".join(_union(first.reason.split("; "), second.reason.split("; "))),
         effect=second.effect if knows_best else first.effect,
         undo=first.undo or second.undo,
+        watch=first.watch and second.watch,
         consent=first.consent or second.consent,
         disrupts=_union(first.disrupts, second.disrupts),
         consequences=_union(first.consequences, second.consequences),

@@ -30,6 +30,16 @@ class Effect(Protocol):
         """Makes the change, or raises `HostError`. May return fields to add to the record."""
 
 
+class Watch(Protocol):
+    """Sees that a change lasts. Steps that follow each other wait out their time together."""
+
+    @property
+    def seconds(self) -> float: ...
+
+    def begin(self, host: Host) -> Effect | None:
+        """Runs right after the step, and returns the check for when the time is up, if any."""
+
+
 class RefusedError(HostError):
     """The node refused the change, so what was done to this resource must be put back."""
 
@@ -70,6 +80,7 @@ class Step:
     """Puts the change back after a refusal. Must be safe when the change was not made."""
     recover: Effect | None = None
     """Runs after this step was refused and earlier ones were put back."""
+    watch: Watch | None = None
     consent: str | None = None
     """One that it needs apart from those of its targets."""
     provides: tuple[Condition, ...] = ()

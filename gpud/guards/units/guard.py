@@ -11,6 +11,7 @@ from gpud.core.steps import Blocker, ResourcePlan
 from gpud.core.targets import Target, of_type
 from gpud.host.base import Host
 from gpud.system.consequences import units_kept_running
+from gpud.system.systemd import vital
 from gpud.system.systemd.entry import MIG_MANAGER
 from gpud.system.targets import UnitStart, UnitStop, Unmount
 from gpud.system.wording import abridged
@@ -24,6 +25,14 @@ def read(host: Host, context: Context, targets: Sequence[Target]) -> Judge:
 
 
 def _answer(kept: set[Target], plan: ResourcePlan) -> Answer:
+    for start in of_type(UnitStart, plan.targets):
+        if harm := vital.harm_of_start(start.name):
+            reason = f"systemd would also start {start.name}; {harm}"
+            return Answer((Blocker(reason, "remove the entry, or the dependency that leads there"),))
+    for stop in of_type(UnitStop, plan.targets):
+        if harm := vital.harm_of_stop(stop.name):
+            cure = "remove the entry; or, for new settings, reboot once the node's work has ended"
+            return Answer((Blocker(f"{stop.name} would have to stop, but {harm}", cure),))
     blockers, costs = [], []
     if UnitStart(MIG_MANAGER) in plan.targets:
         blockers.append(

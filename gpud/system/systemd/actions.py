@@ -6,13 +6,13 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 
-from gpud.core.steps import RefusedError
+from gpud.core.steps import Effect, RefusedError
 from gpud.core.store import RUNTIME_FOLDER
 from gpud.host.base import Completed, Host
 from gpud.host.errors import DeadlineError, HostError
 from gpud.system.commands import Command
 from gpud.system.systemd import dropins
-from gpud.system.systemd.probe import ASK_SYSTEMD, read_unit
+from gpud.system.systemd.probe import ASK_SYSTEMD, read_unit, show_units
 
 RELOAD = Command(("systemctl", "daemon-reload"), ASK_SYSTEMD)
 
@@ -49,9 +49,46 @@ class Start:
         with suppress(DeadlineError):
             answer = host.run(argv, _PATIENCE)
             if answer.status or read_unit(host, self.unit).active == "failed":
-                raise RefusedError(
-                    _why_not_started(host, self.unit, answer), f"see `journalctl -u {self.unit}`"
-                )
+                said = answer.stderr.strip().partition("\n")[0] or "it failed at once."
+                raise _refusal(host, self.unit, said)
+
+
+@dataclass(frozen=True)
+class Recover:
+    """Starts a unit whose old settings are back."""
+
+    unit: str
+
+    def run(self, host: Host) -> None:
+        # One that systemd keeps restarting may be up just now, with the settings that it dies of.
+        looping = read_unit(host, self.unit).restarts > 0
+        Start(self.unit, "restart" if looping else "start").run(host)
+
+
+@dataclass(frozen=True)
+class StaysUp:
+    unit: str
+    seconds: float = 5
+
+    def begin(self, host: Host) -> Effect | None:
+        unit = show_units(host, [self.unit])[self.unit]
+        still_starting = unit.in_transition and unit.sub.startswith(("start", "condition"))
+        if unit.runs_once or still_starting or (unit.has_job and unit.active == "inactive"):
+            return None
+        return _SameRun(self.unit, unit.invocation)
+
+
+@dataclass(frozen=True)
+class _SameRun:
+    unit: str
+    invocation: str
+
+    def run(self, host: Host) -> None:
+        unit = show_units(host, [self.unit])[self.unit]
+        if unit.active not in ("active", "reloading") and not unit.sub.startswith("auto-restart"):
+            raise _refusal(host, self.unit, f"it did not stay up: {unit.why_down}.")
+        if unit.invocation != self.invocation or unit.sub.startswith("auto-restart"):
+            raise _refusal(host, self.unit, "it did not stay up, and systemd restarts it.")
 
 
 @dataclass(frozen=True)
@@ -81,7 +118,8 @@ class TryDropIn:
             already = self._verify(host).stderr.splitlines()
             faults = [line for line in said if line not in already and self.unit in line]
         if faults:
-            raise HostError(f"systemd refuses it: {' '.join(faults)}", "correct `override`")
+            cure = "correct `override` or `append`"
+            raise HostError(f"systemd refuses it: {' '.join(faults)}", cure)
 
     def _verify(self, host: Host) -> Completed:
         search = f"SYSTEMD_UNIT_PATH={_TRIAL_FOLDER}:"
@@ -99,16 +137,15 @@ class RequireLoaded:
         if load != "loaded":
             raise RefusedError(
                 f"systemd now calls it {load}",
-                f"see `journalctl -u {self.unit}`, and correct `override`",
+                f"see `journalctl -u {self.unit}`, and correct `override` or `append`",
             )
 
 
-def _why_not_started(host: Host, unit: str, answer: Completed) -> str:
-    said = answer.stderr.strip().partition("\n")[0] or "it failed at once"
+def _refusal(host: Host, unit: str, said: str) -> RefusedError:
     with suppress(HostError):
         log = host.run(
             ["journalctl", "-q", "-b", "-n", "2", "-o", "cat", f"_SYSTEMD_UNIT={unit}"], 10
         )
         if log.status == 0 and log.stdout.strip():
-            return f"{said} Its last words: {' '.join(log.stdout.split())}"
-    return said
+            said += f" Its last words: {' '.join(log.stdout.split())}"
+    return RefusedError(said.removesuffix("."), f"see `journalctl -u {unit}`")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from gpud.system.systemd.spec import Setting
+from gpud.system.systemd.spec import LIST_KEYS, Setting
 from gpud.system.writing import digest
 
 UNIT_FOLDER = "/etc/systemd/system"
@@ -14,12 +14,6 @@ FILE_NAME = "90-gpud.conf"
 _HEADER = "# Written by gpud from cluster.toml. Edits here are undone.\n"
 # Given again, these add a second command instead of replacing the vendor's.
 _COMMANDS = re.compile(r"Exec(Condition|StartPre|Start|StartPost|Reload|Stop|StopPost)")
-# A later drop-in adds to these without taking anything away, unless it clears them.
-_ADDITIVE = re.compile(
-    r"Environment(File)?|After|Before|Requires.*|Wants.*|BindsTo|PartOf|Conflicts|Documentation"
-    r"|(Condition|Assert|Listen|On)[A-Z].*|.*Paths|DeviceAllow|SupplementaryGroups"
-    r"|Exec(Condition|StartPre|StartPost|Reload|Stop|StopPost)"
-)
 # systemd itself acts on these, so a reload is all that they need.
 _NEEDS_NO_RESTART = re.compile(r"Restart.*|Timeout.*|StartLimit.*|Exec(Reload|Stop|StopPost)")
 
@@ -30,16 +24,34 @@ def path_for(unit: str) -> str:
     return f"{UNIT_FOLDER}/{unit}.d/{FILE_NAME}"
 
 
-def render(settings: Sequence[Setting]) -> str | None:
+def render(override: Sequence[Setting], append: Sequence[Setting] = ()) -> str | None:
     lines: list[str] = []
-    for section, key, values in settings:
+    for setting in sorted([*override, *append]):
+        section, key, values = setting
         if f"[{section}]" not in lines:
             lines.append(f"[{section}]")
-        if _COMMANDS.fullmatch(key) and values[0]:
+        if _COMMANDS.fullmatch(key) and values[0] and setting not in append:
             lines.append(f"{key}=")
         # A final % starts no specifier, and keys such as CPUQuota refuse a doubled one.
         lines += [f"{key}={re.sub('%(?=.)', '%%', value)}" for value in values]
     return _HEADER + "".join(f"{line}\n" for line in lines) if lines else None
+
+
+def as_tables(text: str | None) -> dict[str, dict[str, dict[str, list[str]]]]:
+    """The `override` and the `append` that render as this drop-in, by section and key."""
+    settings: dict[tuple[str, str], list[str]] = {}
+    for section, key, value in parse(text):
+        settings.setdefault((section, key), []).append(value.replace("%%", "%"))
+    tables: dict[str, dict[str, dict[str, list[str]]]] = {}
+    for (section, key), values in settings.items():
+        table = "override"
+        if _COMMANDS.fullmatch(key) and values[0]:
+            table = "append"
+        elif _COMMANDS.fullmatch(key) and len(values) > 1:
+            # gpud itself writes the empty value that clears the vendor's command.
+            values = values[1:]
+        tables.setdefault(table, {}).setdefault(section, {})[key] = values
+    return tables
 
 
 def parse(text: str | None) -> list[Assignment]:
@@ -83,6 +95,28 @@ def changed_keys(old: str | None, new: str | None) -> list[str]:
     )
 
 
+def cleared(ours: str | None, key: str, earlier: Sequence[tuple[str, str]]) -> list[str]:
+    """What our drop-in takes out of a list that the earlier files, by path, have filled."""
+    mine = [value for _, name, value in parse(ours) if name == key]
+    if "" not in mine:
+        return []
+    in_force: list[tuple[str, str]] = []
+    for path, text in earlier:
+        for value in (value for _, name, value in parse(text) if name == key):
+            in_force = [*in_force, (value, path)] if value else []
+    return [
+        f"{key}={_without_secrets(key, value)} of {path}"
+        for value, path in in_force
+        if value not in mine
+    ]
+
+
+def _without_secrets(key: str, value: str) -> str:
+    if key == "Environment":
+        return " ".join(re.findall(r"""(\w+)=(?:"[^"]*"|'[^']*'|\S)*""", value))
+    return value.partition(":")[0] if key.startswith("SetCredential") else value
+
+
 def defeated_keys(ours: str | None, later: str) -> Iterator[str]:
     mine, theirs = parse(ours), parse(later)
     for place in dict.fromkeys(each[:2] for each in mine):
@@ -97,7 +131,7 @@ def defeated_keys(ours: str | None, later: str) -> Iterator[str]:
                 set_later.get(name, value) != value for name, value in _variables(wanted).items()
             )
         else:
-            lost = not _ADDITIVE.fullmatch(key)
+            lost = not LIST_KEYS.fullmatch(key)
         if lost or "" in given:
             yield key
 

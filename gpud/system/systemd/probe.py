@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from gpud.host.base import Host
@@ -14,9 +15,10 @@ from gpud.system.systemd import dropins
 
 ASK_SYSTEMD = "check that `systemctl status` works"
 _PROPERTIES = "Id,LoadState,ActiveState,SubState,Result,FragmentPath,DropInPaths,InvocationID,Job"
+_OF_SERVICES = "Type,RemainAfterExit,NRestarts,ExecMainCode,ExecMainStatus"
 _BOUND = "BoundBy", "PropagatesStopTo"
 _DEPENDENTS = "RequiredBy", "RequisiteOf", "ConsistsOf", *_BOUND
-_PULLS_IN = "Requires", "Wants", "BindsTo", "Triggers"
+_PULLS_IN = "Requires", "Wants", "BindsTo", "Upholds", "Triggers"
 _CONFLICTS = "Conflicts", "ConflictedBy"
 _LONGEST_NAME = 255
 
@@ -45,6 +47,12 @@ class Unit:
     """A stop ends only its main process."""
     where: str = ""
     """Of a mount."""
+    runs_once: bool = False
+    """A oneshot service, which is inactive again once it has done its work."""
+    exited_well: bool = False
+    """Of its last run. systemd forgets this when it unloads a unit that nothing refers to."""
+    restarts: int = 0
+    """Those that systemd has made by itself."""
 
     @property
     def exists(self) -> bool:
@@ -78,6 +86,8 @@ class Configured:
     enablement: str
     dropin: str | None
     later_dropins: tuple[tuple[str, str], ...]
+    earlier_files: tuple[tuple[str, str], ...] = ()
+    """The unit's own file and the drop-ins that systemd reads before gpud's, if readable."""
 
 
 def systemd_runs(host: Host) -> bool:
@@ -123,9 +133,18 @@ def read_configured(host: Host, names: Collection[str]) -> dict[str, Configured]
                 for path in unit.dropins
                 if posixpath.basename(path) > dropins.FILE_NAME
             ),
+            tuple(_earlier_files(host, unit)),
         )
         for name, unit in units.items()
     }
+
+
+def _earlier_files(host: Host, unit: Unit) -> Iterator[tuple[str, str]]:
+    earlier = [path for path in unit.dropins if posixpath.basename(path) < dropins.FILE_NAME]
+    for path in filter(None, [unit.fragment, *earlier]):
+        # A plan is also made by users, to whom a drop-in with secrets is closed.
+        with suppress(HostError):
+            yield path, host.read_text(path) or ""
 
 
 def read_enablement(host: Host, name: str) -> str:
@@ -138,9 +157,8 @@ def show_units(host: Host, names: Collection[str]) -> dict[str, Unit]:
     """Here `dependents` are only the direct ones, running or not."""
     if not names:
         return {}
-    properties = ",".join(
-        (_PROPERTIES, "NeedDaemonReload,KillMode,Where", *_DEPENDENTS, *_PULLS_IN, *_CONFLICTS)
-    )
+    edges = *_DEPENDENTS, *_PULLS_IN, *_CONFLICTS
+    properties = ",".join((_PROPERTIES, _OF_SERVICES, "NeedDaemonReload,KillMode,Where", *edges))
     text = Command(("systemctl", "show", "-p", properties, "--", *names), ASK_SYSTEMD, 60).output(
         host
     )
@@ -189,5 +207,8 @@ def _unit(name: str, block: str) -> Unit:
         conflicts=listed(_CONFLICTS),
         spares_children=shown.get("KillMode") in ("process", "none"),
         where=shown.get("Where", ""),
+        runs_once=(shown.get("Type"), shown.get("RemainAfterExit")) == ("oneshot", "no"),
+        exited_well=(shown.get("ExecMainCode"), shown.get("ExecMainStatus")) == ("1", "0"),
+        restarts=int(shown.get("NRestarts") or 0),
         outdated=shown.get("NeedDaemonReload") == "yes",
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from pydantic import BaseModel, ConfigDict
@@ -13,7 +13,6 @@ from gpud.core.steps import Blocker, Effect, InTurn, ResourcePlan, Step
 from gpud.system.conditions import UnitConfigured, UnitDisabled
 from gpud.system.systemd import actions, dropins, steps
 from gpud.system.systemd.probe import Configured, Unit
-from gpud.system.systemd.spec import Setting
 from gpud.system.writing import Replace, replacing
 
 _CAN_CHANGE = "enabled", "enabled-runtime", "disabled", "linked", "linked-runtime"
@@ -33,6 +32,8 @@ class UnitRecord(Record):
     running: Run | None = None
     replaced: str | None = None
     """The drop-in that it still runs with, while its restart is pending. None is no drop-in."""
+    ran_in_boot: str = ""
+    """Of a oneshot service. A run that failed needs no record, as systemd keeps that unit."""
 
 
 def veto(unit: Unit) -> Blocker | None:
@@ -56,14 +57,11 @@ class Settings:
 
     owner: str
     found: Configured
-    override: Sequence[Setting]
+    text: str | None
+    """The drop-in that is wanted."""
     context: Context
     keys_now: Mapping[str, str] = field(default_factory=dict)
     keys_wanted: Mapping[str, str] = field(default_factory=dict)
-
-    @property
-    def text(self) -> str | None:
-        return dropins.render(self.override)
 
     @property
     def differs(self) -> bool:
@@ -150,9 +148,13 @@ class Settings:
         if new is None:
             told = "remove-drop-in", f"remove {path}", "the file asks for no override"
         else:
-            keys = ", ".join(dropins.changed_keys(old, new))
+            changed = dropins.changed_keys(old, new)
+            keys = ", ".join(changed)
             reason = f"to set {keys}" if old is None else f"it differs in {keys}"
-            told = "write-drop-in", f"write {path}", reason
+            earlier = self.found.earlier_files
+            lost = [each for key in changed for each in dropins.cleared(new, key, earlier)]
+            loss = f"; this drops {', '.join(lost)}" if lost else ""
+            told = "write-drop-in", f"write {path}", reason + loss
             trial = actions.TryDropIn(name, new)
             yield Step(
                 self.owner, "check-drop-in", "check the new drop-in", reason, trial, disrupts=()
@@ -172,7 +174,7 @@ class Settings:
         return tuple(
             Blocker(
                 f"{path} is read later, and overrides {', '.join(keys)}",
-                "remove that from it, or from `override`",
+                "remove that from it, or from `override` or `append`",
             )
             for path, text in self.found.later_dropins
             if (keys := list(dropins.defeated_keys(self.text, text)))

@@ -1,4 +1,4 @@
-"""Unit names, and the `override` key."""
+"""Unit names, and the `override` and `append` keys."""
 
 from __future__ import annotations
 
@@ -26,6 +26,16 @@ _DEPENDENCIES = {
     "Conflicts",
     "Requisite",
 }
+# A later drop-in adds to these without taking anything away, unless it clears them.
+LIST_KEYS = re.compile(
+    r"(Pass|Unset)?Environment(File)?|After|Before|Requires.*|Requisite|Wants.*|BindsTo|PartOf"
+    r"|Upholds|Conflicts|Propagates.*|Documentation|(Condition|Assert|Listen)[A-Z].*"
+    r"|On(Failure|Success|Calendar|[A-Za-z]+Sec)|.*Paths|Path(Exists|ExistsGlob|Changed|Modified)"
+    r"|DeviceAllow|SupplementaryGroups|IPAddress(Allow|Deny)|(Load|Set|Import)Credential.*"
+    r"|(Runtime|State|Cache|Logs|Configuration)Directory|AmbientCapabilities"
+    r"|(Success|RestartPrevent|RestartForce)ExitStatus"
+    r"|Exec(Condition|StartPre|StartPost|Reload|StopPre|Stop|StopPost)"
+)
 
 Setting = tuple[str, str, tuple[str, ...]]
 """Section, key and values."""
@@ -58,8 +68,7 @@ def one_line(key: str, value: object) -> str:
     return text
 
 
-def _settings(value: object) -> tuple[Setting, ...]:
-    example = "write it like override.Service = { TimeoutStartSec = 720 }"
+def _settings(value: object, example: str) -> tuple[Setting, ...]:
     if not isinstance(value, dict) or not all(isinstance(keys, dict) for keys in value.values()):
         raise ValueError(f"keys belong to a section of the unit; {example}")
     settings: dict[tuple[str, str], tuple[str, ...]] = {}
@@ -79,10 +88,31 @@ def _settings(value: object) -> tuple[Setting, ...]:
     return tuple((*place, values) for place, values in sorted(settings.items()))
 
 
+def _override(value: object) -> tuple[Setting, ...]:
+    return _settings(value, "write it like override.Service = { TimeoutStartSec = 720 }")
+
+
+def _append(value: object) -> tuple[Setting, ...]:
+    settings = _settings(value, 'write it like append.Service = { ExecStartPre = "/bin/true" }')
+    for _, key, values in settings:
+        if key != "ExecStart" and not LIST_KEYS.fullmatch(key):
+            raise ValueError(f"gpud does not know {key} as a list; set it in `override`")
+        if "" in values:
+            raise ValueError(f"an empty value adds nothing to {key}; to clear it, use `override`")
+    return settings
+
+
+_BY_SECTION = WithJsonSchema({"type": "object", "additionalProperties": {"type": "object"}})
 UnitName = Annotated[str, BeforeValidator(unit_name)]
 Override = Annotated[
     tuple[Setting, ...],
-    BeforeValidator(_settings),
-    WithJsonSchema({"type": "object", "additionalProperties": {"type": "object"}}),
+    BeforeValidator(_override),
+    _BY_SECTION,
     Field(description="The drop-in, by section and key. A list repeats the key"),
+]
+Append = Annotated[
+    tuple[Setting, ...],
+    BeforeValidator(_append),
+    _BY_SECTION,
+    Field(description="Like override, but commands are added to those that the unit has"),
 ]

@@ -5,6 +5,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from gpud.core.addresses import address
 from gpud.core.context import Context
 from gpud.core.records import Pending, Stored
@@ -102,12 +104,24 @@ def restarting(
         actions.Start(unit.name, "restart"),
         disrupts=(UnitStop(unit.name, "restart"),),
         undo=undo,
-        recover=actions.Start(unit.name),
+        recover=actions.Recover(unit.name),
         after=(UnitConfigured(unit.name),),
         completes=(pending,),
         can_wait=True,
     )
-    return ResourcePlan(owner, (step,))
+    return ResourcePlan(owner, (watched(step, unit, context),))
+
+
+def watched(step: Step, unit: Unit, context: Context) -> Step:
+    """The service that the step starts must stay up. A boot does not wait to see that."""
+    if context.trigger == "restore" or not unit.name.endswith(".service"):
+        return step
+    watch = actions.StaysUp(unit.name)
+    if unit.runs_once:
+        # Its new drop-in may yet make it a service that stays.
+        return replace(step, watch=watch)
+    reason = f"{step.reason}; it must then stay up for {watch.seconds:g} s"
+    return replace(step, reason=reason, watch=watch)
 
 
 def start(unit: Unit, reason: str) -> Step:

@@ -50,7 +50,7 @@ def export(host: Host, context: Context, declared: Collection[str]) -> Iterator[
     keys = {
         "hold": bool(package and package.held),
         "config": {key: _typed(value) for key, value in config.items() if " and " not in value},
-        "override": _override(found.service.dropin),
+        **_dropin_keys(found.service.dropin),
     }
     # One that is stopped, disabled or behind the driver is a fault, and no state to write down.
     yield Draft(
@@ -68,17 +68,18 @@ def export(host: Host, context: Context, declared: Collection[str]) -> Iterator[
             yield Omission(f"{path} is left out; for other nodes, put what it sets in `override`")
 
 
-def _override(dropin: str | None) -> dict[str, dict[str, object]]:
-    settings: dict[tuple[str, str], list[str]] = {}
-    for section, key, value in dropins.parse(dropin):
-        settings.setdefault((section, key), []).append(value.replace("%%", "%"))
-    override: dict[str, dict[str, object]] = {}
-    for (section, key), values in settings.items():
-        # gpud itself writes the empty value that clears the vendor's command.
-        cleared = key.startswith("Exec") and len(values) > 1 and not values[0]
-        given = [*map(_typed, values[cleared:])]
-        override.setdefault(section, {})[key] = given[0] if len(given) == 1 else given
-    return override
+def _dropin_keys(dropin: str | None) -> dict[str, object]:
+    return {
+        table: {
+            section: {key: _one_or_many(values) for key, values in keys.items()}
+            for section, keys in sections.items()
+        }
+        for table, sections in dropins.as_tables(dropin).items()
+    }
+
+
+def _one_or_many(values: list[str]) -> object:
+    return _typed(values[0]) if len(values) == 1 else [*map(_typed, values)]
 
 
 def _typed(text: str) -> int | str:

@@ -77,7 +77,7 @@ def _left_behind(found: Observed, life: Lifecycle, context: Context) -> Resource
             steps=(forget(RESOURCE, "Fabric Manager as it is"),),
             orphan="it stays as it is",
         )
-    removal = Settings(RESOURCE, found.service, (), context).plan()
+    removal = Settings(RESOURCE, found.service, None, context).plan()
     return replace(pending.then(removal), orphan="gpud's drop-in is still in place")
 
 
@@ -100,7 +100,7 @@ class _Planner:
     @cached_property
     def settings(self) -> Settings:
         keys = config_file.parse(self.found.config), dict(self.entry.config)
-        return Settings(RESOURCE, self.found.service, self.entry.override, self.context, *keys)
+        return Settings(RESOURCE, self.found.service, self.entry.dropin, self.context, *keys)
 
     def plan(self) -> ResourcePlan:
         found, unit = self.found, self.found.service.unit

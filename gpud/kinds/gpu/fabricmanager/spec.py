@@ -7,9 +7,10 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
-from gpud.core.spec import Entry, Flag, Keyword, shown
+from gpud.core.spec import Flag, Keyword, shown
 from gpud.system.systemd import dropins
-from gpud.system.systemd.spec import FABRIC_MANAGER, Override, one_line
+from gpud.system.systemd.entry import DropInEntry
+from gpud.system.systemd.spec import FABRIC_MANAGER, one_line
 
 RESOURCE = "fabricmanager"
 CONFIG_FILE = "/usr/share/nvidia/nvswitch/fabricmanager.cfg"
@@ -32,7 +33,7 @@ def _config(value: object) -> tuple[tuple[str, str], ...]:
     return tuple(sorted(keys.items()))
 
 
-class FabricManagerEntry(Entry):
+class FabricManagerEntry(DropInEntry):
     """NVIDIA Fabric Manager, which NVSwitch boards need."""
 
     section = RESOURCE
@@ -51,7 +52,6 @@ class FabricManagerEntry(Entry):
     config: Annotated[
         tuple[tuple[str, str], ...], BeforeValidator(_config), WithJsonSchema({"type": "object"})
     ] = Field(default=(), description="Single keys of fabricmanager.cfg")
-    override: Override = ()
 
     def running_units(self) -> list[str]:
         return [] if self.state == "stopped" else [FABRIC_MANAGER]

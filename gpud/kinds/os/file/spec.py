@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from gpud.core.spec import TEXTS, Entry, Finding, Keyword, listed, shown
 from gpud.system.paths import absolute_path
+from gpud.system.systemd import vital
 from gpud.system.systemd.spec import UnitName
 
 
@@ -71,6 +72,10 @@ class FileEntry(Entry):
             yield Finding(
                 "restart", f"that would restart everything in {groups[0]}; name the services"
             )
+        for name in self.restart:
+            harm = vital.harm_of_start(name) or vital.harm_of_stop(name)
+            if harm and name not in groups:
+                yield Finding("restart", f"{harm}; remove it from `restart`")
         if self.state == "directory" and self.content is not None:
             yield Finding("content", "a directory has none; remove one of the two")
 

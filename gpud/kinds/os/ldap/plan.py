@@ -191,7 +191,8 @@ class _Planner:
             return restart
         if unit.in_transition:
             return _blocked(steps.waiting_for(unit))
-        return restart.then(_only(steps.start(unit, unit.why_down)))
+        start = steps.start(unit, unit.why_down)
+        return restart.then(_only(steps.watched(start, unit, self.context)))
 
     def _nss(self) -> ResourcePlan:
         if not (lacking := local_accounts.lacking_sss(self.found.nsswitch)):

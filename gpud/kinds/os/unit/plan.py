@@ -3,20 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from gpud.core.addresses import address
 from gpud.core.context import Context
 from gpud.core.steps import Blocker, ResourcePlan, forget
+from gpud.host.base import Host
 from gpud.kinds.os.unit.probe import Observed
 from gpud.system.conditions import GpusChanged
 from gpud.system.gpu.monitors import is_monitor
-from gpud.system.systemd import steps
+from gpud.system.systemd import actions, steps
 from gpud.system.systemd.entry import UnitEntry
-from gpud.system.systemd.probe import Configured
-from gpud.system.systemd.settings import Settings, enabling, veto
+from gpud.system.systemd.probe import Configured, Unit, read_unit
+from gpud.system.systemd.settings import Settings, UnitRecord, enabling, veto
 
 _STARTS = "start-unit", "restart-unit"
+
+
+@dataclass(frozen=True)
+class _StartAndRecord:
+    unit: str
+
+    def run(self, host: Host) -> UnitRecord | None:
+        actions.Start(self.unit).run(host)
+        # Asked only now, because a new drop-in may have changed its type.
+        runs_once = read_unit(host, self.unit).runs_once
+        return UnitRecord(ran_in_boot=host.boot_id()) if runs_once else None
 
 
 def plan(observed: Observed, context: Context) -> Iterator[ResourcePlan]:
@@ -44,20 +56,23 @@ def _declared(
     resource: str, entry: UnitEntry, found: Configured, upgrading: Blocker | None, context: Context
 ) -> ResourcePlan:
     unit = found.unit
-    must_load = bool(entry.state == "running" or entry.enabled or entry.override)
+    must_load = bool(entry.state == "running" or entry.enabled or entry.dropin)
     blocker = veto(unit)
     if blocker and (must_load or unit.real_name != unit.name):
         return ResourcePlan(
             resource, blockers=(blocker,), watches=(f"/etc/systemd/system/{unit.name}",)
         )
-    settings = Settings(resource, found, entry.override, context)
+    settings = Settings(resource, found, entry.dropin, context)
     files = settings.plan()
     if must_load and unit.load != "loaded" and not files.steps:
         cure = f"see `systemd-analyze verify {unit.name}`"
         return files.then(
             ResourcePlan(resource, blockers=(Blocker(f"systemd calls it {unit.load}", cure),))
         )
-    own = ResourcePlan(resource, record=None if entry.state == "absent" else settings.record).then(
+    record = settings.record
+    if _has_run(resource, unit, context):
+        record = record.model_copy(update={"ran_in_boot": context.boot_id})
+    own = ResourcePlan(resource, record=None if entry.state == "absent" else record).then(
         files, enabling(resource, found, entry.enabled)
     )
     stale = settings.needs_restart
@@ -67,6 +82,12 @@ def _declared(
         return own.then(restart, state)
     # Until a unit has stopped, its restart stays pending: the file may yet call the stop off.
     return own.then(state if entry.state == "stopped" else restart)
+
+
+def _has_run(resource: str, unit: Unit, context: Context) -> bool:
+    """Whether it is a oneshot service that has done its work in this boot."""
+    recorded = context.ledger.record(UnitRecord, resource).ran_in_boot == context.boot_id
+    return unit.runs_once and unit.active != "failed" and (recorded or unit.exited_well)
 
 
 def _running(
@@ -84,13 +105,18 @@ def _running(
         return ResourcePlan(resource, blockers=(blocker,))
     if entry.state != "running" or unit.active in ("active", "reloading"):
         return ResourcePlan(resource)
+    if _has_run(resource, unit, context) and not unit.in_transition:
+        return ResourcePlan(resource)
     if upgrading or unit.in_transition:
         return ResourcePlan(resource, blockers=(upgrading or steps.waiting_for(unit),))
-    return ResourcePlan(resource, (replace(steps.start(unit, unit.why_down), can_wait=True),))
+    not_run = unit.runs_once and unit.active == "inactive"
+    start = steps.start(unit, "it has not run in this boot" if not_run else unit.why_down)
+    start = replace(start, effect=_StartAndRecord(unit.name), can_wait=True)
+    return ResourcePlan(resource, (steps.watched(start, unit, context),))
 
 
 def _left_behind(resource: str, found: Configured, context: Context) -> ResourcePlan:
-    settings = Settings(resource, found, (), context)
+    settings = Settings(resource, found, None, context)
     if found.dropin is not None and "prune" in context.allow:
         removal = steps.restarting(resource, found.unit, settings.needs_restart, context)
         return ResourcePlan(resource).then(settings.plan(), removal)
