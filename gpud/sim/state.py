@@ -104,6 +104,10 @@ class SimUnit:
     """The settings, and the content of each file that it read, at its start."""
     linked: bool = False
     """It was enabled at the last reload."""
+    started: float = 0
+    exit_status: int | None = None
+    """Of its last run, if that ended by itself."""
+    restarts: int = 0
 
 
 @dataclass

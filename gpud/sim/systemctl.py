@@ -27,6 +27,7 @@ def systemctl(
     machine: Machine, args: Sequence[str], variables: Mapping[str, str] | None = None
 ) -> Completed:
     state = machine.state
+    units.pass_time(machine)
     match [word for word in args if not word.startswith("--")]:
         case ["show", "-p", properties, *names]:
             graph = Graph(state, *names)
@@ -93,6 +94,9 @@ def _show(state: NodeState, graph: Graph, name: str, properties: list[str]) -> s
     known |= {key: (unit.settings.get(key) or [value])[-1] for key, value in defaults.items()}
     if suffix == "service":
         known["RemainAfterExit"] = "yes" if known["RemainAfterExit"] in _TRUE else "no"
+        known["NRestarts"] = str(unit.restarts)
+        known["ExecMainCode"] = "0" if unit.exit_status is None else "1"
+        known["ExecMainStatus"] = str(unit.exit_status or 0)
     if suffix == "mount":
         where = mount_units(state).get(name, "")
         changed = state.storage.loaded_fstab != units.fstab_text(state)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
+
 from gpud.sim import cachefilesd, docker, gpu_services, iscsi, ldap, mounts, slurm, slurmd
 from gpud.sim.driver import is_ampere
 from gpud.sim.machine import Machine
 from gpud.sim.state import NodeState, SimUnit
 from gpud.sim.unit_files import read_unit
 from gpud.sim.unit_graph import (
+    INVERSE,
     NEEDS,
     PULLS_IN,
     RESTARTS,
@@ -120,6 +123,7 @@ def activate(machine: Machine, name: str) -> None:
     reads = [cachefilesd.CONFIG] if name == cachefilesd.UNIT else reads
     unit.started_with = {**unit.settings, **{path: [machine.text(path) or ""] for path in reads}}
     unit.invocation = state.next_serial()
+    unit.started, unit.exit_status, unit.restarts = machine.clock, None, 0
     unit.active = _fabric_manager_start(state, unit) if name == FABRIC_MANAGER else "active"
     if name == cachefilesd.UNIT:
         unit.active = cachefilesd.start(machine)
@@ -133,6 +137,9 @@ def activate(machine: Machine, name: str) -> None:
     if unit.active == "active" and commands:
         gpu_services.started(machine, name, unit)
     unit.result = "exit-code" if unit.active == "failed" else "success"
+    if unit.active == "active" and _runs_once(unit):
+        unit.active = "activating"
+        pass_time(machine)
     if unit.active != "active" or name not in _GPU_CLIENTS:
         return
     process = machine.spawn(_GPU_CLIENTS[name])
@@ -140,6 +147,34 @@ def activate(machine: Machine, name: str) -> None:
     process.lets_go_for_reset = process.name in ("nv-fabricmanager", "nvidia-persistenced")
     for gpu in state.gpus if name == FABRIC_MANAGER else ():
         gpu.nccl_broken, gpu.registered = gpu.registered and not is_ampere(gpu), True
+
+
+def pass_time(machine: Machine) -> None:
+    """Ends each run whose time is up: `sleep N; exit N` in its command or its settings file."""
+    state = machine.state
+    for name, unit in list(state.units.items()):
+        texts = " ".join(text for values in unit.started_with.values() for text in values)
+        end = re.search(r"sleep (\d+); exit (\d+)", texts)
+        if unit.active not in ("active", "activating") or not (end or _runs_once(unit)):
+            continue
+        seconds, status = map(int, end.groups()) if end else (0, 0)
+        if machine.clock < unit.started + seconds:
+            continue
+        _deactivate(machine, name)
+        if unit.settings.get("Restart") == ["always"]:
+            restarts = unit.restarts + 1
+            activate(machine, name)
+            unit.restarts = restarts
+        elif status:
+            unit.active, unit.result, unit.exit_status = "failed", "exit-code", status
+        elif Graph(state).along(name, *INVERSE):
+            # Otherwise systemd unloads it, and forgets that it ran.
+            unit.exit_status = 0
+
+
+def _runs_once(unit: SimUnit) -> bool:
+    remains = unit.settings.get("RemainAfterExit", ["no"])[-1:] not in (["no"], ["false"], [])
+    return unit.settings.get("Type") == ["oneshot"] and not remains
 
 
 def _deactivate(machine: Machine, name: str) -> None:

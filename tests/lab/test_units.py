@@ -58,6 +58,33 @@ def test_a_refused_override_leaves_the_unit_running_as_it_was(guest, node, overr
     assert (node.show(DEMO, "ActiveState"), node.show(DEMO, "DropInPaths")) == ("active", "")
 
 
+def test_a_oneshot_runs_once_commands_are_appended_and_a_late_death_is_put_back(guest, node):
+    node.add_demo()
+    job = "/etc/systemd/system/demo.service-job.service"
+    guest.write(job, "[Service]\nType=oneshot\nExecStart=/bin/sh -c 'echo ran >>/etc/demo-runs'\n")
+    node.configure(ENTRY + 'override.Service = { ExecStartPre = "/bin/true" }')
+    assert "this drops ExecStartPre=/bin/sh -c 'echo started" in str(node.gpud("plan", 2))
+
+    def configure(script):
+        node.configure(
+            ENTRY + 'append.Service = { ExecStartPre = "/bin/touch /etc/demo-appended" }\n'
+            'override.Service = { ExecStart = "/bin/sh /etc/demo.sh", Restart = "always" }\n'
+            f'[[file]]\npath = "/etc/demo.sh"\ncontent = "{script}"\nrestart = "demo"\n'
+            '[[unit]]\nname = "demo.service-job"\nstate = "running"\n'
+        )
+
+    configure("exec sleep infinity")
+    assert node.apply("restart")["converged"]
+    assert node.demo_starts() == 2
+    guest.run("test -e /etc/demo-appended")
+
+    configure("sleep 3; exit 1")
+    assert "did not stay up" in node.apply("restart", status=1)["blocked"][0]["reason"]
+    assert guest.read("/etc/demo.sh") == "exec sleep infinity"
+    assert "infinity" in guest.read(f"/proc/{node.show(DEMO, 'MainPID')}/cmdline")
+    assert guest.read("/etc/demo-runs") == "ran\n"
+
+
 def test_a_mask_is_respected_and_a_later_drop_in_is_reported(guest, node):
     node.add_demo()
     guest.write(f"/etc/systemd/system/{DEMO}.d/override.conf", "[Service]\nRestart=no\n")

@@ -72,8 +72,8 @@ class StaysUp:
 
     def begin(self, host: Host) -> Effect | None:
         unit = show_units(host, [self.unit])[self.unit]
-        still_starting = unit.in_transition and unit.sub.startswith(("start", "condition"))
-        if unit.runs_once or still_starting or (unit.has_job and unit.active == "inactive"):
+        still_starting = unit.has_job and not unit.sub.startswith("auto-restart")
+        if unit.runs_once or unit.sub in ("exited", "start") or still_starting:
             return None
         return _SameRun(self.unit, unit.invocation)
 
@@ -85,10 +85,11 @@ class _SameRun:
 
     def run(self, host: Host) -> None:
         unit = show_units(host, [self.unit])[self.unit]
-        if unit.active not in ("active", "reloading") and not unit.sub.startswith("auto-restart"):
-            raise _refusal(host, self.unit, f"it did not stay up: {unit.why_down}.")
-        if unit.invocation != self.invocation or unit.sub.startswith("auto-restart"):
-            raise _refusal(host, self.unit, "it did not stay up, and systemd restarts it.")
+        up = unit.active in ("active", "reloading")
+        if up and unit.invocation == self.invocation:
+            return
+        now = "systemd starts it over" if unit.running else unit.why_down
+        raise _refusal(host, self.unit, f"{self.unit} did not stay up: {now}.")
 
 
 @dataclass(frozen=True)
