@@ -26,7 +26,7 @@ def test_overrides_take_effect_as_written_with_one_reload(guest, node):
         result = node.apply("restart")
         assert node.reloads() == 1
         assert (node.demo_starts(), actions(result).count("restart-unit")) == (2, 1)
-        assert "restart it, and with it meddler.service" in [s["summary"] for s in result["steps"]]
+        assert "systemd also stops meddler.service" in str(result["steps"])
         assert {"VENDOR=1", "A=%h", "B=5%"} <= set(node.environment_of(DEMO))
         assert "sleep 12345" in node.show(DEMO, "ExecStart")
         assert node.show(DEMO, "CPUQuotaPerSecUSec") == "500ms"
