@@ -83,6 +83,7 @@ def _show(state: NodeState, graph: Graph, name: str, properties: list[str]) -> s
         "InvocationID": f"{unit.invocation:032x}" if unit.active != "inactive" else "",
         "Job": "",
         "NeedDaemonReload": "no",
+        "SuccessAction": (unit.settings.get("SuccessAction") or ["none"])[-1],
     }
     for kind in EDGES:
         # A name with a backslash is shown in quotes, with the backslash doubled.

@@ -6,7 +6,7 @@ from gpud.sim import dgx_os
 from gpud.system.systemd import dropins
 from tests.config.test_file import only_error
 from tests.services.test_unit import DROP_IN, NAME, RESTART, running_with, unit
-from tests.support.node import Node, actions, only_blocker, parse
+from tests.support.node import Node, actions, mig, only_blocker, parse
 
 RUNNING, STOPPED = 'state = "running"', 'state = "stopped"'
 WAYS_DOWN = [
@@ -87,9 +87,10 @@ def test_harmless_neighbours_stay_valid(body):
     assert len(parse(body).desired("dgx01").entries) == 1
 
 
-def test_a_vendors_dependency_that_leads_to_a_reboot_blocks_the_start(node):
+@pytest.mark.parametrize("edge", ["Wants=reboot.target", "SuccessAction=reboot-force"])
+def test_a_vendors_dependency_that_leads_to_a_reboot_blocks_the_start(node, edge):
     node.machine.put_file("/lib/systemd/system/reboot.target", "[Unit]\n")
-    dgx_os.add_service(node.machine, "b.service", running=False, edges="Wants=reboot.target")
+    dgx_os.add_service(node.machine, "b.service", running=False, edges=edge)
     dgx_os.add_service(node.machine, "a.service", running=False, requires="b.service")
     left = node.apply(unit(RUNNING, name="a"), allow=RESTART).remaining
     assert "would also start reboot.target" in only_blocker(left).reason
@@ -145,6 +146,13 @@ def test_a_later_step_that_restarts_it_again_is_not_taken_for_its_death(node):
     dgx_os.add_service(node.machine, "a.service", requires=NAME)
     node.converge(file("new", "a") + file("new"), allow=RESTART)
     assert node.changes("restart") == ["restart a.service", f"restart {NAME}"]
+
+
+def test_a_monitor_that_resumes_is_not_watched(node):
+    dgx_os.add_monitors(node.machine)
+    done = node.converge(unit(RUNNING, name="nvidia-dcgm") + mig('"7g"'))
+    watches = {step.resource: step.watch for step in done if step.action == "start-unit"}
+    assert watches["unit[nvidia-dcgm.service]"] is None
 
 
 def add_job(node, command="/bin/job", more=""):

@@ -15,10 +15,10 @@ from gpud.system.systemd import dropins
 
 ASK_SYSTEMD = "check that `systemctl status` works"
 _PROPERTIES = "Id,LoadState,ActiveState,SubState,Result,FragmentPath,DropInPaths,InvocationID,Job"
-_OF_SERVICES = "Type,RemainAfterExit,NRestarts,ExecMainCode,ExecMainStatus"
+_OF_SERVICES = "Type,RemainAfterExit,NRestarts,ExecMainCode,ExecMainStatus,SuccessAction"
 _BOUND = "BoundBy", "PropagatesStopTo"
 _DEPENDENTS = "RequiredBy", "RequisiteOf", "ConsistsOf", *_BOUND
-_PULLS_IN = "Requires", "Wants", "BindsTo", "Upholds", "Triggers"
+_PULLS_IN = "Requires", "Wants", "BindsTo", "Upholds", "OnSuccess", "Triggers"
 _CONFLICTS = "Conflicts", "ConflictedBy"
 _LONGEST_NAME = 255
 
@@ -190,6 +190,9 @@ def _unit(name: str, block: str) -> Unit:
     def listed(keys: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(each for key in keys for each in _words(shown.get(key, "")))
 
+    # A unit that reboots the node when it is done starts reboot.target, in effect.
+    action = re.sub("-(force|immediate)$", "", shown.get("SuccessAction", "none"))
+    afterwards = () if action == "none" else (f"{action}.target",)
     return Unit(
         name,
         real_name=shown.get("Id", name),
@@ -203,7 +206,7 @@ def _unit(name: str, block: str) -> Unit:
         has_job=shown.get("Job", "") not in ("", "0"),
         dependents=listed(_DEPENDENTS),
         bound_by=listed(_BOUND),
-        pulls_in=listed(_PULLS_IN),
+        pulls_in=(*listed(_PULLS_IN), *afterwards),
         conflicts=listed(_CONFLICTS),
         spares_children=shown.get("KillMode") in ("process", "none"),
         where=shown.get("Where", ""),
