@@ -63,7 +63,7 @@ def test_a_oneshot_runs_once_commands_are_appended_and_a_late_death_is_put_back(
     job = "/etc/systemd/system/demo.service-job.service"
     guest.write(job, "[Service]\nType=oneshot\nExecStart=/bin/sh -c 'echo ran >>/etc/demo-runs'\n")
     node.configure(ENTRY + 'override.Service = { ExecStartPre = "/bin/true" }')
-    assert "this drops ExecStartPre=/bin/sh -c 'echo started" in str(node.gpud("plan", 2))
+    assert "this drops ExecStartPre=/bin/sh -c 'echo started" in str(node.gpud("plan"))
 
     def configure(script):
         node.configure(
