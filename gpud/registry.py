@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from gpud.core.context import Context
 from gpud.core.kind import Registry
 from gpud.core.targets import Target
-from gpud.guards import cdi, containers, fabric, monitors, processes, units
+from gpud.guards import cdi, containers, fabric, kubernetes, monitors, processes, units
 from gpud.guards import slurm as jobs
 from gpud.host.base import Host
 from gpud.kinds.data import conda
@@ -46,6 +46,7 @@ REGISTRY = Registry(
         fabric.GUARD,
         monitors.GUARD,
         units.GUARD,
+        kubernetes.GUARD,
         processes.GUARD,
         cdi.GUARD,
         containers.GUARD,

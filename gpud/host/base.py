@@ -157,6 +157,10 @@ class Host(ABC):
         """Whether a TCP connection opens. Looking the name up can outlast the deadline."""
 
     @abstractmethod
+    def call_grpc(self, socket: str, method: str, deadline: float) -> bytes:
+        """The encoded answer to an empty request. gRPC starts threads: use `isolated`."""
+
+    @abstractmethod
     def lock(self, path: str, on_wait: Callable[[], None]) -> AbstractContextManager[None]:
         """Excludes other processes. Calls `on_wait` repeatedly while one of them has the lock."""
 

@@ -102,6 +102,23 @@ class LocalHost(Host):
             return True
         return False
 
+    def call_grpc(self, socket: str, method: str, deadline: float) -> bytes:
+        import grpc
+
+        # Through a descriptor, since the path may be longer than a socket's address can be.
+        with files.explained("open", socket):
+            handle = os.open(socket, os.O_PATH)
+        # Go's server refuses the socket's path as the authority, which is the default.
+        options = [("grpc.default_authority", "localhost"), ("grpc.enable_http_proxy", 0)]
+        try:
+            with grpc.insecure_channel(f"unix:/proc/self/fd/{handle}", options) as channel:
+                call: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(method)
+                return call(b"", timeout=deadline)
+        except grpc.RpcError as error:
+            raise HostError(error.details() or error.code().name) from None
+        finally:
+            os.close(handle)
+
     @contextmanager
     def lock(self, path: str, on_wait: Callable[[], None]) -> Iterator[None]:
         with files.explained("lock", path):

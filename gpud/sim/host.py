@@ -19,7 +19,7 @@ from gpud.host.errors import (
 from gpud.host.nvml import errors
 from gpud.host.nvml.driver import Driver
 from gpud.host.nvml.errors import NvmlError
-from gpud.sim import dgx_os, ldap, mounts
+from gpud.sim import dgx_os, kubelet, ldap, mounts
 from gpud.sim.driver import SimDriver
 from gpud.sim.envs import SimEnvTools
 from gpud.sim.kernel import files_near
@@ -150,6 +150,11 @@ class SimHost(Host):
 
     def accepts(self, server: str, port: int, deadline: float) -> bool:
         return server not in self._state.storage.down
+
+    def call_grpc(self, socket: str, method: str, deadline: float) -> bytes:
+        if not self._isolated:
+            raise RuntimeError("on a real node, gRPC's threads would have broken gpud's next fork")
+        return kubelet.answer(self._state, socket, method)
 
     def lock(self, path: str, on_wait: Callable[[], None]) -> AbstractContextManager[None]:
         # One process at a time has the machine: see `sim.folder`.

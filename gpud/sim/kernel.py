@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from gpud.host.base import Completed
 from gpud.host.errors import HostError
-from gpud.sim import cachefilesd, iscsi, mounts
+from gpud.sim import cachefilesd, iscsi, kubelet, mounts
 from gpud.sim.boards import gpu_models, switch_addresses
 from gpud.sim.driver import mig_minors
 from gpud.sim.machine import Machine
@@ -78,6 +78,8 @@ def files_near(state: NodeState, path: str) -> dict[str, str]:
         return iscsi.sysfs(state)
     if path.startswith("/sys/fs/ext4/"):
         return {f"/sys/fs/ext4/{name}": "" for name in state.storage.detached}
+    if path.startswith("/sys/fs/cgroup"):
+        return kubelet.virtual_files(state)
     if path.startswith("/proc/fs/"):
         return cachefilesd.proc_files(state)
     if path == "/proc/self/mountinfo":
@@ -106,6 +108,7 @@ def virtual_files(state: NodeState) -> dict[str, str]:
     for pci, (vendor, pci_class) in devices.items():
         found[f"/sys/bus/pci/devices/{pci}/vendor"] = f"{vendor}\n"
         found[f"/sys/bus/pci/devices/{pci}/class"] = f"{pci_class}\n"
+    found |= kubelet.virtual_files(state)
     if state.systemd:
         found["/run/systemd/system"] = ""
     if state.driver_fault in ("unloaded", "missing"):

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from gpud.sim.storage import SimMount, SimStorage
-from gpud.sim.workloads import SimContainer, SimSlurm
+from gpud.sim.workloads import SimContainer, SimKubelet, SimSlurm
 
 
 @dataclass
@@ -163,6 +163,7 @@ class NodeState:
     dead_channels: list[str] = field(default_factory=list)
     unreleased: list[str] = field(default_factory=list)
     """Packages, like "six-1.17.0", that no channel or index has yet."""
+    kubelet: SimKubelet = field(default_factory=SimKubelet)
     slurm: SimSlurm | None = None
     containers: list[SimContainer] = field(default_factory=list)
     attached: dict[str, str] = field(default_factory=dict)

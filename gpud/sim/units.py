@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from gpud.sim import cachefilesd, docker, gpu_services, iscsi, ldap, mounts, slurm, slurmd
+from gpud.sim import cachefilesd, docker, gpu_services, iscsi, kubelet, ldap, mounts, slurm, slurmd
 from gpud.sim.driver import is_ampere
 from gpud.sim.machine import Machine
 from gpud.sim.state import NodeState, SimUnit
@@ -36,6 +36,8 @@ _ON_START = {
     slurm.SLURMD: slurmd.start_slurmd,
     docker.CDI_REFRESH: docker.refresh_cdi,
     docker.UNIT: docker.start_daemon,
+    kubelet.UNIT: kubelet.start,
+    kubelet.RUNTIME: kubelet.start_runtime,
     **dict.fromkeys(_ISCSI, iscsi.log_in_automatic),
 }
 _GPU_CLIENTS = {
@@ -192,6 +194,9 @@ def _deactivate(machine: Machine, name: str) -> None:
         docker.end_containers(state)
     elif name == slurm.SLURMD and unit.settings.get("KillMode") not in (["process"], ["none"]):
         slurm.end_jobs(state)
+    elif name == kubelet.RUNTIME and unit.settings.get("KillMode") != ["process"]:
+        for pod in state.kubelet.pods:
+            kubelet.end_pod(state, pod)
     elif name in _ISCSI:
         iscsi.log_out_all(machine)
     elif name in _NETWORK:

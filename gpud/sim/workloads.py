@@ -1,4 +1,4 @@
-"""Slurm and containers on a simulated node, as plain data."""
+"""Slurm, containers and pods on a simulated node, as plain data."""
 
 from __future__ import annotations
 
@@ -66,3 +66,39 @@ class SimContainer:
     """A reload of systemd has taken its GPUs."""
     proc: dict[str, str] = field(default_factory=dict)
     """Its processes' files under /proc."""
+
+
+@dataclass
+class SimPod:
+    uid: str
+    name: str
+    """namespace/name"""
+    resource: str
+    devices: list[str]
+    holds: list[int]
+    """As for a job."""
+    pid: int
+    """Of its sandbox."""
+    in_init_container: bool = False
+
+    @property
+    def claims(self) -> bool:
+        """Its devices come from a DRA driver, not from a device plugin."""
+        return "/" not in self.resource
+
+
+@dataclass
+class SimKubelet:
+    root_dir: str = "/var/lib/kubelet"
+    arguments: list[str] = field(default_factory=list)
+    answers: bool = True
+    knows_its_pods: bool = True
+    """False from its start until it reaches the API server."""
+    lists_claims: bool = True
+    """False before 1.34."""
+    records: str = ""
+    """Stands in place of its true records of devices."""
+    pods: list[SimPod] = field(default_factory=list)
+    """Ended ones too."""
+    proc: dict[str, str] = field(default_factory=dict)
+    """The files under /proc of NVIDIA's helpers."""

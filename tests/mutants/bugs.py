@@ -190,4 +190,25 @@ BUGS = [
         "answers = host.isolated_each(works, DEADLINE)\n    [*map(host.resolve, paths)]",
         "test_whole_node.py",
     ),
+    Bug(
+        "the Kubernetes guard is removed",
+        "registry.py",
+        "kubernetes.GUARD,",
+        "",
+        "test_pods.py",
+    ),
+    Bug(
+        "a pod that kubelet's list leaves out holds nothing",
+        "guards/kubernetes/kubelet.py",
+        "if uid in running and device not in listed_devices:",
+        "if False:",
+        "test_pods.py",
+    ),
+    Bug(
+        "a pod's device that gpud cannot identify is on no GPU",
+        "guards/kubernetes/guard.py",
+        "parts = [GpuPart(card.number) for card in cards]",
+        "parts = []",
+        "test_pods.py",
+    ),
 ]

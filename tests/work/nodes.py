@@ -1,8 +1,8 @@
-"""Simulated nodes with Slurm and Docker on them."""
+"""Simulated nodes with Slurm, Docker and kubelet on them."""
 
 from gpud.core.context import Context
 from gpud.core.ledger import Ledger
-from gpud.sim import dgx_os, docker, slurm
+from gpud.sim import dgx_os, docker, kubelet, slurm
 from gpud.sim.driver import instance_id_at
 from gpud.sim.workloads import SimSlurm
 from tests.support.node import H200, Node, parse
@@ -34,6 +34,12 @@ def join_slurm(node, gres, gres_conf="AutoDetect=nvml\n", name="dgx01", **more):
     node.machine.put_file(slurm.GRES_CONF, gres_conf)
     dgx_os.add_service(node.machine, slurm.SLURMD)
     return node.state.slurm
+
+
+def join_kubernetes(node):
+    for unit in (kubelet.RUNTIME, kubelet.UNIT):
+        dgx_os.add_service(node.machine, unit)
+    return node.state.kubelet
 
 
 def holding(node, start, gpu=0):

@@ -14,6 +14,8 @@ from gpud.core.context import Context, Desired
 from gpud.core.figures import Line, Span
 from gpud.core.ledger import Ledger
 from gpud.core.store import Store
+from gpud.core.targets import Workload, of_type
+from gpud.guards.kubernetes.guard import pods_on_gpus
 from gpud.host.errors import HostError
 from gpud.host.nvml.model import Compute, Instance
 from gpud.kinds.gpu.mig.mode import on_or_off
@@ -25,6 +27,7 @@ from gpud.system.containers.inspection import Container
 from gpud.system.gpu.probe import Card, User, read_cards
 from gpud.system.gpu.spec import ALL, GpuEntry, parse_gpus
 from gpud.system.slurm.jobs import Slurm, read_slurm
+from gpud.system.targets import GpuPart
 from gpud.system.wording import abridged
 
 
@@ -40,6 +43,10 @@ def show(call: Invocation) -> int:
         ]
         containers = read_containers(store.host)
         slurm = read_slurm(store.host, context)
+        try:
+            cards = [_with_pods(card, pods_on_gpus(store.host, context)) for card in cards]
+        except HostError as error:
+            terminal.note(f"pods are not shown: {error.reason}")
     cards = [_with_jobs(_with_containers(card, containers.running), slurm) for card in cards]
     ignored = {
         card.number: entry.ignore
@@ -99,6 +106,16 @@ def _with_containers(card: Card, running: Iterable[Container]) -> Card:
         if not card.gpu.mig:
             users.append(User(label))
     return replace(card, users=tuple(users))
+
+
+def _with_pods(card: Card, pods: Iterable[Workload]) -> Card:
+    users = [
+        User(pod.name, None, part.instance_id, part.compute_id)
+        for pod in pods
+        for part in of_type(GpuPart, pod.holds)
+        if part.gpu == card.number
+    ]
+    return replace(card, users=(*users, *card.users))
 
 
 def _describe(card: Card) -> dict[str, Any]:
