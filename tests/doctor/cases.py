@@ -53,6 +53,8 @@ def follow(node, faults, body=""):
 def driver_unloaded(node):
     node.systemctl("stop", FABRIC_MANAGER)
     node.state.driver_fault, node.state.modules = "unloaded", []
+    for gpu in node.gpus:
+        gpu.registered = gpu.nccl_broken = False
 
 
 def driver_upgraded(node):

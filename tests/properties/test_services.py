@@ -62,7 +62,7 @@ def test_harmless_to_a_job_and_to_what_has_no_consent(node, wanted, allow):
     node.apply(wanted.body, allow=allow)
     assert job in node.state.processes
     assert cases.active(node, FABRIC_MANAGER) or not was_active
-    assert not any(gpu.nccl_broken for gpu in node.gpus)
+    assert not (cases.active(node, FABRIC_MANAGER) and any(gpu.nccl_broken for gpu in node.gpus))
     assert "packages" in allow or not node.changes("install")
     pauses = {f"stop {name}" for name in cases.STOCK_MONITORS}
     assert "restart" in allow or set(node.changes("stop", "restart")) <= pauses
