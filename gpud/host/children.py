@@ -29,6 +29,8 @@ _QUIET = {
     "DEBIAN_FRONTEND": "noninteractive",
     "SYSTEMD_COLORS": "0",
 }
+# With these from an administrator's shell, Slurm's commands hide jobs or ask another cluster.
+_NOT_INHERITED = "SQUEUE_", "SCONTROL_", "SLURM_CLUSTERS", "SLURM_TIME_FORMAT"
 
 
 def find_program(name: str) -> str | None:
@@ -48,6 +50,7 @@ class Children:
         program = find_program(argv[0])
         if program is None:
             raise MissingToolError(f"{argv[0]} is not installed", f"install {argv[0]}")
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(_NOT_INHERITED)}
         try:
             # A session of its own keeps Ctrl-C from interrupting a change halfway.
             child = subprocess.Popen(
@@ -55,7 +58,7 @@ class Children:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
-                env={**os.environ, **_QUIET, **variables},
+                env={**inherited, **_QUIET, **variables},
                 start_new_session=True,
                 errors="replace",
             )

@@ -93,6 +93,7 @@ def virtual_files(state: NodeState) -> dict[str, str]:
         "/proc/sys/kernel/random/boot_id": f"boot-{state.boots}\n",
         "/proc/modules": "".join(f"{name} 16384 0 - Live 0x0\n" for name in modules),
     }
+    found |= {f"/proc/{each.pid}/cmdline": each.title for each in state.processes if each.title}
     if state.storage.rdma:
         vpd = "SMDL=SW_MNG" if state.switch_port else "PN=MCX755"
         found |= {f"{_ADAPTER}/vendor": "0x15b3\n", f"{_ADAPTER}/vpd": vpd}

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 
 from gpud.host.base import Completed
 from gpud.sim.machine import Machine
-from gpud.sim.state import NodeState
+from gpud.sim.state import NodeState, SimProcess
 from gpud.sim.workloads import SimJob, SimSlurm
 
 SLURMD = "slurmd.service"
@@ -42,6 +43,12 @@ def allocate(machine: Machine, holds: list[int], user: str = "alice") -> SimJob 
     return slurm.jobs[-1]
 
 
+def start_step(machine: Machine, job: SimJob) -> SimProcess:
+    step = machine.spawn("slurmstepd")
+    step.slurm_job, step.title = True, f"slurmstepd: [{job.id}.batch]\0"
+    return step
+
+
 def end_jobs(state: NodeState) -> None:
     if state.slurm:
         state.slurm.jobs.clear()
@@ -65,12 +72,15 @@ def _version(slurm: SimSlurm) -> Completed:
 
 def _scontrol(slurm: SimSlurm, machine: Machine, args: Sequence[str]) -> Completed:
     if args == ["show", "aliases"]:
-        return Completed(0, f"{slurm.name}\n")
+        return Completed(0, f"{slurm.name}\n" if slurm.has_alias else "")
     if args == ["--version"]:
         return _version(slurm)
     slurm.requests += 1
     if not slurm.answers:
         return Completed(1, stderr=f"slurm_load_node {_UNREACHABLE}")
+    other = slurm.neighbour
+    if other and {other.name, f"NodeName={other.name}"} & {*args}:
+        return _scontrol(other, machine, args)
     match args:
         case ["show", "config"]:
             same = machine.text(f"{slurm.folder}/slurm.conf") == slurm.conf
@@ -86,7 +96,8 @@ def _scontrol(slurm: SimSlurm, machine: Machine, args: Sequence[str]) -> Complet
         case ["update", node, "State=UNDRAIN"] if node == f"NodeName={slurm.name}":
             if slurm.invalid:
                 return Completed(1, stderr="slurm_update error: Invalid node state specified\n")
-            machine.mutate("undrain", partial(_set, slurm, False, slurm.reason * slurm.down))
+            reason = slurm.reason if slurm.down else ""
+            machine.mutate("undrain", partial(_set, slurm, False, reason))
         case _:
             return Completed(1, stderr="slurm_update error: Invalid node name specified\n")
     return Completed(0)
@@ -111,6 +122,7 @@ def _describe(slurm: SimSlurm) -> str:
         f"NodeName={slurm.name} Arch=x86_64 CoresPerSocket=56",
         f"Gres={slurm.shown_gres or slurm.gres}(S:0-1)" if slurm.gres else "Gres=(null)",
         f"GresUsed=gpu:(null):{used}(IDX:N/A)",
+        f"NodeAddr={slurm.hostname or slurm.name} NodeHostName={slurm.hostname or slurm.name}",
         f"State={state} ThreadsPerCore=2 TmpDisk=0 Weight=1 Owner=N/A MCS_label=N/A",
         f"BootTime=2025-01-01T00:00:00 SlurmdStartTime=2025-01-01T00:00:{slurm.slurmd_started}",
     ]
@@ -141,10 +153,13 @@ def _squeue(slurm: SimSlurm, machine: Machine, args: Sequence[str]) -> Completed
     slurm.requests += 1
     if not slurm.answers:
         return Completed(1, stderr=f"slurm_load_jobs {_UNREACHABLE}")
+    if slurm.neighbour and f"--nodelist={slurm.neighbour.name}" in args:
+        return _squeue(slurm.neighbour, machine, args)
     states = next(word for word in args if word.startswith("--states="))
     form = next(word for word in args if word.startswith("--format=")).partition("=")[2]
+    form = form.replace("%S", "2025-01-01T00:00:00")
     rows = [
-        form.replace("%i", str(job.id)).replace("%u", job.user).replace("%S", "2025-01-01T00:00:00")
+        re.sub("%[iA]", str(job.id), form).replace("%u", job.user)
         for job in slurm.jobs
         if job.state in states and not job.hidden
     ]

@@ -24,6 +24,7 @@ def start_slurmd(machine: Machine) -> bool:
     if slurm is None:
         return True
     text = re.sub("#.*", "", machine.text(f"{slurm.folder}/gres.conf") or "")
+    text = re.sub(r"\\[^\S\n]*\n", "", text)
     slurm.detected = "AutoDetect=nvml" in text
     found = _detect(machine, slurm) if slurm.detected else _read_lines(machine, slurm, text)
     if found is None:
@@ -104,10 +105,10 @@ def _detect(machine: Machine, slurm: SimSlurm) -> list[_Found] | None:
 
 
 def _read_lines(machine: Machine, slurm: SimSlurm, text: str) -> list[_Found] | None:
-    """None where it is fatal to slurmd: a file is missing, or only some lines have a type."""
+    """None where slurmd gives up: a file is missing, or only some lines have a type or a file."""
     present, found = _present(machine, slurm), []
     text = "\n".join(sorted(text.split("\n"), key=lambda line: "NodeName=" in line))
-    for name, key, value in re.findall(r"Name=gpu(?: Type=(\S+))? (\w*Files?)=(\S+)", text):
+    for name, key, value in re.findall(r"Name=gpu(?: +Type=(\S+))? +(\w*Files?)=(\S+)", text):
         span = re.fullmatch(r"(.*)\[(\d)-(\d)\]", value)
         files = value.split(",")
         if span:
@@ -117,4 +118,6 @@ def _read_lines(machine: Machine, slurm: SimSlurm, text: str) -> list[_Found] | 
             if device is None:
                 return None
             found.append(device._replace(name=name))
+    if found and re.search(r"(?m)^(?!.*Files?=).*\bName=gpu\b", text):
+        return None
     return None if len({bool(each.name) for each in found}) > 1 else found

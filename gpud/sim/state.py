@@ -69,6 +69,8 @@ class SimProcess:
     """Has every /dev/nvidiaN open, as any NVML client does."""
     lets_go_for_reset: bool = False
     slurm_job: bool = False
+    title: str = ""
+    """What it has made of its command line."""
     unit: str = ""
     paths: list[str] = field(default_factory=list)
     """The files that it has open."""

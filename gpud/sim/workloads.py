@@ -46,6 +46,12 @@ class SimSlurm:
     """Where it is installed, if not on PATH."""
     folder: str = "/etc/slurm"
     """Of this node's slurm.conf and gres.conf. The commands know only the usual ones."""
+    hostname: str = ""
+    """This node's NodeHostName, where that is not its name."""
+    has_alias: bool = True
+    """`scontrol show aliases` finds it. It does not find a dynamic node, or one named by -N."""
+    neighbour: SimSlurm | None = None
+    """Another node of the cluster."""
     requests: int = 0
     """How many the controller has had from this node."""
 

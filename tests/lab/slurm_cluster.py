@@ -1,4 +1,4 @@
-"""A real Slurm cluster of one node, whose controller runs in the guest too."""
+"""A real Slurm cluster with one node that runs, whose controller runs in the guest too."""
 
 import re
 import time
@@ -24,7 +24,8 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=10
 SlurmdParameters=config_overrides
 MessageTimeout=30
 GresTypes=gpu
-PartitionName=all Nodes=ALL Default=YES
+PartitionName=all Nodes=gpu01 Default=YES
+NodeName=gpu02 NodeHostname=other NodeAddr=198.51.100.1 Port=7000
 NodeName=gpu01 NodeHostname=dgx-lab NodeAddr=198.51.100.1 CPUs=4 Gres={gres}
 """
 GRES = "gpu:1g.18gb:1,gpu:3g.71gb:1,gpu:h200:1"

@@ -29,7 +29,13 @@ def test_jobs_are_seen_on_their_devices_and_one_without_a_gpu_outlives_a_new_gre
         assert held == {guest.read("/run/lab-slurm/slice").split()[-1]: [on_slice]}
         assert [(user["job"], user["user"]) for user in whole["users"]] == [(on_whole, "root")]
 
-        node.configure(mig([("3g.71gb", 0, None), ("1g.18gb", 4, None), ("1g.18gb", 5, None)]))
+        body = mig([("3g.71gb", 0, None), ("1g.18gb", 4, None), ("1g.18gb", 5, None)])
+        node.configure(body + '[slurm]\nnode_name = "gpu02"\n')
+        refused = node.gpud("apply --yes --allow drain --no-wait", status=1)["blocked"]
+        assert "gpu02 is another node: Slurm calls this host gpu01" in str(refused)
+        assert "DRAIN" not in guest.run("scontrol show node gpu02").stdout
+
+        node.configure(body)
         slurm.finish("slice")
         slurm.until(lambda: slurm.state_of(on_slice) == "COMPLETED")
         waiting = node.gpud("apply --yes --allow drain --no-wait", status=3)["blocked"][0]["reason"]

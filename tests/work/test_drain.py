@@ -273,6 +273,24 @@ def test_a_drain_whose_reason_slurm_overwrote_is_lifted_only_on_request(node, sl
     assert in_service(slurm)
 
 
+@pytest.mark.parametrize(
+    ("reason", "lifted"),
+    [
+        ("gres/gpu count reported lower than configured (2 < 3) : Not responding", True),
+        ("gres/gpu count changed and jobs are using them (3 != 2)", True),
+        ("gres/gpu 1 has ECC errors, RMA 4711", False),
+        ("gres/gpu count reported lower than configured (2 < 3), RMA 4711", False),
+    ],
+)
+def test_only_slurms_own_words_are_reclaimed(node, slurm, job, reason, lifted):
+    body = SWAP + "[slurm]\nreclaim_drain = true"
+    node.apply(body, allow=DRAIN)
+    slurm.reason = reason
+    sim.end_jobs(node.state)
+    node.converge(body, allow=DRAIN)
+    assert (node.layout(), slurm.drained) == (AFTER, not lifted)
+
+
 def test_a_count_that_drained_the_node_before_gpud_did_is_never_reclaimed(node, slurm):
     slurm.gres = "gpu:7g.141gb:1,gpu:h200:1"
     slurmd.register(slurm)
@@ -293,12 +311,70 @@ def test_the_layout_last_applied_comes_back_without_a_drain_or_a_controller(node
     node.converge(AS_IT_IS)
     node.gpus[0].instances.pop()
     sim.allocate(node.machine, holding(node, 0))
-    assert actions(node.converge(AS_IT_IS)) == ["create-instance"]
+    node.apply(AS_IT_IS)
+    assert (node.layout(), node.changes("drain")) == (BEFORE, [])
     node.reboot()
     node.systemctl("stop", sim.SLURMD)
     slurm.answers = False
     assert node.restore().remaining.converged
     assert (node.layout(), node.changes("drain")) == (BEFORE, [])
+
+
+class TestRestoringUnderSlurmd:
+    BODY = mig('["7g"]')
+
+    @pytest.fixture
+    def node(self):
+        """slurmd has started first, and hands out GPU 0 whole."""
+        node = laid_out(None)
+        join_slurm(node, "gpu:2")
+        node.converge(self.BODY, allow=DRAIN)
+        node.reboot()
+        node.forget_changes()
+        return node
+
+    def has_the_instance(self, node):
+        return holding(node, 0)[0] in node.state.slurm.positions
+
+    @pytest.mark.parametrize("how", ["restore", "apply", "daemon"])
+    def test_the_restart_is_reported_until_it_is_done_on_a_drained_node(self, node, slurm, how):
+        if how == "restore":
+            assert node.restore().remaining.converged
+        else:
+            assert "restart stays pending" in node.apply(self.BODY, trigger=how).warnings[0]
+        job = sim.allocate(node.machine, [-1 - node.gpus[1].minor])
+        for _ in range(2):
+            assert only_blocker(node.apply(self.BODY).remaining).fix == "apply with --allow drain"
+        [(_, waiting)] = node.apply(self.BODY, allow=DRAIN).remaining.awaited
+        assert f"Slurm job {job.id} (alice) to end" in waiting.reason
+        assert not self.has_the_instance(node)
+        sim.end_jobs(node.state)
+        node.converge(self.BODY)
+        assert (self.has_the_instance(node), in_service(slurm)) == (True, True)
+
+    def test_with_the_consent_one_apply_shows_and_does_it_all(self, node, slurm):
+        plan = node.plan(self.BODY, allow=DRAIN)
+        assert actions(plan.steps)[-3:] == ["drain-node", "restart-slurmd", "undrain-node"]
+        node.converge(self.BODY, allow=DRAIN, approved=plan)
+        assert (self.has_the_instance(node), in_service(slurm)) == (True, True)
+
+    def test_a_restart_by_hand_completes_it(self, node):
+        node.apply(self.BODY)
+        node.systemctl("restart", sim.SLURMD)
+        assert (node.converge(self.BODY), node.store.load_ledger().pending) == ([], {})
+
+    def test_it_becomes_pending_while_the_controller_is_silent(self, node, slurm):
+        node.set_layout("")
+        slurm.answers = False
+        node.restore()
+        slurm.answers = True
+        assert only_blocker(node.plan(self.BODY)).fix == "apply with --allow drain"
+        assert node.layout() == "7g.141gb@0"
+
+    def test_nothing_is_pending_for_a_slurmd_that_starts_afterwards(self, node):
+        node.systemctl("stop", sim.SLURMD)
+        node.restore()
+        assert (node.layout(), node.store.load_ledger().pending) == ("7g.141gb@0", {})
 
 
 def test_not_even_a_restore_takes_a_whole_gpu_from_a_job(node, slurm):

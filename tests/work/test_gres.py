@@ -9,6 +9,7 @@ from gpud.config.problems import ConfigError
 from gpud.host.local import LocalHost
 from gpud.kinds.gpu.slurm.checks import CHECKS
 from gpud.sim import slurm as sim
+from gpud.sim import slurmd
 from gpud.sim.folder import Folder
 from gpud.sim.workloads import SimSlurm
 from gpud.system.slurm.installation import Installation
@@ -183,6 +184,71 @@ def test_gres_conf_gets_the_least_edit_and_only_on_a_drained_node():
     ]
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "Gres=gpu:h200:2(S:0,1)",
+        "CPUs=4 \\ \n  Gres=gpu:h200:2",
+        "CPUs=4 \\ # two sockets\n  Gres=gpu:h200:2",
+        "CPUs=4 \\\r\n  Gres=gpu:h200:2\r",
+        "Features=a\\#b Gres=gpu:h200:2",
+        "Gres=gpu:h200:2 # as it was: \\\nNodeName=dgx02 Gres=gpu:1",
+    ],
+)
+def test_slurm_conf_is_read_as_slurm_reads_it(keys):
+    node = laid_out(None)
+    slurm = join_slurm(node, "gpu:h200:2", shown_gres="gpu:h200:1")
+    slurm.conf = f"NodeName=dgx01 {keys}\n"
+    node.machine.put_file("/etc/slurm/slurm.conf", slurm.conf)
+    assert node.plan("[slurm]").converged
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "Name=gpu Type=h200 File=/dev/nvidia[2-3] # both \\",
+        "Name=gpu Type=h200 \\ # both\n  File=/dev/nvidia[2-3]",
+        "Name=gpu Type=h200 Files=/dev/nvidia[2-3]",
+        "Name=gpu Type=h200 Count=2",
+    ],
+)
+def test_a_rewrite_replaces_the_whole_of_a_gpu_line_and_nothing_else(line):
+    node, body = laid_out(None), mig('["7g"]') + KEEP_GRES_CONF
+    slurm = join_slurm(node, "gpu:h200:2", f"{line}\nName=nic Count=1\n")
+    slurm.drained, slurm.invalid, slurm.reason = False, False, ""
+    node.apply(body, allow=DRAIN)
+    slurm.gres = "gpu:h200:1,gpu:7g.141gb:1"
+    node.converge(body)
+    lines = node.machine.text(sim.GRES_CONF).splitlines()
+    assert sorted(each.removeprefix("NodeName=dgx01 ") for each in lines) == [
+        f"Name=gpu Type=7g.141gb MultipleFiles={CAPS.format(273, 274)}",
+        "Name=gpu Type=h200 File=/dev/nvidia3",
+        "Name=nic Count=1",
+    ]
+    assert not slurm.drained
+
+
+def test_a_gpu_line_without_a_file_is_a_fault_unless_autodetect_finds_the_files():
+    node, line = laid_out(None), "Name=gpu Type=h200 Count=2\n"
+    join_slurm(node, "gpu:h200:2", f"AutoDetect=nvml\n{line}")
+    assert faults(node, CHECKS) == {}
+    node.machine.put_file(sim.GRES_CONF, WHOLE + line)
+    assert not slurmd.start_slurmd(node.machine)
+    assert faults(node, CHECKS)["slurm-gres-conf-stale"].evidence == (f"no File: {line.strip()}",)
+
+
+def test_a_line_beside_autodetect_that_the_change_makes_false_is_named_beforehand():
+    node = laid_out(None)
+    slurm = join_slurm(node, "gpu:2", "AutoDetect=nvml\nName=gpu File=/dev/nvidia[2-3]\n")
+    [warning] = node.plan(mig('["7g"]')).warnings
+    assert ("File=/dev/nvidia[2-3]" in warning, "stays drained" in warning) == (True, True)
+    node.apply(mig('["7g"]'), allow=DRAIN)
+    assert slurm.drained
+    node.machine.put_file(sim.GRES_CONF, "AutoDetect=nvml\nName=gpu File=/dev/nvidia3\n")
+    node.converge(mig('["7g"]'))
+    assert node.plan(mig('["3g"]')).warnings == ()
+
+
 def test_a_line_for_several_gpus_keeps_its_type_for_those_that_stay_whole():
     node = laid_out(None)
     slurm = join_slurm(node, "gpu:h200_141gb:2", "Name=gpu Type=h200_141gb File=/dev/nvidia[2-3]\n")
@@ -208,6 +274,7 @@ def test_an_explicit_gres_conf_that_gpud_may_not_write_keeps_slurmd_from_a_fatal
     [
         ("AutoDetect=nvml\n", "has AutoDetect"),
         ("NodeName=dgx[01-08] Name=gpu File=/dev/nvidia[0-7]\n", "other nodes use too"),
+        ("NodeName=dgx[01-08] Name=gpu Count=2\n", "other nodes use too"),
         ("Include gpus.conf\n", "includes a file that lists GPUs"),
         ("Name=gpu File=/dev/nvidia[0-\n", "broken list"),
     ],

@@ -68,8 +68,7 @@ def test_a_job_without_gres_is_waited_for_where_it_may_use_a_gpu_anyway(node, ho
     if how == "computes":
         node.run_job(gpu=1).slurm_job = True
     elif how == "has it open":
-        step = node.machine.spawn("slurmstepd")
-        step.slurm_job = step.opens_gpus = True
+        sim.start_step(node.machine, job).opens_gpus = True
     elif how == "hidden":
         sim.allocate(node.machine, whole(node)).hidden = True
     elif how == "uncounted":
@@ -95,6 +94,30 @@ def test_a_gpu_job_that_starts_beside_one_without_stops_the_change_at_the_last_m
     node.machine.after_change = slip_in
     left = node.apply(SWAP + '[[file]]\npath = "/etc/x"\ncontent = ""', allow=DRAIN).remaining
     assert (left.failed, node.layout()) == (True, BEFORE)
+
+
+def test_a_step_is_waited_for_unless_its_job_is_known_to_have_no_gpu(node):
+    sim.start_step(node.machine, sim.allocate(node.machine, [], "carol"))
+    unlisted = sim.allocate(node.machine, holding(node, 4))
+    unlisted.state, unlisted.hidden = "SUSPENDED", True
+    step = sim.start_step(node.machine, unlisted)
+    [(_, waiting)] = node.apply(SWAP, allow=DRAIN).remaining.awaited
+    assert f"waiting for the Slurm job of slurmstepd (pid {step.pid}, root) to" in waiting.reason
+    node.state.processes.remove(step)
+    node.state.slurm.jobs.remove(unlisted)
+    node.converge(SWAP)
+    assert (node.layout(), len(node.state.slurm.jobs)) == (AFTER, 1)
+
+
+def test_a_job_holds_up_a_change_even_after_an_instance_was_moved_by_hand():
+    node = laid_out("7g.141gb@0")
+    join_slurm(node, "gpu:h200:1,gpu:7g.141gb:1")
+    job, gpu = sim.allocate(node.machine, whole(node)), node.gpus[0]
+    gpu.instances, gpu.mig, gpu.pending_mig = [], False, False
+    node.set_layout("7g.141gb@0", 1)
+    use_the_drivers_ids(node)
+    [(_, waiting)] = node.apply(mig('["3g"]', gpus=1), allow=DRAIN).remaining.awaited
+    assert (f"Slurm job {job.id}" in waiting.reason, node.changes()) == (True, ["drain"])
 
 
 DETAIL = "JobId=7 JobName={name}\n   JOB_GRES={total}\n{lines}   WorkDir=/home\n"
@@ -192,7 +215,7 @@ def test_the_cure_for_a_mismatch_first_waits_for_the_jobs_that_it_would_kill(nod
     slurm = node.state.slurm
     job = sim.allocate(node.machine, whole(node))
     sim.allocate(node.machine, [], "carol")
-    slurm.drained, slurm.reason = drained, "maintenance" * drained
+    slurm.drained, slurm.reason = drained, "maintenance" if drained else ""
     node.gpus[0].instances.pop()
     if source == "plan":
         cure = only_blocker(node.plan("[slurm]")).fix

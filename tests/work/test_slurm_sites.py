@@ -1,11 +1,13 @@
 """Slurm as sites run it: configless, installed elsewhere, newer, and shared by many nodes."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 
 import pytest
 
 from gpud.daemon.passes import Passes
 from gpud.daemon.source import Source
+from gpud.host.local import LocalHost
 from gpud.sim import dgx_os
 from gpud.sim import slurm as sim
 from gpud.sim.workloads import SimSlurm
@@ -89,6 +91,76 @@ def test_a_slurmd_that_was_installed_and_never_set_up_holds_nothing():
     del node.state.files["/etc/slurm/slurm.conf"]
     node.converge(SWAP)
     assert (node.layout(), node.changes("drain")) == (AFTER, [])
+
+
+@pytest.mark.parametrize(("bin_dir", "has_job"), [("/opt/typo/bin", False), ("", True)])
+def test_no_device_is_added_undrained_while_slurms_commands_are_not_found(bin_dir, has_job):
+    node = site(ETC, PREFIX, "/usr/local/bin/start-slurmd")
+    if has_job:
+        sim.start_step(node.machine, sim.allocate(node.machine, holding(node, 4)))
+    body = mig('["1g", "3g", "1g"]') + (f'[slurm]\nbin_dir = "{bin_dir}"' if bin_dir else "")
+    assert "scontrol is not" in reasons(node.apply(body).remaining)["mig[0]"]
+    assert node.changes() == []
+
+
+class TestWhichNodeThisIs:
+    """The host is dgx01."""
+
+    def cluster(self, name, options="", neighbour="dgx02", **more):
+        node = site("/etc/slurm", command=f"/usr/sbin/slurmd {options}")
+        other = SimSlurm(neighbour, GRES, hostname="dgx02")
+        node.state.slurm = replace(node.state.slurm, name=name, neighbour=other, **more)
+        return node
+
+    @pytest.mark.parametrize(
+        ("name", "options", "more"),
+        [
+            ("dgx01", "", {}),
+            ("gpu-a", "", {"hostname": "dgx01"}),
+            ("gpu-a", "-N gpu-a", {"has_alias": False}),
+            ("dgx01", "-Z", {"has_alias": False}),
+        ],
+    )
+    @pytest.mark.parametrize("body", [SWAP, mig('["1g", "3g", "1g"]')])
+    def test_the_name_of_another_node_is_refused(self, name, options, more, body):
+        node = self.cluster(name, options, **more)
+        sim.allocate(node.machine, holding(node, 4))
+        left = node.apply(body + '[slurm]\nnode_name = "dgx02"', allow=DRAIN).remaining
+        assert "dgx02 is another node" in reasons(left)["mig[0]"]
+        assert node.changes() == []
+
+    def test_a_host_that_is_not_in_the_cluster_drains_no_node_that_is(self):
+        node = self.cluster("gpu-a", has_alias=False)
+        node.systemctl("stop", sim.SLURMD)
+        left = node.apply(SWAP + '[slurm]\nnode_name = "dgx02"', allow=DRAIN).remaining
+        assert ("nothing shows" in reasons(left)["mig[0]"], node.changes()) == (True, [])
+
+    @pytest.mark.parametrize(
+        ("options", "more"),
+        [
+            ("", {"hostname": "DGX01.example.org", "has_alias": False}),
+            ("", {"hostname": "dgx01-ib"}),
+            ("-N gpu-a", {"has_alias": False}),
+            ("-N %H", {}),
+            # A wrapper script gives -N.
+            ("", {"has_alias": False}),
+        ],
+    )
+    def test_a_name_that_only_differs_from_the_hosts_serves(self, options, more):
+        node = self.cluster("gpu-a", options, **more)
+        assert_waits_for_its_job(node, SWAP + '[slurm]\nnode_name = "gpu-a"')
+
+    def test_another_machines_node_that_has_this_hosts_name_is_passed_over(self):
+        node = self.cluster("gpu-a", neighbour="dgx01", hostname="dgx01")
+        assert_waits_for_its_job(node)
+
+
+def test_slurms_commands_inherit_nothing_that_hides_a_job(tmp_path, monkeypatch):
+    for name in ("SQUEUE_NAMES", "SQUEUE_USERS", "SLURM_CLUSTERS", "SLURM_JWT"):
+        monkeypatch.setenv(name, "mine")
+    (tmp_path / "squeue").write_text("#!/bin/sh\nenv | grep =mine\n")
+    (tmp_path / "squeue").chmod(0o755)
+    assert Installation(str(tmp_path)).output(LocalHost(), "squeue") == "SLURM_JWT=mine\n"
 
 
 class TestConfigless:
@@ -199,6 +271,13 @@ class TestLoadOnTheController:
         sim.end_jobs(self.node.state)
         self.requests_in(1, every=10)
         assert (self.node.layout(), self.slurm.drained) == (AFTER, False)
+
+    def test_a_restart_that_waits_for_its_consent_is_no_reason_to_ask_more_often(self):
+        self.daemon(AS_IT_IS)
+        self.node.gpus[0].instances.pop(0)
+        self.requests_in(2, every=1)
+        assert (self.node.layout(), self.state) == (BEFORE, "not in sync: slurm")
+        assert self.requests_in(10, every=15) == 0
 
     def test_no_step_runs_on_an_earlier_answer(self):
         # Bringing back a whole GPU's instances takes no drain only while no job holds that GPU.

@@ -56,6 +56,12 @@ def _warnings(after: Inventory, slurm: Slurm, context: Context) -> Iterator[str]
             "the new ones: set `gres_conf` in [slurm], or copy the lines of `gpud show gres` "
             "once the GPUs have changed"
         )
+    elif after.file.detection and (wrong := after.file.disagreements(after.devices)):
+        yield (
+            f"{after.file.path} will not match the devices ({wrong[0]}), and the node stays "
+            "drained until it does: once the GPUs have changed, remove that line, as AutoDetect "
+            "finds the devices"
+        )
 
 
 def _devices_in(layout: GpuRecord, card: Card, now: Sequence[Device]) -> list[Device]:

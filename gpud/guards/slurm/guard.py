@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from gpud.core.context import Context
-from gpud.core.guards import Answer, Judge
+from gpud.core.guards import Answer, Cost, Judge
 from gpud.core.steps import Blocker, Expected, ResourcePlan, Step
 from gpud.core.targets import Target, of_type
 from gpud.guards.slurm.forecast import forecast
@@ -15,8 +15,9 @@ from gpud.host.errors import MissingToolError
 from gpud.system.gpu.layouts import GpuRecord, layouts_by_address
 from gpud.system.slurm import draining, gres
 from gpud.system.slurm.drain import Drain
-from gpud.system.slurm.jobs import Slurm, jobs_here, read_slurm
-from gpud.system.slurm.spec import settings
+from gpud.system.slurm.jobs import Slurm, jobs_here, read_slurm, running_slurmd
+from gpud.system.slurm.records import PendingSlurmdRestart
+from gpud.system.slurm.spec import RESOURCE, settings
 from gpud.system.targets import (
     Fabric,
     GpuMode,
@@ -48,7 +49,16 @@ def read(host: Host, context: Context, targets: Sequence[Target]) -> Judge:
         new for new in of_type(NewLayout, targets) if _disruption(_on(new, targets), slurm, context)
     ]
     outlook = forecast(layouts, slurm, context)
-    return lambda plan: _keeping_jobs(jobs, plan).also(_draining(slurm, outlook, context, plan))
+    slurmd = running_slurmd(host) if on_gpus else ()
+
+    def judge(plan: ResourcePlan) -> Answer:
+        if disruption := _disruption(plan.targets, slurm, context):
+            for_gpus = _draining(disruption, slurm, outlook, context, plan)
+        else:
+            for_gpus = _restoring(slurm, slurmd, context, plan)
+        return _keeping_jobs(jobs, plan).also(for_gpus)
+
+    return judge
 
 
 def _on(gpu: OnGpu, targets: Sequence[Target]) -> list[OnGpu]:
@@ -64,12 +74,39 @@ def _keeping_jobs(jobs: Sequence[str], plan: ResourcePlan) -> Answer:
     return Answer((Blocker(reason, "drain the node, or wait until it is idle"),))
 
 
-def _draining(slurm: Slurm, outlook: Answer, context: Context, plan: ResourcePlan) -> Answer:
-    disruption = _disruption(plan.targets, slurm, context)
-    if disruption is None:
+def _restoring(
+    slurm: Slurm, slurmd: tuple[str, ...], context: Context, plan: ResourcePlan
+) -> Answer:
+    """The devices come back at once, but a slurmd that started without them must start again."""
+    layouts = [
+        new for new in of_type(NewLayout, plan.targets) if gres.scheduled([new.card], context)
+    ]
+    if not slurmd or not layouts or (slurm.node and not gres.has_gpus(slurm.node, context)):
         return Answer()
+    restart = context.ledger.find(PendingSlurmdRestart, RESOURCE)
+    if restart is None or restart.restored_under:
+        restart = PendingSlurmdRestart(resource=RESOURCE, restored_under=slurmd)
+    costs = (Cost(layouts, schedules=(restart,)),)
+    if slurm.node is None or "drain" not in context.allow or context.trigger == "restore":
+        warning = (
+            "slurmd may have started without the devices that come back, so its restart stays "
+            "pending: `gpud apply --allow drain` does that once no job has a GPU"
+        )
+        return Answer(costs=costs, warnings=(warning,))
+    drain = Drain(slurm.node, slurm, context)
+    after = [draining.restart_slurmd(Expected())]
+    if not drain.under_way and not drain.foreign:
+        after.insert(0, draining.drain_node(RESOURCE, "its devices come back", Expected()))
+    if not drain.foreign:
+        after.append(draining.undrain(Expected()))
+    return Answer(costs=costs, after=tuple(after))
+
+
+def _draining(
+    disruption: Disruption, slurm: Slurm, outlook: Answer, context: Context, plan: ResourcePlan
+) -> Answer:
     if slurm.node is None:
-        blocker = _without_controller(disruption, slurm)
+        blocker = _without_controller(disruption, slurm, context)
         return Answer((blocker,) if blocker else ())
     registers = disruption.changes_devices and gres.has_gpus(slurm.node, context)
     if not disruption.takes_away and not registers:
@@ -121,15 +158,16 @@ def _afterwards(drain: Drain, registers: bool) -> Iterator[Step]:
         yield draining.undrain(Expected())
 
 
-def _without_controller(disruption: Disruption, slurm: Slurm) -> Blocker | None:
+def _without_controller(disruption: Disruption, slurm: Slurm, context: Context) -> Blocker | None:
     if disruption.takes_away and slurm.jobs:
         return Blocker(
             f"a Slurm job runs on this node ({abridged(slurm.jobs)}), and gpud cannot drain it",
             slurm.error.fix if slurm.error else "wait for it to end, and run `gpud apply`",
         )
-    # A controller that is only out of reach will be back, and then the GRES can follow.
-    out_of_reach = disruption.changes_devices and not isinstance(slurm.error, MissingToolError)
-    if slurm.error and (disruption.takes_away or out_of_reach):
+    # Devices are added without Slurm only where it has no commands, and nothing shows it in use.
+    in_use = bool(slurm.jobs or settings(context).bin_dir)
+    unused = isinstance(slurm.error, MissingToolError) and not in_use
+    if slurm.error and (disruption.takes_away or (disruption.changes_devices and not unused)):
         reason = f"it needs a drained node, and Slurm's state is unknown: {slurm.error.reason}"
         return Blocker(reason, slurm.error.fix, failed=True, waiting=True)
     return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -39,19 +40,30 @@ def read_jobs(host: Host, node: SlurmNode | None) -> tuple[Job, ...]:
     """From three sources: a suspended job leaves the node IDLE, and squeue can hide jobs."""
     if node is None:
         return job_steps(host)
-    options = f"--nodelist={node.name}", f"--states={_HOLDING}", "--format=%i|%u|%S"
+    options = f"--nodelist={node.name}", f"--states={_HOLDING}", "--format=%i|%A|%u|%S"
     listing = node.installation.output(host, "squeue", "--all", "--noheader", *options)
-    rows = sorted(re.findall(r"(?m)^\s*(\S+)\|(.+)\|(.*)$", listing))
+    rows = sorted(re.findall(r"(?m)^\s*(\S+)\|(\d+)\|(.+)\|(.*)$", listing))
     if rows:
-        return tuple(Job(f"Slurm job {id_} ({user})", id_, user, at) for id_, user, at in rows)
+        listed = [Job(f"Slurm job {id_} ({user})", id_, user, at) for id_, _, user, at in rows]
+        # An element of an array, such as 12_3, has a number of its own, which its steps go by.
+        return *listed, *job_steps(host, apart_from={number for _, number, _, _ in rows})
     if node.allocated:
         return (Job(f"a Slurm job (the node is {node.state})"),)
     return job_steps(host)
 
 
-def job_steps(host: Host) -> tuple[Job, ...]:
-    steps = host.processes_named({"slurmstepd", "slurmstepd-wlm"})
-    return tuple(Job(f"the Slurm job of {step}") for step in steps if step.slurm_job)
+def job_steps(host: Host, apart_from: Collection[str] = ()) -> tuple[Job, ...]:
+    """The jobs that have a slurmstepd here, apart from those with these numbers."""
+    jobs = []
+    for step in host.processes_named({"slurmstepd", "slurmstepd-wlm"}):
+        # Its title is like "slurmstepd: [12.batch]". One that has just ended has none.
+        with suppress(HostError):
+            title = re.search(r"\[(\d+)\.", host.read_text(f"/proc/{step.pid}/cmdline") or "")
+            if title and title[1] in apart_from:
+                continue
+        if step.slurm_job and host.process(step.pid):
+            jobs.append(Job(f"the Slurm job of {step}"))
+    return tuple(jobs)
 
 
 def read_allocation(host: Host, node: SlurmNode, job: Job) -> Allocation:

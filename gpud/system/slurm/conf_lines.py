@@ -15,6 +15,8 @@ from gpud.system.slurm.installation import DEADLINE
 
 _MOST_INCLUDES = 4
 _MOST_NAMES = 1 << 16
+# A backslash escapes the character after it, also a #.
+_COMMENT = re.compile(r"^((?:\\.|[^\\#])*)#.*")
 
 
 @dataclass(frozen=True)
@@ -47,10 +49,23 @@ def _read(host: Host, path: str, depth: int) -> list[Line]:
 
 
 def _parse(text: str) -> Iterator[Line]:
-    for line in re.findall(r"(?:\\\n|[^\n])*\n|.+", text):
-        code = line.replace("\\\n", "").partition("#")[0]
-        pairs = re.findall(r'(\w+)\s*=\s*("[^"]*"|\S+)', code)
-        yield Line(line, {key.lower(): value.strip('"') for key, value in pairs})
+    """Slurm takes the comment off first, and only then looks for a backslash that continues."""
+    whole = code = ""
+    for line in re.findall(r".*\n|.+", text):
+        whole += line
+        code += _COMMENT.sub(r"\1", line).rstrip()
+        if (len(code) - len(code.rstrip("\\"))) % 2:
+            code = code.removesuffix("\\")
+        else:
+            yield _line(whole, code)
+            whole = code = ""
+    if whole:
+        yield _line(whole, code)
+
+
+def _line(text: str, code: str) -> Line:
+    pairs = re.findall(r'(\w+)\s*=\s*("[^"]*"|\S+)', code)
+    return Line(text, {key.lower(): value.strip('"') for key, value in pairs})
 
 
 def expand(hostlist: str) -> list[str]:

@@ -11,7 +11,7 @@ import re
 
 from gpud.host.base import Host
 from gpud.system.slurm.conf_lines import read_lines
-from gpud.system.slurm.node import SlurmNode
+from gpud.system.slurm.node import SlurmNode, plain_gres
 
 
 def configured_text(host: Host, node: SlurmNode) -> str:
@@ -32,5 +32,5 @@ def _gres_in(host: Host, path: str, name: str) -> str | None:
         if line.keys.get("nodename", "").upper() == "DEFAULT":
             default = line.keys.get("gres", default)
         elif name in line.nodes:
-            return line.keys.get("gres", default)
+            return plain_gres(line.keys.get("gres", default))
     return None

@@ -14,6 +14,7 @@ from gpud.system.slurm.configured import configured_text
 from gpud.system.slurm.gres import NEWEST, Gres, Version
 from gpud.system.slurm.installation import ASK_SLURM
 from gpud.system.slurm.node import SlurmNode, read_node
+from gpud.system.slurm.records import PendingSlurmdRestart
 from gpud.system.slurm.spec import RESOURCE, settings
 
 SLOW_CHECK = 300.0
@@ -38,7 +39,7 @@ def ask_controller(host: Host, context: Context) -> Answer:
     """Once a plan, and in the daemon far less often: any change of the mount table wakes it."""
     seconds = 0.0
     if context.trigger == "daemon":
-        seconds = _WHILE_DRAINING if _has_unfinished_work(context) else SLOW_CHECK
+        seconds = _WHILE_DRAINING if _is_in_mid_change(context) else SLOW_CHECK
     question = RESOURCE, context.desired.revision
     return context.recent.answer(question, partial(_ask, host, context), host.now(), seconds)
 
@@ -62,6 +63,14 @@ def _ask(host: Host, context: Context) -> Answer:
 
 def _has_unfinished_work(context: Context) -> bool:
     return bool(context.ledger.pending_ids(RESOURCE))
+
+
+def _is_in_mid_change(context: Context) -> bool:
+    """The restart after a restore can wait for its consent for weeks, with the node in service."""
+    restart = context.ledger.find(PendingSlurmdRestart, RESOURCE)
+    if restart and restart.restored_under:
+        return context.ledger.pending_ids(RESOURCE) != (restart.id,)
+    return _has_unfinished_work(context)
 
 
 def _version(host: Host, node: SlurmNode) -> Version:

@@ -16,6 +16,9 @@ REASON = "gpud-reconcile: changing the GPUs"
 # Slurm appends these to a reason. UNDRAIN leaves the DOWN that comes with some of them.
 _APPENDED = "Not responding|Node unexpectedly rebooted|reboot (issued|complete|timed out)"
 _OUR_REASON = re.compile(rf"{re.escape(REASON)}( : ({_APPENDED}))*")
+# Slurm's own words for a registration with the wrong number of a GRES.
+_COUNTS = "reported lower than configured|too low|changed and jobs are using them"
+_COUNT_REASON = re.compile(rf"gres/\S+ count ({_COUNTS}) \(\d+ (<|!=) \d+\)( : ({_APPENDED}))*")
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,8 @@ class Drain:
     @property
     def overwritten(self) -> bool:
         """Slurm puts this in place of any reason, so it may have replaced a person's too."""
-        return bool(self.needs) and self.node.out_of_service and self.node.reason[:5] == "gres/"
+        by_slurm = _COUNT_REASON.fullmatch(self.node.reason) is not None
+        return bool(self.needs) and self.node.out_of_service and by_slurm
 
     @property
     def ours(self) -> bool:

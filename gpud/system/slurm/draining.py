@@ -27,14 +27,8 @@ def drained_for(plan: ResourcePlan, drain: Drain, why: str, *, registers: bool) 
     if drain.under_way or drain.foreign:
         first = _check(plan.resource, drain, reason, registers)
     else:
-        first = Step(
-            RESOURCE,
-            "drain-node",
-            "drain this node in Slurm, and wait for its jobs" + _own_purpose(plan.resource),
-            reason,
-            actions.DrainNode(drain.node),
-            disrupts=(),
-            consent="drain",
+        first = replace(
+            drain_node(plan.resource, reason, actions.DrainNode(drain.node)),
             schedules=(drain.need_of(plan.resource, drain.slurm.read_at),),
             replan=True,
         )
@@ -49,6 +43,12 @@ def drained_for(plan: ResourcePlan, drain: Drain, why: str, *, registers: bool) 
         withholds=(DrainUnneeded(),),
         schedules=(drain.need_of(plan.resource, drain.since),) if drain.under_way else (),
     )
+
+
+def drain_node(resource: str, reason: str, effect: Effect | Expected) -> Step:
+    purpose = _own_purpose(resource)
+    told = "drain-node", f"drain this node in Slurm, and wait for its jobs{purpose}", reason
+    return Step(RESOURCE, *told, effect, disrupts=(), subject=purpose, consent="drain")
 
 
 def write_gres_conf(path: str, effect: Effect | Expected) -> Step:

@@ -51,9 +51,14 @@ class GresFile:
         for line in self._ours:
             if line.keys.get("name", "").lower() != "gpu":
                 continue
-            if several := expand(line.keys.get("multiplefiles", "")):
+            several = expand(line.keys.get("multiplefiles", ""))
+            singles = expand(line.keys.get("file") or line.keys.get("files", ""))
+            if several:
                 found.append(Listed(line, several))
-            found += [Listed(line, [file]) for file in expand(line.keys.get("file", ""))]
+            elif not singles and not self.detection:
+                # slurmd hands out nothing for it, and does not start if other lines have files.
+                found.append(Listed(line, []))
+            found += [Listed(line, [file]) for file in singles]
         return found
 
     @cached_property
@@ -143,6 +148,8 @@ class GresFile:
         return " ".join(f"{key}={value}" for key, value in keys.items() if value)
 
     def _fault(self, listed: Listed, present: Sequence[Device]) -> str | None:
+        if not listed.files:
+            return "no File"
         device = listed.among(present)
         if device is None:
             return "no such device"

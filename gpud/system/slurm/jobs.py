@@ -81,6 +81,11 @@ def stray_name(process: Process) -> str:
     return f"{process.pid} {process.started}"
 
 
+def running_slurmd(host: Host) -> tuple[str, ...]:
+    """Tells this run of slurmd from any later one, without asking the controller."""
+    return tuple(f"{each.pid} {each.started}" for each in slurmd_processes(host))
+
+
 def _read(host: Host, context: Context) -> Slurm:
     slurm = glance_at_slurm(host, context)
     node, inventory = slurm.node, slurm.inventory

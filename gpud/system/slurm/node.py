@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from gpud.host.base import Host
 from gpud.host.errors import HostError, MissingToolError
 from gpud.system.slurm.installation import ASK_SLURM, Installation, find_slurm
-from gpud.system.slurm.spec import SlurmEntry
+from gpud.system.slurm.spec import NODE_NAME, SlurmEntry
 
+_SET_NAME = "set `node_name` in [slurm] to this node's NodeName"
 _SIGNATURE = re.compile(r" \[[^\s@\]]+@[^\]]*\]$")
 # Keys are indented by three spaces, and the further lines of a reason by more.
 _REASON = re.compile(r"(?m)^   Reason=(.*(?:\n {4,}.*)*)")
@@ -31,6 +32,11 @@ class SlurmNode:
     installation: Installation
     gpus_in_use: bool
     """By any job, also one that squeue does not show."""
+    hosts: tuple[str, ...]
+    """Its NodeHostName and NodeAddr."""
+
+    def is_at(self, hostname: str) -> bool:
+        return any(_short(each).lower() == hostname.lower() for each in self.hosts)
 
     @property
     def flags(self) -> frozenset[str]:
@@ -59,7 +65,7 @@ def read_node(host: Host, entry: SlurmEntry) -> SlurmNode | None:
     if slurm is None:
         return None
     try:
-        return _find_node(host, slurm, entry.node_name or slurm.node_name)
+        return _find_node(host, slurm, entry.node_name)
     except (NotConfiguredError, MissingToolError):
         if slurm.running or slurm.conf or slurm.configless:
             raise
@@ -67,18 +73,43 @@ def read_node(host: Host, entry: SlurmEntry) -> SlurmNode | None:
     return None
 
 
-def _find_node(host: Host, slurm: Installation, name: str | None) -> SlurmNode | None:
-    hostname = host.hostname().partition(".")[0]
+def _find_node(host: Host, slurm: Installation, named: str | None) -> SlurmNode | None:
+    """Never another machine's: gpud would drain that, and overlook the jobs that run here."""
+    hostname, name = _short(host.hostname()), named or slurm.node_name
+    # A unit can give -N in a form that only systemd or a shell expands.
+    if slurm.node_name and name != slurm.node_name and NODE_NAME.fullmatch(slurm.node_name):
+        raise _another_node(named, f"slurmd runs here as {slurm.node_name}")
     node = show_node(host, slurm, name or hostname)
-    if node is None and name is None:
-        aliases = slurm.run(host, "scontrol", "show", "aliases").stdout.split()
-        node = show_node(host, slurm, aliases[0]) if len(aliases) == 1 else None
-    if node is None and (name or slurm.running):
+    if node and (node.name == slurm.node_name or node.is_at(hostname)):
+        return node
+    # This finds the names of a host as slurmd does, also through DNS.
+    aliases = slurm.run(host, "scontrol", "show", "aliases").stdout.split()
+    if name is None and len(aliases) == 1:
+        node = show_node(host, slurm, aliases[0])
+    if node is None:
+        if name or slurm.running:
+            raise HostError(f"Slurm's controller knows no node {name or hostname}", _SET_NAME)
+        return None
+    if node.name in aliases or (node.name == hostname and not aliases):
+        return node
+    # A dynamic node is not in slurm.conf, and so has no alias.
+    if aliases or show_node(host, slurm, hostname):
+        raise _another_node(node.name, f"Slurm calls this host {', '.join(aliases) or hostname}")
+    # A slurmd that runs under no name of this host got one in a way that gpud cannot see.
+    if not slurm.running:
         raise HostError(
-            f"Slurm's controller knows no node {name or hostname}",
-            "set `node_name` in [slurm] to this node's NodeName",
+            f"nothing shows that Slurm's node {node.name} is this host, and no slurmd runs here",
+            f"start slurmd, or {_SET_NAME}",
         )
     return node
+
+
+def _another_node(name: str | None, evidence: str) -> HostError:
+    return HostError(f"{name} is another node: {evidence}", _SET_NAME)
+
+
+def _short(hostname: str) -> str:
+    return hostname.partition(".")[0]
 
 
 def show_node(host: Host, slurm: Installation, name: str) -> SlurmNode | None:
@@ -102,10 +133,16 @@ def parse_node(text: str, slurm: Installation) -> SlurmNode:
 
     if not value("NodeName") or not value("State"):
         raise HostError("scontrol gave no state for this node", ASK_SLURM)
-    gres = re.sub(r"\([^)]*\)", "", value("Gres"))
+    gres = plain_gres(value("Gres"))
     in_use = re.search(r"\b(gpu|mps|shard)(:[^,]*)?:[1-9]\d*(\(|,|$)", value("GresUsed"))
     name, state, started = value("NodeName"), value("State"), value("SlurmdStartTime")
-    return SlurmNode(name, state, _reason(text), gres, started, slurm, in_use is not None)
+    hosts = value("NodeHostName"), value("NodeAddr")
+    return SlurmNode(name, state, _reason(text), gres, started, slurm, in_use is not None, hosts)
+
+
+def plain_gres(text: str) -> str:
+    """Without the sockets, as in gpu:8(S:0-1). scontrol shows them, and slurm.conf takes them."""
+    return re.sub(r"\([^)]*\)", "", text)
 
 
 def _reason(text: str) -> str:

@@ -30,8 +30,10 @@ class PendingUndrain(Pending):
 class PendingSlurmdRestart(Pending):
     action = "restart"
 
-    started: str
+    started: str = ""
     """The start time of the slurmd that knows only the old devices."""
+    restored_under: tuple[str, ...] = ()
+    """Where devices only came back, the slurmd processes of that time. Any later one has them."""
 
     @classmethod
     def fields_of_note(cls, note: str) -> Stored:

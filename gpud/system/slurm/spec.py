@@ -13,6 +13,7 @@ from gpud.system.gpu.spec import ALL, Gpus
 
 RESOURCE = "slurm"
 CONFIGLESS_CACHE = "/run/slurm/conf"
+NODE_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 
 
 class SlurmEntry(Entry):
@@ -74,7 +75,7 @@ class SlurmEntry(Entry):
     @classmethod
     def _names_one_node(cls, value: str) -> str:
         # To scontrol, ALL means every node of the cluster.
-        if not re.fullmatch(r"\w[\w.-]*", value, re.ASCII) or value.lower() == "all":
+        if not NODE_NAME.fullmatch(value) or value.lower() == "all":
             raise ValueError(f'{shown(value)} is not the name of one node, like "dgx01"')
         return value
 

@@ -108,7 +108,7 @@ class _Planner:
         if not blockers:
             own = own.then(self._restart())
         if not own.steps or (drain.under_way and not self.found.slurm.jobs):
-            return base.then(own, *() if own.blockers else (self._release(),))
+            return base.then(own) if own.blockers else base.then(own, self._release())
         if not own.blockers and not drain.foreign:
             own = own.then(ResourcePlan(RESOURCE, (draining.undrain(Expected()),)))
         own = base.then(own)
@@ -129,6 +129,8 @@ class _Planner:
         pending, unit = self.context.ledger.find(PendingSlurmdRestart, RESOURCE), self.found.slurmd
         if pending is None:
             return False
+        if pending.restored_under:
+            return any(each in pending.restored_under for each in self.found.running_slurmd)
         by_hand = unit is None and isinstance(self.found.slurm.inventory, Inventory)
         return not by_hand or pending.started == self.drain.node.slurmd_started
 
@@ -138,7 +140,9 @@ class _Planner:
         )
         # While jobs remain, the error may yet pass.
         waited = self.drain.timed_out or not self.found.slurm.jobs
-        return base.then(blocked, *(self._release(),) * (waited and not self._restart_is_pending))
+        if waited and not self._restart_is_pending:
+            return base.then(blocked, self._release())
+        return base.then(blocked)
 
     def _why_not_write(self, inventory: Inventory) -> Blocker | None:
         file = inventory.file
@@ -244,5 +248,5 @@ class _Planner:
                 remember=self._record,
                 completes=tuple(need.id for need in drain.needs),
             )
-            return ResourcePlan(RESOURCE, (step,) * drain.ours)
+            return ResourcePlan(RESOURCE, (step,) if drain.ours else ())
         return ResourcePlan(RESOURCE, blockers=(blocker,))

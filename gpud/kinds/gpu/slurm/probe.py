@@ -13,7 +13,14 @@ from gpud.system.gpu.probe import read_cards
 from gpud.system.packages import package_manager_at_work
 from gpud.system.slurm.installation import SLURMD, slurmd_processes
 from gpud.system.slurm.inventory import Inventory
-from gpud.system.slurm.jobs import Slurm, glance_at_slurm, known_strays, read_slurm, stray_name
+from gpud.system.slurm.jobs import (
+    Slurm,
+    glance_at_slurm,
+    known_strays,
+    read_slurm,
+    running_slurmd,
+    stray_name,
+)
 from gpud.system.slurm.spec import RESOURCE
 from gpud.system.systemd.probe import Unit, read_unit, systemd_runs
 
@@ -28,6 +35,7 @@ class Observed:
     strays: tuple[str, ...] = ()
     apply_waits: bool = False
     """An apply by hand may have consents that this daemon lacks."""
+    running_slurmd: tuple[str, ...] = ()
 
 
 def probe(host: Host, context: Context) -> Observed:
@@ -43,7 +51,8 @@ def probe(host: Host, context: Context) -> Observed:
     by_hand = unit and not unit.running and (not unit.exists or slurmd_processes(host))
     upgrading = package_manager_at_work(host)
     strays = _strays(host, slurm, context) if isinstance(inventory, Inventory) else ()
-    return Observed(slurm, None if by_hand else unit, upgrading, unfinished, strays, waits)
+    slurmd = None if by_hand else unit
+    return Observed(slurm, slurmd, upgrading, unfinished, strays, waits, running_slurmd(host))
 
 
 def _is_at_rest(slurm: Slurm, context: Context) -> bool:
