@@ -144,7 +144,7 @@ BUGS = [
     Bug(
         "unknown is read as absent: a silent Slurm controller means no jobs",
         "guards/slurm/guard.py",
-        "blocker = _without_controller(disruption, slurm)",
+        "blocker = _without_controller(disruption, slurm, context)",
         "blocker = None",
         "test_work_life.py",
     ),
