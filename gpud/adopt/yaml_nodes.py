@@ -11,9 +11,14 @@ import yaml
 
 from gpud.config.document import MOST_BYTES
 from gpud.config.outline import MOST_NESTING
+from gpud.system.text import decode
 
 T = TypeVar("T")
 
+_NOT_TEXT = (
+    "this is not plain text; "
+    "save it as UTF-8, without control characters such as pasted colour codes"
+)
 _MERGE, _NULL = "tag:yaml.org,2002:merge", "tag:yaml.org,2002:null"
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 # Aliases let a small file stand for a huge one.
@@ -94,7 +99,7 @@ class Value:
     def embedded(self) -> list[Value]:
         """The documents that a block of text holds."""
         self.text("write the file as a block of text, after `|`")
-        return load(self.node.value.encode(errors="replace"), self.line)
+        return _documents(self.node.value, self.line)
 
     @property
     def _is_empty(self) -> bool:
@@ -110,12 +115,19 @@ def _only(name: str, values: list[Value]) -> Value:
     return values[0]
 
 
-def load(source: bytes, offset: int = 0) -> list[Value]:
+def load(data: bytes) -> list[Value]:
     """The documents that are not empty, of which there is at least one."""
-    if len(source) > MOST_BYTES:
+    if len(data) > MOST_BYTES:
         raise YamlError(None, "the file is larger than 1 MiB; keep only the part to import")
+    try:
+        return _documents(decode(data), 0)
+    except UnicodeDecodeError:
+        raise YamlError(None, _NOT_TEXT) from None
+
+
+def _documents(source: str, offset: int) -> list[Value]:
     # What comes along when it is pasted from a web page.
-    source = re.sub(rb"(?m)^```\w*\r?$", b"", source.replace("\u00a0".encode(), b" "))
+    source = re.sub(r"(?m)^```\w*\r?$", "", source.replace("\u00a0", " "))
     try:
         _check_size(source, offset)
         nodes = list(yaml.compose_all(source, _LOADER))
@@ -123,9 +135,8 @@ def load(source: bytes, offset: int = 0) -> list[Value]:
         line = offset + error.problem_mark.line + 1 if error.problem_mark else None
         cure = "check its indentation (spaces, not tabs), quotes and brackets"
         raise YamlError(line, f"not valid YAML: {error.problem}; {cure}") from None
-    except yaml.YAMLError:
-        cure = "save it as UTF-8, without control characters such as pasted colour codes"
-        raise YamlError(None, f"this is not plain text; {cure}") from None
+    except (yaml.YAMLError, UnicodeEncodeError):
+        raise YamlError(None, _NOT_TEXT) from None
     documents = [Value(node, offset + node.start_mark.line + 1, offset) for node in nodes]
     documents = [each for each in documents if each.items()]
     if not documents:
@@ -133,7 +144,7 @@ def load(source: bytes, offset: int = 0) -> list[Value]:
     return documents
 
 
-def _check_size(source: bytes, offset: int) -> None:
+def _check_size(source: str, offset: int) -> None:
     """Measures the document as its aliases expand it, without expanding it."""
     anchors: dict[str | None, tuple[int, int]] = {}
     opened: list[tuple[str | None, int]] = []

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from decimal import Decimal
 from typing import Any
@@ -13,6 +12,7 @@ from tomlkit.items import Float, Item
 
 from gpud.config.outline import LimitError, Outline
 from gpud.config.problems import ConfigError, Problem, Report
+from gpud.system.text import decode
 
 MOST_BYTES = 1 << 20
 
@@ -36,7 +36,7 @@ _HINTS = (
 
 
 def parse(data: bytes, file: str) -> tuple[dict[str, Any], Report]:
-    text = _decode(data, file)
+    text = _text(data, file)
     try:
         outline = Outline(text)
     except LimitError as error:
@@ -47,15 +47,14 @@ def parse(data: bytes, file: str) -> tuple[dict[str, Any], Report]:
         raise ConfigError([_syntax_problem(error, text, file, outline)]) from None
 
 
-def _decode(data: bytes, file: str) -> str:
+def _text(data: bytes, file: str) -> str:
     if len(data) > MOST_BYTES:
         message = "the file is larger than 1 MiB; shorten it with groups and hostlists"
         raise ConfigError([Problem(file, None, message)])
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
+        text = decode(data)
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise ConfigError([Problem(file, line, "this is not UTF-8; save it as UTF-8")]) from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
 

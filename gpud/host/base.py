@@ -22,6 +22,15 @@ MOST_SYMLINKS = 40
 CA_BUNDLES = "/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"
 
 
+def as_text(data: bytes) -> str:
+    """For what must be written back unchanged: `as_bytes` restores even what is not UTF-8."""
+    return data.decode(errors="surrogateescape")
+
+
+def as_bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
 @dataclass(frozen=True)
 class Completed:
     status: int
@@ -253,10 +262,12 @@ class Host(ABC):
     def read_text(self, path: str) -> str | None:
         """Bytes that are not UTF-8 survive a round trip through `write_text`."""
         data = self.read(path)
-        return None if data is None else data.decode(errors="surrogateescape")
+        return None if data is None else as_text(data)
 
-    def write_text(self, path: str, text: str) -> None:
-        self.write(path, text.encode(errors="surrogateescape"))
+    def write_text(
+        self, path: str, text: str, mode: int | None = None, uid: int = -1, gid: int = -1
+    ) -> None:
+        self.write(path, as_bytes(text), mode, uid, gid)
 
     def boot_id(self) -> str:
         return (self.read_text("/proc/sys/kernel/random/boot_id") or "").strip()

@@ -8,7 +8,18 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
 from typing import Concatenate, Literal
 
-from gpud.host.base import Completed, FileInfo, Host, MountUsers, P, Process, T, Usage
+from gpud.host.base import (
+    Completed,
+    FileInfo,
+    Host,
+    MountUsers,
+    P,
+    Process,
+    T,
+    Usage,
+    as_bytes,
+    as_text,
+)
 from gpud.host.errors import (
     BrokenMountError,
     DeadlineError,
@@ -65,7 +76,7 @@ class SimHost(Host):
             return None
         if file.content is None:
             raise HostError(f"cannot read {path}: Is a directory", "check that path")
-        data = file.content.encode(errors="surrogateescape")
+        data = as_bytes(file.content)
         return data if limit < 0 else data[:limit]
 
     def stat(self, path: str) -> FileInfo | None:
@@ -90,7 +101,7 @@ class SimHost(Host):
         old = self._file(path) or SimFile("")
         if old.content is None:
             raise HostError(f"cannot write {path}: Is a directory", "check that path")
-        content = data.decode(errors="surrogateescape")
+        content = as_text(data)
         owner = old.uid if uid < 0 else uid, old.gid if gid < 0 else gid
         new_mode = old.mode if mode is None else mode
         self.machine.mutate(

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
+from gpud.host.base import as_bytes
 from gpud.sim import mounts
 from gpud.sim.state import NodeState, SimUnit
 from gpud.sim.unit_files import read_unit
@@ -66,7 +67,7 @@ def _listed(fstab: str | None) -> tuple[str, ...]:
 @lru_cache(maxsize=4096)
 def mount_unit(path: str) -> str:
     """As `systemd-escape --path --suffix=mount` names it."""
-    raw = path.strip("/").encode(errors="surrogateescape")
+    raw = as_bytes(path.strip("/"))
     escaped = re.sub(rb"^\.|[^\w/:.]", lambda found: b"\\x%02x" % found[0][0], raw)
     return f"{escaped.decode().replace('/', '-') or '-'}.mount"
 

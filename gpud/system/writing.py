@@ -8,13 +8,13 @@ from functools import partial
 
 from gpud.core.context import Context
 from gpud.core.steps import Effect
-from gpud.host.base import Host
+from gpud.host.base import Host, as_bytes
 
 _DEADLINE = 120.0
 
 
 def digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:16]
+    return hashlib.sha256(as_bytes(text)).hexdigest()[:16]
 
 
 def backup_path(context: Context, path: str) -> str:
@@ -47,8 +47,7 @@ class Replace:
         if self.content is None:
             host.remove(self.path)
         else:
-            data = self.content.encode(errors="surrogateescape")
-            host.write(self.path, data, self.mode, self.uid, self.gid)
+            host.write_text(self.path, self.content, self.mode, self.uid, self.gid)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from gpud.core.drafts import Draft, Omission
 from gpud.core.spec import shown
 from gpud.host.errors import HostError
 from gpud.kinds.gpu.mig import catalog
+from gpud.system.text import decode
 
 _MOST_GPUS = 256
 
@@ -118,7 +119,7 @@ class _Target:
 
     def _report(self, text: EditedFile, changed: bool, warnings: list[str]) -> None:
         if self._call.json:
-            result = {"toml": text.source.decode("utf-8-sig"), "warnings": warnings}
+            result = {"toml": decode(text.source), "warnings": warnings}
             terminal.print_json({**result, "into": self._file, "changed": changed})
             return
         if self._file is None:

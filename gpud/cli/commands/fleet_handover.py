@@ -18,7 +18,7 @@ from gpud.core.plan import Plan
 from gpud.core.store import Store
 from gpud.core.targets import Harm
 from gpud.daemon import control
-from gpud.host.base import Host
+from gpud.host.base import Host, as_text
 from gpud.host.errors import DeadlineError, HostError
 from gpud.registry import REGISTRY
 from gpud.system import filesystems
@@ -71,7 +71,7 @@ def require_approved(plan: Plan, approvals: str) -> Plan:
 def install(store: Store, offered: Cluster) -> None:
     if not _is_in_place(store.host, offered):
         path = os.path.abspath(offered.file)
-        text = offered.source.decode(errors="surrogateescape")
+        text = as_text(offered.source)
         # It may hold the content of files that others may not read.
         mode = None if store.host.stat(path) else 0o600
         Replace(path, text, f"{store.folder}/backups{path}", mode).run(store.host)

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from gpud.host.base import Host
+from gpud.host.base import Host, as_bytes
 from gpud.host.errors import HostError
 from gpud.system.commands import Command
 from gpud.system.systemd import dropins
@@ -115,7 +115,7 @@ def read_unit(host: Host, name: str) -> Unit:
 
 def mount_unit(path: str, suffix: str = "mount") -> str:
     """Empty for a path that is too long to have a unit."""
-    raw = path.strip("/").encode(errors="surrogateescape").decode("latin-1")
+    raw = as_bytes(path.strip("/")).decode("latin-1")
     escaped = re.sub(r"^\.|[^A-Za-z0-9:_./]", lambda found: f"\\x{ord(found[0]):02x}", raw)
     name = f"{escaped.replace('/', '-')}.{suffix}"
     return name if len(name) <= _LONGEST_NAME else ""

@@ -12,6 +12,7 @@ from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.kinds.data.conda.inventory import Listing, parse_metadata, record_digest
 from gpud.kinds.data.conda.spec import CondaEntry
+from gpud.system.text import decode
 from gpud.system.writing import digest
 
 _MOST_BYTES = 1 << 20
@@ -79,9 +80,8 @@ def _text(host: Host, path: str) -> str:
         raise HostError(f"there is no file {path}", "put it there, or correct the entry")
     if len(data) == _MOST_BYTES:
         raise HostError(f"{path} is over 1 MiB", "check that it is the right file")
-    # PowerShell's `>` writes UTF-16.
-    encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8"
-    return data.decode(encoding, errors="replace").removeprefix("\ufeff")
+    # A comment in an older encoding does no harm.
+    return decode(data, "replace")
 
 
 def _split(pattern: str) -> tuple[str, str]:

@@ -9,7 +9,7 @@ from typing import Literal
 
 from gpud.core.addresses import address, name_of
 from gpud.core.context import Context
-from gpud.host.base import FileInfo, Host
+from gpud.host.base import FileInfo, Host, as_text
 from gpud.host.errors import HostError
 from gpud.kinds.os.file.spec import FileEntry
 from gpud.system.filesystems import Mounted, holding, read_mounts
@@ -79,7 +79,7 @@ def _read(host: Host, path: str, entry: FileEntry | None) -> Found:
     owned = entry if entry and entry.state != "absent" else None
     return Found(
         info,
-        None if data is None else data.decode(errors="surrogateescape"),
+        None if data is None else as_text(data),
         tuple(host.listdir(path)) if needs_listing else (),
         _account_id(host, "user", owned.owner if owned else None),
         _account_id(host, "group", owned.group if owned else None),

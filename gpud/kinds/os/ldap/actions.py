@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from gpud.core.store import RUNTIME_FOLDER
-from gpud.host.base import Completed, Host
+from gpud.host.base import Completed, Host, as_bytes
 from gpud.host.errors import DeadlineError, HostError
 from gpud.kinds.os.ldap import local_accounts, sssd_conf
 from gpud.kinds.os.ldap.spec import EVERYONE, NSSWITCH, SSSD_CONF, LdapEntry
@@ -25,7 +25,7 @@ class TryDirectory:
 
     def run(self, host: Host) -> None:
         if self.secret:
-            host.write(_PASSWORD_FILE, self.secret.encode(), mode=0o600)
+            host.write_text(_PASSWORD_FILE, self.secret, mode=0o600)
         try:
             uri = self._first_to_answer(host)
             groups = () if self.entry.allow_groups == EVERYONE else self.entry.allow_groups
@@ -89,7 +89,7 @@ class WriteConf:
         if old and old.strip() and not sssd_conf.is_ours(old):
             raise HostError(f"someone else has just written {SSSD_CONF}", "apply again")
         if old and self.backup:
-            back_up(host, self.backup, sssd_conf.without_secret(old).encode(errors="replace"))
+            back_up(host, self.backup, as_bytes(sssd_conf.without_secret(old)))
         Replace(SSSD_CONF, self.text, mode=0o600, uid=0, gid=0).run(host)
 
 

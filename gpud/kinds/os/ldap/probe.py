@@ -14,6 +14,7 @@ from gpud.kinds.os.ldap import local_accounts, sssd_conf
 from gpud.kinds.os.ldap.spec import EVERYONE, NSSWITCH, SSSD, SSSD_CONF, LdapEntry
 from gpud.system.packages import package_manager_at_work
 from gpud.system.systemd.probe import Configured, read_configured, read_enablement
+from gpud.system.text import decode
 
 CONF_FOLDER = "/etc/sssd/conf.d"
 
@@ -103,8 +104,11 @@ def _read_secret(host: Host, path: str) -> str:
         raise HostError(
             f"others can read or write {path}", f"run `chown root {path}; chmod 600 {path}`"
         )
-    data = host.read(path, 8 * _LONGEST_SECRET) or b""
-    secret = data.decode("utf-8-sig", "surrogateescape").removesuffix("\n").removesuffix("\r")
+    try:
+        text = decode(host.read(path, 8 * _LONGEST_SECRET) or b"")
+    except UnicodeDecodeError:
+        raise HostError(f"{path} is not UTF-8", "save it as UTF-8") from None
+    secret = text.removesuffix("\n").removesuffix("\r")
     if (
         not 0 < len(secret) <= _LONGEST_SECRET
         or secret != secret.strip()

@@ -80,7 +80,7 @@ class SetChap:
         text = records.with_settings(host.read_text(record.file) or "", settings)
         # iscsiadm would take a draft beside the record for another record.
         draft = f"{record.file.partition('/nodes/')[0]}/.gpud-record"
-        host.write(draft, text.encode(errors="surrogateescape"), mode=0o600)
+        host.write_text(draft, text, mode=0o600)
         host.rename(draft, record.file)
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.system.iscsi.spec import Chap, Login
+from gpud.system.text import decode
 
 ROOTS = "/etc/iscsi", "/var/lib/iscsi"
 STARTUP_KEYS = "node.startup", "node.conn[0].startup"
@@ -87,7 +88,7 @@ def _secret(host: Host, path: str) -> str:
         raise HostError(
             f"the secret file {path} is missing", "put the secret there, with mode 0600"
         )
-    secret = data.decode("utf-8-sig", "replace").strip()
+    secret = decode(data, "replace").strip()
     if not (secret.isascii() and secret.isprintable() and 0 < len(secret) <= _LONGEST_SECRET):
         raise HostError(
             f"{path} does not hold a CHAP secret",

@@ -45,7 +45,7 @@ class PutLine:
             Replace(host.resolve(fstab.PATH), new, self.backup).run(host)
 
     def _check(self, host: Host, text: str, line: fstab.Line) -> None:
-        host.write(_TRIAL, text.encode(errors="surrogateescape"), mode=0o600)
+        host.write_text(_TRIAL, text, mode=0o600)
         columns = "SOURCE,TARGET,FSTYPE"
         try:
             argv = "findmnt", "--fstab", "--tab-file", _TRIAL, "--json", "--nofsroot", "-o", columns
