@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from gpud.config.problems import Path, Report
-from gpud.config.validation import validate
+from gpud.config.validation import heading, validate
 from gpud.core.spec import Entry
+from gpud.core.store import RUNTIME_FOLDER, SYSTEM_FOLDER
+from gpud.system.systemd.dropins import UNIT_FOLDER
+from gpud.system.systemd.spec import OWN_UNITS
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +39,8 @@ class Combiner:
     def __init__(self, report: Report) -> None:
         self._report = report
         self._merged: dict[tuple[Placed, ...], Entry | None] = {}
+        self._own = _own_paths(report.file)
+        self._refused: set[tuple[Placed, str]] = set()
 
     def combine(self, tables: Sequence[Placed]) -> tuple[tuple[Entry, ...], list[Conflict]]:
         entries = [(placed, placed.entry) for placed in tables if placed.entry]
@@ -48,7 +54,28 @@ class Combiner:
             conflicts += clashes
             if not clashes and (merged := self._merge(tuple(same))):
                 entries.append((same[0], merged))
-        return tuple(entry for _, entry in entries), [*conflicts, *_same_claims(entries)]
+        conflicts += [*_same_claims(entries), *self._claims_on_edited_paths(entries)]
+        return tuple(entry for _, entry in entries), conflicts
+
+    def _claims_on_edited_paths(
+        self, entries: Sequence[tuple[Placed, Entry]]
+    ) -> Iterator[Conflict]:
+        """One on a path that gpud keeps for itself has no rival entry, so it is reported here."""
+        editors = {path: placed for placed, entry in entries for path in entry.edits()}
+        for placed, entry in entries:
+            for claim in entry.claims():
+                path = claim
+                while path.startswith("/"):
+                    if editors.get(path, placed) is not placed:
+                        yield Conflict(editors[path], placed, claim)
+                    if path in self._own and (placed, claim) not in self._refused:
+                        self._refused.add((placed, claim))
+                        self._report.error(
+                            placed.path,
+                            f"this {heading(placed.model)} claims {claim}, but {path} is "
+                            f"{self._own[path]}; remove the entry, or name another path",
+                        )
+                    path = path.rpartition("/")[0]
 
     def _merge(self, parts: tuple[Placed, ...]) -> Entry | None:
         if parts not in self._merged:
@@ -57,6 +84,14 @@ class Combiner:
                 table = _union(table, part.table)
             self._merged[parts] = validate(parts[0].model, table, parts[0].path, self._report)
         return self._merged[parts]
+
+
+def _own_paths(file: str) -> dict[str, str]:
+    own = dict.fromkeys((SYSTEM_FOLDER, RUNTIME_FOLDER), "where gpud keeps its state")
+    for unit in OWN_UNITS:
+        for folder in (UNIT_FOLDER, f"{UNIT_FOLDER}/multi-user.target.wants"):
+            own[f"{folder}/{unit}"] = "written by `gpud install`"
+    return {**own, os.path.abspath(file): "this very file"}
 
 
 def _union(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:

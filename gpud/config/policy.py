@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 from typing import Annotated, Literal
 
@@ -10,6 +11,7 @@ from pydantic import BeforeValidator, Field, field_validator
 from gpud.core.spec import Duration, Entry, Keyword, keyword, listed, one_or_many, shown
 from gpud.core.steps import CONSENTS
 
+METRICS_FILE = "gpud_reconcile.prom"
 _UNATTENDED = [consent for consent in CONSENTS if consent != "prune"]
 
 
@@ -60,3 +62,6 @@ class Policy(Entry):
         if not 0.1 <= seconds <= 7 * 86400:
             raise ValueError('write an interval from "100ms" to "7d"')
         return seconds
+
+    def claims(self) -> list[str]:
+        return [posixpath.join(self.metrics_dir, METRICS_FILE)] if self.metrics_dir else []

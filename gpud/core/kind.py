@@ -12,6 +12,7 @@ from gpud.core.guards import Follows, Guard
 from gpud.core.ledger import Ledger
 from gpud.core.spec import Entry
 from gpud.core.steps import ResourcePlan
+from gpud.core.store import Store
 from gpud.core.targets import Workload
 from gpud.host.base import Host
 
@@ -29,6 +30,8 @@ class Kind:
     export: Exporter | None = None
     restore: Callable[[Desired, Ledger], Iterable[Entry]] | None = None
     """Makes it take part in `gpud restore`, and gives the entries that this goes by."""
+    prepare: Callable[[Store, Desired], None] | None = None
+    """Brings what it keeps in the state folder up to date, before an apply plans."""
     rank: int = 100
     """Its place in `doctor` and `export`, where a cause comes before what follows from it."""
 

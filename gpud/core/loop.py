@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -70,6 +71,7 @@ class Reconciler:
         """
         host = self.store.host
         stamp = {"by": self.trigger, "user": host.operator(), "revision": self.desired.revision}
+        self._prepare()
         executor = Executor(self.store, log, stamp, should_stop, self._is_as_planned)
         if earlier:
             approved = earlier.approved
@@ -112,6 +114,13 @@ class Reconciler:
         if executor.results:
             self.store.trim_history()
         return Outcome(approved, tuple(executor.results), plan, executor.failures)
+
+    def _prepare(self) -> None:
+        for kind in self.registry.kinds:
+            # A state folder that cannot be written is reported by the first step that needs it.
+            with suppress(HostError):
+                if kind.prepare:
+                    kind.prepare(self.store, self.desired)
 
     def _context(self, ledger: Ledger) -> Context:
         return Context(

@@ -72,6 +72,10 @@ class Entry(Table):
         """Names what this entry owns on a node. Two entries may not claim the same."""
         return ()
 
+    def edits(self) -> Iterable[str]:
+        """Files and folders that it writes in beside other entries. None may claim a path there."""
+        return ()
+
     def findings_beside(self, others: Sequence[Entry]) -> Iterable[Finding]:
         """Problems that depend on a node's other entries."""
         return ()

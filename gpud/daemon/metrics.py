@@ -10,7 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import gpud
-from gpud.config.policy import Policy
+from gpud.config.policy import METRICS_FILE, Policy
 from gpud.core.addresses import kind_of
 from gpud.daemon.control import unsynced
 from gpud.host.base import Host
@@ -19,7 +19,6 @@ from gpud.registry import REGISTRY
 if TYPE_CHECKING:
     from prometheus_client import Metric
 
-FILE = "gpud_reconcile.prom"
 _PREFIX = "gpud_reconcile_"
 _LAST_SUCCESS = "last_success_timestamp_seconds"
 _DEADLINE = 10.0
@@ -54,7 +53,7 @@ class Metrics:
 
     def publish(self, host: Host, reading: Reading) -> None:
         folder = reading.policy.metrics_dir
-        path = folder and f"{folder}/{FILE}"
+        path = folder and f"{folder}/{METRICS_FILE}"
         if self._path not in (None, path):
             # node_exporter would go on serving it.
             old, self._path = self._path, None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from pathlib import PurePath
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpud.config import cluster, document
@@ -15,12 +15,12 @@ from gpud.config.problems import ConfigError
 from gpud.core.store import Store
 from gpud.host.base import Host
 from gpud.host.errors import HostError
+from gpud.system.trust import require_private
 
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
 
 _DEADLINE = 10.0
-_STICKY = 0o1000
 
 
 @dataclass(frozen=True)
@@ -33,21 +33,6 @@ class Choice:
     @property
     def revision(self) -> str:
         return self.cluster.revision if self.cluster else ""
-
-
-def require_private(host: Host, path: str) -> None:
-    """Whoever can write the file, or a folder above it, decides what root does."""
-    for name in {path, os.path.realpath(path)}:
-        for place in map(str, (name, *PurePath(name).parents)):
-            info = host.stat(place)
-            if info is None or info.type == "symlink":
-                continue
-            shared = info.mode & 0o002 or (info.mode & 0o020 and info.gid != os.getegid())
-            guarded = info.type == "directory" and info.mode & _STICKY
-            if info.uid not in (0, os.geteuid()) or (shared and not guarded):
-                raise HostError(
-                    f"others can write {place}", f"run `chown root {place}; chmod go-w {place}`"
-                )
 
 
 class Source:
@@ -130,6 +115,7 @@ class Source:
 
 
 def _read_if_private(host: Host, path: str) -> tuple[float | None, bytes | None]:
-    require_private(host, path)
-    info = host.stat(os.path.realpath(path))
-    return info.modified if info else None, host.read(path, document.MOST_BYTES + 1)
+    info = require_private(host, str(Path(path).absolute()), os.geteuid(), os.getegid())
+    if info is None:
+        return None, None
+    return info.modified, host.read(path, document.MOST_BYTES + 1)

@@ -80,9 +80,7 @@ def write(path: str, data: bytes, mode: int | None, uid: int, gid: int) -> None:
             with open(handle, "wb") as file:
                 file.write(data)
                 file.flush()
-                old_mode = _inherit(handle, folder, name)
-                os.fchown(handle, uid, gid)
-                os.fchmod(handle, old_mode if mode is None else mode)
+                _change_owner(handle, _inherit(handle, folder, name), mode, uid, gid)
                 os.fsync(handle)
             os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
         except OSError:
@@ -93,12 +91,8 @@ def write(path: str, data: bytes, mode: int | None, uid: int, gid: int) -> None:
 
 
 def make_folder(path: str, mode: int | None, uid: int, gid: int) -> None:
-    with (
-        explained("make", path),
-        _parent(path, create=True) as (folder, name),
-        suppress(FileExistsError),
-    ):
-        os.mkdir(name, 0o755 if mode is None else mode, dir_fd=folder)
+    with explained("make", path), _parent(path, create=True) as (folder, name):
+        _make_folder(name, folder, 0o755 if mode is None else mode)
     set_attributes(path, mode, uid, gid)
 
 
@@ -106,11 +100,22 @@ def set_attributes(path: str, mode: int | None, uid: int, gid: int) -> None:
     with explained("change", path), _parent(path) as (folder, name):
         handle = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
         try:
-            os.fchown(handle, uid, gid)
-            if mode is not None:
-                os.fchmod(handle, mode)
+            _change_owner(handle, stat.S_IMODE(os.fstat(handle).st_mode), mode, uid, gid)
         finally:
             os.close(handle)
+
+
+def _change_owner(handle: int, old_mode: int, mode: int | None, uid: int, gid: int) -> None:
+    """chown clears the setuid and setgid bits, so the mode is set after it."""
+    old = os.fstat(handle)
+    if uid not in (-1, old.st_uid) or gid not in (-1, old.st_gid):
+        os.fchown(handle, uid, gid)
+        # A user could have set these bits to gain the rights of the new owner or group.
+        if stat.S_ISREG(old.st_mode) and old.st_uid not in (0, os.geteuid()):
+            old_mode &= ~(stat.S_ISUID | stat.S_ISGID)
+    wanted = old_mode if mode is None else mode
+    if wanted != stat.S_IMODE(os.fstat(handle).st_mode):
+        os.fchmod(handle, wanted)
 
 
 def open_in_place(path: str, flags: int, mode: int) -> int:
@@ -211,7 +216,7 @@ def _parent(path: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
         os.close(folder)
 
 
-def _make_folder(name: str, parent: int) -> None:
+def _make_folder(name: str, parent: int, mode: int = 0o755) -> None:
     try:
         os.lstat(name, dir_fd=parent)
     except FileNotFoundError:
@@ -219,7 +224,7 @@ def _make_folder(name: str, parent: int) -> None:
         umask = os.umask(0o022)
         try:
             with suppress(FileExistsError):
-                os.mkdir(name, 0o755, dir_fd=parent)
+                os.mkdir(name, mode, dir_fd=parent)
         finally:
             os.umask(umask)
 

@@ -9,6 +9,7 @@ from functools import partial
 from gpud.core.context import Context
 from gpud.core.steps import Effect
 from gpud.host.base import Host, as_bytes
+from gpud.host.errors import HostError
 
 _DEADLINE = 120.0
 
@@ -44,10 +45,23 @@ class Replace:
         found = host.stat(self.path)
         if self.backup and found and found.type == "file":
             back_up(host, self.backup, host.read(self.path) or b"")
+        elif self.backup and found and found.type == "symlink":
+            back_up(host, f"{self.backup}.symlink", as_bytes(found.target))
+        elif found and found.type == "other":
+            raise HostError(f"{self.path} has become a special file", "move it away")
         if self.content is None:
             host.remove(self.path)
         else:
             host.write_text(self.path, self.content, self.mode, self.uid, self.gid)
+
+
+@dataclass(frozen=True)
+class Link:
+    path: str
+    target: str
+
+    def run(self, host: Host) -> None:
+        host.isolated(self.path, _DEADLINE, partial(host.link, self.path, self.target))
 
 
 @dataclass(frozen=True)

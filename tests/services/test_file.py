@@ -7,8 +7,10 @@ import pytest
 
 from gpud.host.errors import DeadlineError
 from gpud.sim import dgx_os
+from gpud.system.writing import digest
 from tests.config.test_file import only_error
-from tests.support.node import Node, actions, only_blocker
+from tests.storage.scenarios import TCP_TARGET, nfs
+from tests.support.node import Node, actions, only_blocker, parse
 
 DEFAULTS = "/etc/default/demo"
 
@@ -182,3 +184,139 @@ def test_modules_that_are_built_in_listed_elsewhere_or_missing(node):
     ).remaining
     assert only_blocker(left).reason == "the running kernel has no module nope"
     assert node.changes() == ["load-module ib_umad"]
+
+
+def test_a_symlink_to_a_full_folder_stays_and_any_other_is_backed_up(gpud, tmp_path):
+    (tmp_path / "usr-lib").mkdir()
+    (tmp_path / "usr-lib/libc.so").write_text("")
+    link = tmp_path / "lib"
+    link.symlink_to("usr-lib")
+    gpud.write(file(f"{link}/", state="absent"))
+    assert "a folder that is not empty" in gpud.run("apply", "--yes", status=3).stdout
+    assert link.is_symlink()
+
+    link.unlink()
+    link.symlink_to("usr-lib/libc.so")
+    assert "a symlink to usr-lib/libc.so" in gpud.run("apply", "--yes").stdout
+    assert (link.is_symlink(), (tmp_path / "usr-lib/libc.so").exists()) == (False, True)
+    assert (gpud.state / f"backups{link}.symlink.first").read_text() == "usr-lib/libc.so"
+
+
+def test_a_removal_names_the_mode_and_owner_that_no_backup_holds(node):
+    node.machine.put_file("/etc/x", "", 0o640, 1000, 1001)
+    [step] = node.converge(file("/etc/x", state="absent"))
+    assert "mode 0640, owner 1000:1001" in step.reason
+
+
+def test_the_removal_of_a_symlink_can_be_put_back(node):
+    node.machine.put_link(DEFAULTS, "demo.site")
+    [step] = node.converge(file(DEFAULTS, state="absent"))
+    step.undo.run(node.host)
+    assert node.host.stat(DEFAULTS).target == "demo.site"
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file to any group")
+@pytest.mark.parametrize("content", ["as it is", "new"])
+def test_setuid_outlasts_a_change_of_group_unless_a_user_set_it(gpud, tmp_path, content):
+    roots, users = tmp_path / "roots", tmp_path / "users"
+    for path, uid in ((roots, 0), (users, 4242)):
+        path.write_text("as it is")
+        os.chown(path, uid, 0)
+        path.chmod(0o6755)
+    gpud.write(file(roots, content, group=4243) + file(users, content, owner=0))
+    gpud.run("apply", "--yes")
+    found = [(path.stat().st_mode & 0o7777, path.stat().st_gid) for path in (roots, users)]
+    assert found == [(0o6755, 4243), (0o755, 0)]
+
+
+def test_new_folders_do_not_depend_on_the_umask(gpud, tmp_path):
+    gpud.write(
+        file(tmp_path / "a/b", state="directory")
+        + file(tmp_path / "c/file", "")
+        + file(tmp_path / "d", state="directory", mode="0770")
+    )
+    process = gpud.start("apply", "--yes", umask=0o077)
+    process.communicate(timeout=120)
+    modes = [(tmp_path / name).stat().st_mode & 0o777 for name in ("a", "a/b", "c", "c/file", "d")]
+    assert (process.returncode, modes) == (0, [0o755, 0o755, 0o755, 0o644, 0o770])
+
+
+def test_a_guess_cannot_be_tried_against_the_ledger():
+    records = []
+    for node in (Node(), Node()):
+        node.converge(file("/etc/pin", "4711", mode="0600"))
+        records.append(node.store.load_ledger().records["file[/etc/pin]"])
+        public = [each.content or "" for each in node.state.files.values() if each.mode & 0o044]
+        assert digest("4711") not in "".join(public)
+        assert node.machine.text(f"{node.store.folder}/digest.key") not in "".join(public)
+    assert records[0] != records[1]
+
+
+def test_plain_digests_still_prove_a_file_and_go_with_the_next_apply(node):
+    paths = "/etc/declared", "/etc/orphan", "/etc/edited"
+    for path in paths:
+        node.machine.put_file(path, "theirs" if "edited" in path else "4711", 0o600)
+    records = {f"file[{path}]": {"created": True, "digest": digest("4711")} for path in paths}
+    ledger = f"{node.store.folder}/ledger.json"
+    stored = {"format": 1, "records": records, "debts": [], "strikes": {}}
+    node.machine.put_file(ledger, json.dumps(stored))
+    body = file("/etc/declared", "4711")
+    assert actions(node.plan(body, allow=["prune"]).steps) == ["forget", "remove-file"]
+    assert node.apply(body).results == ()
+    public = [each.content or "" for each in node.state.files.values() if each.mode & 0o044]
+    assert digest("4711") not in "".join(public)
+    node.converge("", allow=["prune"])
+    assert node.changes("remove") == ["remove /etc/declared", "remove /etc/orphan"]
+
+
+def test_without_its_key_gpud_removes_nothing(node):
+    node.converge(file("/etc/x", "x"))
+    del node.state.files[f"{node.store.folder}/digest.key"]
+    assert actions(node.converge("", allow=["prune"])) == ["forget"]
+
+
+@pytest.mark.parametrize(
+    ("other", "path"),
+    [
+        (nfs() + nfs(path="/more"), "/etc/fstab"),
+        (nfs(extra='state = "absent"'), "/etc/fstab"),
+        (
+            f'[[iscsi]]\nname = "a"\ntarget = "{TCP_TARGET}"\nportals = "192.0.2.1"\n',
+            f"/etc/iscsi/nodes/{TCP_TARGET}/192.0.2.1,3260",
+        ),
+        ('[[conda]]\nprefix = "/opt/e"\npython = "3.10"\n', "/opt/.e.gpud/previous"),
+        (
+            '[cachefilesd]\ndir = "/raid/c"\n',
+            "/etc/systemd/system/cachefilesd.service.d/80-gpud-cache.conf",
+        ),
+        ('[policy]\nmetrics_dir = "/var/lib/prom"\n', "/var/lib/prom/gpud_reconcile.prom"),
+    ],
+)
+def test_a_file_that_another_entry_writes_is_a_conflict(other, path):
+    assert f"both claim {path} " in only_error(other + file(path, ""))[1]
+    assert parse(file(path, "")).entry_count == 1
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/var/lib/gpud-reconcile",
+        "/var/lib/gpud-reconcile/ledger.json",
+        "/run/gpud-reconcile/lock",
+        "/etc/systemd/system/gpud-reconcile.service",
+        "/etc/systemd/system/multi-user.target.wants/gpud-restore.service",
+    ],
+)
+def test_gpuds_own_files_cannot_be_claimed(path):
+    assert f"claims {path}, but " in only_error(file(path, state="absent"))[1]
+
+
+def test_nor_can_the_file_itself_or_a_chosen_state_folder(gpud):
+    gpud.write(file(gpud.config, ""))
+    assert "this very file" in gpud.run("apply", "--yes", status=2).stderr
+    gpud.write(file(gpud.state / "ledger.json", ""))
+    assert "gpud's state folder" in gpud.run("apply", "--yes", status=3).stdout
+
+
+def test_a_drop_in_for_gpuds_unit_is_no_conflict():
+    assert parse(file("/etc/systemd/system/gpud-reconcile.service.d/proxy.conf", "")).entry_count

@@ -4,6 +4,7 @@ import pytest
 import structlog
 
 from gpud.config.problems import ConfigError
+from gpud.host.errors import HostError
 from gpud.kinds.os.ldap.spec import LdapEntry
 from gpud.sim import dgx_os, ldap, units
 from gpud.sim.ldap import ACCOUNT_STACK, CONF, NSSWITCH, SSSD
@@ -309,3 +310,21 @@ def test_bad_input_names_the_cause_and_no_secret(old, new, message):
         parse(PLAIN.replace(old, new))
     assert message in str(caught.value)
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("place", [CA_FILE, SECRET_FILE, SECRET_FILE.rpartition("/")[0]])
+def test_a_ca_or_a_secret_that_others_can_replace_is_not_used(node, place):
+    node.state.files[place].uid = 1000
+    assert {why.reason for _, why in node.apply(BODY).remaining.blocked} == {
+        f"others can write {place}"
+    }
+    assert node.machine.text(CONF) is None
+
+
+def test_the_ca_is_checked_again_when_it_is_used(node):
+    trial, write, *_ = node.plan(BODY).steps
+    node.state.files[CA_FILE].mode = 0o666
+    for step in (trial, write):
+        with pytest.raises(HostError, match="others can write"):
+            step.effect.run(node.host)
+    assert node.changes() == []

@@ -3,6 +3,7 @@
 import pytest
 
 from gpud.core import summary
+from gpud.host.errors import HostError
 from gpud.sim import iscsi
 from tests.support.node import actions, only_blocker
 
@@ -238,3 +239,14 @@ def test_a_missing_tool_or_interface_is_named(node):
     assert "no interface eth9" in only_blocker(node.plan(login(extra='interface = "eth9"'))).reason
     node.storage.uninstalled.append("iscsiadm")
     assert "install open-iscsi" in only_blocker(node.plan(login())).fix
+
+
+@pytest.mark.parametrize("place", [SECRET_FILE, "/etc/gpud"])
+def test_a_secret_that_others_can_replace_reaches_no_record(node, place):
+    node.converge(whole_node())
+    node.machine.put_file(SECRET_FILE, "another-secret", 0o600)
+    [planned] = node.plan(whole_node()).steps
+    node.state.files[place].mode = 0o777
+    assert only_blocker(node.plan(whole_node())).reason == f"others can write {place}"
+    with pytest.raises(HostError, match="others can write"):
+        planned.effect.run(node.host)

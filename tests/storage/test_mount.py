@@ -3,7 +3,7 @@
 import pytest
 
 from gpud.host.base import FileInfo, MountUsers
-from gpud.host.errors import DeadlineError
+from gpud.host.errors import DeadlineError, HostError
 from gpud.system.systemd.probe import mount_unit as unit_name
 from tests.support.node import Crash, actions, only_blocker
 
@@ -365,3 +365,50 @@ def test_prune_leaves_what_someone_else_mounted_there(node):
 def test_units_are_named_as_systemd_names_them():
     assert unit_name("/m/auto-x") == "m-auto\\x2dx.mount"
     assert unit_name("/.a b/é") == "\\x2ea\\x20b-\\xc3\\xa9.mount"
+
+
+def test_a_line_alone_hides_no_files_at_the_next_boot(node):
+    node.machine.put_file("/data/alice/thesis", "x")
+    before = node.fstab
+    left = node.apply(nfs(extra='state = "present"')).remaining
+    assert "/data/alice/thesis" in only_blocker(left).reason
+    assert node.fstab == before
+    node.converge(nfs(extra='state = "present"\nhide_files = true'))
+    assert node.plan(nfs(extra='state = "present"')).converged
+
+
+def test_a_line_hides_nothing_that_is_mounted_there_or_below(node):
+    for path, mounted in (("/data", "/data"), ("/outer", "/outer/inner")):
+        node.mount_by_hand("tmpfs", mounted, "tmpfs")
+        node.machine.put_file(f"{mounted}/file", "x")
+        steps = node.converge(nfs(path=path, extra='state = "present"'))
+        assert "write-fstab-line" in actions(steps)
+
+
+def test_a_line_waits_to_see_what_the_mount_above_it_holds(node):
+    def fill(what):
+        if node.mount_at("/raid") and "/raid/sets/file" not in node.state.files:
+            node.machine.put_file("/raid/sets/file", "x")
+
+    node.machine.after_change = fill
+    left = node.apply(RAID + nfs(path="/raid/sets", extra='state = "present"')).remaining
+    assert "/raid/sets/file" in only_blocker(left).reason
+    assert "/raid/sets" not in node.fstab
+
+
+@pytest.mark.parametrize("depth", [9, 20])
+def test_nested_mounts_converge_in_one_apply(node, depth):
+    paths = ["/n" * level for level in range(1, depth + 1)]
+    body = "".join(entry(path, "tmpfs", "tmpfs") for path in reversed(paths))
+    mounted = [step.resource for step in node.converge(body) if step.action == "mount"]
+    assert mounted == [f"mount[{path}]" for path in paths]
+
+
+def test_credentials_that_others_can_write_are_not_given_to_mount(node):
+    body = entry("/mnt/x", "tmpfs", "tmpfs", "credentials=/etc/smb.cred")
+    node.machine.put_file("/etc/smb.cred", "password=x", 0o600)
+    planned = node.plan(body).steps[-1]
+    node.state.files["/etc/smb.cred"].uid = 1000
+    assert only_blocker(node.plan(body)).reason == "others can write /etc/smb.cred"
+    with pytest.raises(HostError, match="others can write"):
+        planned.effect.run(node.host)

@@ -13,10 +13,10 @@ from gpud.cli.invocation import DEFAULT_CONFIG, Invocation
 from gpud.core.context import Desired
 from gpud.core.store import SYSTEM_FOLDER
 from gpud.daemon import units
-from gpud.daemon.source import require_private
 from gpud.host.base import Host
 from gpud.kinds.gpu.mig.handover import RIVAL, disables_rival, rival_enabled
 from gpud.kinds.gpu.mig.spec import MigEntry
+from gpud.system.trust import require_private
 
 
 def install(call: Invocation) -> int:
@@ -25,7 +25,7 @@ def install(call: Invocation) -> int:
     with call.store(writable=True) as store:
         if not call.board:
             for path in (os.path.abspath(call.config), command[0], gpud.__file__):
-                require_private(call.local, path)
+                require_private(call.local, path, os.geteuid(), os.getegid())
         _warn_of_rival(store.host, desired)
         start, allow = not call.args.no_start, choices.consents(call.args.allow)
         return _report(call, units.install(store.host, command, start=start, allow=allow))

@@ -12,8 +12,10 @@ from gpud.core.context import Context
 from gpud.core.spec import Entry, Finding, Keyword, shown
 from gpud.system.cachefilesd import config_file
 from gpud.system.paths import absolute_path
+from gpud.system.systemd.dropins import UNIT_FOLDER
 
 UNIT = "cachefilesd.service"
+DROP_IN = f"{UNIT_FOLDER}/{UNIT}.d/80-gpud-cache.conf"
 
 
 def _percent(value: object) -> int:
@@ -77,7 +79,7 @@ class CacheEntry(Entry):
         return [UNIT] if self.state == "running" else []
 
     def claims(self) -> list[str]:
-        return [UNIT, config_file.PATH, config_file.SWITCH]
+        return [UNIT, DROP_IN, config_file.PATH, config_file.SWITCH]
 
 
 def cache_entry(context: Context) -> CacheEntry | None:

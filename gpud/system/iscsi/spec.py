@@ -13,6 +13,7 @@ from pydantic import BeforeValidator, Field
 from gpud.core.spec import TEXTS, Entry, Finding, Flag, Keyword, Table, listed, shown
 from gpud.system.paths import AbsolutePath
 
+ROOTS = "/etc/iscsi", "/var/lib/iscsi"
 PORT = 3260
 
 
@@ -131,6 +132,9 @@ class IscsiEntry(Entry):
             yield Finding("chap", "mutual CHAP needs both mutual_user and mutual_secret_file")
         if (self.interface, self.transport) in (("iser", "tcp"), ("default", "iser")):
             yield Finding("interface", "it contradicts `transport`; remove it")
+
+    def edits(self) -> list[str]:
+        return [f"{root}/nodes/{self.target}" for root in ROOTS]
 
     def claims(self) -> list[str]:
         logins = [f"the login to {each.key.target} through {each}" for each in self.logins]

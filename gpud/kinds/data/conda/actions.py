@@ -9,6 +9,7 @@ from functools import partial
 from gpud.host.base import Host
 from gpud.host.envs.base import Account
 from gpud.host.errors import DeadlineError, HostError
+from gpud.kinds.data.conda import root_inputs
 from gpud.kinds.data.conda.generations import current_generation, discard, exclusively
 from gpud.kinds.data.conda.jobs import Launch
 from gpud.kinds.data.conda.place import Place
@@ -44,7 +45,12 @@ class StartVerification:
     verification: Verification
 
     def run(self, host: Host) -> None:
-        self.launch.start(host, partial(self.verification.run, env=self.env), self.env)
+        self.launch.start(host, self._verify, self.env)
+
+    def _verify(self, host: Host) -> None:
+        if self.launch.account.uid == 0:
+            root_inputs.check_env(host, self.env)
+        self.verification.run(host, self.env)
 
 
 @dataclass(frozen=True)

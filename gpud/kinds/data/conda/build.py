@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from gpud.host.base import Host
+from gpud.host.base import CA_BUNDLES, Host
 from gpud.host.envs.base import Download
 from gpud.host.errors import HostError
-from gpud.kinds.data.conda import pip, stamp
+from gpud.kinds.data.conda import pip, root_inputs, stamp
 from gpud.kinds.data.conda.gaps import gaps
 from gpud.kinds.data.conda.generations import discard, exclusively, sweep
 from gpud.kinds.data.conda.inputs import Wheel
@@ -44,11 +44,17 @@ class Build:
     pip_pins: tuple[str, ...]
     vanished: tuple[Wheel, ...]
     """Wheels of the env in use that are gone, as while their folder is being refilled."""
+    by_root: bool
 
     def __call__(self, host: Host) -> None:
+        if self.by_root:
+            self._check_sources(host)
         with exclusively(host, self.place):
             sweep(host, self.place)
             downloads = self._choose(host)
+            if self.by_root:
+                packages = root_inputs.local_paths(each.url for each in downloads)
+                root_inputs.check_paths(host, packages, must_exist=True)
             self._check_space(host, downloads)
             generation = self._new_name(host)
             host.write(self.place.marker(generation), b"")
@@ -59,6 +65,16 @@ class Build:
                     discard(host, self.place, generation)
                 raise
             host.remove(self.place.marker(generation))
+
+    def _check_sources(self, host: Host) -> None:
+        host.envs.report({"stage": "checking who can write its inputs"})
+        request = self.request
+        files = [*root_inputs.local_paths(request.pinned), *(each.path for each in request.wheels)]
+        root_inputs.check_paths(host, [self.place.store, self.cache, *files], must_exist=True)
+        root_inputs.check_paths(host, CA_BUNDLES)
+        root_inputs.check_channels(host, request.channels)
+        if request.uses_pip:
+            root_inputs.check_pip_sources(host, request.pip, request.index_url)
 
     def _choose(self, host: Host) -> list[Download]:
         request = self.request

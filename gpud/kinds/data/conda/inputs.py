@@ -65,13 +65,16 @@ class Inputs:
 
 def read_inputs(host: Host, entry: CondaEntry, known: Sequence[Wheel]) -> Inputs:
     named = entry.lock or entry.environment
-    paths = {path for each in entry.wheels for path in _matches(host, entry.located(each))}
     unchanged = {(wheel.path, wheel.signature): wheel for wheel in known}
     wheels = []
-    for path in sorted(paths):
+    for path in wheel_paths(host, entry):
         signature = host.envs.signature(path)
         wheels.append(unchanged.get((path, signature)) or _wheel(host, path, signature))
     return Inputs(entry, _text(host, entry.located(named)) if named else None, tuple(wheels))
+
+
+def wheel_paths(host: Host, entry: CondaEntry) -> list[str]:
+    return sorted({path for each in entry.wheels for path in _matches(host, entry.located(each))})
 
 
 def _text(host: Host, path: str) -> str:

@@ -79,6 +79,8 @@ class Present:
             return self._blocked(Blocker(gaps, cure))
         if refusal := cannot_change(site, self.observed.me, self.entry, self.context):
             return self._blocked(replace(refusal, reason=f"{gaps}; {refusal.reason}"))
+        if site.exposed:
+            return self._blocked(Blocker(f"{gaps}; {site.exposed.reason}", site.exposed.fix))
         check = None if self.entry.verify_nodes is not None else Verification.of(self.entry)
         for ready in site.ready:
             if check is None or (ready.stamp and ready.stamp.verified == check.key):
@@ -123,6 +125,7 @@ class Present:
                 if each.folder not in by_conda and not each.files
             ),
             self.inputs.vanished(stamp.wheels if stamp else ()),
+            by_root=site.owner.uid == 0,
         )
         effect = StartBuild(site.place, cache, attempt.launch(), build)
         summary = f"build a new generation as {site.owner.name}"

@@ -12,9 +12,9 @@ from gpud.core.records import Record
 from gpud.host.base import FileInfo, Host, Process
 from gpud.host.envs.base import BY_LINK, Account
 from gpud.host.errors import DeadlineError, HostError
-from gpud.kinds.data.conda import inventory
+from gpud.kinds.data.conda import inventory, root_inputs
 from gpud.kinds.data.conda.generations import Generation, current_generation, read_generations
-from gpud.kinds.data.conda.inputs import Inputs, read_inputs
+from gpud.kinds.data.conda.inputs import Inputs, read_inputs, wheel_paths
 from gpud.kinds.data.conda.inventory import Inventory, Listing
 from gpud.kinds.data.conda.jobs import Job, read_job
 from gpud.kinds.data.conda.place import UNFINISHED, Place
@@ -60,6 +60,8 @@ class Site:
     strays: bool
     """The store holds what gpud does not know for its own."""
     inputs: Inputs | HostError | None = None
+    exposed: HostError | None = None
+    """Why root must not act on these inputs."""
     env: Env | None = None
     ready: tuple[Generation, ...] = ()
     """Other generations that were built from these inputs, and are as they were built."""
@@ -203,6 +205,9 @@ def _read(
     )
     if entry is None:
         return site
+    if owner.uid == 0:
+        # Before they are read, so that what is read is what was checked.
+        site = replace(site, exposed=_exposure(host, place, entry))
     try:
         inputs = read_inputs(host, entry, site.stamp.wheels if site.stamp else ())
     except HostError as error:
@@ -217,6 +222,18 @@ def _read(
         == inputs.verdict(inventory.read_listing(host, place.folder(each.name)))
     ]
     return replace(site, inputs=inputs, env=_env(host, site, inputs, satisfied), ready=tuple(ready))
+
+
+def _exposure(host: Host, place: Place, entry: CondaEntry) -> HostError | None:
+    """What the entry itself names. The build checks these again, and all that they lead to."""
+    named = [entry.located(each) for each in (entry.lock, entry.environment) if each]
+    sources = root_inputs.local_paths([*(entry.channels or ()), entry.index_url])
+    try:
+        root_inputs.check_paths(host, named, must_exist=True)
+        root_inputs.check_paths(host, [*wheel_paths(host, entry), *sources, place.store])
+    except HostError as error:
+        return error
+    return None
 
 
 def _env(host: Host, site: Site, inputs: Inputs, satisfied: str | None) -> Env | None:

@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 from gpud.core.spec import TEXTS, Duration, Entry, Finding, Keyword, listed, shown
 from gpud.host.mountinfo import is_within
 from gpud.kinds.data.conda import spellings
+from gpud.kinds.data.conda.place import Place
 from gpud.system.paths import absolute_path
 
 _LONGEST_PREFIX = 200
@@ -138,6 +139,9 @@ class CondaEntry(Entry):
 
     def claims(self) -> list[str]:
         return [self.prefix]
+
+    def edits(self) -> list[str]:
+        return [Place(self.prefix).store]
 
     def contested(self, other: Entry) -> str | None:
         assert isinstance(other, CondaEntry)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from gpud.core.context import Context
+from gpud.core.context import Context, Desired
 from gpud.core.kind import Kind
 from gpud.core.steps import ResourcePlan
+from gpud.core.store import Store
 from gpud.host.base import Host
 from gpud.kinds.os.file.spec import FileEntry
 
@@ -18,4 +19,10 @@ def _propose(host: Host, context: Context) -> Iterable[ResourcePlan]:
     return plan(probe(host, context), context)
 
 
-KIND = Kind("file", (FileEntry,), _propose)
+def _prepare(store: Store, desired: Desired) -> None:
+    from gpud.kinds.os.file.digests import prepare
+
+    prepare(store, desired)
+
+
+KIND = Kind("file", (FileEntry,), _propose, prepare=_prepare)

@@ -11,26 +11,21 @@ from pathlib import PurePosixPath
 from gpud.core.addresses import address
 from gpud.core.context import Context
 from gpud.core.figures import Figure, Span
-from gpud.core.records import Record
-from gpud.core.steps import Blocker, InTurn, Requirement, ResourcePlan, Step, forget
+from gpud.core.steps import Blocker, Effect, InTurn, Requirement, ResourcePlan, Step, forget
+from gpud.host.base import FileInfo
 from gpud.host.errors import HostError
+from gpud.kinds.os.file.digests import FileRecord, record_of
 from gpud.kinds.os.file.probe import Found, Observed
 from gpud.kinds.os.file.spec import FileEntry
 from gpud.system.conditions import PathExists, PathGone, UnitConfigured
-from gpud.system.filesystems import on_its_mount
+from gpud.system.filesystems import is_within, on_its_mount
 from gpud.system.systemd import steps as units
 from gpud.system.systemd.actions import RELOAD
 from gpud.system.systemd.dropins import UNIT_FOLDER
 from gpud.system.targets import Removal
-from gpud.system.writing import Replace, SetAttributes, backup_path, digest, replacing
+from gpud.system.writing import Link, Replace, SetAttributes, backup_path, replacing
 
 _DIFF_LINES = 20
-
-
-class FileRecord(Record):
-    created: bool = False
-    digest: str = ""
-    """Of the content that gpud wrote."""
 
 
 def plan(observed: Observed, context: Context) -> Iterator[ResourcePlan]:
@@ -42,16 +37,21 @@ def plan(observed: Observed, context: Context) -> Iterator[ResourcePlan]:
             own = ResourcePlan(resource, blockers=(Blocker.from_error(found),))
         elif entry is None:
             own = _left_behind(resource, path, found, observed, context)
+        elif is_within(path, context.state_dir):
+            why = Blocker("it is in gpud's state folder", "remove the entry")
+            own = ResourcePlan(resource, blockers=(why,))
         elif entry.state == "absent":
             own = _absent(resource, path, found, context)
         else:
-            own = _present(resource, entry, found, context)
+            own = _present(resource, entry, found, observed.key, context)
         own = replace(own, provides=(PathExists(path),), watches=(path,) if entry else ())
         own = on_its_mount(own, path, observed.mounts, context)
         yield _with_units(own, path, entry.restart if entry else (), observed, context)
 
 
-def _present(resource: str, entry: FileEntry, found: Found, context: Context) -> ResourcePlan:
+def _present(
+    resource: str, entry: FileEntry, found: Found, key: bytes | None, context: Context
+) -> ResourcePlan:
     path, info = entry.path, found.info
     wanted = "directory" if entry.state == "directory" else "file"
     if info and info.type != wanted:
@@ -59,7 +59,7 @@ def _present(resource: str, entry: FileEntry, found: Found, context: Context) ->
         cure = "name its target instead" if info.type == "symlink" else "move it away"
         return ResourcePlan(resource, blockers=(Blocker(f"it is {what}, not a {wanted}", cure),))
     created = info is None or context.ledger.record(FileRecord, resource).created
-    record = FileRecord(created=created, digest=digest(entry.content or ""))
+    record = record_of(entry.content or "", key, created=created)
     attributes = entry.mode, found.uid, found.gid
     differences = ", ".join(_differences(entry, found))
     figure: Figure = ()
@@ -102,6 +102,12 @@ def _absent(resource: str, path: str, found: Found, context: Context) -> Resourc
         return ResourcePlan(
             resource, blockers=(Blocker("it is a special file", "remove it by hand"),)
         )
+    if found.info.type == "symlink" and found.children:
+        why = Blocker(
+            f"it is a symlink to {found.info.target}, a folder that is not empty",
+            "remove the symlink by hand once nothing uses that path",
+        )
+        return ResourcePlan(resource, blockers=(why,))
     children = tuple(PathGone(f"{path}/{name}") for name in found.children)
     full = Blocker(
         "the folder is not empty", "empty it: gpud deletes no data that it did not create"
@@ -110,9 +116,9 @@ def _absent(resource: str, path: str, found: Found, context: Context) -> Resourc
         resource,
         "remove-file",
         "remove it",
-        "the file no longer wants it",
+        f"the file no longer wants it ({_described(found.info)})",
         replacing(context, path, None),
-        undo=_as_it_was(path, found) if found.info.type == "file" else None,
+        undo=_as_it_was(path, found),
         disrupts=(Removal(path),),
         provides=(PathGone(path),),
         needs=children,
@@ -120,6 +126,13 @@ def _absent(resource: str, path: str, found: Found, context: Context) -> Resourc
     return ResourcePlan(
         resource, (step,), requires=tuple(Requirement(child, full) for child in children)
     )
+
+
+def _described(info: FileInfo) -> str:
+    """A backup has only the content, so the plan and the history keep the rest."""
+    if info.type == "symlink":
+        return f"a symlink to {info.target}"
+    return f"mode {info.mode:04o}, owner {info.uid}:{info.gid}"
 
 
 def _left_behind(
@@ -143,7 +156,7 @@ def _is_ours(path: str, observed: Observed, context: Context) -> bool:
         return False
     if found.info.type == "directory":
         return all(_is_ours(f"{path}/{name}", observed, context) for name in found.children)
-    return found.content is not None and digest(found.content) == record.digest
+    return found.content is not None and record.is_of(found.content, observed.key)
 
 
 def _with_units(
@@ -199,9 +212,14 @@ def _differences(entry: FileEntry, found: Found) -> Iterator[str]:
         yield f"group {entry.group} wanted, gid {found.info.gid} there"
 
 
-def _as_it_was(path: str, found: Found) -> Replace:
+def _as_it_was(path: str, found: Found) -> Effect:
     if found.info is None:
         return Replace(path, None)
+    if found.info.type == "symlink":
+        return Link(path, found.info.target)
+    if found.info.type == "directory":
+        info = found.info
+        return SetAttributes(path, info.mode, info.uid, info.gid, make_folder=True)
     return Replace(path, found.content, None, found.info.mode, found.info.uid, found.info.gid)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal
 
@@ -11,6 +11,7 @@ from gpud.core.addresses import address, name_of
 from gpud.core.context import Context
 from gpud.host.base import FileInfo, Host, as_text
 from gpud.host.errors import HostError
+from gpud.kinds.os.file.digests import read_key
 from gpud.kinds.os.file.spec import FileEntry
 from gpud.system.filesystems import Mounted, holding, read_mounts
 from gpud.system.systemd.probe import Unit, read_units, systemd_runs
@@ -26,6 +27,7 @@ class Found:
     info: FileInfo | None
     content: str | None = field(default=None, repr=False)
     children: tuple[str, ...] = ()
+    """Of a folder that may be removed, or of the one that such a symlink leads to."""
     uid: int = -1
     gid: int = -1
     """The ids of the owner and the group that the entry asks for."""
@@ -37,6 +39,8 @@ class Observed:
     units: dict[str, Unit]
     systemd: bool
     mounts: tuple[Mounted, ...] = ()
+    key: bytes | None = field(default=None, repr=False)
+    """For the digests in the ledger."""
 
 
 def probe(host: Host, context: Context) -> Observed:
@@ -54,10 +58,30 @@ def probe(host: Host, context: Context) -> Observed:
     works = {subject: partial(_read_all, host, group) for subject, group in groups.items()}
     for subject, read in host.isolated_each(works, _DEADLINE).items():
         files |= dict.fromkeys(groups[subject], read) if isinstance(read, HostError) else read
+    # A symlink may lead to another filesystem, so each gets a child of its own.
+    links = {
+        path: partial(_with_children, host, path, found)
+        for path, found in files.items()
+        if isinstance(found, Found) and _is_unwanted_link(found, entries[path])
+    }
+    files |= host.isolated_each(links, _DEADLINE)
     names = {unit for entry in entries.values() if entry for unit in entry.restart}
     names |= {unit for path in entries for unit in units_to_restart(address("file", path), context)}
     systemd = systemd_runs(host)
-    return Observed(files, read_units(host, sorted(names)) if systemd else {}, systemd, mounts)
+    units = read_units(host, sorted(names)) if systemd else {}
+    return Observed(files, units, systemd, mounts, read_key(host, context.state_dir))
+
+
+def _is_unwanted_link(found: Found, entry: FileEntry | None) -> bool:
+    return bool(found.info and found.info.type == "symlink" and entry and entry.state == "absent")
+
+
+def _with_children(host: Host, link: str, found: Found) -> Found:
+    target = host.resolve(link)
+    info = host.stat(target)
+    if info is None or info.type != "directory":
+        return found
+    return replace(found, children=tuple(host.listdir(target)))
 
 
 def _read_all(host: Host, entries: dict[str, FileEntry | None]) -> dict[str, Found | HostError]:

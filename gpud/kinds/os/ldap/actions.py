@@ -9,6 +9,7 @@ from gpud.host.base import Completed, Host, as_bytes
 from gpud.host.errors import DeadlineError, HostError
 from gpud.kinds.os.ldap import local_accounts, sssd_conf
 from gpud.kinds.os.ldap.spec import EVERYONE, NSSWITCH, SSSD_CONF, LdapEntry
+from gpud.system.trust import RequirePrivate
 from gpud.system.writing import Replace, back_up
 
 _PASSWORD_FILE = f"{RUNTIME_FOLDER}/ldap-bind"
@@ -24,6 +25,8 @@ class TryDirectory:
     secret: str | None = field(repr=False)
 
     def run(self, host: Host) -> None:
+        # The password goes to whichever server this CA vouches for.
+        RequirePrivate(self.ca_file).run(host)
         if self.secret:
             host.write_text(_PASSWORD_FILE, self.secret, mode=0o600)
         try:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from gpud.core.context import Context
 from gpud.core.records import Record
-from gpud.core.steps import Blocker, Requirement, ResourcePlan, Step, forget
+from gpud.core.steps import Blocker, InTurn, Requirement, ResourcePlan, Step, forget
 from gpud.host.errors import HostError
 from gpud.kinds.os.ldap import local_accounts, sssd_conf
 from gpud.kinds.os.ldap.actions import AddToNsswitch, TryDirectory, WriteConf
@@ -18,6 +18,7 @@ from gpud.system.conditions import PathExists, UnitConfigured
 from gpud.system.systemd import steps
 from gpud.system.systemd.settings import enabling, veto
 from gpud.system.targets import Removal
+from gpud.system.trust import RequirePrivate
 from gpud.system.writing import SetAttributes, backup_path
 
 _NOTHING = ResourcePlan(RESOURCE)
@@ -73,9 +74,9 @@ class _Planner:
 
     @cached_property
     def text(self) -> str | None:
-        """None while the secret cannot be read."""
+        """None while the secret or the CA cannot be used."""
         found = self.found
-        if isinstance(found.secret, HostError):
+        if isinstance(found.secret, HostError) or found.ca_file_exposed:
             return None
         return sssd_conf.render(self.entry, found.ca_file, found.secret, found.services)
 
@@ -94,9 +95,12 @@ class _Planner:
         base = ResourcePlan(RESOURCE, record=Record(), watches=watches)
         if blockers := tuple(self._vetoes()):
             return base.then(_blocked(*blockers))
-        if isinstance(found.secret, HostError):
-            # An sssd that has its settings is kept running without the secret's file.
-            base = base.then(_blocked(Blocker.from_error(found.secret)))
+        unusable = [
+            each for each in (found.secret, found.ca_file_exposed) if isinstance(each, HostError)
+        ]
+        if unusable:
+            # An sssd that has its settings is kept running without these files.
+            base = base.then(_blocked(*map(Blocker.from_error, unusable)))
             if not self.configured:
                 return base
         whole = base.then(
@@ -147,7 +151,12 @@ class _Planner:
             "write-file",
             f"write {SSSD_CONF}",
             reason,
-            WriteConf(self.text, backup_path(self.context, SSSD_CONF)),
+            InTurn(
+                (
+                    RequirePrivate(found.ca_file),
+                    WriteConf(self.text, backup_path(self.context, SSSD_CONF)),
+                )
+            ),
             disrupts=(),
             undo=WriteConf(found.conf_text),
             provides=(UnitConfigured(SSSD),),

@@ -15,6 +15,7 @@ from gpud.kinds.os.ldap.spec import EVERYONE, NSSWITCH, SSSD, SSSD_CONF, LdapEnt
 from gpud.system.packages import package_manager_at_work
 from gpud.system.systemd.probe import Configured, read_configured, read_enablement
 from gpud.system.text import decode
+from gpud.system.trust import WritableByOthersError, require_private
 
 CONF_FOLDER = "/etc/sssd/conf.d"
 
@@ -41,6 +42,8 @@ class Observed:
     nsswitch_is_plain: bool = True
     ca_file: str = ""
     ca_file_exists: bool = False
+    ca_file_exposed: HostError | None = None
+    """Others can write it, and so choose which server is believed."""
     secret: str | HostError | None = field(default=None, repr=False)
     unknown_groups: tuple[str, ...] = ()
 
@@ -58,6 +61,7 @@ def probe(host: Host, context: Context) -> Observed:
     if entry is None:
         return found
     ca_file = entry.ca_file or next(filter(host.stat, CA_BUNDLES), CA_BUNDLES[0])
+    ca = _ca(host, ca_file)
     nsswitch = host.stat(NSSWITCH)
     in_use = found.service.unit.active == "active" and sssd_conf.is_ours(found.conf_text or "")
     return replace(
@@ -74,8 +78,8 @@ def probe(host: Host, context: Context) -> Observed:
         nsswitch=host.read_text(NSSWITCH) or "",
         nsswitch_is_plain=nsswitch is not None and nsswitch.type == "file",
         ca_file=ca_file,
-        ca_file_exists=host.isolated(ca_file, _DEADLINE, partial(host.read, ca_file, 1))
-        is not None,
+        ca_file_exists=ca is not None,
+        ca_file_exposed=ca if isinstance(ca, HostError) else None,
         secret=_secret(host, entry.secret_file) if entry.secret_file else None,
         unknown_groups=_unknown_groups(host, entry) if in_use else (),
     )
@@ -89,6 +93,13 @@ def _overrides(host: Host) -> dict[str, list[str]]:
     }
 
 
+def _ca(host: Host, path: str) -> FileInfo | HostError | None:
+    try:
+        return host.isolated(path, _DEADLINE, partial(require_private, host, path))
+    except WritableByOthersError as error:
+        return error
+
+
 def _secret(host: Host, path: str) -> str | HostError:
     try:
         return host.isolated(path, _DEADLINE, partial(_read_secret, host, path))
@@ -97,10 +108,10 @@ def _secret(host: Host, path: str) -> str | HostError:
 
 
 def _read_secret(host: Host, path: str) -> str:
-    info = host.stat(host.resolve(path))
+    info = require_private(host, path)
     if info is None or info.type != "file":
         raise HostError(f"there is no file {path}", "put the bind password in it, with mode 0600")
-    if info.uid or info.mode & 0o077:
+    if info.mode & 0o077:
         raise HostError(
             f"others can read or write {path}", f"run `chown root {path}; chmod 600 {path}`"
         )

@@ -9,9 +9,9 @@ from gpud.core.context import Context
 from gpud.core.records import Record
 from gpud.core.steps import Blocker, InTurn, Requirement, ResourcePlan, Step, forget
 from gpud.kinds.storage.cachefilesd.actions import StartCache
-from gpud.kinds.storage.cachefilesd.probe import DROP_IN, Observed
+from gpud.kinds.storage.cachefilesd.probe import Observed
 from gpud.system.cachefilesd import config_file
-from gpud.system.cachefilesd.spec import UNIT, CacheEntry, cache_entry
+from gpud.system.cachefilesd.spec import DROP_IN, UNIT, CacheEntry, cache_entry
 from gpud.system.conditions import CacheStarted, CacheStopped, IsMounted, IsUnmounted
 from gpud.system.filesystems import declared_mounts, holding, is_network, is_within, mounted_at
 from gpud.system.systemd import actions

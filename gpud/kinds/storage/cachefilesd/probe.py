@@ -9,12 +9,9 @@ from gpud.host.base import FileInfo, Host
 from gpud.system import fstab
 from gpud.system.cachefilesd import config_file
 from gpud.system.cachefilesd.cache import cache_is_active, daemon_runs
-from gpud.system.cachefilesd.spec import UNIT, cache_entry
+from gpud.system.cachefilesd.spec import DROP_IN, UNIT, cache_entry
 from gpud.system.filesystems import Mounted, read_mounts
-from gpud.system.systemd.dropins import UNIT_FOLDER
 from gpud.system.systemd.probe import Configured, read_configured
-
-DROP_IN = f"{UNIT_FOLDER}/{UNIT}.d/80-gpud-cache.conf"
 
 
 @dataclass(frozen=True)

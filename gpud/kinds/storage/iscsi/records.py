@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 from gpud.host.base import Host
 from gpud.host.errors import HostError
-from gpud.system.iscsi.spec import Chap, Login
+from gpud.system.iscsi.spec import ROOTS, Chap, Login
 from gpud.system.text import decode
+from gpud.system.trust import require_private
 
-ROOTS = "/etc/iscsi", "/var/lib/iscsi"
 STARTUP_KEYS = "node.startup", "node.conn[0].startup"
 AUTH = "node.session.auth"
 
@@ -83,7 +83,9 @@ def chap_settings(host: Host, chap: Chap) -> dict[str, str]:
 
 
 def _secret(host: Host, path: str) -> str:
-    data = host.isolated(path, 10, lambda: host.read(path, 4096))
+    data = host.isolated(
+        path, 10, lambda: host.read(path, 4096) if require_private(host, path) else None
+    )
     if data is None:
         raise HostError(
             f"the secret file {path} is missing", "put the secret there, with mode 0600"

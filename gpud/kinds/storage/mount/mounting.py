@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gpud.core.steps import Blocker, Condition, Requirement, ResourcePlan, Step
+from gpud.core.steps import Blocker, Condition, InTurn, Requirement, ResourcePlan, Step
 from gpud.host.errors import HostError
 from gpud.kinds.storage.mount import actions, options, release
 from gpud.kinds.storage.mount.case import Case
 from gpud.kinds.storage.mount.listing import listing, reloading, writing
+from gpud.kinds.storage.mount.secrets import secret_files
 from gpud.kinds.storage.mount.site import MountRecord, Site
 from gpud.kinds.storage.mount.spec import LunSource
 from gpud.system.conditions import CacheStarted, IsMounted, LoggedIn, PathExists
@@ -16,6 +17,7 @@ from gpud.system.filesystems import NFS_TYPES, declared_mounts, missing_mounts
 from gpud.system.systemd.probe import mount_unit
 from gpud.system.systemd.steps import waiting_for
 from gpud.system.targets import Restriction
+from gpud.system.trust import RequirePrivate
 
 
 def mounting(case: Case) -> ResourcePlan:
@@ -27,12 +29,7 @@ def mounting(case: Case) -> ResourcePlan:
     needs = (*map(IsMounted, parents), *(need.condition for need in requires))
     mount = case.doing(_mount_step(case, needs))
     if requires and not site.live:
-        # Only expected. Sharing the reload would make every other mount wait for this one's needs.
-        reload = [replace(each, resource=case.resource) for each in reloading(case, True).steps]
-        own = writing(case)
-        own = own.then(case.doing(*reload) if own.steps else case.doing(), mount)
-        steps = tuple(replace(step, needs=needs) for step in own.steps)
-        return replace(own, steps=steps, requires=requires)
+        return replace(_after(case, needs, mount), requires=requires)
     ready = _readiness(case)
     if ready.blockers:
         return case.blocked(*ready.blockers)
@@ -49,6 +46,26 @@ def mounting(case: Case) -> ResourcePlan:
         steps = tuple(replace(step, can_wait=site.source.is_live) for step in anew.steps)
         return ready.then(listing(case), replace(anew, steps=steps))
     return (listing(case) if site.source.is_live else case.doing()).then(case.blocked(*blockers))
+
+
+def listing_only(case: Case) -> ResourcePlan:
+    """For `state = "present"`."""
+    found = case.observed.obstacles[case.entry.path]
+    if isinstance(found, HostError):
+        return case.blocked(Blocker(found.reason, found.fix, waiting=True))
+    # What the line would hide can be seen only once the mounts above it are there.
+    if awaited := [each for each in _parents(case) if not _is_there(case, each)]:
+        own = _after(case, tuple(map(IsMounted, awaited)), case.doing())
+        return replace(own, requires=missing_mounts(awaited, ()))
+    return case.blocked(*found) if found else listing(case)
+
+
+def _after(case: Case, needs: tuple[Condition, ...], rest: ResourcePlan) -> ResourcePlan:
+    """Only expected. Sharing the reload would make every other mount wait for this one's needs."""
+    reload = [replace(each, resource=case.resource) for each in reloading(case, True).steps]
+    own = writing(case)
+    own = own.then(case.doing(*reload) if own.steps else case.doing(), rest)
+    return replace(own, steps=tuple(replace(step, needs=needs) for step in own.steps))
 
 
 def remounting(case: Case) -> ResourcePlan:
@@ -116,12 +133,14 @@ def _mount_step(case: Case, needs: tuple[Condition, ...]) -> Step:
     after: list[Condition] = [CacheStarted()] if site.follows_cache else []
     if entry.is_bind:
         after.append(PathExists(str(entry.source)))
+    mount = actions.Mount(site.path, argv, site.source.other_paths)
+    checks = [RequirePrivate(path) for path in secret_files(entry.options)]
     return Step(
         case.resource,
         "mount",
         f"mount {entry.source}" + " on demand" * entry.automounts,
         "to mount it anew" if site.live else "it is not mounted",
-        actions.Mount(site.path, argv, site.source.other_paths),
+        InTurn((*checks, mount)) if checks else mount,
         disrupts=(),
         provides=(IsMounted(entry.path),),
         needs=needs,

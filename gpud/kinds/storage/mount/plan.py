@@ -12,7 +12,7 @@ from gpud.host.errors import DeadlineError, HostError
 from gpud.kinds.storage.mount import options, release
 from gpud.kinds.storage.mount.case import Case
 from gpud.kinds.storage.mount.listing import listing, reloading
-from gpud.kinds.storage.mount.mounting import mounting, remounting
+from gpud.kinds.storage.mount.mounting import listing_only, mounting, remounting
 from gpud.kinds.storage.mount.probe import Observed
 from gpud.kinds.storage.mount.site import Site
 from gpud.kinds.storage.mount.sources import device_path
@@ -60,6 +60,8 @@ def _wanted(case: Case) -> ResourcePlan:
         own = case.blocked(blocker)
     elif site.need in ("mount", "mount-anew"):
         own = mounting(case)
+    elif site.needs_only_a_line:
+        own = listing_only(case)
     else:
         own = listing(case).then(remounting(case) if site.need == "remount" else case.doing())
     own = own.then(_remarks(case))

@@ -55,9 +55,10 @@ def probe(host: Host, context: Context) -> Observed:
         if isinstance(site, Site) and (path in declared or "prune" in context.allow)
     }
     mounting = {path: site for path, site in acting.items() if site.need in ("mount", "mount-anew")}
+    checked = mounting | {path: site for path, site in acting.items() if site.needs_only_a_line}
     works = {
-        f"what {path} needs": partial(readiness.obstacles, host, mounting[path])
-        for path in mounting
+        f"what {path} needs": partial(readiness.obstacles, host, site)
+        for path, site in checked.items()
     }
     answers = host.isolated_each(works, health.DEADLINE)
     in_memory = {
@@ -72,7 +73,7 @@ def probe(host: Host, context: Context) -> Observed:
     rdma = any(options.over_rdma(site.entry.options) for site in mounting.values())
     return Observed(
         sites,
-        obstacles={path: answers[f"what {path} needs"] for path in mounting},
+        obstacles={path: answers[f"what {path} needs"] for path in checked},
         only_copies=host.isolated_each(in_memory, health.DEADLINE),
         units={path: units[name] for path, name in names.items()},
         rdma=read_rdma(host, "rpcrdma") if rdma else None,

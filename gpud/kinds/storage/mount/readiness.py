@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 
 from gpud.core.steps import Blocker
 from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.kinds.storage.mount import health, options
+from gpud.kinds.storage.mount.secrets import secret_files
 from gpud.kinds.storage.mount.site import Site
 from gpud.kinds.storage.mount.spec import split_export
 from gpud.system.filesystems import NFS_TYPES
 from gpud.system.network import port_open, silence
+from gpud.system.trust import WritableByOthersError, require_private
 
 _HELPERS = {
     **dict.fromkeys(NFS_TYPES, ("mount.nfs", "nfs-common (on RHEL, nfs-utils)")),
@@ -27,11 +29,12 @@ _MOST_FOLDERS = 50
 _EXT_FEATURES, _EXT_NEEDS_RECOVERY = 1024 + 0x60, 0x4
 
 
-def files_in(host: Host, folder: str) -> list[str]:
+def files_in(host: Host, folder: str, skipped: Collection[str] = ()) -> list[str]:
     """The first few found. Empty folders, such as other mounts leave, hide nothing."""
     folders = [folder]
     for current in folders:
-        paths = [f"{current}/{name}" for name in host.listdir(current)][:_MOST_FOLDERS]
+        paths = [f"{current}/{name}" for name in host.listdir(current)]
+        paths = [path for path in paths if path not in skipped][:_MOST_FOLDERS]
         files = [path for path in paths if (info := host.stat(path)) and info.type != "directory"]
         if files or len(folders) > _MOST_FOLDERS:
             return (files or folders[1:])[:3]
@@ -41,7 +44,11 @@ def files_in(host: Host, folder: str) -> list[str]:
 
 def obstacles(host: Host, site: Site) -> list[Blocker]:
     """May touch the mount point, the device and the network, so it runs in a child."""
-    found = [*_tools(host, site)]
+    found = [*_secret_files(host, site)]
+    if site.entry.state == "present":
+        # Whoever mounts it next, be it the boot, does not look first.
+        return found if site.top else [*found, *_hidden_files(host, site)]
+    found += _tools(host, site)
     if site.need == "mount":
         found += _mount_point(host, site)
     if site.source.device and not site.source.missing:
@@ -75,15 +82,28 @@ def _tools(host: Host, site: Site) -> Iterator[Blocker]:
             yield Blocker(f"{_BEEGFS_MOUNTS} mounts it too", "remove it there, or remove the entry")
 
 
+def _secret_files(host: Host, site: Site) -> Iterator[Blocker]:
+    for path in secret_files(site.entry.options):
+        try:
+            require_private(host, path)
+        except WritableByOthersError as error:
+            yield Blocker(error.reason, error.fix)
+
+
 def _mount_point(host: Host, site: Site) -> Iterator[Blocker]:
+    if site.inner:
+        yield Blocker(f"it would hide the mount on {site.inner[0]}", "unmount that once it is idle")
+    else:
+        yield from _hidden_files(host, site)
+
+
+def _hidden_files(host: Host, site: Site) -> Iterator[Blocker]:
     info = host.stat(site.path)
     if info and info.type != "directory":
         yield Blocker(f"{site.path} is not a folder", "move it away")
-    elif site.inner:
-        yield Blocker(f"it would hide the mount on {site.inner[0]}", "unmount that once it is idle")
     elif site.entry.hide_files or site.record.uncovered is True:
         return
-    elif (files := files_in(host, site.path)) and files != site.record.uncovered:
+    elif (files := files_in(host, site.path, site.inner)) and files != site.record.uncovered:
         yield Blocker(
             f"it would hide what is in that folder, such as {', '.join(files)}",
             "move that away, or write hide_files = true",

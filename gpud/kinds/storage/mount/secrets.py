@@ -18,3 +18,10 @@ def public_source(source: str) -> str:
 
 def holds_secret(source: str, options: Sequence[str]) -> bool:
     return public_source(source) != source or any(map(_SECRET_OPTION.match, options))
+
+
+def secret_files(options: Sequence[str]) -> list[str]:
+    """The files that the mount helpers of CIFS and Ceph read, as root."""
+    pairs = (option.partition("=") for option in options)
+    keys = "credentials", "cred", "secretfile"
+    return [path for key, _, path in pairs if key in keys and path.startswith("/")]

@@ -143,6 +143,10 @@ class Site:
         return options.same_in_fstab(own, entry.fstab_options)
 
     @property
+    def needs_only_a_line(self) -> bool:
+        return self.entry.state == "present" and not self.line_matches
+
+    @property
     def before(self) -> dict[str, str]:
         """The settings of the line that the present mount was probably made from."""
         if self.record.before is not None:

@@ -25,6 +25,7 @@ from gpud.core.spec import (
 from gpud.kinds.storage.mount import nfs_values
 from gpud.kinds.storage.mount import options as meanings
 from gpud.kinds.storage.mount.secrets import holds_secret
+from gpud.system import fstab
 from gpud.system.filesystems import NFS_TYPES, is_network, is_within
 from gpud.system.fstab import normal_path, split_options
 from gpud.system.iscsi.sessions import plain_wwid
@@ -207,6 +208,9 @@ class MountEntry(Entry):
 
     def mount_point(self) -> str | None:
         return self.path if self.state == "mounted" else None
+
+    def edits(self) -> list[str]:
+        return [fstab.PATH]
 
     def claims(self) -> list[str]:
         return [f"the mount point {self.path}"]

@@ -1,0 +1,83 @@
+"""Packages bring scripts, so root builds and verifies only from what no one else can write."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from urllib.parse import unquote, urljoin, urlsplit
+
+from gpud.host.base import Host
+from gpud.host.errors import HostError
+from gpud.system.trust import WritableByOthersError, private_files, require_private
+
+_ARCHIVES = ".conda", ".tar.bz2"
+_LINK = re.compile(r"""(?i)href\s*=\s*["']?([^"'\s>]+)""")
+
+
+def local_paths(locations: Iterable[str | None]) -> list[str]:
+    """Those of the channels, indexes and packages that are on this node."""
+    paths = []
+    for location in filter(None, locations):
+        if location.startswith("/"):
+            paths.append(location)
+        elif re.match(r"(?i)(\w+\+)?file:", location):
+            paths.append(posixpath.join("/", unquote(urlsplit(location).path)))
+    return paths
+
+
+def check_paths(host: Host, paths: Iterable[str], *, must_exist: bool = False) -> None:
+    with _worded():
+        for path in paths:
+            if require_private(host, path) is None and must_exist:
+                raise HostError(f"there is no {path}", "put it there, or correct the entry")
+
+
+def check_channels(host: Host, channels: Iterable[str]) -> None:
+    """A mirror has too many packages to look at. Those that the solver picks are checked then."""
+    for channel in local_paths(channels):
+        check_paths(host, [channel], must_exist=True)
+        with _worded():
+            private_files(host, channel, _ARCHIVES)
+
+
+def check_pip_sources(host: Host, requirements: Iterable[str], index_url: str | None) -> None:
+    sources = []
+    for requirement in requirements:
+        if url := re.match(r"[^@;]*@\s*(\S+)", requirement):
+            # pip runs in the root folder, and takes what has no scheme for a path.
+            location = url[1] if ":" in url[1] else posixpath.join("/", url[1])
+            is_repository = re.match(r"\w+\+", location)
+            sources += [
+                re.sub(r"@[^@]*$", "", path) if is_repository else path
+                for path in local_paths([location])
+            ]
+    with _worded():
+        for index in local_paths([index_url]):
+            check_paths(host, [index], must_exist=True)
+            for page in private_files(host, index):
+                if page.endswith(".html"):
+                    links = _LINK.findall(host.read_text(page) or "")
+                    check_paths(host, local_paths(urljoin(f"file://{page}", to) for to in links))
+        for source in sources:
+            check_paths(host, [source], must_exist=True)
+            private_files(host, source)
+
+
+def check_env(host: Host, env: str) -> None:
+    """Its Python may import any file in it."""
+    check_paths(host, [env], must_exist=True)
+    with _worded():
+        private_files(host, env)
+
+
+@contextmanager
+def _worded() -> Iterator[None]:
+    try:
+        yield
+    except WritableByOthersError as error:
+        raise HostError(
+            f"{error.reason}, and so choose what root runs",
+            f"set `owner` to an account other than root, or {error.fix}",
+        ) from error
