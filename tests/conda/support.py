@@ -6,6 +6,7 @@ import subprocess
 import threading
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
@@ -13,6 +14,7 @@ from gpud.core.loop import Reconciler
 from gpud.core.store import Store
 from gpud.host.local import LocalHost
 from gpud.kinds.data import conda
+from gpud.registry import REGISTRY
 from gpud.sim import env_packages
 from gpud.sim.env_packages import Release
 from tests.conda.artefacts import TORCH, Channel
@@ -87,7 +89,8 @@ class Scratch:
     def reconciler(self, keys, allow=(), trigger="apply"):
         desired = parse(self.entry(**keys)).desired("login1")
         store = Store(self.host, str(self.state))
-        return Reconciler(store, [conda.KIND], desired, frozenset(allow), trigger=trigger)
+        registry = replace(REGISTRY, kinds=(conda.KIND,), guards=())
+        return Reconciler(store, registry, desired, frozenset(allow), trigger=trigger)
 
     def plan(self, **keys):
         return self.reconciler(keys).plan()

@@ -51,7 +51,9 @@ def test_environment_yml(save):
 @each_encoding
 def test_the_bind_password(save):
     node = ldap_cases.equip(Node())
-    node.machine.put_file(ldap_cases.SECRET_FILE, as_text(save(f"{ldap_cases.SECRET}\r\n")), 0o600)
+    node.machine.put_file(
+        ldap_cases.SECRET_FILE, as_text(save(f"{ldap_cases.SECRET}\r\n\r\n")), 0o600
+    )
     node.converge(ldap_cases.Wanted().body)
     assert f"authtok = {ldap_cases.SECRET}\n" in node.machine.text(CONF)
 

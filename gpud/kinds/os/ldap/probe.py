@@ -119,7 +119,7 @@ def _read_secret(host: Host, path: str) -> str:
         text = decode(host.read(path, 8 * _LONGEST_SECRET) or b"")
     except UnicodeDecodeError:
         raise HostError(f"{path} is not UTF-8", "save it as UTF-8") from None
-    secret = text.removesuffix("\n").removesuffix("\r")
+    secret = text.rstrip("\r\n")
     if (
         not 0 < len(secret) <= _LONGEST_SECRET
         or secret != secret.strip()
