@@ -80,7 +80,7 @@ BUGS = [
     ),
     Bug(
         "a LUN's line lacks _netdev",
-        "kinds/storage/mount/site.py",
+        "kinds/storage/mount/state.py",
         '["_netdev"] * (self.source.remote or self.behind_network)',
         "[]",
         "test_storage.py",
@@ -172,15 +172,15 @@ BUGS = [
     Bug(
         "prune plans to remove an env that a job uses",
         "kinds/data/conda/removal.py",
-        "for name in old if not site.users.get(name))",
+        "for name in old if not state.users.get(name))",
         "for name in old)",
         "test_conda.py::test_harmless_to_a_job_in_any_generation",
     ),
     Bug(
         "the plan depends on the order of the file",
         "kinds/storage/mount/plan.py",
-        "in sorted(observed.sites.items()):",
-        "in observed.sites.items():",
+        "in sorted(observed.states.items()):",
+        "in observed.states.items():",
         "test_storage.py::test_order_free",
     ),
     Bug(

@@ -13,7 +13,7 @@ from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.kinds.storage.mount import health
 from gpud.kinds.storage.mount.readiness import files_in
-from gpud.kinds.storage.mount.site import MountRecord, state_of
+from gpud.kinds.storage.mount.state import MountRecord, state_of
 from gpud.system import fstab
 from gpud.system.commands import Command
 from gpud.system.filesystems import mounted_at, read_mounts

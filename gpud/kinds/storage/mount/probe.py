@@ -14,9 +14,9 @@ from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.kinds.storage.mount import health, options, readiness
 from gpud.kinds.storage.mount.luns import identify_lun
-from gpud.kinds.storage.mount.site import MountRecord, Site
 from gpud.kinds.storage.mount.sources import identify
 from gpud.kinds.storage.mount.spec import LunSource, MountEntry
+from gpud.kinds.storage.mount.state import MountRecord, MountState
 from gpud.system import fstab
 from gpud.system.cachefilesd.cache import cache_is_active
 from gpud.system.cachefilesd.spec import cache_entry
@@ -27,7 +27,7 @@ from gpud.system.systemd.probe import Unit, mount_unit, read_units, systemd_runs
 
 @dataclass(frozen=True)
 class Observed:
-    sites: Mapping[str, Site | HostError]
+    states: Mapping[str, MountState | HostError]
     """By the path that the file gives."""
     obstacles: Mapping[str, Sequence[Blocker] | HostError] = field(default_factory=dict)
     only_copies: Mapping[str, Sequence[str] | HostError] = field(default_factory=dict)
@@ -47,32 +47,34 @@ def probe(host: Host, context: Context) -> Observed:
     entries = {entry.path: entry for entry in context.desired.of(MountEntry)}
     for path in {*map(name_of, context.ledger.resources_of("mount"))} - {*entries}:
         entries[path] = _as_last_written(path, context)
-    sites = _read_sites(host, context, entries)
+    states = _read_states(host, context, entries)
     declared = {entry.path for entry in context.desired.of(MountEntry)}
     acting = {
-        path: site
-        for path, site in sites.items()
-        if isinstance(site, Site) and (path in declared or "prune" in context.allow)
+        path: state
+        for path, state in states.items()
+        if isinstance(state, MountState) and (path in declared or "prune" in context.allow)
     }
-    mounting = {path: site for path, site in acting.items() if site.need in ("mount", "mount-anew")}
-    checked = mounting | {path: site for path, site in acting.items() if site.needs_only_a_line}
+    mounting = {
+        path: state for path, state in acting.items() if state.need in ("mount", "mount-anew")
+    }
+    checked = mounting | {path: state for path, state in acting.items() if state.needs_only_a_line}
     works = {
-        f"what {path} needs": partial(readiness.obstacles, host, site)
-        for path, site in checked.items()
+        f"what {path} needs": partial(readiness.obstacles, host, state)
+        for path, state in checked.items()
     }
     answers = host.isolated_each(works, health.DEADLINE)
     in_memory = {
-        path: partial(readiness.files_in, host, site.path)
-        for path, site in acting.items()
-        if _loses_files(site)
+        path: partial(readiness.files_in, host, state.path)
+        for path, state in acting.items()
+        if _loses_files(state)
     }
     systemd = systemd_runs(host)
-    names = {path: mount_unit(site.path) for path, site in mounting.items() if systemd}
+    names = {path: mount_unit(state.path) for path, state in mounting.items() if systemd}
     names = {path: name for path, name in names.items() if name}
     units = read_units(host, sorted({*names.values()}))
-    rdma = any(options.over_rdma(site.entry.options) for site in mounting.values())
+    rdma = any(options.over_rdma(state.entry.options) for state in mounting.values())
     return Observed(
-        sites,
+        states,
         obstacles={path: answers[f"what {path} needs"] for path in checked},
         only_copies=host.isolated_each(in_memory, health.DEADLINE),
         units={path: units[name] for path, name in names.items()},
@@ -91,15 +93,15 @@ def _as_last_written(path: str, context: Context) -> MountEntry:
     return MountEntry.model_construct(path=path, state="absent", **known)
 
 
-def _read_sites(
+def _read_states(
     host: Host, context: Context, entries: Mapping[str, MountEntry]
-) -> dict[str, Site | HostError]:
+) -> dict[str, MountState | HostError]:
     mounts, lines = context.read_once(read_mounts, host), fstab.read(host)
     unsure = [path for path in entries if not mounted_at(mounts, path)]
     resolved = host.isolated_each(
         {path: partial(_resolve, host, path, mounts) for path in unsure}, health.DEADLINE
     )
-    sites: dict[str, Site | HostError] = {}
+    states: dict[str, MountState | HostError] = {}
     for path, entry in entries.items():
         real = resolved.get(path, path)
         try:
@@ -107,15 +109,17 @@ def _read_sites(
                 raise real
             if real != path and (real in entries or [*resolved.values()].count(real) > 1):
                 raise HostError(f"it leads to {real}, which another entry claims", "remove one")
-            sites[path] = _site(host, context, entry, real, mounts, lines)
+            states[path] = _state(host, context, entry, real, mounts, lines)
         except HostError as error:
-            sites[path] = error
+            states[path] = error
     watched = {
-        path: site for path, site in sites.items() if isinstance(site, Site) and _can_fail(site)
+        path: state
+        for path, state in states.items()
+        if isinstance(state, MountState) and _can_fail(state)
     }
-    troubles = health.read_health(host, [site.path for site in watched.values()])
-    return sites | {
-        path: replace(site, trouble=troubles[site.path]) for path, site in watched.items()
+    troubles = health.read_health(host, [state.path for state in watched.values()])
+    return states | {
+        path: replace(state, trouble=troubles[state.path]) for path, state in watched.items()
     }
 
 
@@ -123,14 +127,14 @@ def _resolve(host: Host, path: str, mounts: Sequence[Mounted]) -> str:
     return host.resolve(path, trusted=True, untouched={mount.path for mount in mounts})
 
 
-def _site(
+def _state(
     host: Host,
     context: Context,
     entry: MountEntry,
     path: str,
     mounts: tuple[Mounted, ...],
     lines: Sequence[fstab.Line],
-) -> Site:
+) -> MountState:
     own = tuple(line for line in lines if line.path in (entry.path, path))
     live = mounted_at(mounts, path)
     if isinstance(entry.source, LunSource):
@@ -144,7 +148,7 @@ def _site(
         for each in lines
         if (is_within(each.path, path) or is_within(each.source, path)) and each not in own
     )
-    return Site(
+    return MountState(
         entry,
         path,
         context.ledger.record(MountRecord, address("mount", entry.path)),
@@ -175,14 +179,14 @@ def _is_cached(entry: MountEntry) -> bool:
     return entry.state != "absent" and options.meaning(entry.options).get("fsc") == "fsc"
 
 
-def _can_fail(site: Site) -> bool:
+def _can_fail(state: MountState) -> bool:
     """Asking an automount that is meant to expire would keep it mounted."""
-    expires = any(each.startswith("x-systemd.idle-timeout=") for each in site.entry.options)
-    if site.live is None or site.entry.state == "present" or expires:
+    expires = any(each.startswith("x-systemd.idle-timeout=") for each in state.entry.options)
+    if state.live is None or state.entry.state == "present" or expires:
         return False
-    return site.source.remote or is_network(site.live.type)
+    return state.source.remote or is_network(state.live.type)
 
 
-def _loses_files(site: Site) -> bool:
-    in_memory = site.live is not None and site.live.type in ("tmpfs", "ramfs")
-    return in_memory and site.need in ("mount-anew", "unmount") and not site.shares_superblock
+def _loses_files(state: MountState) -> bool:
+    in_memory = state.live is not None and state.live.type in ("tmpfs", "ramfs")
+    return in_memory and state.need in ("mount-anew", "unmount") and not state.shares_superblock

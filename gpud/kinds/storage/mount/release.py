@@ -5,28 +5,29 @@ from __future__ import annotations
 from gpud.core.steps import Blocker, Effect, InTurn, Requirement, ResourcePlan, Step
 from gpud.host.errors import HostError
 from gpud.kinds.storage.mount import actions
-from gpud.kinds.storage.mount.case import Case
+from gpud.kinds.storage.mount.planner import MountPlanner
 from gpud.kinds.storage.mount.secrets import holds_secret
-from gpud.kinds.storage.mount.site import MountRecord, Site
+from gpud.kinds.storage.mount.state import MountRecord, MountState
 from gpud.system.conditions import IsUnmounted
 from gpud.system.systemd.actions import systemctl
 from gpud.system.systemd.probe import mount_unit
 from gpud.system.targets import Unmount
 
 
-def unmounting(case: Case, reason: str) -> ResourcePlan:
-    resource, site = case.resource, case.site
-    if len(site.stack) > 1:
+def unmounting(planner: MountPlanner, reason: str) -> ResourcePlan:
+    resource, state = planner.resource, planner.state
+    if len(state.stack) > 1:
         blocker = Blocker(
-            f"{len(site.stack)} mounts are stacked there", "unmount the top by hand once it is idle"
+            f"{len(state.stack)} mounts are stacked there",
+            "unmount the top by hand once it is idle",
         )
         return ResourcePlan(resource, blockers=(blocker,))
-    files = case.observed.only_copies.get(case.entry.path, ())
+    files = planner.observed.only_copies.get(planner.entry.path, ())
     if isinstance(files, HostError):
-        return case.blocked(Blocker(files.reason, files.fix))
+        return planner.blocked(Blocker(files.reason, files.fix))
     if files:
         cure = "once no work needs them, move or delete them: gpud deletes no one's data"
-        return case.blocked(
+        return planner.blocked(
             Blocker(f"its files are only in memory, such as {', '.join(files)}", cure)
         )
     requires = [
@@ -37,38 +38,38 @@ def unmounting(case: Case, reason: str) -> ResourcePlan:
                 'give it state = "absent", or unmount that once it is idle',
             ),
         )
-        for path in site.inner
+        for path in state.inner
     ]
-    for_good = site.need == "unmount"
-    effects: list[Effect] = [actions.unmount(site.path)] * bool(site.live)
-    if site.has_automount:
-        effects.append(systemctl("stop", unit=mount_unit(site.path, "automount")))
+    for_good = state.need == "unmount"
+    effects: list[Effect] = [actions.unmount(state.path)] * bool(state.live)
+    if state.has_automount:
+        effects.append(systemctl("stop", unit=mount_unit(state.path, "automount")))
     step = Step(
         resource,
         "unmount",
         "unmount it",
         reason,
-        InTurn(tuple(effects)) if for_good else actions.Uncover(site.path),
-        undo=None if for_good or site.stale else _as_it_was(site),
-        consent=None if for_good or site.stale else "restart",
-        disrupts=(Unmount(site.path, for_good),),
-        provides=(IsUnmounted(site.path),) * for_good,
+        InTurn(tuple(effects)) if for_good else actions.Uncover(state.path),
+        undo=None if for_good or state.stale else _as_it_was(state),
+        consent=None if for_good or state.stale else "restart",
+        disrupts=(Unmount(state.path, for_good),),
+        provides=(IsUnmounted(state.path),) * for_good,
         needs=tuple(need.condition for need in requires),
         remember=None if for_good else MountRecord(uncovered=True),
     )
     return ResourcePlan(resource, (step,), requires=tuple(requires))
 
 
-def _as_it_was(site: Site) -> actions.Mount | None:
-    live, line = site.live, site.line
+def _as_it_was(state: MountState) -> actions.Mount | None:
+    live, line = state.live, state.line
     if live is None or (line and holds_secret(line.source, line.options)):
         return None
-    if line and not site.source.is_live and not site.line_matches:
+    if line and not state.source.is_live and not state.line_matches:
         source, kind, words = line.source, line.type, [*line.options]
-    elif live.root == "/" and not site.entry.is_bind:
+    elif live.root == "/" and not state.entry.is_bind:
         # What the kernel shows of a mount is also valid to ask for.
         source, kind, words = live.source, live.type, [*live.options, *live.flags]
     else:
         return None
     argv = "mount", "-t", kind, "-o", ",".join(words) or "defaults", "--source", source
-    return actions.Mount(site.path, (*argv, "--target", site.path))
+    return actions.Mount(state.path, (*argv, "--target", state.path))

@@ -11,19 +11,19 @@ from gpud.core.steps import Blocker, ResourcePlan, Step
 from gpud.kinds.storage.mount import options
 from gpud.kinds.storage.mount.probe import Observed
 from gpud.kinds.storage.mount.secrets import holds_secret
-from gpud.kinds.storage.mount.site import Origin, Site
 from gpud.kinds.storage.mount.spec import MountEntry
+from gpud.kinds.storage.mount.state import MountState, Origin
 
 
 @dataclass(frozen=True)
-class Case:
-    site: Site
+class MountPlanner:
+    state: MountState
     observed: Observed
     context: Context
 
     @property
     def entry(self) -> MountEntry:
-        return self.site.entry
+        return self.state.entry
 
     @property
     def resource(self) -> str:
@@ -32,23 +32,23 @@ class Case:
     @property
     def reason(self) -> str:
         """Why the live mount must change."""
-        return "it is stale" if self.site.stale else ", ".join(map(str, self.site.differences))
+        return "it is stale" if self.state.stale else ", ".join(map(str, self.state.differences))
 
     @property
     def origin(self) -> Origin | None:
         """The line that the live mount was probably made from, which fstab loses with an edit."""
-        site, kept = self.site, self.site.record.origin
-        if site.live is None or site.line is None or self.entry.is_bind:
+        state, kept = self.state, self.state.record.origin
+        if state.live is None or state.line is None or self.entry.is_bind:
             return None
-        mount = f"{self.context.boot_id} {site.live.id}"
+        mount = f"{self.context.boot_id} {state.live.id}"
         if kept and kept.mount == mount:
             return kept
-        return Origin(mount=mount, settings=_public(site.line.options))
+        return Origin(mount=mount, settings=_public(state.line.options))
 
     @property
     def postponed(self) -> list[str]:
         """The edits that wait in fstab for the next mount."""
-        live, origin = self.site.live, self.origin
+        live, origin = self.state.live, self.origin
         if live is None or origin is None:
             return []
         return options.postponed(_public(self.entry.fstab_options), origin.settings, live)

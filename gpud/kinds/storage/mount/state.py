@@ -58,7 +58,7 @@ def state_of(mount: Mounted) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Site:
+class MountState:
     entry: MountEntry
     path: str
     """Without symlinks."""
