@@ -17,7 +17,7 @@ from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.kinds.data.conda.place import ACTIVATE
 from gpud.kinds.data.conda.plan import plan as plan_envs
-from gpud.kinds.data.conda.probe import Site, probe
+from gpud.kinds.data.conda.probe import EnvState, probe
 from gpud.kinds.data.conda.spec import CondaEntry
 
 _MEASURING_DEADLINE = 30.0
@@ -35,9 +35,11 @@ def show(call: Invocation) -> int:
         envs = []
         for plan in plan_envs(observed, context):
             prefix = name_of(plan.resource)
-            site = observed.sites[prefix]
+            state = observed.states[prefix]
             facts = (
-                _facts(host, site, entries.get(prefix), context) if isinstance(site, Site) else {}
+                _facts(host, state, entries.get(prefix), context)
+                if isinstance(state, EnvState)
+                else {}
             )
             if plan.declared:
                 envs.append(
@@ -48,7 +50,7 @@ def show(call: Invocation) -> int:
     else:
         heading = Span(f"{terminal.plural(len(envs), 'env')} of {call.heading}", "strong")
         terminal.print_lines([(heading,), *(line for env in envs for line in _lines(env))])
-    unreadable = any(isinstance(site, HostError) for site in observed.sites.values())
+    unreadable = any(isinstance(state, HostError) for state in observed.states.values())
     return exits.FAILED if unreadable else exits.DONE
 
 
@@ -75,16 +77,18 @@ def _state(plan: ResourcePlan, entry: CondaEntry | None) -> dict[str, Any]:
     }
 
 
-def _facts(host: Host, site: Site, entry: CondaEntry | None, context: Context) -> dict[str, Any]:
-    uid = site.env.uid if site.env else site.owner.uid
-    roles = {site.previous: "previous", site.current: "current"}
+def _facts(
+    host: Host, state: EnvState, entry: CondaEntry | None, context: Context
+) -> dict[str, Any]:
+    uid = state.env.uid if state.env else state.owner.uid
+    roles = {state.previous: "previous", state.current: "current"}
     return {
-        "owner": site.owner.name if uid == site.owner.uid else str(uid),
-        "folder": site.env and site.env.folder,
-        "python": site.env and site.env.listing.python,
-        "bytes": site.stamp.bytes if site.stamp else _measured(host, site),
-        "verification": _verification(site),
-        "log": site.build and site.place.job_files("build", context).log,
+        "owner": state.owner.name if uid == state.owner.uid else str(uid),
+        "folder": state.env and state.env.folder,
+        "python": state.env and state.env.listing.python,
+        "bytes": state.stamp.bytes if state.stamp else _measured(host, state),
+        "verification": _verification(state),
+        "log": state.build and state.place.job_files("build", context).log,
         "generations": [
             {
                 "name": each.name,
@@ -92,35 +96,35 @@ def _facts(host: Host, site: Site, entry: CondaEntry | None, context: Context) -
                 "built": each.stamp and terminal.timestamp(each.stamp.built),
                 "node": each.stamp and each.stamp.node,
                 "bytes": each.stamp and each.stamp.bytes,
-                "users": [str(user) for user in site.users.get(each.name, ())],
+                "users": [str(user) for user in state.users.get(each.name, ())],
             }
-            for each in site.generations
+            for each in state.generations
         ],
-        "activate": list(_activation(site, entry)) if site.env and entry else [],
+        "activate": list(_activation(state, entry)) if state.env and entry else [],
     }
 
 
-def _measured(host: Host, site: Site) -> int | None:
+def _measured(host: Host, state: EnvState) -> int | None:
     with suppress(HostError):
-        if site.env:
-            measure = partial(host.envs.tree_bytes, site.env.folder)
-            return host.envs.acting_as(site.owner, site.env.folder, _MEASURING_DEADLINE, measure)
+        if state.env:
+            measure = partial(host.envs.tree_bytes, state.env.folder)
+            return host.envs.acting_as(state.owner, state.env.folder, _MEASURING_DEADLINE, measure)
     return None
 
 
-def _verification(site: Site) -> dict[str, Any] | None:
-    job, stamp = site.verification, site.stamp
-    if job and job.ended and site.env and job.env == site.env.folder:
+def _verification(state: EnvState) -> dict[str, Any] | None:
+    job, stamp = state.verification, state.stamp
+    if job and job.ended and state.env and job.env == state.env.folder:
         return {"time": terminal.timestamp(job.ended), "node": None, "error": job.error}
     if stamp and stamp.verified:
         return {"time": terminal.timestamp(stamp.built), "node": stamp.node, "error": None}
     return None
 
 
-def _activation(site: Site, entry: CondaEntry) -> Iterator[str]:
+def _activation(state: EnvState, entry: CondaEntry) -> Iterator[str]:
     if entry.modules:
         yield f"module load {' '.join(entry.modules)}"
-    if site.foreign:
+    if state.foreign:
         yield f'export PATH="{entry.prefix}/bin:$PATH" PYTHONNOUSERSITE=1'
     else:
         yield f"source {entry.prefix}/{ACTIVATE}"

@@ -9,7 +9,7 @@ from typing import Literal
 from gpud.core.context import Context
 from gpud.core.steps import Blocker
 from gpud.kinds.data.conda.jobs import Job, Launch
-from gpud.kinds.data.conda.probe import Site
+from gpud.kinds.data.conda.probe import EnvState
 
 # One that is killed each time, as for want of memory, must not start for ever.
 _MOST_UNATTENDED_TRIES = 3
@@ -21,7 +21,7 @@ class Attempt:
     kind: Literal["build", "verify"]
     key: str
     last: Job | None
-    site: Site
+    state: EnvState
     now: float
     context: Context
     again_after: float = math.inf
@@ -34,7 +34,7 @@ class Attempt:
 
     @property
     def log(self) -> str:
-        return self.site.place.job_files(self.kind, self.context).log
+        return self.state.place.job_files(self.kind, self.context).log
 
     def hold(self) -> Blocker | None:
         last = self.last
@@ -62,7 +62,7 @@ class Attempt:
 
     def failure(self, job: Job) -> str:
         how = "was killed" if job.interrupted else "failed"
-        spared = "; the env in use is untouched" * (self.kind == "build" and bool(self.site.env))
+        spared = "; the env in use is untouched" * (self.kind == "build" and bool(self.state.env))
         cause = f": {job.error.rstrip('.')}" if job.error else ""
         return f"the {_NOUNS[self.kind]} {how} while {job.stage}{cause}{spared}"
 
@@ -70,9 +70,9 @@ class Attempt:
         job = self.same
         if job is None or job.passed:
             return ()
-        return (f"conda[{self.site.place.prefix}]: last time, {self.failure(job)}",)
+        return (f"conda[{self.state.place.prefix}]: last time, {self.failure(job)}",)
 
     def launch(self) -> Launch:
         tries = self.same.tries + 1 if self.same and self.same.interrupted else 1
-        files = self.site.place.job_files(self.kind, self.context)
-        return Launch(self.site.owner, files, self.key, tries)
+        files = self.state.place.job_files(self.kind, self.context)
+        return Launch(self.state.owner, files, self.key, tries)

@@ -11,7 +11,6 @@ from gpud.host.base import CA_BUNDLES, Host
 from gpud.host.envs.base import Download
 from gpud.host.errors import HostError
 from gpud.kinds.data.conda import pip, root_inputs, stamp
-from gpud.kinds.data.conda.gaps import gaps
 from gpud.kinds.data.conda.generations import discard, exclusively, sweep
 from gpud.kinds.data.conda.inputs import Wheel
 from gpud.kinds.data.conda.inventory import (
@@ -23,6 +22,7 @@ from gpud.kinds.data.conda.inventory import (
 )
 from gpud.kinds.data.conda.place import ACTIVATE, GENERATION, Place, number
 from gpud.kinds.data.conda.request import Request, name
+from gpud.kinds.data.conda.requirements import unmet_requirements
 from gpud.kinds.data.conda.spellings import project
 from gpud.kinds.data.conda.verification import Verification
 from gpud.system.writing import digest
@@ -135,7 +135,7 @@ class Build:
             dists=found.dists,
         )
         # Published like this, it would be found wanting and built again, for ever.
-        if left := gaps(self.request, found, draft):
+        if left := unmet_requirements(self.request, found, draft):
             raise HostError(f"it did not converge: {'; '.join(left)}", "correct the entry")
         host.envs.flush(env)
         host.write_text(

@@ -8,36 +8,36 @@ from gpud.core.context import Context
 from gpud.core.faults import Check, Fault
 from gpud.host.base import Host
 from gpud.host.errors import HostError
-from gpud.kinds.data.conda.probe import Site, probe, user_site
+from gpud.kinds.data.conda.probe import EnvState, probe, user_site
 from gpud.kinds.data.conda.spec import CondaEntry
 
 
 def envs(host: Host, context: Context) -> Iterator[Fault]:
     declared = {entry.prefix for entry in context.desired.of(CondaEntry)}
-    sites = probe(host, context).sites if declared else {}
+    states = probe(host, context).states if declared else {}
     for prefix in sorted(declared):
-        if isinstance(site := sites[prefix], Site):
-            yield from _faults(site, context)
-    for site in sites.values():
-        if isinstance(site, HostError):
-            raise site
+        if isinstance(state := states[prefix], EnvState):
+            yield from _faults(state, context)
+    for state in states.values():
+        if isinstance(state, HostError):
+            raise state
 
 
-def _faults(site: Site, context: Context) -> Iterator[Fault]:
-    env, prefix, job = site.env, site.place.prefix, site.verification
+def _faults(state: EnvState, context: Context) -> Iterator[Fault]:
+    env, prefix, job = state.env, state.place.prefix, state.verification
     if env is None:
         return
     if env.inventory:
-        from gpud.kinds.data.conda.gaps import damage
+        from gpud.kinds.data.conda.requirements import damage
 
-        if found := tuple(dict.fromkeys(damage(env.inventory, site.stamp))):
+        if found := tuple(dict.fromkeys(damage(env.inventory, state.stamp))):
             yield Fault(
                 "env-damaged",
                 f"{prefix} imports other versions than conda or pip list",
                 "one installer has overwritten another's package",
                 found,
                 "recreate it once no job uses it"
-                if site.foreign
+                if state.foreign
                 else "run `gpud apply`, which builds it anew",
             )
     if job and job.error and job.env == env.folder and _is_verified(prefix, context):
@@ -45,15 +45,15 @@ def _faults(site: Site, context: Context) -> Iterator[Fault]:
             "env-fails-verification",
             f"jobs in {prefix} may fail on this node",
             "its `verify` failed here",
-            (job.error, f"log: {site.place.job_files('verify', context).log}"),
+            (job.error, f"log: {state.place.job_files('verify', context).log}"),
             f"{job.fix}; then run `gpud apply`",
         )
-    if site.shadowed:
+    if state.shadowed:
         yield Fault(
             "env-shadowed",
-            f"{site.owner.name} imports other versions than {prefix} holds",
+            f"{state.owner.name} imports other versions than {prefix} holds",
             "packages from `pip install --user` come before an env's",
-            (f"{user_site(site.owner, env.listing)} has {', '.join(site.shadowed)}",),
+            (f"{user_site(state.owner, env.listing)} has {', '.join(state.shadowed)}",),
             "uninstall those, or set PYTHONNOUSERSITE=1 in jobs",
         )
 

@@ -18,18 +18,18 @@ from gpud.system.filesystems import declared_mounts, on_its_mount
 
 def plan(observed: Observed, context: Context) -> Iterator[ResourcePlan]:
     entries = {entry.prefix: entry for entry in context.desired.of(CondaEntry)}
-    for prefix, site in observed.sites.items():
+    for prefix, state in observed.states.items():
         resource, entry = address("conda", prefix), entries.get(prefix)
         if entry is None:
-            own = removal.left_behind(resource, site, context.desired.node)
-        elif isinstance(site, HostError):
-            own = ResourcePlan(resource, blockers=(Blocker.from_error(site),))
-        elif isinstance(site, Unmounted):
-            own = _unmounted(resource, entry, site.point, context)
+            own = removal.left_behind(resource, state, context.desired.node)
+        elif isinstance(state, HostError):
+            own = ResourcePlan(resource, blockers=(Blocker.from_error(state),))
+        elif isinstance(state, Unmounted):
+            own = _unmounted(resource, entry, state.point, context)
         elif entry.state == "absent":
-            own = removal.absent(resource, entry, site, observed.me, context)
+            own = removal.absent(resource, entry, state, observed.me, context)
         else:
-            own = Present(resource, entry, site, observed, context).plan()
+            own = Present(resource, entry, state, observed, context).plan()
         for path in (prefix, *entry.input_paths) if entry else ():
             own = on_its_mount(own, path, observed.mounts, context)
         yield replace(own, watches=(prefix,) if entry else ())

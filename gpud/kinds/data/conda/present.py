@@ -13,7 +13,7 @@ from gpud.kinds.data.conda import removal
 from gpud.kinds.data.conda.actions import StartBuild, StartVerification, Switch
 from gpud.kinds.data.conda.attempts import Attempt
 from gpud.kinds.data.conda.inputs import Inputs
-from gpud.kinds.data.conda.probe import EnvRecord, Observed, Site, user_site
+from gpud.kinds.data.conda.probe import EnvRecord, EnvState, Observed, user_site
 from gpud.kinds.data.conda.rights import cannot_act, cannot_change
 from gpud.kinds.data.conda.spec import CondaEntry
 from gpud.kinds.data.conda.verification import Verification
@@ -24,7 +24,7 @@ from gpud.system.writing import digest
 if TYPE_CHECKING:
     from gpud.kinds.data.conda.request import Request
 
-_GAPS_SHOWN = 4
+_UNMET_SHOWN = 4
 _NEXT = "the generation to be built"
 # A check of the GPUs may fail only because they were busy.
 _VERIFY_AGAIN_AFTER = 3600.0
@@ -34,77 +34,77 @@ _VERIFY_AGAIN_AFTER = 3600.0
 class Present:
     resource: str
     entry: CondaEntry
-    site: Site
+    state: EnvState
     observed: Observed
     context: Context
 
     def plan(self) -> ResourcePlan:
         try:
-            gaps = self._gaps()
-            own = self._mending(abridged(gaps, _GAPS_SHOWN, "; ")) if gaps else self._keeping()
+            unmet = self._unmet()
+            own = self._mending(abridged(unmet, _UNMET_SHOWN, "; ")) if unmet else self._keeping()
         except HostError as error:
             own = self._blocked(Blocker(error.reason, error.fix))
         return replace(own, warnings=(*own.warnings, *self._shadow_warnings()))
 
     @property
     def inputs(self) -> Inputs:
-        if isinstance(self.site.inputs, HostError):
-            raise self.site.inputs
-        assert self.site.inputs
-        return self.site.inputs
+        if isinstance(self.state.inputs, HostError):
+            raise self.state.inputs
+        assert self.state.inputs
+        return self.state.inputs
 
     @cached_property
     def _request(self) -> Request:
         from gpud.kinds.data.conda.request import make_request
 
-        return make_request(self.inputs, self.site.platform_tags)
+        return make_request(self.inputs, self.state.platform_tags)
 
-    def _gaps(self) -> list[str]:
-        site, env = self.site, self.site.env
+    def _unmet(self) -> list[str]:
+        state, env = self.state, self.state.env
         if env and env.inventory is None:
             return []
         request = self._request
         if env and env.inventory:
-            from gpud.kinds.data.conda.gaps import gaps
+            from gpud.kinds.data.conda.requirements import unmet_requirements
 
-            return gaps(request, env.inventory, site.stamp)
-        if site.foreign:
+            return unmet_requirements(request, env.inventory, state.stamp)
+        if state.foreign:
             return ["it is not a conda env"]
-        return [f"generation {site.current} is not whole" if site.current else "it is missing"]
+        return [f"generation {state.current} is not whole" if state.current else "it is missing"]
 
-    def _mending(self, gaps: str) -> ResourcePlan:
-        site = self.site
-        if site.foreign:
+    def _mending(self, unmet: str) -> ResourcePlan:
+        state = self.state
+        if state.foreign:
             cure = "gpud changes no env that it did not create: mend it by hand, or move it away"
-            return self._blocked(Blocker(gaps, cure))
-        if refusal := cannot_change(site, self.observed.me, self.entry, self.context):
-            return self._blocked(replace(refusal, reason=f"{gaps}; {refusal.reason}"))
-        if site.exposed:
-            return self._blocked(Blocker(f"{gaps}; {site.exposed.reason}", site.exposed.fix))
+            return self._blocked(Blocker(unmet, cure))
+        if refusal := cannot_change(state, self.observed.me, self.entry, self.context):
+            return self._blocked(replace(refusal, reason=f"{unmet}; {refusal.reason}"))
+        if state.exposed:
+            return self._blocked(Blocker(f"{unmet}; {state.exposed.reason}", state.exposed.fix))
         check = None if self.entry.verify_nodes is not None else Verification.of(self.entry)
-        for ready in site.ready:
+        for ready in state.ready:
             if check is None or (ready.stamp and ready.stamp.verified == check.key):
-                effect = Switch(site.place, site.owner, ready.name)
+                effect = Switch(state.place, state.owner, ready.name)
                 summary = f"switch to generation {ready.name}"
                 step = Step(
                     self.resource,
                     "switch-env",
                     summary,
-                    gaps,
+                    unmet,
                     effect,
                     disrupts=(),
                     subject=ready.name,
                 )
                 step = replace(step, remember=self._owner, replan=True)
                 return ResourcePlan(self.resource, (step,)).then(self._pruning(ready.name))
-        return self._building(gaps, check)
+        return self._building(unmet, check)
 
-    def _building(self, gaps: str, check: Verification | None) -> ResourcePlan:
+    def _building(self, unmet: str, check: Verification | None) -> ResourcePlan:
         from gpud.kinds.data.conda.build import Build
 
-        site, stamp, cache = self.site, self.site.stamp, self._cache()
-        key = digest(repr((self.inputs.digest, check, site.owner.uid, cache)))
-        attempt = Attempt("build", key, site.build, site, self.observed.now, self.context)
+        state, stamp, cache = self.state, self.state.stamp, self._cache()
+        key = digest(repr((self.inputs.digest, check, state.owner.uid, cache)))
+        attempt = Attempt("build", key, state.build, state, self.observed.now, self.context)
         if hold := attempt.hold():
             return self._held(hold)
         by_conda = (
@@ -112,7 +112,7 @@ class Present:
         )
         unchanged = stamp.dists if stamp and stamp.inputs == self.inputs.digest else ()
         build = Build(
-            site.place,
+            state.place,
             self.context.desired.node,
             self._request,
             self.inputs.digest,
@@ -125,16 +125,16 @@ class Present:
                 if each.folder not in by_conda and not each.files
             ),
             self.inputs.vanished(stamp.wheels if stamp else ()),
-            by_root=site.owner.uid == 0,
+            by_root=state.owner.uid == 0,
         )
-        effect = StartBuild(site.place, cache, attempt.launch(), build)
-        summary = f"build a new generation as {site.owner.name}"
+        effect = StartBuild(state.place, cache, attempt.launch(), build)
+        summary = f"build a new generation as {state.owner.name}"
         steps = (
             Step(
                 self.resource,
                 "build-env",
                 summary,
-                gaps,
+                unmet,
                 effect,
                 disrupts=(),
                 remember=self._owner,
@@ -150,7 +150,7 @@ class Present:
             ),
         )
         own = ResourcePlan(self.resource, steps, warnings=attempt.warnings())
-        return self._pruning(site.current).then(own, self._pruning(_NEXT))
+        return self._pruning(state.current).then(own, self._pruning(_NEXT))
 
     def _held(self, hold: Blocker) -> ResourcePlan:
         if not hold.awaited:
@@ -160,42 +160,42 @@ class Present:
         return self._blocked(replace(hold, reason=hold.reason + then, harms=harms))
 
     def _keeping(self) -> ResourcePlan:
-        env = self.site.env
+        env = self.state.env
         assert env
         record = EnvRecord(owner=self.entry.owner, satisfied=self.inputs.verdict(env.listing))
         own = ResourcePlan(self.resource, record=record)
-        return own.then(self._pruning(self.site.current), self._verifying())
+        return own.then(self._pruning(self.state.current), self._verifying())
 
     @property
     def verification(self) -> Attempt | None:
         """The one that this node has to make of the env as it is, apart from any build."""
-        site, entry, node = self.site, self.entry, self.context.desired.node
+        state, entry, node = self.state, self.entry, self.context.desired.node
         check = Verification.of(entry)
-        if check is None or site.env is None:
+        if check is None or state.env is None:
             return None
         if entry.verify_nodes is not None:
             due = node in entry.verify_nodes
         else:
-            passed = site.stamp and site.stamp.verified == check.key
+            passed = state.stamp and state.stamp.verified == check.key
             due = not passed and entry.builder in (None, node)
         key = digest(
-            repr((site.env.folder, site.foreign and site.env.listing.signature, check.key))
+            repr((state.env.folder, state.foreign and state.env.listing.signature, check.key))
         )
-        attempt = Attempt("verify", key, site.verification, site, self.observed.now, self.context)
+        attempt = Attempt("verify", key, state.verification, state, self.observed.now, self.context)
         return replace(attempt, again_after=_VERIFY_AGAIN_AFTER) if due else None
 
     def _verifying(self) -> ResourcePlan:
-        site, attempt, check = self.site, self.verification, Verification.of(self.entry)
-        if not attempt or not check or not site.env or (attempt.same and attempt.same.passed):
+        state, attempt, check = self.state, self.verification, Verification.of(self.entry)
+        if not attempt or not check or not state.env or (attempt.same and attempt.same.passed):
             return ResourcePlan(self.resource)
-        if site.owner.uid == 0 and site.env.uid != 0:
+        if state.owner.uid == 0 and state.env.uid != 0:
             reason = (
-                f"it belongs to uid {site.env.uid}, so root must not run its Python to verify it"
+                f"it belongs to uid {state.env.uid}, so root must not run its Python to verify it"
             )
-            return self._blocked(Blocker(reason, f"set owner = {site.env.uid}"))
-        if hold := cannot_act(site, self.observed.me) or attempt.hold():
+            return self._blocked(Blocker(reason, f"set owner = {state.env.uid}"))
+        if hold := cannot_act(state, self.observed.me) or attempt.hold():
             return self._blocked(hold)
-        effect = StartVerification(site.env.folder, attempt.launch(), check)
+        effect = StartVerification(state.env.folder, attempt.launch(), check)
         reason = "it has not passed this `verify` here"
         step = Step(
             self.resource, "verify-env", "verify it", reason, effect, disrupts=(), replan=True
@@ -203,17 +203,17 @@ class Present:
         return ResourcePlan(self.resource, (step,), warnings=attempt.warnings())
 
     def _pruning(self, current: str | None) -> ResourcePlan:
-        site = self.site
+        state = self.state
         if (
             "prune" not in self.context.allow
-            or site.foreign
+            or state.foreign
             or current is None
-            or (site.build and site.build.running and current != _NEXT)
-            or cannot_change(site, self.observed.me, self.entry, self.context)
+            or (state.build and state.build.running and current != _NEXT)
+            or cannot_change(state, self.observed.me, self.entry, self.context)
         ):
             return ResourcePlan(self.resource)
-        previous = site.previous if current == site.current else site.current
-        return removal.pruning(self.resource, site, current, previous)
+        previous = state.previous if current == state.current else state.current
+        return removal.pruning(self.resource, state, current, previous)
 
     def _cache(self) -> str:
         def is_shared(path: str) -> bool:
@@ -225,7 +225,7 @@ class Present:
                 f"the cache {folder} is on a network filesystem, where nodes would corrupt it",
                 "set `cache` to a folder on a local disk",
             )
-        return f"{'/var/tmp' if is_shared(folder) else folder}/gpud-cache-{self.site.owner.uid}"
+        return f"{'/var/tmp' if is_shared(folder) else folder}/gpud-cache-{self.state.owner.uid}"
 
     @property
     def _owner(self) -> EnvRecord:
@@ -235,10 +235,10 @@ class Present:
         return ResourcePlan(self.resource, blockers=(blocker,))
 
     def _shadow_warnings(self) -> tuple[str, ...]:
-        site = self.site
-        if not site.shadowed or not site.env:
+        state = self.state
+        if not state.shadowed or not state.env:
             return ()
         return (
-            f"{self.resource}: {user_site(site.owner, site.env.listing)} hides its "
-            f"{', '.join(site.shadowed)} from {site.owner.name}; set PYTHONNOUSERSITE=1 in jobs",
+            f"{self.resource}: {user_site(state.owner, state.env.listing)} hides its "
+            f"{', '.join(state.shadowed)} from {state.owner.name}; set PYTHONNOUSERSITE=1 in jobs",
         )

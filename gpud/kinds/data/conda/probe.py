@@ -45,7 +45,7 @@ class EnvRecord(Record):
 
 
 @dataclass(frozen=True)
-class Site:
+class EnvState:
     """One prefix, and all that belongs to it."""
 
     place: Place
@@ -85,7 +85,7 @@ class Unmounted:
 
 @dataclass(frozen=True)
 class Observed:
-    sites: dict[str, Site | Unmounted | HostError]
+    states: dict[str, EnvState | Unmounted | HostError]
     mounts: tuple[Mounted, ...]
     me: Account
     now: float
@@ -98,22 +98,22 @@ def probe(host: Host, context: Context, *, with_users: bool = False) -> Observed
     entries.update({entry.prefix: entry for entry in context.desired.of(CondaEntry)})
     mounts = context.read_once(filesystems.read_mounts, host)
     me = _account(host, None)
-    sites: dict[str, Site | Unmounted | HostError] = {}
+    states: dict[str, EnvState | Unmounted | HostError] = {}
     silent: dict[Mounted, HostError] = {}
     for prefix, entry in sorted(entries.items()):
         mount = filesystems.holding(mounts, prefix)
         paths = [prefix, *(entry.input_paths if entry and entry.state == "present" else ())]
         try:
-            sites[prefix] = (
+            states[prefix] = (
                 _unmounted(host, paths, mounts, context)
                 or silent.get(mount)
-                or _site(host, Place(prefix), entry, me, context, with_users)
+                or _state(host, Place(prefix), entry, me, context, with_users)
             )
         except HostError as error:
-            sites[prefix] = _worded(error)
+            states[prefix] = _worded(error)
             if isinstance(error, DeadlineError) and filesystems.is_network(mount.type):
                 silent[mount] = error
-    return Observed(sites, mounts, me, host.now())
+    return Observed(states, mounts, me, host.now())
 
 
 def read_users(host: Host, place: Place, current: str | None = None) -> dict[str, list[Process]]:
@@ -152,14 +152,14 @@ def _unmounted(
     return None
 
 
-def _site(
+def _state(
     host: Host,
     place: Place,
     entry: CondaEntry | None,
     me: Account,
     context: Context,
     with_users: bool,
-) -> Site:
+) -> EnvState:
     record = context.ledger.record(EnvRecord, address("conda", place.prefix))
     name = entry.owner if entry else record.owner
     owner = _account(host, name) if name else me
@@ -169,28 +169,28 @@ def _site(
     )
     wanted = entry if entry and entry.state == "present" else None
     read = partial(_read, host, place, owner, wanted, record.satisfied)
-    site = host.envs.acting_as(owner, place.prefix, _DEADLINE, read)
+    state = host.envs.acting_as(owner, place.prefix, _DEADLINE, read)
     may_remove = with_users or wanted is None or "prune" in context.allow
-    checks_wheels = wanted and wanted.wheels and (not site.env or site.env.inventory)
+    checks_wheels = wanted and wanted.wheels and (not state.env or state.env.inventory)
     return replace(
-        site,
+        state,
         build=build,
         verification=verification,
-        users=read_users(host, place, site.current) if may_remove and site.generations else {},
-        shadowed=_shadowed(host, owner, site.env.listing) if site.env else (),
+        users=read_users(host, place, state.current) if may_remove and state.generations else {},
+        shadowed=_shadowed(host, owner, state.env.listing) if state.env else (),
         platform_tags=host.envs.platform_tags() if checks_wheels else (),
     )
 
 
 def _read(
     host: Host, place: Place, owner: Account, entry: CondaEntry | None, satisfied: str | None
-) -> Site:
+) -> EnvState:
     current, previous = current_generation(host, place), host.stat(place.previous)
     # Only now, because a look at the prefix may have made the automounter mount it.
     mount = filesystems.holding(filesystems.read_mounts(host), host.resolve(place.parent))
     generations = read_generations(host, place)
     known = {"previous", "lock", *(each.name for each in generations)}
-    site = Site(
+    state = EnvState(
         place,
         owner,
         shared=filesystems.is_network(mount.type),
@@ -204,24 +204,26 @@ def _read(
         ),
     )
     if entry is None:
-        return site
+        return state
     if owner.uid == 0:
         # Before they are read, so that what is read is what was checked.
-        site = replace(site, exposed=_exposure(host, place, entry))
+        state = replace(state, exposed=_exposure(host, place, entry))
     try:
-        inputs = read_inputs(host, entry, site.stamp.wheels if site.stamp else ())
+        inputs = read_inputs(host, entry, state.stamp.wheels if state.stamp else ())
     except HostError as error:
-        return replace(site, inputs=_worded(error))
+        return replace(state, inputs=_worded(error))
     ready = [
         each
-        for each in site.generations
+        for each in state.generations
         if each.name != current
         and each.stamp
         and each.stamp.inputs == inputs.digest
         and each.stamp.verdict
         == inputs.verdict(inventory.read_listing(host, place.folder(each.name)))
     ]
-    return replace(site, inputs=inputs, env=_env(host, site, inputs, satisfied), ready=tuple(ready))
+    return replace(
+        state, inputs=inputs, env=_env(host, state, inputs, satisfied), ready=tuple(ready)
+    )
 
 
 def _exposure(host: Host, place: Place, entry: CondaEntry) -> HostError | None:
@@ -236,14 +238,16 @@ def _exposure(host: Host, place: Place, entry: CondaEntry) -> HostError | None:
     return None
 
 
-def _env(host: Host, site: Site, inputs: Inputs, satisfied: str | None) -> Env | None:
-    if not site.foreign and not site.stamp:
+def _env(host: Host, state: EnvState, inputs: Inputs, satisfied: str | None) -> Env | None:
+    if not state.foreign and not state.stamp:
         return None
-    folder = site.place.folder(site.current) if site.current else host.resolve(site.place.prefix)
+    folder = (
+        state.place.folder(state.current) if state.current else host.resolve(state.place.prefix)
+    )
     info = host.stat(folder)
     if not info or info.type != "directory" or not host.stat(f"{folder}/conda-meta"):
         return None
-    listing, stamp = inventory.read_listing(host, folder), site.stamp
+    listing, stamp = inventory.read_listing(host, folder), state.stamp
     if inputs.verdict(listing) in (satisfied, stamp and stamp.verdict):
         return Env(folder, info.uid, listing, None)
     wheels = [wheel.project for wheel in inputs.wheels]

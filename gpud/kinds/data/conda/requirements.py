@@ -1,4 +1,4 @@
-"""How an env falls short of a request. Pure, and slow to import."""
+"""The requirements that an env does not meet. Pure, and slow to import."""
 
 from __future__ import annotations
 
@@ -19,14 +19,14 @@ from gpud.kinds.data.conda.spellings import project
 from gpud.kinds.data.conda.stamp import Stamp
 
 
-def gaps(request: Request, found: Inventory, stamp: Stamp | None) -> list[str]:
-    """`stamp` is None for an env that gpud did not build. What else is installed is no gap."""
+def unmet_requirements(request: Request, found: Inventory, stamp: Stamp | None) -> list[str]:
+    """`stamp` is None for an env that gpud did not build. What else is installed does not count."""
     every = [
         *damage(found, stamp),
-        *_conda_gaps(request, found, ours=stamp is not None),
-        *_lock_gaps(request, found),
-        *_wheel_gaps(request, found, stamp),
-        *_pip_gaps(request, found, stamp),
+        *_unmet_conda(request, found, ours=stamp is not None),
+        *_unmet_lock(request, found),
+        *_unmet_wheel(request, found, stamp),
+        *_unmet_pip(request, found, stamp),
     ]
     return list(dict.fromkeys(every))
 
@@ -56,7 +56,7 @@ def damage(found: Inventory, stamp: Stamp | None) -> Iterator[str]:
                 yield f"{subject} was uninstalled behind its back"
 
 
-def _conda_gaps(request: Request, found: Inventory, *, ours: bool) -> Iterator[str]:
+def _unmet_conda(request: Request, found: Inventory, *, ours: bool) -> Iterator[str]:
     packages = {package.name: package for package in found.packages.values()}
     for text in request.specs:
         spec = MatchSpec(text)
@@ -101,7 +101,7 @@ def _matches(spec: MatchSpec, package: Package) -> bool:
     return False
 
 
-def _lock_gaps(request: Request, found: Inventory) -> Iterator[str]:
+def _unmet_lock(request: Request, found: Inventory) -> Iterator[str]:
     by_url = {unquote(package.url): package for package in found.packages.values()}
     for line in request.pinned:
         url, _, checksum = unquote(line).partition("#")
@@ -113,7 +113,7 @@ def _lock_gaps(request: Request, found: Inventory) -> Iterator[str]:
             yield f"{package.name} does not have the lock file's hash"
 
 
-def _wheel_gaps(request: Request, found: Inventory, stamp: Stamp | None) -> Iterator[str]:
+def _unmet_wheel(request: Request, found: Inventory, stamp: Stamp | None) -> Iterator[str]:
     dists = {dist.project: dist for dist in found.dists}
     for wheel in request.wheels:
         dist = dists.get(wheel.project)
@@ -127,7 +127,7 @@ def _wheel_gaps(request: Request, found: Inventory, stamp: Stamp | None) -> Iter
             yield f"{wheel.project} {wheel.version} is not what its wheel holds"
 
 
-def _pip_gaps(request: Request, found: Inventory, stamp: Stamp | None) -> Iterator[str]:
+def _unmet_pip(request: Request, found: Inventory, stamp: Stamp | None) -> Iterator[str]:
     """Follows what pip installed through what it requires. conda answers for its own."""
     dists, by_conda = {dist.project: dist for dist in found.dists}, found.conda_folders
     python = next((each.version for each in found.packages.values() if each.name == "python"), "0")
