@@ -55,13 +55,12 @@ class Cluster:
         return all(isinstance(entry, Policy) for entry in self.entries_for(node))
 
     def desired(self, node: str) -> Desired:
-        idle = f"nothing in {self.file} applies to {node}; check `nodes`, or pass --node"
-        return Desired(
-            node,
-            self.entries_for(node),
-            self.revision,
-            (*map(str, self.warnings), *(idle,) * self.is_idle(node)),
-        )
+        warnings = [*map(str, self.warnings)]
+        if self.is_idle(node):
+            warnings.append(
+                f"nothing in {self.file} applies to {node}; check `nodes`, or pass --node"
+            )
+        return Desired(node, self.entries_for(node), self.revision, tuple(warnings))
 
 
 def revision_of(source: bytes) -> str:

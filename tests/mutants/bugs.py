@@ -81,7 +81,7 @@ BUGS = [
     Bug(
         "a LUN's line lacks _netdev",
         "kinds/storage/mount/state.py",
-        '["_netdev"] * (self.source.remote or self.behind_network)',
+        '["_netdev"] if self.source.remote or self.behind_network else []',
         "[]",
         "test_storage.py",
     ),

@@ -62,7 +62,7 @@ class Attempt:
 
     def failure(self, job: Job) -> str:
         how = "was killed" if job.interrupted else "failed"
-        spared = "; the env in use is untouched" * (self.kind == "build" and bool(self.state.env))
+        spared = "; the env in use is untouched" if self.kind == "build" and self.state.env else ""
         cause = f": {job.error.rstrip('.')}" if job.error else ""
         return f"the {_NOUNS[self.kind]} {how} while {job.stage}{cause}{spared}"
 

@@ -83,7 +83,7 @@ class Build:
         host.envs.report({"stage": "solving"})
         # As with conda, an env that has Python has pip; otherwise its users would run another's.
         has_python = request.uses_pip or "python" in map(name, request.specs)
-        specs = [*request.specs, *["pip"] * has_python]
+        specs = (*request.specs, "pip") if has_python else request.specs
         return host.envs.solve(specs, request.channels, self.preferred, request.cuda, self.cache)
 
     def _check_space(self, host: Host, downloads: Sequence[Download]) -> None:

@@ -85,7 +85,9 @@ def read_listing(host: Host, env: str) -> Listing:
 def python_of(file_name: str) -> str | None:
     """From the name of a record or an archive."""
     found = re.match(r"python-(\d+\.\d+)[^-]*-([^-.]+)\.", file_name)
-    return found and found[1] + "t" * bool(re.search(r"cp\d+t$", found[2]))
+    if found is None:
+        return None
+    return f"{found[1]}t" if re.search(r"cp\d+t$", found[2]) else found[1]
 
 
 def metadata_folders(host: Host, site: str) -> tuple[str, ...]:

@@ -83,7 +83,7 @@ def _explained(error: HostError) -> dict[str, str]:
         )
     elif fix.startswith("run gpud as root"):
         fix = "give the env's owner access to it"
-    cut = "..." * (len(error.reason) > _LONGEST_ERROR)
+    cut = "..." if len(error.reason) > _LONGEST_ERROR else ""
     return {"error": error.reason[:_LONGEST_ERROR] + cut, "fix": fix}
 
 

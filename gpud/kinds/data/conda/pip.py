@@ -42,10 +42,11 @@ def install(
 
     # conda's own packages often disagree with their Python metadata, which is not ours to mend.
     before = pip("check").stdout.splitlines()
+    index = [f"--index-url={request.index_url}"] if request.index_url else []
     answer = pip(
         *("install", "--no-input", "--no-user", "--progress-bar=off", "--no-warn-script-location"),
         f"--constraint={env}/{_CONSTRAINTS}",
-        *[f"--index-url={request.index_url}"] * bool(request.index_url),
+        *index,
         *(wheel.path for wheel in request.wheels),
         *request.pip,
     )
@@ -85,5 +86,5 @@ def _complaint(answer: Completed) -> str:
     causes = [line for line in lines if re.search(r"^The user requested|^\S+ \S+ depends on", line)]
     errors = [line.removeprefix("ERROR: ") for line in lines if line.startswith("ERROR: ")]
     errors = [line for line in errors if not line.startswith(("Ignored", "ResolutionImpossible"))]
-    cause = ["the index does not answer"] * len(unreachable)
+    cause = ["the index does not answer"] if unreachable else []
     return "; ".join([*cause, *errors[:1], *causes]) or answer.complaint

@@ -156,7 +156,7 @@ class Present:
         if not hold.awaited:
             return self._blocked(hold)
         harms = tuple(harm for step in self._pruning(_NEXT).steps for harm in step.harms)
-        then = "; old generations are removed after it" * bool(harms)
+        then = "; old generations are removed after it" if harms else ""
         return self._blocked(replace(hold, reason=hold.reason + then, harms=harms))
 
     def _keeping(self) -> ResourcePlan:

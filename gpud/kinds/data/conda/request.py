@@ -48,7 +48,8 @@ class Request:
         versions = [str(MatchSpec(each).version) for each in self.specs if name(each) == "python"]
         exact = (re.fullmatch(r"=*(3\.\d+)(\.[\d*]+)*", version) for version in versions)
         without_gil = any(re.search(r"freethreading|cp3\d+t", each) for each in self.specs)
-        declared = (found[1] + "t" * without_gil for found in exact if found)
+        suffix = "t" if without_gil else ""
+        declared = (found[1] + suffix for found in exact if found)
         return next(filter(None, [*locked, *declared]), None)
 
 
@@ -60,7 +61,7 @@ def make_request(inputs: Inputs, platform_tags: Sequence[str]) -> Request:
     """Raises `HostError` for inputs that no build could satisfy."""
     entry = inputs.entry
     request = Request(
-        (*[f"python={entry.python}"] * bool(entry.python), *entry.packages),
+        (f"python={entry.python}", *entry.packages) if entry.python else entry.packages,
         entry.channels or (),
         entry.channels is not None,
         (),
@@ -193,6 +194,8 @@ def _refuse(
 
 def _tags(python: str, platforms: Sequence[str]) -> Iterator[tags.Tag]:
     version = tuple(map(int, python.removesuffix("t").split(".")))
-    abi = f"cp{python.replace('.', '')}" + "m" * (version < (3, 8))
+    abi = f"cp{python.replace('.', '')}"
+    if version < (3, 8):
+        abi += "m"
     yield from tags.cpython_tags(version, [abi], platforms)
     yield from tags.compatible_tags(version, abi.rstrip("mt"), platforms)

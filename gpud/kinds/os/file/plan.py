@@ -186,11 +186,12 @@ def _with_units(
         return pending
     if changing:
         [step] = own.steps
+        reloads = [units.pending_reload(resource, context)] if is_unit_file else []
         step = replace(
             step,
             undo=InTurn((step.undo, RELOAD)) if step.undo and is_unit_file else step.undo,
             provides=(*step.provides, *map(UnitConfigured, restart)),
-            schedules=(*restarts, *(units.pending_reload(resource, context),) * is_unit_file),
+            schedules=(*restarts, *reloads),
         )
         own = replace(own, steps=(step,))
     unknown = [

@@ -68,7 +68,9 @@ class TryDirectory:
         return any(line.startswith("dn:") for line in answer.stdout.splitlines())
 
     def _search(self, host: Host, uri: str, scope: str, query: str) -> Completed:
-        argv = ["ldapsearch", "-x", "-LLL", "-H", uri, *["-ZZ"] * uri.startswith("ldap:")]
+        argv = ["ldapsearch", "-x", "-LLL", "-H", uri]
+        if uri.startswith("ldap:"):
+            argv.append("-ZZ")
         for option in ("tls_reqcert=demand", f"tls_cacert={self.ca_file}", "nettimeout=10"):
             argv += ["-o", option]
         if self.entry.bind_dn:

@@ -22,6 +22,7 @@ from gpud.system.trust import RequirePrivate
 from gpud.system.writing import SetAttributes, backup_path
 
 _NOTHING = ResourcePlan(RESOURCE)
+_UNTRIED = "ldapsearch is not installed, so [ldap] is written untried"
 _INSTALL = "run `apt-get install sssd-ldap ldap-utils`, or `dnf install sssd-ldap openldap-clients`"
 
 
@@ -161,7 +162,7 @@ class _Planner:
             undo=WriteConf(found.conf_text),
             provides=(UnitConfigured(SSSD),),
             remember=Record(),
-            schedules=(steps.pending_restart(RESOURCE, unit),) * unit.running,
+            schedules=(steps.pending_restart(RESOURCE, unit),) if unit.running else (),
         )
         first, *rest = (trial, write) if found.can_try else (write,)
         # A [[file]] may be about to write the CA.
@@ -169,9 +170,8 @@ class _Planner:
         return ResourcePlan(
             RESOURCE,
             (replace(first, needs=(ca_file,)), *rest),
-            requires=(Requirement(ca_file, self._no_ca()),) * (not found.ca_file_exists),
-            warnings=("ldapsearch is not installed, so [ldap] is written untried",)
-            * (not found.can_try),
+            requires=() if found.ca_file_exists else (Requirement(ca_file, self._no_ca()),),
+            warnings=() if found.can_try else (_UNTRIED,),
         )
 
     def _attributes(self) -> ResourcePlan:

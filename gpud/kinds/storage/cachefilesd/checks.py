@@ -32,7 +32,7 @@ def fsc_without_cache(host: Host, context: Context) -> Iterator[Fault]:
         cause,
         (f"mounted with `fsc`: {', '.join(cached)}", "the kernel lists no active cache"),
         "install cachefilesd and start it" if config is None else "start cachefilesd",
-        snippet("cachefilesd", context) * (config is not None),
+        "" if config is None else snippet("cachefilesd", context),
     )
 
 

@@ -101,9 +101,9 @@ def _disk(folder: str, observed: Observed, context: Context) -> ResourcePlan:
     on_root = not requires and holder.path == "/"
     return ResourcePlan(
         RESOURCE,
-        (step,) * (info is None and folder not in declared),
+        (step,) if info is None and folder not in declared else (),
         requires=tuple(requires),
-        warnings=(f"the cache in {folder} is on the system disk",) * on_root,
+        warnings=(f"the cache in {folder} is on the system disk",) if on_root else (),
     )
 
 
@@ -186,7 +186,7 @@ def _service(observed: Observed, context: Context, changed: bool) -> ResourcePla
         why = Blocker("cachefilesd runs, but the kernel has withdrawn the cache", "see dmesg")
         return _restarting(observed, context, changed=True) if changed else _blocked(why)
     # The init script leaves the unit active when it has started nothing. No work can be lost.
-    stop = (actions.systemctl("stop", unit=UNIT),) * unit.running
+    stop = (actions.systemctl("stop", unit=UNIT),) if unit.running else ()
     effect = InTurn((*stop, StartCache()))
     step = replace(units.start(unit, "no cache is active"), effect=effect)
     if unit.running:
@@ -204,7 +204,7 @@ def _absent(observed: Observed, context: Context) -> ResourcePlan:
         cached = [each.path for each in observed.mounts if each.option("fsc") is not None]
         stop = units.stop(unit, "the file no longer wants the cache")
         step = replace(stop, provides=(CacheStopped(),), after=tuple(map(IsUnmounted, cached)))
-        take_over = (actions.Start(UNIT),) * (not unit.running)
+        take_over = () if unit.running else (actions.Start(UNIT),)
         own = replace(
             own,
             steps=(

@@ -209,9 +209,8 @@ class _Logins:
             effect,
             disrupts=(),
         )
-        return ResourcePlan(
-            self._resource, (step,) * (self._entry.automatic and state == "disabled")
-        )
+        needed = self._entry.automatic and state == "disabled"
+        return ResourcePlan(self._resource, (step,) if needed else ())
 
 
 def _removal(

@@ -52,10 +52,11 @@ def writing(planner: MountPlanner) -> ResourcePlan:
         disrupts=(),
         undo=InTurn((put_back, RELOAD)) if systemd else put_back,
         remember=None if absent else record,
-        schedules=(units.pending_reload(planner.resource, planner.context),) * systemd,
+        schedules=(units.pending_reload(planner.resource, planner.context),) if systemd else (),
     )
     shown = [Span(f"-{_masked(line)}", "removed") for line in state.lines]
-    shown += [Span(f"+{text}", "added")] * bool(text and state.source.text)
+    if text and state.source.text:
+        shown.append(Span(f"+{text}", "added"))
     return replace(planner.doing(step), figure=tuple((Span("  "), span) for span in shown))
 
 

@@ -52,6 +52,9 @@ def identify_lun(
     listed = next((disk for disk in disks if path and host.resolve(path) == disk.path), None)
     disk = listed or disks[0]
     text = line.source if line and listed else _stable_name(host, disk)
+    warning = ""
+    if len(luns) > 1 and not disk.map_uuid:
+        warning = f"{source} has no multipath map, so one portal serves it"
     return Source(
         text,
         is_live,
@@ -61,8 +64,7 @@ def identify_lun(
         other_paths=tuple(each for each in paths if each != disk),
         is_taken=bool(taken),
         missing=None if text else Blocker(f"udev has not named {disk.path}", "wait", waiting=True),
-        warning=f"{source} has no multipath map, so one portal serves it"
-        * (len(luns) > 1 and not disk.map_uuid),
+        warning=warning,
     )
 
 

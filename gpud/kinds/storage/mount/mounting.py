@@ -100,7 +100,9 @@ def remounting(planner: MountPlanner) -> ResourcePlan:
 
 
 def _parents(planner: MountPlanner) -> list[str]:
-    needed = [planner.entry.path, *[str(planner.entry.source)] * planner.entry.is_bind]
+    needed = [planner.entry.path]
+    if planner.entry.is_bind:
+        needed.append(str(planner.entry.source))
     points = {point for path in needed for point in declared_mounts(path, planner.context)}
     return sorted(points - {planner.entry.path})
 
@@ -129,7 +131,8 @@ def _readiness(planner: MountPlanner) -> ResourcePlan:
 def _mount_step(planner: MountPlanner, needs: tuple[Condition, ...]) -> Step:
     state, entry = planner.state, planner.entry
     # mount.nfs would retry for minutes, or with `bg` report success and go on trying.
-    argv = ("mount", *("-o", "fg,retry=0") * (entry.type in NFS_TYPES), "--target", state.path)
+    once = ("-o", "fg,retry=0") if entry.type in NFS_TYPES else ()
+    argv = ("mount", *once, "--target", state.path)
     if entry.automounts:
         argv = "systemctl", "start", "--", mount_unit(state.path, "automount")
     after: list[Condition] = [CacheStarted()] if state.follows_cache else []
@@ -140,7 +143,7 @@ def _mount_step(planner: MountPlanner, needs: tuple[Condition, ...]) -> Step:
     return Step(
         planner.resource,
         "mount",
-        f"mount {entry.source}" + " on demand" * entry.automounts,
+        f"mount {entry.source} on demand" if entry.automounts else f"mount {entry.source}",
         "to mount it anew" if state.live else "it is not mounted",
         InTurn((*checks, mount)) if checks else mount,
         disrupts=(),

@@ -69,7 +69,7 @@ def _wanted(planner: MountPlanner) -> ResourcePlan:
     own = own.then(_remarks(planner))
     # A mount that works holds nothing up, whatever else is wrong with it.
     usable = state.top is not None and state.source.is_live and not state.trouble
-    lasting = *_LASTING_KEYS, *["origin"] * bool(planner.postponed)
+    lasting = (*_LASTING_KEYS, "origin") if planner.postponed else _LASTING_KEYS
     return replace(
         own,
         provides=(IsMounted(planner.entry.path),) if planner.entry.state == "mounted" else (),
@@ -119,7 +119,7 @@ def _left_behind(planner: MountPlanner) -> ResourcePlan:
     if not state.record.model_fields_set or not (state.lines or state.top) or not pending.in_sync:
         return replace(pending, declared=False)
     on_a_lun = any("_netdev" in line.options and device_path(line.source) for line in state.lines)
-    caution = "; it is still this node's LUN, and no other may mount it" * on_a_lun
+    caution = "; it is still this node's LUN, and no other may mount it" if on_a_lun else ""
     if not state.record.created or [each.text for each in state.lines] != [state.record.line]:
         step = forget(planner.resource, "the mount and its line")
         return replace(planner.doing(step), orphan=f"gpud did not write its line{caution}")
@@ -131,7 +131,8 @@ def _remarks(planner: MountPlanner) -> ResourcePlan:
     state, live = planner.state, planner.state.live
     if live is None or planner.entry.state != "mounted" or state.trouble:
         return planner.doing()
-    blockers, warnings = [], [state.source.warning] * bool(state.source.warning)
+    blockers = []
+    warnings = [state.source.warning] if state.source.warning else []
     for each in state.lasting:
         if each.setting in ("proto", "fsc") or each.wanted in options.RESTRICTING:
             blockers.append(Blocker(f"a fresh mount did not help: {each}", _SHARING))

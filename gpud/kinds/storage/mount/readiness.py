@@ -60,7 +60,8 @@ def obstacles(host: Host, state: MountState) -> list[Blocker]:
         ports = [port for port in named if 0 < port < 65536] or [_NFS_PORT]
         if not named and not wanted.get("vers", "").startswith("4"):
             ports.append(_PORTMAPPER)
-        found += [silence(f"the NFS server {export[0]}")] * (not port_open(host, export[0], *ports))
+        if not port_open(host, export[0], *ports):
+            found.append(silence(f"the NFS server {export[0]}"))
     return found
 
 

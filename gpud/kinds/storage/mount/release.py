@@ -41,7 +41,7 @@ def unmounting(planner: MountPlanner, reason: str) -> ResourcePlan:
         for path in state.inner
     ]
     for_good = state.need == "unmount"
-    effects: list[Effect] = [actions.unmount(state.path)] * bool(state.live)
+    effects: list[Effect] = [actions.unmount(state.path)] if state.live else []
     if state.has_automount:
         effects.append(systemctl("stop", unit=mount_unit(state.path, "automount")))
     step = Step(
@@ -53,7 +53,7 @@ def unmounting(planner: MountPlanner, reason: str) -> ResourcePlan:
         undo=None if for_good or state.stale else _as_it_was(state),
         consent=None if for_good or state.stale else "restart",
         disrupts=(Unmount(state.path, for_good),),
-        provides=(IsUnmounted(state.path),) * for_good,
+        provides=(IsUnmounted(state.path),) if for_good else (),
         needs=tuple(need.condition for need in requires),
         remember=None if for_good else MountRecord(uncovered=True),
     )

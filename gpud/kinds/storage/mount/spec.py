@@ -180,9 +180,8 @@ class MountEntry(Entry):
         for key in (option.partition("=")[0] for option in self.options):
             if key not in meanings.NFS_WORDS and not re.match(r"[xX]-|v\d", key):
                 guess = nearest(key, meanings.NFS_WORDS)
-                yield f"gpud knows no NFS option `{key}`" + f"; did you mean `{guess}`?" * bool(
-                    guess
-                )
+                hint = f"; did you mean `{guess}`?" if guess else ""
+                yield f"gpud knows no NFS option `{key}`{hint}"
 
     def findings_beside(self, others: Sequence[Entry]) -> Iterator[Finding]:
         if isinstance(self.source, LunSource) and self.state != "absent":

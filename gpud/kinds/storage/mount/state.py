@@ -115,8 +115,10 @@ class MountState:
     @cached_property
     def wanted_line(self) -> Line:
         entry, old = self.entry, self.line
-        added = ["_netdev"] * (self.source.remote or self.behind_network) + ["nofail"]
-        added += [AFTER_CACHE] * self.follows_cache
+        added = ["_netdev"] if self.source.remote or self.behind_network else []
+        added.append("nofail")
+        if self.follows_cache:
+            added.append(AFTER_CACHE)
         return Line(
             self.source.text or str(entry.source),
             self.path,
@@ -173,7 +175,9 @@ class MountState:
         else:
             edits = options.edits(wanted, self.before, live)
             wanted.setdefault("access", "rw")
-        other = [Difference("source", str(entry.source), live.source)] * (not self.source.is_live)
+        other = []
+        if not self.source.is_live:
+            other.append(Difference("source", str(entry.source), live.source))
         return other + options.differences(wanted, self.before, found) + edits
 
     @property
