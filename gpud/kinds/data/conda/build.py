@@ -54,7 +54,7 @@ class Build:
             downloads = self._choose(host)
             if self.by_root:
                 packages = root_inputs.local_paths(each.url for each in downloads)
-                root_inputs.check_paths(host, packages, must_exist=True)
+                root_inputs.check_paths(host, packages, before_use=True)
             self._check_space(host, downloads)
             generation = self._new_name(host)
             host.write(self.place.marker(generation), b"")
@@ -70,7 +70,7 @@ class Build:
         host.envs.report({"stage": "checking who can write its inputs"})
         request = self.request
         files = [*root_inputs.local_paths(request.pinned), *(each.path for each in request.wheels)]
-        root_inputs.check_paths(host, [self.place.store, self.cache, *files], must_exist=True)
+        root_inputs.check_paths(host, [self.place.store, self.cache, *files], before_use=True)
         root_inputs.check_paths(host, CA_BUNDLES)
         root_inputs.check_channels(host, request.channels)
         if request.uses_pip:

@@ -231,7 +231,7 @@ def _exposure(host: Host, place: Place, entry: CondaEntry) -> HostError | None:
     named = [entry.located(each) for each in (entry.lock, entry.environment) if each]
     sources = root_inputs.local_paths([*(entry.channels or ()), entry.index_url])
     try:
-        root_inputs.check_paths(host, named, must_exist=True)
+        root_inputs.check_paths(host, named, before_use=True)
         root_inputs.check_paths(host, [*wheel_paths(host, entry), *sources, place.store])
     except HostError as error:
         return error

@@ -6,6 +6,7 @@ import posixpath
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import PurePosixPath
 from urllib.parse import unquote, urljoin, urlsplit
 
 from gpud.host.base import Host
@@ -27,17 +28,27 @@ def local_paths(locations: Iterable[str | None]) -> list[str]:
     return paths
 
 
-def check_paths(host: Host, paths: Iterable[str], *, must_exist: bool = False) -> None:
+def check_paths(host: Host, paths: Iterable[str], *, before_use: bool = False) -> None:
+    """Just before its use, a path must not be missing from a folder like /tmp either."""
     with _worded():
         for path in paths:
-            if require_private(host, path) is None and must_exist:
+            if require_private(host, path) is None and before_use and _anyone_can_make(host, path):
                 raise HostError(f"there is no {path}", "put it there, or correct the entry")
+
+
+def _anyone_can_make(host: Host, path: str) -> bool:
+    folders = map(str, PurePosixPath(host.resolve(path)).parents)
+    try:
+        require_private(host, next(filter(host.stat, folders), "/"))
+    except WritableByOthersError:
+        return True
+    return False
 
 
 def check_channels(host: Host, channels: Iterable[str]) -> None:
     """A mirror has too many packages to look at. Those that the solver picks are checked then."""
     for channel in local_paths(channels):
-        check_paths(host, [channel], must_exist=True)
+        check_paths(host, [channel], before_use=True)
         with _worded():
             private_files(host, channel, _ARCHIVES)
 
@@ -55,19 +66,20 @@ def check_pip_sources(host: Host, requirements: Iterable[str], index_url: str | 
             ]
     with _worded():
         for index in local_paths([index_url]):
-            check_paths(host, [index], must_exist=True)
+            check_paths(host, [index], before_use=True)
             for page in private_files(host, index):
                 if page.endswith(".html"):
                     links = _LINK.findall(host.read_text(page) or "")
-                    check_paths(host, local_paths(urljoin(f"file://{page}", to) for to in links))
+                    linked = local_paths(urljoin(f"file://{page}", to) for to in links)
+                    check_paths(host, linked, before_use=True)
         for source in sources:
-            check_paths(host, [source], must_exist=True)
+            check_paths(host, [source], before_use=True)
             private_files(host, source)
 
 
 def check_env(host: Host, env: str) -> None:
     """Its Python may import any file in it."""
-    check_paths(host, [env], must_exist=True)
+    check_paths(host, [env], before_use=True)
     with _worded():
         private_files(host, env)
 
