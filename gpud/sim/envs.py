@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import posixpath
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -44,7 +45,12 @@ class SimEnvTools(EnvTools):
         try:
             return self._host.isolated(subject, deadline, work)
         finally:
-            for path in files.keys() - before:
+            for path in sorted(files.keys() - before):
+                # On a real node root makes the folders above it, where the account may not.
+                above = files.get(posixpath.dirname(path))
+                may_make = above and (above.uid == account.uid or above.mode & 0o002)
+                if subject.startswith(f"{path}/") and not may_make:
+                    continue
                 files[path].uid, files[path].gid = account.uid, account.gid
 
     def start_job(
