@@ -21,7 +21,7 @@ DISRUPTIONS = [
     ("a unit's start", "system/systemd/steps.py", "(UnitStart(unit.name),)"),
     ("a unit's stop", "system/systemd/steps.py", "(UnitStop(unit.name),)"),
     ("a reload of systemd", "system/systemd/steps.py", "(SystemdReload(),)"),
-    ("an unmount", "kinds/storage/mount/release.py", "(Unmount(site.path, for_good),)"),
+    ("an unmount", "kinds/storage/mount/release.py", "(Unmount(state.path, for_good),)"),
     (
         "destroying a MIG instance",
         "kinds/gpu/mig/geometry.py",
@@ -172,8 +172,8 @@ BUGS = [
     Bug(
         "prune plans to remove an env that a job uses",
         "kinds/data/conda/removal.py",
-        "for name in old if not state.users.get(name))",
-        "for name in old)",
+        "for name in old if not state.users.get(name)",
+        "for name in old",
         "test_conda.py::test_harmless_to_a_job_in_any_generation",
     ),
     Bug(
