@@ -180,4 +180,4 @@ def _table(gpus: int | str, model: str | None, rules: Sequence[Rule]) -> Draft |
 
 def _lines(rules: Iterable[Rule]) -> str:
     numbers = sorted({rule.line for rule in rules})
-    return f"line{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
+    return f"line{'s' if len(numbers) > 1 else ''} {', '.join(map(str, numbers))}"

@@ -45,6 +45,6 @@ def proc_files(state: NodeState) -> dict[str, str]:
     active = any(process.name == "cachefilesd" for process in state.processes)
     return {
         "/proc/fs/fscache/caches": "CACHE    REF   VOLS  OBJS  ACCES S NAME\n"
-        + "00000001     2     1     0     1 A mycache\n" * active,
+        + ("00000001     2     1     0     1 A mycache\n" if active else ""),
         "/proc/fs/fscache/stats": "FS-Cache statistics\nIO     : rd=0 wr=0\n",
     }

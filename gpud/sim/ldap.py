@@ -63,7 +63,7 @@ def ldapsearch(machine: Machine, args: Sequence[str]) -> Completed:
         return Completed(status, stderr=f"{said.get(status, 'No such object (32)')}\n")
     directory, wanted = machine.state.directory, re.search(r"\(cn=([^)]*)\)", args[-2])
     found = not wanted or not directory or wanted[1].lower() in directory.groups
-    return Completed(0, f"dn: {given['-b']}\n\n" * found)
+    return Completed(0, f"dn: {given['-b']}\n\n" if found else "")
 
 
 def getent(machine: Machine, args: Sequence[str]) -> Completed:

@@ -150,7 +150,7 @@ def mount_at_boot(machine: Machine) -> None:
 
 
 def _flags(words: Sequence[str]) -> list[str]:
-    atime = ["noatime"] if "noatime" in words else ["relatime"] * ("strictatime" not in words)
+    atime = ["noatime"] if "noatime" in words else [] if "strictatime" in words else ["relatime"]
     return ["ro" if "ro" in words else "rw", *(w for w in _RESTRICTIONS if w in words), *atime]
 
 

@@ -108,7 +108,7 @@ def apt_get(machine: Machine, args: Sequence[str]) -> Completed:
     if (name, version) not in _offered(machine) or exact != _with_revision(machine, version):
         return Completed(100, stderr=f"E: Version '{exact}' for '{name}' was not found\n")
     if "--simulate" in args:
-        driver = "Inst nvidia-kernel-common-575-server\n" * (version == _NEEDS_OTHER_DRIVER)
+        driver = "Inst nvidia-kernel-common-575-server\n" if version == _NEEDS_OTHER_DRIVER else ""
         removed = "".join(f"Remv {old}\n" for old in machine.state.packages if old != name)
         return Completed(0, f"{removed}{driver}Inst {name} ({exact})\n")
     machine.mutate(f"install {name} {version}", partial(install, machine, version))
@@ -135,7 +135,7 @@ def dnf(machine: Machine, args: Sequence[str]) -> Completed:
             ),
         )
     if args[0] == "versionlock":
-        lock = f"{args[2]}-0:{machine.state.packages[args[2]]}.*\n" * (args[1] == "add")
+        lock = f"{args[2]}-0:{machine.state.packages[args[2]]}.*\n" if args[1] == "add" else ""
         machine.mutate(f"versionlock {args[1]}", partial(machine.put_file, _VERSION_LOCKS, lock))
         return Completed(0)
     for name, version in _offered(machine):

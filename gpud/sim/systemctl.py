@@ -157,7 +157,7 @@ def _start(machine: Machine, verb: str, name: str, no_block: bool) -> Completed:
     if refusal := units.refusal(state, name):
         return Completed(1, stderr=f"Failed to {verb} {name}: {refusal}\n")
     change = partial(units.start, machine, name, restart=verb == "restart")
-    machine.mutate(f"{verb} {name}" + " --no-block" * no_block, change)
+    machine.mutate(f"{verb} {name}" + (" --no-block" if no_block else ""), change)
     unit = loaded(state, name)
     needed = Graph(state, name).along(name, "Requisite")
     if any(loaded(state, each).active != "active" for each in needed) and not no_block:

@@ -84,7 +84,7 @@ def test_json_and_exit_statuses(run, tmp_path):
         "converged": False,
         "simulated": "dgx-a100",
     }.items() <= plan.items()
-    assert set(plan["steps"][0]) == {"resource", "action", "summary", "reason"}
+    assert set(plan["steps"][0]) == {"resource", "action", "summary", "reason", "disrupts"}
     assert (plan["blocked"], plan["orphans"], plan["warnings"]) == ([], [], [])
     run("plan", "--check", status=3)
 

@@ -169,7 +169,7 @@ def show_units(host: Host, names: Collection[str]) -> dict[str, Unit]:
 
 
 def _running_dependents(unit: Unit, known: dict[str, Unit]) -> tuple[str, ...]:
-    reached = [unit.name] * unit.running
+    reached = [unit.name] if unit.running else []
     for name in reached:
         reached += [
             each

@@ -113,7 +113,9 @@ class Settings:
         unchecked = bool(self.text) and (
             self.differs or steps.reload_is_pending(self.owner, self.context)
         )
-        return written.then(reload, ResourcePlan(self.owner, (check,) * unchecked, self._defeats()))
+        return written.then(
+            reload, ResourcePlan(self.owner, ((check,) if unchecked else ()), self._defeats())
+        )
 
     @property
     def fallback(self) -> Effect | None:

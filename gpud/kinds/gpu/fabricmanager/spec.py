@@ -57,5 +57,7 @@ class FabricManagerEntry(DropInEntry):
         return [] if self.state == "stopped" else [FABRIC_MANAGER]
 
     def claims(self) -> list[str]:
-        edited = [CONFIG_FILE] * bool(self.config) + [UNIT_COPY] * self.retire_unit_copy
+        edited = [CONFIG_FILE] if self.config else []
+        if self.retire_unit_copy:
+            edited.append(UNIT_COPY)
         return [dropins.path_for(FABRIC_MANAGER), *edited]
