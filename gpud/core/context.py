@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
 
 from gpud.core.addresses import Selection
@@ -32,7 +33,19 @@ class Desired:
     warnings: tuple[str, ...] = ()
 
     def of(self, section: type[E]) -> tuple[E, ...]:
-        return tuple(entry for entry in self.entries if isinstance(entry, section))
+        if section not in self._sections:
+            self._sections[section] = tuple(
+                entry for entry in self.entries if isinstance(entry, section)
+            )
+        return self._sections[section]
+
+    @cached_property
+    def _sections(self) -> dict[type[Entry], tuple[Any, ...]]:
+        return {}
+
+    @cached_property
+    def mount_points(self) -> tuple[str, ...]:
+        return tuple(sorted(filter(None, (entry.mount_point() for entry in self.entries))))
 
     def one(self, section: type[E]) -> E | None:
         """For a section that a node has only one of."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,12 +13,15 @@ from gpud.core.ledger import Change
 from gpud.core.ordering import Task
 from gpud.core.plan import Plan
 from gpud.core.records import PendingId, Record, Stored
-from gpud.core.steps import Blocker, Effect, Expected, RefusedError, Step, StepId
+from gpud.core.steps import Blocker, Condition, Effect, Expected, RefusedError, Step, StepId
 from gpud.core.store import Store
 from gpud.host.errors import DriverHungError, HostError
 
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
+
+# For a step's framing in the journal, and for the fields that its effect returns.
+_BYTES_PER_STEP = 2048
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,11 @@ class Executor:
         stamp: dict[str, Any],
         should_stop: Callable[[], bool],
         is_as_planned: Callable[[Step], bool],
+        *,
+        needs_ledger: bool = True,
     ) -> None:
+        """Without `needs_ledger`, a step runs even if it cannot be written down first."""
+        self._needs_ledger = needs_ledger
         self._store = store
         self._host = store.host
         self._log = log
@@ -55,13 +63,51 @@ class Executor:
         self._attempts: list[_Attempt] = []
         self._watched: list[tuple[Result, float, Effect]] = []
         self._expected = 0
-        self.ledger = store.load_ledger()
+        self._done: dict[str, set[StepId]] = defaultdict(set)
+        self.files = store.open_ledger()
+        self.ledger = self.files.ledger.copy()
+        """Ahead of the one in `files` by what could not be written."""
         self.results: list[Result] = []
         self.failures: dict[str, Blocker] = {}
 
-    def _write_down(self, change: Change) -> None:
-        if self.ledger.is_changed_by(change):
-            self._store.record(self.ledger, change)
+    def add_result(self, result: Result) -> None:
+        self.results.append(result)
+        for resource in result.serves:
+            self._done[resource].add(result.step.id)
+
+    def has_run(self, step: Step, resource: str) -> bool:
+        return step.id in self._done[resource]
+
+    def _write_down(self, change: Change, *, required: bool) -> None:
+        if self.files.ledger.is_changed_by(change):
+            try:
+                self.files.record(change)
+            except HostError:
+                if required:
+                    raise
+        self.ledger.update(change)
+
+    def _secure_room(self, plan: Plan) -> dict[str, HostError]:
+        """Returns the resources that must not be begun, since they might be left torn down."""
+        at_risk = [name for task in plan.tasks if task.step.harms for name in task.serves]
+        if not at_risk or not self._needs_ledger:
+            return {}
+        final = {each.resource: each.record.stored() for each in plan.resources if each.record}
+        size = len(Change(final).dump())
+        for step in plan.steps:
+            record = {step.resource: self.ledger.records.get(step.resource)}
+            pending = {each.id: each.stored() for each in step.schedules}
+            change = Change(
+                record | self._with_fields(step.resource, step.remember),
+                dict.fromkeys(step.completes) | pending,
+            )
+            # Before it, after it, and once more if it is put back.
+            size += 3 * len(change.dump()) + _BYTES_PER_STEP
+        try:
+            self.files.reserve(size)
+        except HostError as error:
+            return dict.fromkeys(at_risk, error)
+        return {}
 
     def _with_fields(self, resource: str, fields: Record | None) -> dict[str, Stored | None]:
         if fields is None:
@@ -74,20 +120,22 @@ class Executor:
     def run_round(self, plan: Plan, *, winding_up: bool = False) -> None:
         """Runs what can run without a new probe. Winding up runs only what always must."""
         unsettled: set[StepId] = set()
-        dropped: set[str] = set()
+        dropped = _Dropped(plan.tasks)
+        no_room, stopping = self._secure_room(plan), False
         harmed: set[str] = set()
         # A round may not list the steps that a later one will, and the count should not jump back.
         self._expected = max(self._expected, len(self.results) + len(plan.tasks))
         try:
             for position, task in enumerate(plan.tasks):
-                step, ahead = task.step, plan.tasks[position:]
+                step = task.step
                 # A step that stops a watched service would look like that service's death.
                 own = step.disrupts if step.watch else ()
                 if any(harm not in own for harm in step.harms) and (failed := self._end_watches()):
-                    dropped |= failed | _dependents(ahead, dropped | failed)
-                if winding_up or self._should_stop():
-                    dropped |= _safe_to_leave(ahead, harmed)
-                serves = tuple(name for name in task.serves if name not in dropped)
+                    dropped.add(failed)
+                    dropped.add_dependents(position)
+                if not stopping and (stopping := winding_up or self._should_stop()):
+                    dropped.add(_safe_to_leave(plan.tasks[position:], harmed))
+                serves = tuple(name for name in task.serves if name not in dropped.names)
                 # Even one that fails or is left out: the steps before it may have run.
                 if step.replan and not winding_up:
                     unsettled.add(step.id)
@@ -97,11 +145,11 @@ class Executor:
                     continue
                 elif isinstance(step.effect, Expected) or not self._is_as_planned(step):
                     unsettled.add(step.id)
-                elif error := self._run(step, step.effect, serves):
-                    dropped.update(task.serves)
+                elif error := self._run(step, step.effect, serves, no_room):
+                    dropped.add(task.serves)
                     if isinstance(error, DriverHungError):
-                        dropped |= self._give_up_on_kind(ahead, task, error)
-                    dropped |= _dependents(ahead, dropped)
+                        dropped.add(self._give_up_on_kind(plan.tasks[position:], task, error))
+                    dropped.add_dependents(position)
                 else:
                     harmed.update(serves if step.harms else ())
             self._end_watches()
@@ -130,7 +178,9 @@ class Executor:
             return failure
         return None
 
-    def _run(self, step: Step, effect: Effect, serves: tuple[str, ...]) -> HostError | None:
+    def _run(
+        self, step: Step, effect: Effect, serves: tuple[str, ...], no_room: dict[str, HostError]
+    ) -> HostError | None:
         log = self._log.bind(resource=step.resource, action=step.action, summary=step.summary)
         log.debug("step-started", number=len(self.results) + 1, of=self._expected)
         began = self._host.now()
@@ -138,12 +188,17 @@ class Executor:
         new = tuple(each for each in scheduled if each not in self.ledger.pending)
         attempt = _Attempt(step, new, self.ledger.records.get(step.resource))
         try:
-            self._write_down(Change(self._with_fields(step.resource, step.remember), scheduled))
+            lacking = [name for name in serves if name in no_room]
+            if lacking and not self.must_run(step):
+                raise no_room[lacking[0]]
+            ahead = Change(self._with_fields(step.resource, step.remember), scheduled)
+            self._write_down(ahead, required=self._needs_ledger)
             self._attempts.append(attempt)
             records = self._with_fields(step.resource, self._take_effect(attempt, effect))
             if step.forgets:
                 records[step.resource] = None
-            self._write_down(Change(records, dict.fromkeys(step.completes)))
+            # The step is done, and the end of the run tries again to write that down.
+            self._write_down(Change(records, dict.fromkeys(step.completes)), required=False)
             if step.watch and (check := step.watch.begin(self._host)):
                 self._watched.append((Result(step, serves), self._host.now(), check))
         except HostError as failure:
@@ -151,7 +206,7 @@ class Executor:
             return failure
         log.info("step-done", reason=step.reason, seconds=round(self._host.now() - began, 2))
         self._record(step, "done")
-        self.results.append(Result(step, serves))
+        self.add_result(Result(step, serves))
         return None
 
     def _fail(self, step: Step, serves: tuple[str, ...], failure: HostError) -> None:
@@ -163,7 +218,7 @@ class Executor:
             self._put_back(step, {step.resource, *serves})
         for resource in serves:
             self.failures.setdefault(resource, error)
-        self.results.append(Result(step, serves, error))
+        self.add_result(Result(step, serves, error))
 
     def _take_effect(self, attempt: _Attempt, effect: Effect) -> Record | None:
         try:
@@ -178,8 +233,7 @@ class Executor:
     def _unremember(self, attempt: _Attempt, void: Iterable[PendingId]) -> None:
         step = attempt.step
         records = {step.resource: attempt.record_before} if step.remember else {}
-        with suppress(HostError):
-            self._write_down(Change(records, dict.fromkeys(void)))
+        self._write_down(Change(records, dict.fromkeys(void)), required=False)
 
     def _give_up_on_kind(self, ahead: Sequence[Task], failed: Task, error: HostError) -> set[str]:
         kinds = {*map(kind_of, failed.serves)}
@@ -190,7 +244,7 @@ class Executor:
 
     def _put_back(self, refused: Step, resources: set[str]) -> None:
         own = [attempt for attempt in self._attempts if attempt.step.resource in resources]
-        self._attempts = [attempt for attempt in self._attempts if attempt not in own]
+        self._attempts = [each for each in self._attempts if each.step.resource not in resources]
         for attempt in reversed(own):
             if attempt.step.undo and self._try_undo(attempt.step, attempt.step.undo):
                 self._unremember(attempt, attempt.scheduled)
@@ -225,11 +279,37 @@ class Executor:
             self._store.add_history(event)
 
 
-def _dependents(ahead: Sequence[Task], dropped: set[str]) -> set[str]:
-    """Found before their turn comes, so that they tear nothing down in vain."""
-    missing = {each for task in ahead if dropped >= {*task.serves} for each in task.step.provides}
-    found = {name for task in ahead if missing & {*task.step.needs} for name in task.serves}
-    return found if found <= dropped else found | _dependents(ahead, dropped | found)
+class _Dropped:
+    """The resources that a round goes on without."""
+
+    def __init__(self, tasks: Sequence[Task]) -> None:
+        self.names: set[str] = set()
+        self._tasks = tasks
+        self._unfollowed: list[str] = []
+        self._serving: dict[str, list[int]] = defaultdict(list)
+        self._needing: dict[Condition, list[int]] = defaultdict(list)
+        for position, task in enumerate(tasks):
+            for name in task.serves:
+                self._serving[name].append(position)
+            for condition in task.step.needs:
+                self._needing[condition].append(position)
+
+    def add(self, names: Iterable[str]) -> None:
+        new = {*names} - self.names
+        self.names |= new
+        self._unfollowed += new
+
+    def add_dependents(self, position: int) -> None:
+        """Found before their turn comes, so that they tear nothing down in vain."""
+        while self._unfollowed:
+            for task in self._ahead(self._serving[self._unfollowed.pop()], position):
+                if all(name in self.names for name in reversed(task.serves)):
+                    for condition in task.step.provides:
+                        for later in self._ahead(self._needing.pop(condition, []), position):
+                            self.add(later.serves)
+
+    def _ahead(self, positions: list[int], start: int) -> list[Task]:
+        return [self._tasks[each] for each in positions if each >= start]
 
 
 def _safe_to_leave(ahead: Sequence[Task], harmed: set[str]) -> set[str]:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -15,6 +16,11 @@ from gpud.host.errors import HostError
 
 FORMAT = 2
 _M = TypeVar("_M", bound=BaseModel)
+_K = TypeVar("_K")
+_V = TypeVar("_V")
+_DAMAGED = "damaged"
+"""The one field of an entry that was stored as something other than an object."""
+_LATEST_TIME = 1e11
 
 
 class NewerLedgerError(ValueError):
@@ -32,6 +38,13 @@ class Backoff:
     barred: bool = False
     """It failed after a step that needed consent, so the daemon uses no consent on it again."""
 
+    def __post_init__(self) -> None:
+        types = int, (int, float), str, str, bool
+        if not all(map(isinstance, vars(self).values(), types)) or not (
+            0 <= self.until < _LATEST_TIME
+        ):
+            raise ValueError(f"unexpected value in {self}")
+
 
 @dataclass(frozen=True)
 class Change:
@@ -39,6 +52,34 @@ class Change:
 
     records: Mapping[str, Stored | None] = field(default_factory=dict)
     pending: Mapping[PendingId, Stored | None] = field(default_factory=dict)
+    backoff: Mapping[str, Backoff | None] = field(default_factory=dict)
+
+    def dump(self, **more: object) -> bytes:
+        pending = [{**key._asdict(), "fields": self.pending[key]} for key in sorted(self.pending)]
+        stored = {**more, **vars(self), "pending": pending}
+        return json.dumps(stored, default=vars, sort_keys=True).encode()
+
+    @classmethod
+    def parse(cls, data: bytes) -> Change:
+        with _expecting_structure():
+            return cls.of(json.loads(data))
+
+    @classmethod
+    def of(cls, stored: Stored) -> Change:
+        pending = {
+            PendingId(each["resource"], each["action"], each["subject"]): _entry(each.get("fields"))
+            for each in stored["pending"]
+        }
+        if not all(isinstance(part, str) for key in pending for part in key):
+            raise ValueError("the name of a pending action is not text")
+        return cls(
+            {name: _entry(record) for name, record in stored["records"].items()},
+            pending,
+            {
+                name: None if fields is None else Backoff(**fields)
+                for name, fields in stored["backoff"].items()
+            },
+        )
 
 
 @dataclass
@@ -48,6 +89,17 @@ class Ledger:
     records: dict[str, Stored] = field(default_factory=dict)
     pending: dict[PendingId, Stored] = field(default_factory=dict)
     backoff: dict[str, Backoff] = field(default_factory=dict)
+    warnings: tuple[str, ...] = field(default=(), compare=False)
+    """The damage that reading it got round."""
+    stored_format: int | None = field(default=None, compare=False)
+
+    def __post_init__(self) -> None:
+        self._pending_of: dict[str, set[PendingId]] = {}
+        self._index(self.pending)
+
+    def _index(self, keys: Iterable[PendingId]) -> None:
+        for key in keys:
+            self._pending_of.setdefault(key.resource, set()).add(key)
 
     def record(self, model: type[R], resource: str) -> R:
         """An empty one, where there is none."""
@@ -55,6 +107,15 @@ class Ledger:
 
     def records_of(self, model: type[R], kind: str) -> dict[str, R]:
         return {name: self.record(model, name) for name in self.records if kind_of(name) == kind}
+
+    def sound_records_of(self, model: type[R], kind: str) -> dict[str, R]:
+        """For a reader that a damaged one must not stop. Its own kind reports it."""
+        sound = {}
+        for name in self.records:
+            if kind_of(name) == kind:
+                with suppress(HostError):
+                    sound[name] = self.record(model, name)
+        return sound
 
     def find(self, model: type[P], resource: str, subject: str = "") -> P | None:
         fields = self.pending.get(model.id_for(resource, subject))
@@ -67,7 +128,8 @@ class Ledger:
         return [found for each in ids if (found := self.find(model, resource, each.subject))]
 
     def pending_ids(self, resource: str) -> tuple[PendingId, ...]:
-        return tuple(sorted(each for each in self.pending if each.resource == resource))
+        known = self._pending_of.get(resource, ())
+        return tuple(sorted(each for each in known if each in self.pending))
 
     def resources_of(self, kind: str) -> set[str]:
         """Those with a record or a pending action."""
@@ -82,40 +144,53 @@ class Ledger:
     def update(self, change: Change) -> None:
         _update(self.records, change.records)
         _update(self.pending, change.pending)
+        _update(self.backoff, change.backoff)
+        self._index(change.pending)
+
+    def change_to(self, new: Ledger) -> Change:
+        return Change(
+            _difference(self.records, new.records),
+            _difference(self.pending, new.pending),
+            _difference(self.backoff, new.backoff),
+        )
 
     def copy(self) -> Ledger:
-        return Ledger({**self.records}, {**self.pending}, {**self.backoff})
+        return Ledger({**self.records}, {**self.pending}, {**self.backoff}, self.warnings)
 
     def dump(self) -> bytes:
-        stored = {
-            "format": FORMAT,
-            "records": self.records,
-            "pending": [
-                {**key._asdict(), "fields": self.pending[key]} for key in sorted(self.pending)
-            ],
-            "backoff": self.backoff,
-        }
-        return json.dumps(stored, default=vars, sort_keys=True).encode()
+        return Change(self.records, self.pending, self.backoff).dump(format=FORMAT)
 
     @classmethod
     def parse(cls, data: bytes) -> Ledger:
         """Raises ValueError for anything but a whole ledger of a known format."""
-        try:
+        with _expecting_structure():
             stored = json.loads(data)
             if stored["format"] > FORMAT:
                 raise NewerLedgerError(stored["format"])
-            if stored["format"] == 1:
-                stored = _from_format_1(stored)
-            return cls(
-                {name: {**record} for name, record in stored["records"].items()},
-                {
-                    PendingId(each["resource"], each["action"], each["subject"]): {**each["fields"]}
-                    for each in stored["pending"]
-                },
-                {name: Backoff(**fields) for name, fields in stored["backoff"].items()},
+            ledger = cls(stored_format=stored["format"])
+            whole = Change.of(_from_format_1(stored) if stored["format"] == 1 else stored)
+        ledger.update(whole)
+        # Only in a change does null mean that there is no entry.
+        lost = {_DAMAGED: None}
+        ledger.update(
+            Change(
+                dict.fromkeys(whole.records.keys() - ledger.records.keys(), lost),
+                dict.fromkeys(whole.pending.keys() - ledger.pending.keys(), lost),
             )
-        except (KeyError, TypeError, AttributeError) as error:
-            raise ValueError(f"unexpected structure ({error})") from error
+        )
+        return ledger
+
+
+@contextmanager
+def _expecting_structure() -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise ValueError(f"unexpected structure ({error})") from error
+
+
+def _entry(stored: object) -> Stored | None:
+    return stored if stored is None or isinstance(stored, dict) else {_DAMAGED: stored}
 
 
 def _from_format_1(stored: Stored) -> Stored:
@@ -128,7 +203,11 @@ def _from_format_1(stored: Stored) -> Stored:
     return {"records": stored["records"], "pending": pending, "backoff": stored["strikes"]}
 
 
-def _update(entries: dict[Any, Stored], changes: Mapping[Any, Stored | None]) -> None:
+def _difference(old: Mapping[_K, _V], new: Mapping[_K, _V]) -> dict[_K, _V | None]:
+    return {key: new.get(key) for key in {*old, *new} if old.get(key) != new.get(key)}
+
+
+def _update(entries: dict[_K, _V], changes: Mapping[_K, _V | None]) -> None:
     for key, new in changes.items():
         if new is None:
             entries.pop(key, None)
@@ -137,12 +216,20 @@ def _update(entries: dict[Any, Stored], changes: Mapping[Any, Stored | None]) ->
 
 
 def _typed(model: type[_M], resource: str, fields: Stored) -> _M:
+    if _DAMAGED in fields:
+        raise damaged_entry(resource, "it has no fields")
     try:
         return model.model_validate(fields)
     except ValidationError as error:
-        problem = error.errors()[0]
-        where = ".".join(map(str, problem["loc"]))
-        raise HostError(
-            f"what the ledger has for {resource} is damaged ({where}: {problem['msg'].lower()})",
-            f"remove the entries for {resource} from ledger.json, in gpud's state folder",
-        ) from error
+        raise damaged_entry(resource, error) from error
+
+
+def damaged_entry(resource: str, why: str | ValidationError) -> HostError:
+    if isinstance(why, ValidationError):
+        problem = why.errors()[0]
+        where, what = ".".join(map(str, problem["loc"])), problem["msg"].lower()
+        why = f"{where}: {what}" if where else what.removeprefix("value error, ")
+    return HostError(
+        f"what the ledger has for {resource} is damaged ({why})",
+        f"remove the entries for {resource} from ledger.json, in gpud's state folder",
+    )

@@ -72,10 +72,15 @@ class Reconciler:
         host = self.store.host
         stamp = {"by": self.trigger, "user": host.operator(), "revision": self.desired.revision}
         self._prepare()
-        executor = Executor(self.store, log, stamp, should_stop, self._is_as_planned)
+        # A boot has no second chance, and what `restore` does follows from the ledger as it is.
+        needs_ledger = self.trigger != "restore"
+        executor = Executor(
+            self.store, log, stamp, should_stop, self._is_as_planned, needs_ledger=needs_ledger
+        )
         if earlier:
             approved = earlier.approved
-            executor.results += earlier.results
+            for result in earlier.results:
+                executor.add_result(result)
             executor.failures.update(earlier.failures)
 
         def hold(resource: ResourcePlan) -> Blocker | None:
@@ -109,8 +114,13 @@ class Reconciler:
             self.recent.forget()
             plan = self._plan(executor.ledger, hold)
         plan = _with_failures(plan, executor.failures)
-        if (settled := self._settled(executor, plan)) != executor.ledger:
-            self.store.save_ledger(settled)
+        try:
+            notes = executor.files.save(self._settled(executor, plan))
+        except HostError as error:
+            notes = (f"the ledger lacks some of this run: {error.with_fix}",)
+            if needs_ledger:
+                plan, notes = _with_failures(plan, {"gpud": Blocker.from_error(error)}), ()
+        plan = replace(plan, warnings=(*plan.warnings, *notes))
         if executor.results:
             self.store.trim_history()
         return Outcome(approved, tuple(executor.results), plan, executor.failures)
@@ -161,7 +171,8 @@ class Reconciler:
                 return None
             return backoff.hold(ledger, plan, self.desired.revision, host.now())
 
-        return assemble(self.desired.node, guarded, self.allow, held, self.desired.warnings)
+        warnings = *ledger.warnings, *self.desired.warnings
+        return assemble(self.desired.node, guarded, self.allow, held, warnings)
 
     def _is_as_planned(self, step: Step) -> bool:
         """Earlier steps, or someone else, may have changed what it would take along."""
@@ -224,9 +235,9 @@ def _hold_within_apply(
         return executor.failures[resource.resource]
     if not executor.results and approved is None:
         return None
-    done = {result.step.id for result in executor.results if resource.resource in result.serves}
     for step in resource.steps:
-        if step.id in done and step.resource == resource.resource and not step.always:
+        repeated = executor.has_run(step, resource.resource)
+        if repeated and step.resource == resource.resource and not step.always:
             executor.failures[resource.resource] = failure = Blocker(
                 f'"{step.summary}" reported success, but a fresh probe shows no change',
                 "look for something else that manages it",

@@ -29,12 +29,13 @@ class CycleError(Exception):
 
 def order(plans: Sequence[ResourcePlan]) -> tuple[Task, ...]:
     """Where edges leave a choice, the order of `plans` decides."""
-    steps: dict[StepId, Step] = {}
+    copies: dict[StepId, list[Step]] = defaultdict(list)
     serves: dict[StepId, list[str]] = defaultdict(list)
     for plan in plans:
         for step in plan.steps:
-            steps[step.id] = _merged(steps[step.id], step) if step.id in steps else step
+            copies[step.id].append(step)
             serves[step.id].append(plan.resource)
+    steps = {key: _merged(each) for key, each in copies.items()}
 
     follows: dict[StepId, set[StepId]] = {key: set() for key in steps}
     leads: dict[StepId, set[StepId]] = {key: set() for key in steps}
@@ -78,7 +79,12 @@ def _edges(
             yield from ((provider, key) for provider in providers[condition] if provider != key)
 
 
-def _merged(first: Step, second: Step) -> Step:
+def _merged(copies: Sequence[Step]) -> Step:
+    """By halves, since thousands of files may share one restart."""
+    if len(copies) == 1:
+        return copies[0]
+    middle = len(copies) // 2
+    first, second = _merged(copies[:middle]), _merged(copies[middle:])
     # A step that completes a pending action knows best what that takes.
     knows_best = isinstance(first.effect, Expected) or (second.always and not first.always)
     return replace(

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
-from gpud.core.ledger import FORMAT, Change, Ledger, NewerLedgerError
+from gpud.core.ledger import Ledger
+from gpud.core.ledger_files import LedgerFiles
 from gpud.host.base import Host
 from gpud.host.errors import HostError
 
@@ -25,7 +26,6 @@ class Store:
         self.kept_config = f"{folder}/cluster.toml"
         self._lock = lock or f"{self.runtime_folder}/lock"
         self._wait_lock = f"{self.runtime_folder}/waiting"
-        self._ledger = f"{folder}/ledger.json"
         self._history = f"{folder}/history.jsonl"
 
     def lock(self, on_wait: Callable[[], None]) -> AbstractContextManager[None]:
@@ -46,32 +46,11 @@ class Store:
     def an_apply_waits(self) -> bool:
         return self.host.lock_holder(self._wait_lock) is not None
 
+    def open_ledger(self) -> LedgerFiles:
+        return LedgerFiles(self.host, self.folder)
+
     def load_ledger(self) -> Ledger:
-        data = self.host.read(self._ledger)
-        try:
-            return Ledger() if data is None else Ledger.parse(data)
-        except NewerLedgerError as error:
-            raise HostError(
-                f"{self._ledger} was written by a newer gpud (format {error}; this one reads "
-                f"up to {FORMAT})",
-                "upgrade gpud",
-            ) from error
-        except ValueError as error:
-            raise HostError(
-                f"{self._ledger} is damaged: {error}",
-                "move it aside and run `gpud apply`; without it gpud deletes nothing, but "
-                "forgets its orphans and GPU pins",
-            ) from error
-
-    def save_ledger(self, ledger: Ledger) -> None:
-        self.host.write(self._ledger, ledger.dump())
-
-    def record(self, ledger: Ledger, change: Change) -> None:
-        """Makes the change on disk, and then in `ledger`."""
-        changed = ledger.copy()
-        changed.update(change)
-        self.save_ledger(changed)
-        ledger.update(change)
+        return self.open_ledger().ledger
 
     def keep_config(self, data: bytes) -> None:
         if self.host.read(self.kept_config) != data:
@@ -84,7 +63,8 @@ class Store:
     def trim_history(self) -> None:
         data = self.host.read(self._history) or b""
         if len(data) > _HISTORY_BYTES:
-            self.host.write(self._history, data[-_HISTORY_BYTES // 2 :].partition(b"\n")[2])
+            with suppress(HostError):
+                self.host.write(self._history, data[-_HISTORY_BYTES // 2 :].partition(b"\n")[2])
 
     def history(self) -> list[dict[str, Any]]:
         events = []

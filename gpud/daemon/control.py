@@ -34,10 +34,17 @@ def daemon_lock(store: Store) -> str:
     return f"{store.runtime_folder}/daemon.lock"
 
 
+def _spare_pause_file(store: Store) -> str:
+    """For when the state folder's disk is full."""
+    return f"{store.runtime_folder}/pause.json"
+
+
 def current_pause(store: Store) -> Pause | None:
-    data = store.host.read(pause_file(store))
+    data = store.host.read(_spare_pause_file(store)) or store.host.read(pause_file(store))
     if data is None:
         return None
+    if not data:
+        return Pause("someone", "the disk had no room for the details", 0, None)
     try:
         pause = Pause(**json.loads(data))
         return pause if pause.until is None or pause.until > store.host.now() else None
@@ -45,11 +52,32 @@ def current_pause(store: Store) -> Pause | None:
         return Pause("someone", f"{pause_file(store)} is damaged", 0, None)
 
 
-def set_pause(store: Store, pause: Pause | None) -> None:
+def set_pause(store: Store, pause: Pause | None) -> str | None:
+    """Returns a warning if the pause holds, but not quite as asked."""
     if pause is None:
         store.host.remove(pause_file(store))
     else:
-        store.host.write_text(pause_file(store), json.dumps(asdict(pause)))
+        try:
+            store.host.write_text(pause_file(store), json.dumps(asdict(pause)))
+        except HostError as error:
+            return f"{error.reason}; {_pause_without_room(store, pause)}"
+    store.host.remove(_spare_pause_file(store))
+    return None
+
+
+def _pause_without_room(store: Store, pause: Pause) -> str:
+    """An empty pause file needs no block of the disk, and pauses until `gpud resume`."""
+    try:
+        store.host.write_text(_spare_pause_file(store), json.dumps(asdict(pause)))
+    except HostError:
+        store.host.write(pause_file(store), b"")
+        store.host.remove(_spare_pause_file(store))
+        return "the pause lasts until `gpud resume`, and its details are not kept"
+    with suppress(HostError):
+        if pause.until is None:
+            store.host.write(pause_file(store), b"")
+            return "a reboot keeps the pause, but not its details"
+    return "a reboot may end the pause"
 
 
 def announce(store: Store, config: str, mode: str) -> None:

@@ -142,6 +142,14 @@ class Host(ABC):
     def append(self, path: str, data: bytes) -> None: ...
 
     @abstractmethod
+    def reserve(self, path: str, size: int) -> None:
+        """Makes or extends a file with zeros, whose blocks no other process can then take."""
+
+    @abstractmethod
+    def overwrite(self, path: str, offset: int, data: bytes) -> None:
+        """Writes within what `reserve` took, and syncs it. A crash can leave any part of it."""
+
+    @abstractmethod
     def remove(self, path: str) -> None:
         """Removes a file or an empty folder, if it is there."""
 

@@ -131,6 +131,32 @@ def append(path: str, data: bytes) -> None:
         file.write(data)
 
 
+def reserve(path: str, size: int) -> None:
+    with explained("write", path), open(open_in_place(path, os.O_RDWR, 0o644), "r+b") as file:
+        before = os.fstat(file.fileno()).st_size
+        try:
+            os.posix_fallocate(file.fileno(), 0, size)
+        except OSError:
+            # ext4 keeps the part that did fit, which would leave the disk without a free block.
+            file.truncate(before)
+            raise
+        os.fsync(file.fileno())
+        with _parent(path) as (folder, _):
+            _sync(folder)
+
+
+def overwrite(path: str, offset: int, data: bytes) -> None:
+    with (
+        explained("write", path),
+        _parent(path) as (folder, name),
+        open(os.open(name, os.O_WRONLY | os.O_NOFOLLOW, dir_fd=folder), "wb") as file,
+    ):
+        file.seek(offset)
+        file.write(data)
+        file.flush()
+        os.fdatasync(file.fileno())
+
+
 def remove(path: str) -> None:
     with explained("remove", path), suppress(FileNotFoundError), _parent(path) as (folder, name):
         if stat.S_ISDIR(os.lstat(name, dir_fd=folder).st_mode):

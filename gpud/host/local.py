@@ -80,6 +80,12 @@ class LocalHost(Host):
     def append(self, path: str, data: bytes) -> None:
         files.append(path, data)
 
+    def reserve(self, path: str, size: int) -> None:
+        files.reserve(path, size)
+
+    def overwrite(self, path: str, offset: int, data: bytes) -> None:
+        files.overwrite(path, offset, data)
+
     def remove(self, path: str) -> None:
         files.remove(path)
 

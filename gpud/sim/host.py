@@ -38,6 +38,7 @@ from gpud.sim.machine import Machine
 from gpud.sim.state import SimFile, SimProcess
 
 _ACCOUNTS = {"root": 0, "alice": 1000, "mlops": 1001}
+_BLOCK = 4096
 _INIT_ERRORS = {
     "unloaded": errors.DRIVER_NOT_LOADED,
     "missing": errors.LIBRARY_NOT_FOUND,
@@ -104,6 +105,7 @@ class SimHost(Host):
         content = as_text(data)
         owner = old.uid if uid < 0 else uid, old.gid if gid < 0 else gid
         new_mode = old.mode if mode is None else mode
+        self._take_room(path, len(data))
         self.machine.mutate(
             f"write {path}", lambda: self.machine.put_file(path, content, new_mode, *owner)
         )
@@ -111,6 +113,7 @@ class SimHost(Host):
     def make_folder(self, path: str, mode: int | None = None, uid: int = -1, gid: int = -1) -> None:
         path = self._real_folder(path)
         if path not in self._state.files:
+            self._take_room(path, 0)
             self.machine.mutate(f"mkdir {path}", lambda: self.machine.put_file(path, None, 0o755))
         self.set_attributes(path, mode, uid, gid)
 
@@ -128,6 +131,37 @@ class SimHost(Host):
 
     def append(self, path: str, data: bytes) -> None:
         self.write(path, (self.read(path) or b"") + data)
+
+    def reserve(self, path: str, size: int) -> None:
+        old = self.read(path)
+        if old is None:
+            self.write(path, old := b"")
+        self._take_room(path, size - len(old))
+        self._in_place("reserve", path, old.ljust(size, b"\0"))
+
+    def overwrite(self, path: str, offset: int, data: bytes) -> None:
+        old = self.read(path)
+        if old is None:
+            raise HostError(f"cannot write {path}: No such file or directory", "check that path")
+        if offset + len(data) > len(old):
+            self._take_room(path, offset + len(data) - len(old))
+        self._in_place("overwrite", path, old[:offset] + data + old[offset + len(data) :])
+
+    def _in_place(self, verb: str, path: str, data: bytes) -> None:
+        file, content = self._state.files[self._real(path)], data.decode(errors="surrogateescape")
+        self.machine.mutate(f"{verb} {path}", lambda: setattr(file, "content", content))
+
+    def _take_room(self, path: str, size: int) -> None:
+        """All but /run is one disk, on which some other process takes whatever gpud frees."""
+        if path.startswith("/run/"):
+            return
+        needed = (size // _BLOCK + 1) * _BLOCK
+        if needed > self._state.free_bytes:
+            raise HostError(
+                f"cannot write {path}: No space left on device",
+                "free some space on that filesystem",
+            )
+        self._state.free_bytes -= needed
 
     def remove(self, path: str) -> None:
         path = self._real_folder(path)
@@ -150,6 +184,7 @@ class SimHost(Host):
 
     def link(self, path: str, target: str) -> None:
         path = self._real_folder(path)
+        self._take_room(path, 0)
         self.machine.mutate(f"link {path}", lambda: self.machine.put_link(path, target))
 
     def usage(self, path: str) -> Usage:

@@ -46,8 +46,7 @@ def mounted_at(mounts: Sequence[Mounted], path: str) -> Mounted | None:
 
 def declared_mounts(path: str, context: Context) -> list[str]:
     """The mount points in the file that hold this path, outermost first."""
-    points = filter(None, (entry.mount_point() for entry in context.desired.entries))
-    return sorted(point for point in points if is_within(path, point))
+    return [point for point in context.desired.mount_points if is_within(path, point)]
 
 
 def on_its_mount(

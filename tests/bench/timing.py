@@ -74,11 +74,11 @@ def meets(what, ratio, most):
 
 
 def _time(command):
-    cpu, wall = _cpu_of_children(), time.perf_counter()
+    cpu, wall = cpu_of_children(), time.perf_counter()
     command.run()
-    return _cpu_of_children() - cpu, time.perf_counter() - wall
+    return cpu_of_children() - cpu, time.perf_counter() - wall
 
 
-def _cpu_of_children():
+def cpu_of_children():
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return usage.ru_utime + usage.ru_stime

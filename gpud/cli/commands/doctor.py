@@ -64,10 +64,11 @@ def _desired(call: Invocation, store: Store, warnings: list[str]) -> Desired:
 
 def _ledger(store: Store, warnings: list[str]) -> Ledger:
     try:
-        return store.load_ledger()
+        ledger = store.load_ledger()
     except HostError as error:
-        warnings.append(error.with_fix)
-        return Ledger()
+        ledger = Ledger(warnings=(error.with_fix,))
+    warnings += ledger.warnings
+    return ledger
 
 
 def _lines(found: Diagnosis, warnings: list[str], heading: str) -> Iterator[Line | str]:

@@ -11,6 +11,7 @@ from gpud.cli import exits, terminal
 from gpud.cli.invocation import Invocation
 from gpud.cli.terminal import moment, plural, timestamp
 from gpud.core.figures import Line, Span
+from gpud.core.ledger import Ledger
 from gpud.core.store import Store
 from gpud.daemon import control
 from gpud.daemon.control import Pause
@@ -22,9 +23,11 @@ def status(call: Invocation) -> int:
         daemon, paused = control.running_daemon(store), control.current_pause(store)
         last = control.last_pass(store)
         now = store.host.now()
-        held = {
-            name: each for name, each in store.load_ledger().backoff.items() if each.until > now
-        }
+        try:
+            ledger = store.load_ledger()
+        except HostError as error:
+            ledger = Ledger(warnings=(error.with_fix,))
+        held = {name: each for name, each in ledger.backoff.items() if each.until > now}
     if call.json:
         terminal.print_json(
             {
@@ -36,6 +39,7 @@ def status(call: Invocation) -> int:
                     {"resource": name, "reason": each.reason, "until": timestamp(each.until)}
                     for name, each in held.items()
                 ],
+                "warnings": list(ledger.warnings),
             }
         )
         return exits.DONE
@@ -54,6 +58,7 @@ def status(call: Invocation) -> int:
                 f"  backoff    {name} until {moment(each.until)}: {each.reason}"
                 for name, each in held.items()
             ),
+            *((Span("  warning    ", "attention"), Span(text)) for text in ledger.warnings),
         ]
     )
     return exits.DONE
@@ -70,7 +75,8 @@ def pause(call: Invocation) -> int:
             now,
             None if duration is None else now + duration,
         )
-        control.set_pause(store, paused)
+        if warning := control.set_pause(store, paused):
+            terminal.note(warning)
         # Once this returns, the daemon is changing nothing.
         with store.lock(cache(lambda: terminal.note("waiting for the step in hand to finish"))):
             pass

@@ -37,7 +37,8 @@ class GpuRecord(Record):
 
     @model_validator(mode="after")
     def _layout_is_whole(self) -> GpuRecord:
-        if self.pci and not (self.has("enabled") and self.has("instances")):
+        parts = bool(self.pci), self.has("enabled"), self.has("instances")
+        if any(parts) and not all(parts):
             raise ValueError("its layout is not whole")
         return self
 
@@ -47,4 +48,5 @@ class GpuRecord(Record):
 
 
 def layouts_by_address(ledger: Ledger) -> dict[str, GpuRecord]:
-    return {each.pci: each for each in ledger.records_of(GpuRecord, "mig").values() if each.pci}
+    records = ledger.sound_records_of(GpuRecord, "mig")
+    return {each.pci: each for each in records.values() if each.pci}

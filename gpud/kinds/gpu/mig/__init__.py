@@ -13,7 +13,6 @@ from gpud.core.spec import Entry
 from gpud.core.steps import ResourcePlan
 from gpud.host.base import Host
 from gpud.kinds.gpu.mig.spec import MigEntry
-from gpud.system.gpu.layouts import layouts_by_address
 from gpud.system.gpu.spec import GpuEntry
 
 
@@ -38,8 +37,9 @@ def _export(host: Host, context: Context, declared: Collection[str]) -> Iterable
 
 def _restore(file: Desired, ledger: Ledger) -> Iterator[Entry]:
     """The layouts come from the ledger, so that a boot needs no valid file."""
-    for pci, record in layouts_by_address(ledger).items():
-        yield MigEntry.model_validate({"gpus": pci, **record.only("enabled", "instances").stored()})
+    from gpud.kinds.gpu.mig.restoring import last_applied
+
+    yield from (each for each in last_applied(ledger).values() if isinstance(each, MigEntry))
     yield from file.of(GpuEntry)
 
 

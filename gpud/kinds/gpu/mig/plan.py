@@ -8,7 +8,7 @@ from dataclasses import replace
 from gpud.core.addresses import address, name_of
 from gpud.core.context import Context
 from gpud.core.steps import Blocker, Nothing, Requirement, ResourcePlan, Step, forget
-from gpud.kinds.gpu.mig import catalog, geometry
+from gpud.kinds.gpu.mig import catalog, geometry, restoring
 from gpud.kinds.gpu.mig.gpu_plan import Observed, plan_gpu
 from gpud.kinds.gpu.mig.handover import RIVAL, RIVAL_DISABLED, hands_over
 from gpud.kinds.gpu.mig.spec import MigEntry
@@ -24,9 +24,7 @@ def plan(observed: Observed, context: Context) -> list[ResourcePlan]:
 
     planned += _absent_gpus(observed.cards, context)
     if context.trigger == "restore":
-        # A restore follows the ledger, and so must not rewrite it.
-        records = context.ledger.records_of(GpuRecord, "mig")
-        planned = [replace(each, record=records.get(each.resource)) for each in planned]
+        planned = restoring.as_recorded(planned, context.ledger)
     else:
         planned += _left_behind(planned, context)
     pending = (
@@ -121,6 +119,8 @@ def _pinned(
 
 
 def _moved_pins(cards: Sequence[Card], context: Context) -> dict[str, str]:
+    if context.trigger == "restore":
+        return {}  # It names the GPUs by their addresses.
     # A GPU whose address cannot be read is reported as lost, not as moved.
     now = {str(card.number): card.pci for card in cards}
     return {

@@ -151,8 +151,12 @@ def _is_ours(path: str, observed: Observed, context: Context) -> bool:
     """gpud created it and all that is in it, and the file wants none of that any more."""
     found = observed.files.get(path)
     record = context.ledger.record(FileRecord, address("file", path))
-    declared = any(entry.path == path for entry in context.desired.of(FileEntry))
-    if declared or not isinstance(found, Found) or not found.info or not record.created:
+    if (
+        path in observed.declared
+        or not isinstance(found, Found)
+        or not found.info
+        or not record.created
+    ):
         return False
     if found.info.type == "directory":
         return all(_is_ours(f"{path}/{name}", observed, context) for name in found.children)

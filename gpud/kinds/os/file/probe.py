@@ -39,6 +39,7 @@ class Observed:
     units: dict[str, Unit]
     systemd: bool
     mounts: tuple[Mounted, ...] = ()
+    declared: frozenset[str] = frozenset()
     key: bytes | None = field(default=None, repr=False)
     """For the digests in the ledger."""
 
@@ -69,7 +70,8 @@ def probe(host: Host, context: Context) -> Observed:
     names |= {unit for path in entries for unit in units_to_restart(address("file", path), context)}
     systemd = systemd_runs(host)
     units = read_units(host, sorted(names)) if systemd else {}
-    return Observed(files, units, systemd, mounts, read_key(host, context.state_dir))
+    declared = frozenset(path for path, entry in entries.items() if entry)
+    return Observed(files, units, systemd, mounts, declared, read_key(host, context.state_dir))
 
 
 def _is_unwanted_link(found: Found, entry: FileEntry | None) -> bool:
