@@ -48,7 +48,9 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         print("Ten times the files and folders, in a first apply")
         runs = [first_apply(count, Path(folder)) for count in COUNTS]
-        commands, cpu, written = (dict(zip(COUNTS, each, strict=True)) for each in zip(*runs, strict=True))
+        commands, cpu, written = (
+            dict(zip(COUNTS, each, strict=True)) for each in zip(*runs, strict=True)
+        )
         goals = grows_linearly("CPU", cpu) + grows_linearly("bytes", written)
         print("And with nothing to do")
         goals += grows_linearly("CPU", in_turns(commands, ROUNDS))

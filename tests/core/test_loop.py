@@ -251,9 +251,10 @@ class TestBackoff:
 def test_the_ledger_survives_a_round_trip_and_a_newer_or_damaged_one_is_refused(world):
     store = world.node.store
     ledger = Ledger({"toy[a]": {"n": [1]}}, {PendingId("toy[a]", "start"): {"why": 1}})
-    store.save_ledger(ledger)
+    store.open_ledger().save(ledger)
     assert store.load_ledger().dump() == ledger.dump()
     world.add("a", world.step("write"))
+    store.host.remove(f"{store.folder}/ledger.copy.json")
     for content, said in (('{"format": 3}', "newer gpud"), ("{", "damaged"), ("[]", "damaged")):
         world.node.machine.put_file(f"{store.folder}/ledger.json", content)
         with pytest.raises(HostError, match=said):

@@ -74,7 +74,8 @@ def test_a_broken_file_and_a_damaged_ledger_show(daemon):
     daemon.node.machine.put_file(CONFIG, "[[")
     daemon.after(1)
     assert (metric(daemon, "file_in_use"), metric(daemon, "in_sync")) == (0, 1)
-    daemon.node.machine.put_file(f"{daemon.node.store.folder}/ledger.json", "{")
+    for name in ("ledger.json", "ledger.copy.json"):
+        daemon.node.machine.put_file(f"{daemon.node.store.folder}/{name}", "{")
     daemon.after(1)
     assert metric(daemon, "unsynced", resource="gpud", state="failed") == 1
 

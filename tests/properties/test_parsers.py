@@ -166,7 +166,7 @@ def test_a_ledger_is_refused_or_usable(stored):
     except ValueError:
         return
     assert ledger.resources_of("mig") <= {"mig[0]"}
-    assert Ledger.parse(ledger.owing(()).dump()).records == ledger.records
+    assert Ledger.parse(ledger.dump()).records == ledger.records
 
 
 _LARGE = {

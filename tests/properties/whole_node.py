@@ -31,7 +31,6 @@ _faults = st.sampled_from(
     ["crash", "refusal", "full disk", "failing command", "hang", "hang after the effect"]
 )
 _SERVERS = (*storage_cases.SHARES.values(), *storage_cases.PORTALS)
-_WRITES = "write ", "mkdir ", "link "
 
 
 @contextmanager
@@ -49,14 +48,16 @@ def planted(node, fault, moment):
         raise DeadlineError("injected hang", "none")
 
     def fill_disk(what):
-        if what.startswith(_WRITES) and len(node.machine.journal) >= moment - 1:
-            raise HostError(f"cannot {what}: No space left on device", "free some space")
+        if len(node.machine.journal) >= moment - 1:
+            node.state.free_bytes = 0
 
+    room = node.state.free_bytes
     node.forget_changes()
     if fault in ("crash", "refusal"):
         (node.crash_after if fault == "crash" else node.fail_change)(moment)
     elif fault == "full disk":
-        node.machine.before_change = fill_disk
+        fill_disk("")
+        node.machine.after_change = fill_disk
     else:
         node.host.run = faulty_run
     try:
@@ -64,6 +65,7 @@ def planted(node, fault, moment):
             yield
     finally:
         node.end_faults()
+        node.state.free_bytes = room
         vars(node.host).pop("run", None)
 
 
