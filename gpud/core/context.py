@@ -44,6 +44,10 @@ class Desired:
         return {}
 
     @cached_property
+    def running_units(self) -> frozenset[str]:
+        return frozenset(name for entry in self.entries for name in entry.running_units())
+
+    @cached_property
     def mount_points(self) -> tuple[str, ...]:
         return tuple(sorted(filter(None, (entry.mount_point() for entry in self.entries))))
 

@@ -92,16 +92,12 @@ def _of_start(host: Host, context: Context, name: str) -> Iterator[Target]:
         if entry.name == name:
             rivals.update(entry.edges("Conflicts"))
             wanted.update(entry.edges("Requires", "Wants", "BindsTo"))
-    kept_running = units_kept_running(context)
+    kept_running = context.desired.running_units
     for other in show_units(host, sorted(rivals | wanted)).values():
         if other.name in rivals and (other.running or other.name in kept_running):
             yield UnitStop(other.real_name)
         elif other.name in wanted and other.load == "loaded" and not other.running:
             yield UnitStart(other.real_name)
-
-
-def units_kept_running(context: Context) -> set[str]:
-    return {name for entry in context.desired.entries for name in entry.running_units()}
 
 
 def _containers_ended(host: Host, context: Context, unit: Unit) -> Iterator[Target]:

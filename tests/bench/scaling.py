@@ -1,6 +1,7 @@
 """How `gpud apply` grows with the number of resources: the first one, and one with nothing to do."""
 
 import shutil
+import subprocess
 import sys
 import tempfile
 from itertools import pairwise
@@ -28,12 +29,13 @@ def first_apply(count, scratch):
     gpud.write(workload.as_toml(workload.items(scratch / f"warm{count}", 3)))
     command.run()
     shutil.rmtree(gpud.state)
-    root = scratch / f"tree{count}"
+    root = scratch / f"tree{count:04}"
     wanted = workload.items(root, count)
     gpud.write(workload.as_toml(wanted))
     cpu, written = cpu_of_children(), bytes_written()
-    command.run()
+    done = subprocess.run(command.argv, env=command.env, capture_output=True, check=True)
     cpu, written = cpu_of_children() - cpu, bytes_written() - written
+    written -= len(done.stdout + done.stderr)
     workload.require("gpud", root, wanted)
     print(f"  {count:<6}{cpu:8.2f} CPU s{written / 1e6:8.2f} MB written", flush=True)
     return command, cpu, written

@@ -14,14 +14,14 @@ class Item(NamedTuple):
 
 
 def items(root, count=30):
-    """A third are folders, each with two files."""
+    """A third are folders, each with two files. Their size does not depend on their number."""
     found = []
     for number in range(count // 3):
-        folder = f"{root}/service{number}"
+        folder = f"{root}/service{number:04}"
         found += [
             Item(folder, "0750"),
-            Item(f"{folder}/main.conf", "0644", f"workers = {number}\n"),
-            Item(f"{folder}/limits.conf", "0600", f"memlock = {number}\n"),
+            Item(f"{folder}/main.conf", "0644", f"workers = {number:04}\n"),
+            Item(f"{folder}/limits.conf", "0600", f"memlock = {number:04}\n"),
         ]
     return found
 

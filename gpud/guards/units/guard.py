@@ -10,7 +10,6 @@ from gpud.core.guards import Answer, Cost, Judge
 from gpud.core.steps import Blocker, ResourcePlan
 from gpud.core.targets import Target, of_type
 from gpud.host.base import Host
-from gpud.system.consequences import units_kept_running
 from gpud.system.systemd import vital
 from gpud.system.systemd.entry import MIG_MANAGER
 from gpud.system.targets import UnitStart, UnitStop, Unmount
@@ -19,7 +18,7 @@ from gpud.system.wording import abridged
 
 def read(host: Host, context: Context, targets: Sequence[Target]) -> Judge:
     mounts = {entry.mount_point() for entry in context.desired.entries}
-    kept: set[Target] = {UnitStop(name) for name in units_kept_running(context)}
+    kept: set[Target] = {UnitStop(name) for name in context.desired.running_units}
     kept.update(Unmount(path, for_good=True) for path in mounts if path)
     return partial(_answer, kept)
 
