@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -39,10 +39,10 @@ class Backoff:
     """It failed after a step that needed consent, so the daemon uses no consent on it again."""
 
     def __post_init__(self) -> None:
-        types = int, (int, float), str, str, bool
-        if not all(map(isinstance, vars(self).values(), types)) or not (
-            0 <= self.until < _LATEST_TIME
-        ):
+        types: tuple[Any, ...] = int, int | float, str, str, bool
+        fields = zip(vars(self).values(), types, strict=True)
+        typed = all(isinstance(value, sort) for value, sort in fields)
+        if not typed or not 0 <= self.until < _LATEST_TIME:
             raise ValueError(f"unexpected value in {self}")
 
 

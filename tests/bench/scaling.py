@@ -1,4 +1,4 @@
-"""How `gpud apply` grows with the number of resources: the first one, and one with nothing to do."""
+"""How `gpud apply` grows with the number of resources: a first one, and one with nothing to do."""
 
 import shutil
 import subprocess

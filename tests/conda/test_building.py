@@ -188,7 +188,7 @@ def test_a_failed_build_spares_the_env_and_only_a_person_or_an_edit_retries_it(n
 
 
 def test_a_build_does_not_begin_on_a_disk_that_it_would_fill(node):
-    node.state.free_bytes = 10 << 20
+    node.state.free_bytes = 21 << 19  # The ledger takes a little of it.
     why = only_blocker(node.apply(BASE).remaining)
     assert f"{STORE} needs about 81 MiB, and has 10 MiB free" in why.reason
     assert generations(node) == []

@@ -1,8 +1,9 @@
 """The real command, with its state folder on a small filesystem that another process fills."""
 
-import errno
+import shutil
 import signal
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -25,10 +26,10 @@ def fill(gpud):
         filler = Path(f"/proc/{holder.pid}/root{gpud.state}/filler")
 
         def fill():
-            with pytest.raises(OSError) as full, filler.open("ab", buffering=0) as file:
-                for _ in range(1 << 14):
-                    file.write(bytes(1024))
-            assert full.value.errno == errno.ENOSPC
+            with filler.open("ab", buffering=0) as file, suppress(OSError):
+                for _ in range(4096):
+                    file.write(bytes(4096))
+            assert shutil.disk_usage(filler).free == 0
             return filler
 
         yield fill

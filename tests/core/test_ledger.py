@@ -207,19 +207,18 @@ def test_a_damaged_record_stops_neither_other_kinds_nor_the_restore_of_other_gpu
     assert node.host.read("/etc/x") == b"one"
 
 
+def with_backoff(**more):
+    backoff = {"count": 1, "reason": "", "revision": "", **more}
+    return json.dumps(json.loads(FORMAT_1) | {"strikes": {"a": backoff}})
+
+
 @pytest.mark.parametrize(
     "content",
     [
         "",
         '{"format": 9}',
-        FORMAT_1.replace('"strikes": {}', '"strikes": {"a": {"until": "soon"}}'),
-        *(
-            FORMAT_1.replace(
-                '"strikes": {}',
-                f'"strikes": {{"a": {{"count": 1, "until": {until}, "reason": "", "revision": ""}}}}',
-            )
-            for until in ('"soon"', "1e300", "NaN")
-        ),
+        with_backoff(),
+        *(with_backoff(until=until) for until in ("soon", 1e300, float("nan"))),
     ],
     ids=len,
 )
