@@ -109,8 +109,8 @@ BUGS = [
     Bug(
         "a restart is lost in a crash",
         "core/executor.py",
-        "step.remember), scheduled))",
-        "step.remember), {}))",
+        "step.remember), scheduled)",
+        "step.remember), {})",
         "test_services.py::test_crash_safe",
     ),
     Bug(
