@@ -48,7 +48,8 @@ def read_key(host: Host, state_dir: str) -> bytes | None:
 
 def prepare(store: Store, desired: Desired) -> None:
     """Makes the key, and keys every plain digest, including those of orphans."""
-    ledger = store.load_ledger()
+    files = store.open_ledger()
+    ledger = files.ledger.copy()
     records = {name: ledger.records.get(name, {}) for name in ledger.resources_of("file")}
     if not records and not desired.of(FileEntry):
         return
@@ -63,7 +64,8 @@ def prepare(store: Store, desired: Desired) -> None:
             keyed[name] = {**fields}
             keyed[name]["keyed_digest"] = _keyed(str(keyed[name].pop("digest")), key)
     if keyed:
-        store.record(ledger, Change(records=keyed))
+        ledger.update(Change(records=keyed))
+        files.save(ledger)
 
 
 def _keyed(plain: str, key: bytes) -> str:
