@@ -18,7 +18,9 @@ def hold(ledger: Ledger, plan: ResourcePlan, revision: str, now: float) -> Block
     if backoff is None or not _counts(backoff, revision, now):
         return None
     cure = "remove the cause; `gpud apply` by hand, or an edit of the file, tries again at once"
-    if backoff.barred and any(step.consents for step in plan.steps):
+    # Where the step that failed has to wait, those that lead up to it are not taken either.
+    leads_up = plan.blockers and not any(step.always for step in plan.steps)
+    if backoff.barred and (leads_up or any(step.consents for step in plan.steps)):
         return Blocker(f"not trying again unattended: {backoff.reason}", cure)
     return Blocker(f"backing off: {backoff.reason}", cure) if now < backoff.until else None
 

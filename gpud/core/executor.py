@@ -15,6 +15,7 @@ from gpud.core.plan import Plan
 from gpud.core.records import PendingId, Record, Stored
 from gpud.core.steps import Blocker, Condition, Effect, Expected, RefusedError, Step, StepId
 from gpud.core.store import Store
+from gpud.host.base import Host
 from gpud.host.errors import DriverHungError, HostError
 
 if TYPE_CHECKING:
@@ -37,6 +38,14 @@ class _Attempt:
     scheduled: tuple[PendingId, ...]
     """Those that were not pending before it."""
     record_before: Stored | None
+
+
+@dataclass(frozen=True)
+class _Failure:
+    error: HostError
+
+    def run(self, host: Host) -> None:
+        raise self.error
 
 
 class Executor:
@@ -143,9 +152,9 @@ class Executor:
                     unsettled.add(step.id)
                 elif not serves and not self.must_run(step):
                     continue
-                elif isinstance(step.effect, Expected) or not self._is_as_planned(step):
+                elif (effect := self._effect_now(step)) is None:
                     unsettled.add(step.id)
-                elif error := self._run(step, step.effect, serves, no_room):
+                elif error := self._run(step, effect, serves, no_room):
                     dropped.add(task.serves)
                     if isinstance(error, DriverHungError):
                         dropped.add(self._give_up_on_kind(plan.tasks[position:], task, error))
@@ -155,6 +164,15 @@ class Executor:
             self._end_watches()
         finally:
             self._host.close_nvml()
+
+    def _effect_now(self, step: Step) -> Effect | None:
+        """None if the step has to be planned anew first."""
+        if isinstance(step.effect, Expected):
+            return None
+        try:
+            return step.effect if self._is_as_planned(step) else None
+        except HostError as error:
+            return step.effect if self.must_run(step) else _Failure(error)
 
     def _end_watches(self) -> set[str]:
         """Returns the resources whose changes did not last."""

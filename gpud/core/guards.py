@@ -103,7 +103,7 @@ def with_answer(
 @dataclass(frozen=True)
 class GuardStage:
     guards: Sequence[Guard]
-    """Each sees the steps that the earlier ones have added."""
+    """Each wraps its steps around those that the earlier ones have added."""
     follows: Follows
     host: Host
     context: Context
@@ -142,18 +142,34 @@ class GuardStage:
 
     def _through_guards(self, plans: Sequence[ResourcePlan]) -> dict[str, ResourcePlan]:
         found = {plan.resource: self._expanded(plan) for plan in plans}
+        seen = []
         for guard in self.guards:
-            concerned = [plan for plan in found.values() if _concern(plan.targets, guard.concerns)]
-            if not concerned:
-                continue
-            targets = list(dict.fromkeys(each for plan in concerned for each in plan.targets))
-            try:
-                judge = guard.read(self.host, self.context, targets)
-                answered = [with_answer(plan, judge(plan), guard.concerns) for plan in concerned]
-            except Exception as error:
-                answered = [plan.blocked_by(Blocker.from_error(error)) for plan in concerned]
-            found |= {plan.resource: self._expanded(plan) for plan in answered}
+            for name, answer in self._ask(guard, found.values()).items():
+                found[name] = self._expanded(with_answer(found[name], answer, guard.concerns))
+            seen.append({(name, step.id) for name, plan in found.items() for step in plan.steps})
+        # The steps that later guards have added get no steps of their own, but are judged as well.
+        for guard, known in zip(self.guards, seen, strict=True):
+            added = [
+                replace(
+                    plan, steps=tuple(step for step in plan.steps if (name, step.id) not in known)
+                )
+                for name, plan in found.items()
+            ]
+            for name, answer in self._ask(guard, added).items():
+                plan = replace(found[name], requires=(*found[name].requires, *answer.requires))
+                found[name] = with_answer(plan, Answer(answer.blockers, costs=answer.costs))
         return found
+
+    def _ask(self, guard: Guard, plans: Iterable[ResourcePlan]) -> dict[str, Answer]:
+        concerned = [plan for plan in plans if _concern(plan.targets, guard.concerns)]
+        if not concerned:
+            return {}
+        targets = list(dict.fromkeys(each for plan in concerned for each in plan.targets))
+        try:
+            judge = guard.read(self.host, self.context, targets)
+            return {plan.resource: judge(plan) for plan in concerned}
+        except Exception as error:
+            return {plan.resource: Answer((Blocker.from_error(error),)) for plan in concerned}
 
     def _expanded(self, plan: ResourcePlan) -> ResourcePlan:
         try:

@@ -178,12 +178,7 @@ class Reconciler:
         """Earlier steps, or someone else, may have changed what it would take along."""
         if not step.disrupts:
             return True
-        try:
-            now = consequences(
-                step, self.registry.follows, self.store.host, self._context(Ledger())
-            )
-        except HostError:
-            return False
+        now = consequences(step, self.registry.follows, self.store.host, self._context(Ledger()))
         return {*now} <= {*step.targets}
 
     def _check_selection(self, proposals: Sequence[ResourcePlan]) -> None:

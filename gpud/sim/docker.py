@@ -62,9 +62,13 @@ def start_daemon(machine: Machine) -> bool:
     try:
         settings = json.loads((machine.text(DAEMON_JSON) or "").strip() or "{}")
         state.live_restore = settings.get("live-restore") is True
+        old_root, state.docker_root = (
+            state.docker_root,
+            settings.get("data-root", "/var/lib/docker"),
+        )
     except (ValueError, AttributeError):
         return False
-    if not state.live_restore:
+    if not state.live_restore or state.docker_root != old_root:
         end_containers(state)
     machine.spawn("dockerd").unit = UNIT
     return True
@@ -207,8 +211,9 @@ def _docker(machine: Machine, args: Sequence[str]) -> Completed:
         return Completed(1, stderr="Cannot connect to the Docker daemon. Is it running?\n")
     by_id = {each.id: each for each in state.containers}
     match [word for word in args if not word.startswith("--")]:
-        case ["info", "{{json .LiveRestoreEnabled}}"]:
-            return Completed(0, f"{json.dumps(state.live_restore)}\n")
+        case ["info", "{{json .}}"]:
+            info = {"LiveRestoreEnabled": state.live_restore, "DockerRootDir": state.docker_root}
+            return Completed(0, json.dumps({**info, "Driver": "overlay2"}))
         case ["ps"]:
             return Completed(0, "".join(f"{each}\n" for each in by_id))
         case ["container", "inspect", *ids]:

@@ -170,6 +170,7 @@ class NodeState:
     containers: list[SimContainer] = field(default_factory=list)
     attached: dict[str, str] = field(default_factory=dict)
     """By unit, the id of the --rm container that it runs in the foreground."""
+    docker_root: str = "/var/lib/docker"
     live_restore: bool = False
     """As dockerd read it when it last started."""
 

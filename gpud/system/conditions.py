@@ -59,6 +59,10 @@ class UnitDisabled(Condition):
     unit: str
 
 
+class UnitsRestarted(Condition):
+    """A unit that was started before this would be restarted along with what it requires."""
+
+
 class GpusChanged(Condition):
     """Provided by the last step of a change. What runs after it is planned from a fresh probe."""
 

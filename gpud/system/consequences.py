@@ -113,22 +113,20 @@ def _containers_ended(host: Host, context: Context, unit: Unit) -> Iterator[Targ
 
 
 def _live_restore(host: Host, context: Context) -> bool:
-    """The daemon that stops must leave them running, and the next one must not end them."""
+    """The daemon that stops must leave them running, and the next one must take them over."""
     declared = (entry.content_of(_DOCKER_SETTINGS) for entry in context.desired.entries)
-    texts = [
-        host.read_text(_DOCKER_SETTINGS) or "",
-        *(each for each in declared if each is not None),
-    ]
+    on_disk = host.read_text(_DOCKER_SETTINGS) or ""
+    texts = [on_disk, *(each for each in declared if each is not None)]
     try:
-        settings = [json.loads(text) for text in texts]
-        stays_on = all(each["live-restore"] is True for each in settings)
-    except (ValueError, KeyError, TypeError):
+        now = json.loads(
+            host.run((*PROGRAMS["docker"], "info", "--format", "{{json .}}"), 60).stdout
+        )
+        return now["LiveRestoreEnabled"] is True and all(
+            then["live-restore"] is True
+            and host.resolve(then.get("data-root", "/var/lib/docker")) == now["DockerRootDir"]
+            and then.get("storage-driver", now["Driver"]) == now["Driver"]
+            and not then.get("userns-remap")
+            for then in map(json.loads, texts)
+        )
+    except (ValueError, KeyError, TypeError, AttributeError):
         return False
-    # With its files or its bridge elsewhere, the next daemon cannot take them over.
-    fixed = "data-root", "storage-driver", "bip", "bridge", "userns-remap"
-    if not stays_on or any(
-        each.get(key) != settings[0].get(key) for each in settings for key in fixed
-    ):
-        return False
-    argv = *PROGRAMS["docker"], "info", "--format", "{{json .LiveRestoreEnabled}}"
-    return host.run(argv, 60).stdout.strip() == "true"

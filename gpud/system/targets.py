@@ -111,7 +111,9 @@ class Restriction(OnMount):
 
 
 class CutOff(OnMount):
-    """It stays, and loses its server or its disk for a while."""
+    """It stays, and loses its server or its disk for a while. Only its users can come to harm."""
+
+    harmful = False
 
 
 @dataclass(frozen=True)

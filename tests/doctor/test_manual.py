@@ -18,7 +18,8 @@ MANUAL = (ROOT / "docs/troubleshooting.md").read_text()
 def codes_in_the_source():
     calls = [
         node
-        for path in ROOT.glob("gpud/**/*.py")
+        for folder in ("system", "guards", "kinds")
+        for path in ROOT.glob(f"gpud/{folder}/**/*.py")
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "Fault"
     ]

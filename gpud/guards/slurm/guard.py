@@ -6,12 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from gpud.core.context import Context
-from gpud.core.guards import Answer, Cost, Judge
+from gpud.core.guards import Answer, Cost, Judge, consequences
 from gpud.core.steps import Blocker, Expected, ResourcePlan, Step
 from gpud.core.targets import Target, of_type
 from gpud.guards.slurm.forecast import forecast
 from gpud.host.base import Host
 from gpud.host.errors import MissingToolError
+from gpud.system.consequences import follows
 from gpud.system.gpu.layouts import GpuRecord, layouts_by_address
 from gpud.system.slurm import draining, gres
 from gpud.system.slurm.drain import Drain
@@ -51,9 +52,14 @@ def read(host: Host, context: Context, targets: Sequence[Target]) -> Judge:
     outlook = forecast(layouts, slurm, context)
     slurmd = running_slurmd(host) if on_gpus else ()
 
+    restart = draining.restart_slurmd(Expected())
+    # A wait for the drain announces what comes after it, so that has to be known here.
+    if slurm.node and slurm.jobs:
+        restart = replace(restart, consequences=consequences(restart, follows, host, context))
+
     def judge(plan: ResourcePlan) -> Answer:
         if disruption := _disruption(plan.targets, slurm, context):
-            for_gpus = _draining(disruption, slurm, outlook, context, plan)
+            for_gpus = _draining(disruption, slurm, outlook, restart, context, plan)
         else:
             for_gpus = _restoring(slurm, slurmd, context, plan)
         return _keeping_jobs(jobs, plan).also(for_gpus)
@@ -103,7 +109,12 @@ def _restoring(
 
 
 def _draining(
-    disruption: Disruption, slurm: Slurm, outlook: Answer, context: Context, plan: ResourcePlan
+    disruption: Disruption,
+    slurm: Slurm,
+    outlook: Answer,
+    restart: Step,
+    context: Context,
+    plan: ResourcePlan,
 ) -> Answer:
     if slurm.node is None:
         blocker = _without_controller(disruption, slurm, context)
@@ -112,7 +123,7 @@ def _draining(
     if not disruption.takes_away and not registers:
         return Answer()
     drain = Drain(slurm.node, slurm, context)
-    after = tuple(_afterwards(drain, registers))
+    after = tuple(restart if s.id == restart.id else s for s in _afterwards(drain, registers))
     whole = replace(plan, steps=(*plan.steps, *after))
     answer = draining.drained_for(whole, drain, disruption.why, registers=registers)
     if not of_type(NewLayout, plan.targets):

@@ -9,6 +9,7 @@ from dataclasses import replace
 from gpud.core.guards import Answer
 from gpud.core.records import Pending
 from gpud.core.steps import Blocker, Effect, Expected, ResourcePlan, Step
+from gpud.core.targets import of_type
 from gpud.system.conditions import CanReturnToService, DrainUnneeded
 from gpud.system.slurm import actions
 from gpud.system.slurm.drain import Drain
@@ -114,7 +115,12 @@ def _waiting(then: Sequence[Step], drain: Drain) -> Blocker:
     reason = f"the node is draining: waiting for {drain.slurm.name_jobs()} to end"
     harmful = [step for step in then if step.harms]
     if harmful:
-        told = [f"{s.summary} ({s.reason})" if s.consents else s.summary for s in harmful]
-        reason += f"; then it will {', '.join(told)}"
+        reason += f"; then it will {', '.join(map(_told, harmful))}"
     harms = tuple(harm for step in harmful for harm in step.harms)
     return Blocker(reason, fix, waiting=True, awaited=True, harms=harms)
+
+
+def _told(step: Step) -> str:
+    told = f"{step.summary} ({step.reason})" if step.consents else step.summary
+    unnamed = [each.name for each in of_type(UnitStop, step.consequences) if each.name not in told]
+    return f"{told} with {', '.join(unnamed)}" if unnamed else told

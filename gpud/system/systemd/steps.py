@@ -11,7 +11,7 @@ from gpud.core.addresses import address
 from gpud.core.context import Context
 from gpud.core.records import Pending, Stored
 from gpud.core.steps import Blocker, Effect, ResourcePlan, Step
-from gpud.system.conditions import UnitConfigured
+from gpud.system.conditions import UnitConfigured, UnitsRestarted
 from gpud.system.systemd import actions
 from gpud.system.systemd.probe import Unit
 from gpud.system.targets import SystemdReload, UnitStart, UnitStop
@@ -96,16 +96,19 @@ def restarting(
         reason = f"{unit.name} keeps its old settings until it is restarted"
         fix = "wait until no work depends on it, then apply with --allow restart"
         return ResourcePlan(owner, blockers=(Blocker(reason, fix),))
+    stop = UnitStop(unit.real_name, "restart")
     step = Step(
-        address("unit", unit.name),
+        address("unit", unit.real_name),
         "restart-unit",
         "restart it",
         f"{owner} changed",
         actions.Start(unit.name, "restart"),
-        disrupts=(UnitStop(unit.name, "restart"),),
+        # Putting the old drop-in back takes a reload.
+        disrupts=(stop, SystemdReload()) if undo else (stop,),
         undo=undo,
         recover=actions.Recover(unit.name),
         after=(UnitConfigured(unit.name),),
+        provides=(UnitsRestarted(),),
         completes=(pending,),
         can_wait=True,
     )

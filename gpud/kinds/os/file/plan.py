@@ -22,6 +22,8 @@ from gpud.system.filesystems import is_within, on_its_mount
 from gpud.system.systemd import steps as units
 from gpud.system.systemd.actions import RELOAD
 from gpud.system.systemd.dropins import UNIT_FOLDER
+from gpud.system.systemd.probe import Unit
+from gpud.system.systemd.steps import PendingRestart
 from gpud.system.targets import Removal
 from gpud.system.writing import Link, Replace, SetAttributes, backup_path, replacing
 
@@ -184,7 +186,7 @@ def _with_units(
     ]
     restarts = tuple(units.pending_restart(resource, unit) for unit in stale)
     pending = units.reloading(resource, is_unit_file, context, restarts).then(
-        *(units.restarting(resource, unit, unit in stale, context) for unit in concerned)
+        *(_restarting(resource, unit, unit in stale, context) for unit in concerned)
     )
     if not acting and not pending.in_sync:
         return pending
@@ -204,6 +206,15 @@ def _with_units(
         if not unit.exists
     ]
     return own.then(pending, ResourcePlan(resource, warnings=tuple(unknown)))
+
+
+def _restarting(resource: str, unit: Unit, needed: bool, context: Context) -> ResourcePlan:
+    pending = context.ledger.find(PendingRestart, resource, unit.name)
+    if pending and unit.active == "failed" and pending.invocation != unit.invocation:
+        cure = f"see `journalctl -u {unit.name}`, correct `content`, apply, and start it"
+        blocker = Blocker(f"{unit.name} has failed to start since this file changed", cure)
+        return ResourcePlan(resource, blockers=(blocker,))
+    return units.restarting(resource, unit, needed, context)
 
 
 def _differences(entry: FileEntry, found: Found) -> Iterator[str]:

@@ -10,7 +10,7 @@ from gpud.core.context import Context
 from gpud.core.steps import Blocker, ResourcePlan, forget
 from gpud.host.base import Host
 from gpud.kinds.os.unit.probe import Observed
-from gpud.system.conditions import GpusChanged
+from gpud.system.conditions import GpusChanged, UnitsRestarted
 from gpud.system.gpu.monitors import is_monitor
 from gpud.system.systemd import actions, steps
 from gpud.system.systemd.entry import UnitEntry
@@ -111,7 +111,8 @@ def _running(
         return ResourcePlan(resource, blockers=(upgrading or steps.waiting_for(unit),))
     not_run = unit.runs_once and unit.active == "inactive"
     start = steps.start(unit, "it has not run in this boot" if not_run else unit.why_down)
-    start = replace(start, effect=_StartAndRecord(unit.name), can_wait=True)
+    after = (*start.after, UnitsRestarted())
+    start = replace(start, effect=_StartAndRecord(unit.name), after=after, can_wait=True)
     return ResourcePlan(resource, (steps.watched(start, unit, context),))
 
 
