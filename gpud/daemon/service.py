@@ -51,27 +51,29 @@ class _Service:
         self._watcher = Watcher(host)
         self._woken: deque[float] = deque([-_BURST_SECONDS] * _BURST, maxlen=_BURST)
         self._stopping = self._reloading = False
+        self._installed = host.stat(gpud.__file__)
         host.heartbeat = lambda: self._notify("WATCHDOG=1")
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._receive)
 
     def run(self) -> str:
-        installed = self._host.stat(gpud.__file__)
         # Ready before the first pass, which may start units that are ordered after this one.
         self._notify("READY=1\nSTATUS=first pass")
-        while not self._stopping:
-            if self._host.stat(gpud.__file__) != installed:
-                return "gpud has been upgraded"
+        while not self._must_stop():
             reloaded, self._reloading = self._reloading, False
             if reloaded:
                 self._notify("RELOADING=1")
                 self._notify("READY=1")
             with suppress(StoppedError):
-                passed = self._passes.run(reloaded=reloaded, stopping=lambda: self._stopping)
+                passed = self._passes.run(reloaded=reloaded, stopping=self._must_stop)
                 self._notify(f"STATUS={ascii(passed.state.replace(chr(10), ' '))[1:-1]}")
                 self._sleep(passed)
         self._notify("STOPPING=1")
-        return "asked to"
+        return "asked to" if self._stopping else "gpud has been upgraded"
+
+    def _must_stop(self) -> bool:
+        """No step starts after an upgrade: its plan may rest on files that were half replaced."""
+        return self._stopping or self._host.stat(gpud.__file__) != self._installed
 
     def _receive(self, number: int, frame: object) -> None:
         if number == signal.SIGHUP:
@@ -82,7 +84,7 @@ class _Service:
     def _sleep(self, passed: Passed) -> None:
         due = time.monotonic() + passed.sleep
         changed, woken = self._watcher.watch(passed.watches), False
-        while not (self._stopping or self._reloading) and (now := time.monotonic()) < due:
+        while not (self._must_stop() or self._reloading) and (now := time.monotonic()) < due:
             if changed and not woken:
                 woken = True
                 due = min(due, max(now + _SETTLE, self._woken[0] + _BURST_SECONDS))
