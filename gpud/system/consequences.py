@@ -41,6 +41,7 @@ _NETWORK = (
     *("systemd-networkd.service", "NetworkManager.service", "networking.service"),
     *("network.service", "openibd.service", "lnet.service"),
 )
+_EARLY_BOOT = "sysinit.target", "basic.target", "-.mount"
 
 
 def follows(host: Host, context: Context, target: Target) -> Iterator[Target]:
@@ -93,11 +94,31 @@ def _of_start(host: Host, context: Context, name: str) -> Iterator[Target]:
             rivals.update(entry.edges("Conflicts"))
             wanted.update(entry.edges("Requires", "Wants", "BindsTo"))
     kept_running = context.desired.running_units
-    for other in show_units(host, sorted(rivals | wanted)).values():
+    others = show_units(host, sorted(rivals | wanted))
+    for other in others.values():
         if other.name in rivals and (other.running or other.name in kept_running):
             yield UnitStop(other.real_name)
         elif other.name in wanted and other.load == "loaded" and not other.running:
             yield UnitStart(other.real_name)
+    running = {each: others[each] for each in wanted if others[each].running}
+    yield from map(UnitStart, _started_through(host, running))
+
+
+def _started_through(host: Host, running: dict[str, Unit]) -> list[str]:
+    """systemd drops the starts that only running units ask for, unless they ask for each other."""
+    known = dict(running)
+    # Every service requires the early boot, whose hundred units would take long to read.
+    while unread := {
+        each
+        for unit in known.values()
+        if unit.name not in _EARLY_BOOT and not unit.name.endswith(".slice")
+        for each in unit.pulls_in
+    } - {*known}:
+        known |= show_units(host, sorted(unread))
+    down = {name for name, unit in known.items() if unit.load == "loaded" and not unit.running}
+    while dropped := down - {each for name in down for each in known[name].pulls_in}:
+        down -= dropped
+    return sorted(known[name].real_name for name in down)
 
 
 def _containers_ended(host: Host, context: Context, unit: Unit) -> Iterator[Target]:

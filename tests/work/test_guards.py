@@ -255,3 +255,18 @@ def test_the_core_names_no_kind_and_no_guard():
     core = "".join(path.read_text() for path in Path(gpud.core.__file__).parent.glob("*.py"))
     # `containers` is also the name of a consent.
     assert {*re.findall(r'"(\w+)[\["]', core)} & names == {"containers"}
+
+
+def test_units_that_ask_for_each_other_start_through_one_that_runs():
+    node = Node()
+    for name, is_running, edges in (
+        ("spared", True, ""),
+        ("displaced", True, ""),
+        ("base", True, "Wants=alone.service ping.service"),
+        ("alone", False, "Conflicts=spared.service"),
+        ("ping", False, "Requires=pong.service\nConflicts=displaced.service"),
+        ("pong", False, "BindsTo=ping.service"),
+        ("top", False, "Requires=base.service"),
+    ):
+        dgx_os.add_service(node.machine, f"{name}.service", running=is_running, edges=edges)
+    assert "also stops displaced.service)" in only_blocker(node.plan(running("top"))).reason
