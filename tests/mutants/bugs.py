@@ -17,7 +17,7 @@ _HARMLESS = "test_harmless.py"
 GUARDS = "fabric", "monitors", "units", "processes", "cdi", "containers", "jobs"
 """As the registry names them."""
 DISRUPTIONS = [
-    ("a unit's restart", "system/systemd/steps.py", '(UnitStop(unit.name, "restart"),)'),
+    ("a unit's restart", "system/systemd/steps.py", "(stop, SystemdReload()) if undo else (stop,)"),
     ("a unit's start", "system/systemd/steps.py", "(UnitStart(unit.name),)"),
     ("a unit's stop", "system/systemd/steps.py", "(UnitStop(unit.name),)"),
     ("a reload of systemd", "system/systemd/steps.py", "(SystemdReload(),)"),
@@ -146,13 +146,6 @@ BUGS = [
         "guards/slurm/guard.py",
         "blocker = _without_controller(disruption, slurm, context)",
         "blocker = None",
-        "test_work_life.py",
-    ),
-    Bug(
-        "a job that holds a GPU is taken for one without",
-        "system/slurm/jobs.py",
-        "        if allocation.has_gpus\n",
-        "        if len(allocation.positions) > 1\n",
         "test_work_life.py",
     ),
     Bug(

@@ -136,7 +136,7 @@ def _unmount(path):
     return unmount
 
 
-def _go_stale(node):
+def go_stale(node):
     if found := mount_at(node, "/data"):
         found.stale = True
 
@@ -176,7 +176,7 @@ drifts = st.sampled_from(
     [
         *map(_unmount, ("/data", "/scratch", "/raid/sets")),
         *map(_drop_line, ("/data", "/scratch")),
-        *(_go_stale, _remount_read_only, _end_cachefilesd, _make_logins_manual, open_a_file),
+        *(go_stale, _remount_read_only, _end_cachefilesd, _make_logins_manual, open_a_file),
         lambda node: node.machine.put_file(cachefilesd.SWITCH, "RUN=no\n"),
         lambda node: node.reboot(),
     ]

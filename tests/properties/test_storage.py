@@ -39,6 +39,17 @@ def test_converges_and_stays_so_across_a_reboot(situation):
     assert node.plan(wanted.body).converged
 
 
+@given(files)
+def test_a_stale_mount_is_mounted_anew_with_no_consent(wanted):
+    node = Node()
+    dgx_os.add_storage(node.machine)
+    cases.equip(node)
+    node.converge(wanted.body, allow=CONSENTS)
+    cases.go_stale(node)
+    node.converge(wanted.body)
+    cases.assert_satisfied(node, wanted)
+
+
 @given(situations(), consents)
 def test_stays_and_repeats_no_change(situation, allow):
     node, wanted = situation
