@@ -200,7 +200,7 @@ def _deactivate(machine: Machine, name: str) -> None:
     elif name in _ISCSI:
         iscsi.log_out_all(machine)
     elif name in _NETWORK:
-        state.interrupt_users(each for each in state.storage.mounts if each.is_remote)
+        state.interrupt_users(m for m in state.storage.mounts if m.is_remote and not m.stale)
 
 
 def _abort_gpu_work(state: NodeState) -> None:

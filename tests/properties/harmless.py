@@ -167,16 +167,19 @@ def apply_watched(node, file, allow, late=()):
     text = printed(plan)
     witness = Witness(node, file, text, allow)
     node.forget_changes()
-    node.apply(file, approved=plan, allow=allow)
+    outcome = node.apply(file, approved=plan, allow=allow)
     harms = witness.harms()
     assert not harms, f"{harms} with {sorted(allow)}\n{file}\n{text}\n{node.changes()}"
+    return outcome
 
 
 def apply_until_quiet(node, file, allow, late=()):
     """One apply may leave to the next what its plan could not show, but none undoes another."""
     starts = Counter()
     for _ in range(4):
-        apply_watched(node, file, allow, late)
+        # A start that fails is tried again by every apply.
+        if apply_watched(node, file, allow, late).failures:
+            break
         started = [each.split()[1] for each in node.changes("start")]
         starts.update(name for name in started if name in cases.SERVICES)
         if not {*started} & {*cases.SERVICES}:
