@@ -22,7 +22,7 @@ def test_drift_is_repaired_without_waiting_for_the_interval(guest, node):
     assert ("A=1" in guest.read(DEMO_DROP_IN), node.demo_starts()) == (True, 2)
 
     guest.run(f"systemctl stop {DEMO}")
-    guest.wait_for(lambda: f"unit[{DEMO}]: start it (it is inactive)" in node.journal())
+    guest.wait_for(lambda: f"unit[{DEMO}]: start it (it is inactive;" in node.journal())
     assert "A=1" in node.environment_of(DEMO)
 
     # A mount that hides the file raises no event on the file itself.
