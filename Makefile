@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint test-install test-lowest lab soak mutants bench
+.PHONY: demo test lint test-install test-lowest lab lab-ci soak mutants bench
 
 demo: $(VENV)/.installed
 	$(BIN)/gpud demo
@@ -38,7 +38,11 @@ $(LOWEST)/.installed: $(VENV)/.installed-lowest
 # A guest often waits, so three keep two cores busy.
 lab: $(VENV)/.installed-test
 	$(BIN)/python -m tests.lab image
-	GPUD_LAB_KEEP= $(BIN)/pytest -v -n 3 --dist worksteal --durations=5 tests/lab
+	GPUD_LAB_KEEP= $(BIN)/pytest -v -n 3 --dist worksteal --durations=5 $(LAB_OPTIONS) tests/lab
+
+# Without the slowest scenarios, and with one guest for most that can run on both.
+lab-ci:
+	$(MAKE) lab LAB_OPTIONS=@tests/lab/not-in-ci.txt
 
 soak: $(VENV)/.installed-test
 	$(BIN)/python -m tests.soak
