@@ -61,7 +61,8 @@ def test_monitors_are_paused_around_an_ampere_mode_change(guest, node):
         guest.run("systemctl start nvidia-dcgm nvsm")
         node.configure('[[mig]]\ngpus = 0\ninstances = ["7g"]')
         assert actions(node.apply()) == [
-            *("stop-unit", "stop-unit", "enable-mig", "create-instance", "start-unit", "start-unit")
+            *("stop-unit", "stop-unit", "enable-mig", "create-instance", "make-device-nodes"),
+            *("start-unit", "start-unit"),
         ]
         assert guest.nvml.layout(0) == [("7g.40gb", 0, (7,))]
         assert guest.run("systemctl is-active nvidia-dcgm nvsm").stdout.split() == ["active"] * 2
