@@ -53,6 +53,11 @@ class Cluster:
         # A reason can stay on a node that is back in service.
         return found[1], (found[2] or "") if re.search("DRAIN|DOWN", found[1]) else ""
 
+    def settled_state(self):
+        """An undrain marks the node NOT_RESPONDING until slurmd has answered the controller."""
+        self.until(lambda: "NOT_RESPONDING" not in self.state()[0])
+        return self.state()
+
     def reload_as_told(self, cure):
         """Until the controller has the new slurm.conf, and has heard from slurmd."""
         if cure.endswith("restart slurmctld"):

@@ -126,7 +126,7 @@ def test_a_job_outlives_a_change_of_a_unit_that_fabric_manager_requires(guest, n
     assert "drain" in blocked["fix"]
 
     node.gpud("apply --yes --allow restart,drain --no-wait", status=3)
-    assert (slurm.state(), slurm.state_of(job)) == (("MIXED+DRAIN", REASON), "RUNNING")
+    assert (slurm.settled_state(), slurm.state_of(job)) == (("MIXED+DRAIN", REASON), "RUNNING")
     assert (node.show(FABRIC_MANAGER, "InvocationID"), node.demo_starts()) == (invocation, 1)
     assert guest.nvml.mutations() == []
 
@@ -135,7 +135,7 @@ def test_a_job_outlives_a_change_of_a_unit_that_fabric_manager_requires(guest, n
     done = actions(node.apply("restart,drain"))
     in_order = ["stop-unit", "restart-unit", "reset-gpus", "start-unit", "undrain-node"]
     assert [action for action in done if action in in_order] == in_order
-    assert (slurm.state(), slurm.state_of(job)) == (("IDLE", ""), "COMPLETED")
+    assert (slurm.settled_state(), slurm.state_of(job)) == (("IDLE", ""), "COMPLETED")
     assert (node.demo_starts(), "A=1" in node.environment_of(DEMO)) == (2, True)
     assert node.show(FABRIC_MANAGER, "InvocationID") not in ("", invocation)
     resets = [(each[1], each[3]) for each in guest.nvml.mutations() if each[0] == "reset"]

@@ -26,7 +26,7 @@ def test_a_job_without_a_gpu_process_finishes_untouched_though_the_daemon_is_kil
     node.configure(UNATTENDED + KEEP_GRES_CONF + mig(AFTER))
     [blocked] = node.apply(status=3)["blocked"]
     assert f"Slurm job {job} (root)" in blocked["reason"]
-    assert (blocked["fix"], slurm.state()) == ("apply with --allow drain", ("MIXED", ""))
+    assert (blocked["fix"], slurm.settled_state()) == ("apply with --allow drain", ("MIXED", ""))
 
     # Each of these commands kills the daemon the first time that it has done its work.
     for program, words in (("scontrol", "State=DRAIN|State=UNDRAIN"), ("systemctl", "restart")):
@@ -73,7 +73,7 @@ def test_apply_waits_and_an_administrators_drain_made_meanwhile_stays(guest, nod
     slurm.until(lambda: node.show("applying", "SubState") != "running")
     assert slurm.state_of(job) == "COMPLETED"
     assert (node.show("applying", "ExecMainStatus"), guest.nvml.layout(0)) == ("0", AFTER)
-    assert slurm.state() == ("IDLE+DRAIN", "fan 3 is failing")
+    assert slurm.settled_state() == ("IDLE+DRAIN", "fan 3 is failing")
 
 
 def test_the_node_stays_drained_until_the_controller_has_the_line_that_the_plan_gave(
@@ -86,10 +86,10 @@ def test_the_node_stays_drained_until_the_controller_has_the_line_that_the_plan_
     result = node.apply("drain", status=3)
     assert "restart-slurmd" not in actions(result)
     assert f"Gres={gres}" in result["blocked"][0]["fix"]
-    assert slurm.state() == ("IDLE+DRAIN", REASON)
+    assert slurm.settled_state() == ("IDLE+DRAIN", REASON)
 
     slurm.configure(gres)
     assert actions(node.apply(status=3)) == []
     slurm.reload_as_told(result["blocked"][0]["fix"])
     assert actions(node.apply()) == ["restart-slurmd", "undrain-node"]
-    assert slurm.state() == ("IDLE", "")
+    assert slurm.settled_state() == ("IDLE", "")

@@ -48,7 +48,7 @@ def test_jobs_are_seen_on_their_devices_and_one_without_a_gpu_outlives_a_new_gre
         slurm.configure(re.search(r"`NodeName=gpu01 Gres=(.*?)`", cure)[1])
         slurm.reload_as_told(cure)
         assert actions(node.apply()) == ["restart-slurmd", "undrain-node"]
-        assert (len(guest.nvml.layout(0)), slurm.state()) == (3, ("MIXED", ""))
+        assert (len(guest.nvml.layout(0)), slurm.settled_state()) == (3, ("MIXED", ""))
 
         assert slurm.state_of(without) == "RUNNING"
         slurm.finish("cpu")
@@ -96,10 +96,10 @@ def test_a_drain_is_known_when_slurm_is_elsewhere_configless_or_to_reboot(guest,
             guest.run("scontrol reboot ASAP gpu01")
             node.configure(mig(BEFORE))
             assert "to reboot it" in node.apply(status=3)["blocked"][0]["reason"]
-            assert slurm.state() == ("MIXED+DRAIN+REBOOT_REQUESTED", REASON)
+            assert slurm.settled_state() == ("MIXED+DRAIN+REBOOT_REQUESTED", REASON)
             guest.run("scontrol cancel_reboot gpu01")
             node.apply()
-            assert (slurm.state(), slurm.state_of(job)) == (("MIXED", ""), "RUNNING")
+            assert (slurm.settled_state(), slurm.state_of(job)) == (("MIXED", ""), "RUNNING")
             slurm.finish()
         finally:
             guest.run(

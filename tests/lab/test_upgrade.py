@@ -93,7 +93,7 @@ def test_the_new_daemon_finishes_a_drain_and_a_restart_and_keeps_the_env(guest, 
         return guest.run(f"stat -L -c '%i %z' {PREFIX}/bin; readlink {PREFIX}").stdout
 
     def assert_nothing_has_moved():
-        assert (slurm.state(), slurm.state_of(job)) == (("MIXED+DRAIN", REASON), "RUNNING")
+        assert (slurm.settled_state(), slurm.state_of(job)) == (("MIXED+DRAIN", REASON), "RUNNING")
         assert (guest.nvml.layout(0), node.demo_starts()) == (BEFORE, 1)
         assert steps_done() == done_before
 
@@ -139,7 +139,7 @@ def test_the_new_daemon_finishes_a_drain_and_a_restart_and_keeps_the_env(guest, 
     slurm.finish()
     guest.run(f"systemctl reload {DAEMON}", timeout=400)
     slurm.until(lambda: slurm.has(STATUS, '"converged": true'))
-    assert (slurm.state(), slurm.state_of(job)) == (("IDLE", ""), "COMPLETED")
+    assert (slurm.settled_state(), slurm.state_of(job)) == (("IDLE", ""), "COMPLETED")
     assert (guest.nvml.layout(0), node.demo_starts(), env()) == (AFTER, 2, built)
     for action in ("drain-node", "undrain-node", "restart-unit", "build-env"):
         assert steps_done().count(action) == 1, action
