@@ -99,15 +99,32 @@ class Graph:
             found += [each for each in self.along(name, *kinds) if each not in found]
         return found
 
-    def jobs(self, names: Iterable[str], kinds: Iterable[str], *, stopping: bool) -> list[str]:
-        """As `reach`, but systemd drops a job that would change nothing, with all it led to."""
-        found = list(dict.fromkeys(names))
-        for name in found:
-            found += [
-                each
-                for each in self.along(name, *kinds)
-                if each not in found and self.runs(each) == stopping
-            ]
+    def jobs(
+        self,
+        names: Iterable[str],
+        kinds: Iterable[str],
+        *,
+        stopping: bool,
+        unasked: Iterable[str] = (),
+    ) -> list[str]:
+        """As `reach`, less the jobs that would change nothing and those that no job then asks for.
+
+        The jobs of `unasked` come from one that has been dropped.
+        """
+        names = list(names)
+        reached = self.reach([*names, *unasked], kinds)
+        found = [each for each in reached if each in names or self.runs(each) == stopping]
+        while True:
+            asked = {*names, *(each for name in found for each in self.along(name, *kinds))}
+            if asked.issuperset(found):
+                return found
+            found = [each for each in found if each in asked]
+
+    def restarted(self, name: str) -> list[str]:
+        """A restart is not passed on by a unit that does not run."""
+        found = [name]
+        for one in found:
+            found += [n for n in self.along(one, *RESTARTS) if n not in found and self.runs(n)]
         return found
 
     def runs(self, name: str) -> bool:

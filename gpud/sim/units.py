@@ -13,7 +13,6 @@ from gpud.sim.unit_graph import (
     INVERSE,
     NEEDS,
     PULLS_IN,
-    RESTARTS,
     STOPS,
     Graph,
     load_state,
@@ -79,14 +78,16 @@ def refusal(state: NodeState, name: str) -> str | None:
 def start(machine: Machine, name: str, *, restart: bool = False) -> None:
     """Even for a unit that runs, what it wants is started and what conflicts is stopped."""
     state, graph = machine.state, Graph(machine.state, name)
-    restarting = graph.jobs([name], RESTARTS, stopping=True) if restart else []
+    restarting = graph.restarted(name) if restart else []
     starting = graph.jobs([name, *restarting], NEEDS, stopping=False)
     # systemd leaves out a unit that is only wanted, if it cannot run beside the rest.
     for wanted in graph.jobs(starting, PULLS_IN, stopping=False):
         together = graph.jobs([*starting, wanted], NEEDS, stopping=False)
         if not graph.contradictory(together):
             starting = together
-    displaced = graph.jobs(filter(graph.runs, graph.rivals(starting)), STOPS, stopping=True)
+    rivals = filter(graph.runs, graph.rivals(starting))
+    further = graph.rivals(graph.reach(starting, PULLS_IN))
+    displaced = graph.jobs(rivals, STOPS, stopping=True, unasked=further)
     for each in reversed([*restarting, *displaced]):
         _deactivate(machine, each)
     for each in _needed_first(graph, starting):

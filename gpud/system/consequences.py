@@ -41,7 +41,9 @@ _NETWORK = (
     *("systemd-networkd.service", "NetworkManager.service", "networking.service"),
     *("network.service", "openibd.service", "lnet.service"),
 )
-_EARLY_BOOT = "sysinit.target", "basic.target", "-.mount"
+# Every service names these, and the hundred units behind them would take long to read.
+_BOOT_AND_SHUTDOWN = "sysinit.target", "basic.target", "-.mount", "shutdown.target", "umount.target"
+_Job = UnitStart | UnitStop
 
 
 def follows(host: Host, context: Context, target: Target) -> Iterator[Target]:
@@ -66,6 +68,10 @@ def _of_stop(host: Host, context: Context, stop: UnitStop) -> Iterator[Target]:
     if not unit.running:
         return
     yield from (UnitStop(each, stop.how) for each in unit.dependents)
+    if stop.how != "restart":
+        # Only a restart ends at the first unit that does not run.
+        left = _left_over(host, context, {UnitStop(name)})
+        yield from (UnitStop(job.name, stop.how) for job in left if job.name != name)
     if name == FABRIC_MANAGER:
         yield Fabric()
     elif name == SLURMD and not (stop.how == "restart" and unit.spares_children):
@@ -94,31 +100,52 @@ def _of_start(host: Host, context: Context, name: str) -> Iterator[Target]:
             rivals.update(entry.edges("Conflicts"))
             wanted.update(entry.edges("Requires", "Wants", "BindsTo"))
     kept_running = context.desired.running_units
-    others = show_units(host, sorted(rivals | wanted))
+    others = context.read_once(show_units, host, tuple(sorted(rivals | wanted)))
     for other in others.values():
         if other.name in rivals and (other.running or other.name in kept_running):
             yield UnitStop(other.real_name)
         elif other.name in wanted and other.load == "loaded" and not other.running:
             yield UnitStart(other.real_name)
-    running = {each: others[each] for each in wanted if others[each].running}
-    yield from map(UnitStart, _started_through(host, running))
+    yield from _left_over(host, context, {*map(UnitStop, rivals), *map(UnitStart, wanted)})
 
 
-def _started_through(host: Host, running: dict[str, Unit]) -> list[str]:
-    """systemd drops the starts that only running units ask for, unless they ask for each other."""
-    known = dict(running)
-    # Every service requires the early boot, whose hundred units would take long to read.
-    while unread := {
-        each
-        for unit in known.values()
-        if unit.name not in _EARLY_BOOT and not unit.name.endswith(".slice")
-        for each in unit.pulls_in
-    } - {*known}:
-        known |= show_units(host, sorted(unread))
-    down = {name for name, unit in known.items() if unit.load == "loaded" and not unit.running}
-    while dropped := down - {each for name in down for each in known[name].pulls_in}:
-        down -= dropped
-    return sorted(known[name].real_name for name in down)
+def _left_over(host: Host, context: Context, jobs: set[_Job]) -> list[_Job]:
+    """What these lead to even by way of a unit that is already as they want it.
+
+    systemd drops each job that would change nothing, and then each that no other job asks for.
+    That leaves those that ask for each other, as a service and its socket do, and all they ask for.
+    """
+    asks: dict[_Job, set[_Job]] = {}
+    left: dict[_Job, str] = {}
+    while jobs:
+        units = context.read_once(show_units, host, tuple(sorted({job.name for job in jobs})))
+        for job in jobs:
+            unit = units[job.name]
+            asks[job] = _asked_by(job, unit)
+            if _would_change(job, unit):
+                left[job] = unit.real_name
+        jobs = {each for job in jobs for each in asks[job]} - {*asks}
+    while dropped := {*left} - {each for job in left for each in asks[job]}:
+        left = {job: name for job, name in left.items() if job not in dropped}
+    return [
+        type(job)(name)
+        for job, name in sorted(left.items(), key=lambda pair: pair[1])
+        if isinstance(job, UnitStart) or not name.endswith(".target")
+    ]
+
+
+def _would_change(job: _Job, unit: Unit) -> bool:
+    if isinstance(job, UnitStop):
+        return unit.running
+    return unit.load == "loaded" and not unit.running
+
+
+def _asked_by(job: _Job, unit: Unit) -> set[_Job]:
+    if unit.name in _BOOT_AND_SHUTDOWN or unit.name.endswith(".slice"):
+        return set()
+    if isinstance(job, UnitStop):
+        return {*map(UnitStop, unit.dependents)}
+    return {*map(UnitStart, unit.pulls_in), *map(UnitStop, unit.conflicts)}
 
 
 def _containers_ended(host: Host, context: Context, unit: Unit) -> Iterator[Target]:

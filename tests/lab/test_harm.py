@@ -219,3 +219,38 @@ def test_a_start_goes_through_a_running_unit_only_to_units_that_ask_for_each_oth
     assert "also stops lab-displaced.service)" in blocked["reason"]
     guest.run("systemctl start lab-top")
     guest.wait_for(lambda: running(guest) == {"top", "base", "ping", "pong", "spared"})
+
+
+def test_a_stop_goes_through_an_inactive_unit_only_to_units_that_hold_each_other(
+    guest, node, services
+):
+    services(
+        base="",
+        done="Requires=lab-base.service",
+        alone="Requires=lab-done.service",
+        ping="Requires=lab-done.service lab-pong.service",
+        pong="PartOf=lab-ping.service",
+        above="Requires=lab-ping.service",
+    )
+    everything = {"base", "alone", "ping", "pong", "above"}
+    guest.run("systemctl start --job-mode=ignore-dependencies lab-{base,alone,ping,pong,above}")
+    before = node.show("lab-ping.service", "InvocationID")
+    guest.run("systemctl restart lab-base")
+    assert (running(guest), node.show("lab-ping.service", "InvocationID")) == (everything, before)
+
+    node.configure('[[unit]]\nname = "lab-base"\nstate = "stopped"\n')
+    [step] = node.apply("restart")["steps"]
+    guest.wait_for(lambda: running(guest) == {"alone"})
+    assert "also stops lab-above.service, lab-ping.service, lab-pong.service" in step["reason"]
+
+    # The stop of a rival that does not run, asked for by a start that is dropped, still gets there.
+    services(top="Requires=lab-base.service", base="Wants=lab-new.service")
+    services(new="Conflicts=lab-done.service", done="")
+    guest.run(
+        "systemctl daemon-reload;"
+        " systemctl start --job-mode=ignore-dependencies lab-{base,ping,pong,above}"
+    )
+    node.configure(keep_running("top"))
+    [step] = node.apply("restart")["steps"]
+    guest.wait_for(lambda: running(guest) == {"top", "base", "alone"})
+    assert "also stops lab-above.service, lab-ping.service, lab-pong.service" in step["reason"]

@@ -44,6 +44,13 @@ BUGS = [
         for step, file, targets in DISRUPTIONS
     ),
     Bug(
+        "a stop is thought to end at a unit that is down",
+        "system/consequences.py",
+        'if stop.how != "restart":',
+        "if False:",
+        _HARMLESS,
+    ),
+    Bug(
         "mount options are compared as text",
         "kinds/storage/mount/options.py",
         'return found == wanted or found.startswith(f"{wanted}.")',

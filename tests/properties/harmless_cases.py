@@ -189,6 +189,10 @@ def _live_restore(node):
     node.systemctl("restart", docker.UNIT)
 
 
+def _stop_b(node):
+    node.systemctl("stop", B)
+
+
 def _slurmd_kills(node):
     _drop_in(node, slurm.SLURMD, "[Service]\nKillMode=mixed\n")
 
@@ -219,6 +223,7 @@ _HALVES, _QUARTERS = mig("{ 3g = 2 }"), mig("{ 2g = 3 }")
 _QUIETER = "[[fabricmanager]]\nconfig.LOG_LEVEL = 2\n" + _HALVES
 _NO_DATA = storage_cases.Wanted({"/data": "absent"}).body
 _OTHER_DATA = storage_cases.Wanted({"/data": ("/v2", "ro,nfsvers=3")}).body
+_DOCKER_HOLDS_ON = (docker.UNIT, "Requires", B), (docker.SOCKET, "PartOf", docker.UNIT)
 _WORK_OF = {
     FABRIC_MANAGER: _ON_GPUS,
     docker.UNIT: _CONTAINERS,
@@ -277,6 +282,12 @@ SCENES = {
         restarting(docker.UNIT, docker.DAEMON_JSON, "{}"), _CONTAINERS, earlier=_live_restore
     ),
     "stop docker's socket": Scene(unit(docker.SOCKET, "stopped"), _CONTAINERS),
+    "stop what docker requires by way of a unit that is down": Scene(
+        unit(A, "stopped"), _CONTAINERS, ((B, "Requires", A), *_DOCKER_HOLDS_ON), _stop_b
+    ),
+    "start a rival of a unit that is down, and that docker requires": Scene(
+        unit(A, "running"), _CONTAINERS, ((A, "Conflicts", B), *_DOCKER_HOLDS_ON), _stop_b
+    ),
     "restart a slurmd that kills": Scene(
         restarting(slurm.SLURMD), ("job on a GPU", "job in the mounts"), earlier=_slurmd_kills
     ),

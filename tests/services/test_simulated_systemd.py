@@ -42,6 +42,23 @@ def test_a_stop_and_a_restart_follow_every_edge_but_wants(edge):
     assert (node.state.units[A].active == "active") == (edge in ("Requires", "BindsTo", "Wants"))
 
 
+@pytest.mark.parametrize("mutual", [False, True])
+@pytest.mark.parametrize("verb", ["stop", "restart"])
+def test_only_a_stop_passes_a_unit_that_is_down_and_only_to_units_that_hold_each_other(
+    verb, mutual
+):
+    node = pair(f"Requires={A}")
+    dgx_os.add_service(node.machine, "d.service", edges="PartOf=c.service")
+    dgx_os.add_service(
+        node.machine, "c.service", edges=f"Requires={B} {'d.service' if mutual else ''}"
+    )
+    node.state.units[B].active = "inactive"
+    first = node.state.units["c.service"].invocation
+    node.systemctl(verb, A)
+    after = node.state.units["c.service"]
+    assert ((after.active, after.invocation) != ("active", first)) == (mutual and verb == "stop")
+
+
 def test_a_conflict_holds_in_both_directions():
     node = pair(f"Conflicts={A}")
     assert show(node, A, "ActiveState,ConflictedBy,Where") == [
