@@ -9,8 +9,7 @@ from typing import TypeVar
 
 import yaml
 
-from gpud.config.document import MOST_BYTES
-from gpud.config.outline import MOST_NESTING
+from gpud.config.document import MOST_BYTES, MOST_NESTING
 from gpud.system.text import decode
 
 T = TypeVar("T")
@@ -55,7 +54,8 @@ class Value:
             raise self.error(str(error)) from None
 
     def sequence(self, cure: str) -> list[Value]:
-        if not isinstance(self.node, yaml.SequenceNode):
+        """A list that is not empty."""
+        if not isinstance(self.node, yaml.SequenceNode) or not self.node.value:
             raise self.error(cure)
         return self.items()
 
@@ -66,7 +66,11 @@ class Value:
         return [] if self._is_empty else [self]
 
     def mapping(self, cure: str) -> dict[str, Value]:
-        return {name: _only(name, values) for name, values in self.repeating(cure).items()}
+        found = self.repeating(cure)
+        for name, (first, *again) in found.items():
+            if again:
+                raise again[0].error(f"`{name[:60]}` is also on line {first.line}; keep one")
+        return {name: value for name, [value] in found.items()}
 
     def repeating(self, cure: str) -> dict[str, list[Value]]:
         """A mapping in which a key may stand twice, with every value that it is given."""
@@ -98,7 +102,6 @@ class Value:
 
     def embedded(self) -> list[Value]:
         """The documents that a block of text holds."""
-        self.text("write the file as a block of text, after `|`")
         return _documents(self.node.value, self.line)
 
     @property
@@ -107,12 +110,6 @@ class Value:
 
     def _inner(self, node: yaml.Node, at: yaml.Node) -> Value:
         return Value(node, self.offset + at.start_mark.line + 1, self.offset)
-
-
-def _only(name: str, values: list[Value]) -> Value:
-    if len(values) > 1:
-        raise values[1].error(f"`{name[:60]}` is also on line {values[0].line}; keep one")
-    return values[0]
 
 
 def load(data: bytes) -> list[Value]:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import hashlib
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
-from gpud.config import document, hostlists
-from gpud.config.across import check_across
-from gpud.config.combine import Combiner, Conflict, Placed
+from gpud.config import document
+from gpud.config.combine import ANY_OTHER_NODE, Placed, combine
 from gpud.config.hostlists import BrokenGroupError, Hostlists
 from gpud.config.policy import Policy
 from gpud.config.problems import ConfigError, Path, Problem, Report
@@ -28,7 +27,6 @@ _MODELS: list[type[Entry]] = [
 ]
 SECTIONS = {model.section: model for model in _MODELS}
 _READ_DEADLINE = 10.0
-_ANY_OTHER_NODE = ""
 
 
 @dataclass(frozen=True)
@@ -38,7 +36,7 @@ class Cluster:
     entry_count: int
     warnings: tuple[Problem, ...]
     by_node: Mapping[str, tuple[Entry, ...]]
-    groups: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    groups: Mapping[str, frozenset[str]]
 
     @property
     def revision(self) -> str:
@@ -46,10 +44,10 @@ class Cluster:
 
     @property
     def nodes(self) -> list[str]:
-        return sorted(node for node in self.by_node if node != _ANY_OTHER_NODE)
+        return sorted(node for node in self.by_node if node != ANY_OTHER_NODE)
 
     def entries_for(self, node: str) -> tuple[Entry, ...]:
-        return self.by_node.get(node, self.by_node[_ANY_OTHER_NODE])
+        return self.by_node.get(node, self.by_node[ANY_OTHER_NODE])
 
     def is_idle(self, node: str) -> bool:
         return all(isinstance(entry, Policy) for entry in self.entries_for(node))
@@ -89,9 +87,7 @@ def parse(source: bytes, file: str) -> Cluster:
     _check_version(top.pop("version", None), report)
     lists = _groups(top.pop("groups", {}), report)
     tables = [placed for name in top for placed in _section(name, top[name], lists, report)]
-    by_node = _by_node(tables, lists.named, report)
-    if not report.errors:
-        check_across(tables, by_node, _ANY_OTHER_NODE, report)
+    by_node = combine(tables, lists.named, report)
     if report.errors:
         raise ConfigError(report.errors)
     warnings = tuple(dict.fromkeys(report.warnings))
@@ -121,41 +117,28 @@ def _groups(table: object, report: Report) -> Hostlists:
     groups = _lowered(table, ("groups",), report)
     lists = Hostlists(groups)
     for name in groups:
-        try:
+        with _reporting(lists, ("groups", name), f"[groups] {name}", report):
             lists.group(name)
-        except BrokenGroupError:
-            continue
-        except ValueError as error:
-            report.error(("groups", name), f"[groups] {name}: {error}")
-        _warn_of_doubts(lists, ("groups", name), report)
     return lists
 
 
 def _section(name: str, value: object, lists: Hostlists, report: Report) -> Iterator[Placed]:
     model = SECTIONS.get(name)
     if model is None:
-        report.error((name,), _unknown_section(name))
+        guess = nearest(name, ["version", "groups", *SECTIONS])
+        built = ", ".join(["groups", *SECTIONS])
+        cure = f"did you mean `{guess}`?" if guess else f"the sections are {built}"
+        report.error((name,), f"there is no section or top-level key `{name}`; {cure}")
         return
     for index, item in enumerate(listed(value)):
         path: Path = (name, index) if isinstance(value, list) else (name,)
         if not isinstance(item, dict):
-            report.error(
-                path, f"`{name}` is a section; write {heading(model)} on a line of its own"
-            )
+            cure = f"write {heading(model)} on a line of its own"
+            report.error(path, f"`{name}` is a section; {cure}")
             continue
         errors_before = len(report.errors)
         table = _lowered(item, path, report)
-        nodes: frozenset[str] | None = frozenset()
-        try:
-            nodes = lists.resolve(table.pop("nodes")) if "nodes" in table else None
-        except BrokenGroupError:
-            pass
-        except ValueError as error:
-            report.error((*path, "nodes"), f"{heading(model)} nodes: {error}")
-        _warn_of_doubts(lists, (*path, "nodes"), report)
-        if nodes == frozenset():
-            report.warn((*path, "nodes"), f"{heading(model)} nodes: this comes to no node at all")
-        _resolve_node_keys(model, table, nodes, lists, path, report)
+        nodes = _take_nodes(model, table, path, lists, report)
         entry = validate(model, table, path, report, partial=model.single)
         if model.single and len(report.errors) == errors_before:
             yield Placed(model, table, path, nodes, None)
@@ -163,73 +146,31 @@ def _section(name: str, value: object, lists: Hostlists, report: Report) -> Iter
             yield Placed(model, table, path, nodes, entry)
 
 
-def _resolve_node_keys(
-    model: type[Entry],
-    table: dict[str, Any],
-    nodes: frozenset[str] | None,
-    lists: Hostlists,
-    path: Path,
-    report: Report,
-) -> None:
+def _take_nodes(
+    model: type[Entry], table: dict[str, Any], path: Path, lists: Hostlists, report: Report
+) -> frozenset[str] | None:
+    """Takes `nodes` out of the table, and turns its other hostlists into lists of names."""
+    nodes: frozenset[str] | None = frozenset()
+    with _reporting(lists, (*path, "nodes"), f"{heading(model)} nodes", report):
+        nodes = lists.resolve(table.pop("nodes")) if "nodes" in table else None
+    if nodes == frozenset():
+        report.warn((*path, "nodes"), f"{heading(model)} nodes: this comes to no node at all")
     for key in [key for key in model.node_keys if key in table]:
-        try:
+        with _reporting(lists, (*path, key), f"{heading(model)} {key}", report):
             table[key] = sorted(lists.resolve(table.pop(key)))
             if nodes and nodes.isdisjoint(table[key]):
                 raise ValueError("this entry is not for that node; add it to `nodes`")
-        except BrokenGroupError:
-            pass
-        except ValueError as error:
-            report.error((*path, key), f"{heading(model)} {key}: {error}")
-        _warn_of_doubts(lists, (*path, key), report)
+    return nodes
 
 
-def _warn_of_doubts(lists: Hostlists, path: Path, report: Report) -> None:
+@contextmanager
+def _reporting(lists: Hostlists, path: Path, subject: str, report: Report) -> Iterator[None]:
+    """Reports the error and the doubts of the hostlist that is resolved within."""
+    try:
+        yield
+    except BrokenGroupError:
+        pass
+    except ValueError as error:
+        report.error(path, f"{subject}: {error}")
     while lists.doubts:
         report.warn(path, lists.doubts.pop(0))
-
-
-def _unknown_section(name: str) -> str:
-    built = ", ".join(["groups", *SECTIONS])
-    guess = nearest(name, ["version", "groups", *SECTIONS])
-    cure = f"did you mean `{guess}`?" if guess else f"the sections are {built}"
-    return f"there is no section or top-level key `{name}`; {cure}"
-
-
-def _by_node(tables: list[Placed], named: set[str], report: Report) -> dict[str, tuple[Entry, ...]]:
-    everywhere = [placed for placed in tables if placed.nodes is None]
-    by_hostlist = defaultdict(list)
-    for placed in tables:
-        if placed.nodes:
-            by_hostlist[placed.nodes].append(placed)
-    # Nodes in the same hostlists are checked once, together.
-    membership: dict[str, list[frozenset[str]]] = {node: [] for node in (_ANY_OTHER_NODE, *named)}
-    for nodes in by_hostlist:
-        for node in nodes:
-            membership[node].append(nodes)
-    alike = defaultdict(list)
-    for node, within in membership.items():
-        alike[tuple(within)].append(node)
-
-    combiner = Combiner(report)
-    by_node: dict[str, tuple[Entry, ...]] = {}
-    conflicts: dict[Conflict, list[str]] = defaultdict(list)
-    for shared, group in alike.items():
-        own = [placed for nodes in shared for placed in by_hostlist[nodes]]
-        entries, found = combiner.combine(sorted([*everywhere, *own], key=lambda p: str(p.path)))
-        by_node.update(dict.fromkeys(group, entries))
-        for conflict in found:
-            conflicts[conflict] += group
-    for conflict, group in conflicts.items():
-        _report_conflict(conflict, group, report)
-    return by_node
-
-
-def _report_conflict(conflict: Conflict, nodes: list[str], report: Report) -> None:
-    first, second = sorted(conflict[:2], key=lambda placed: report.line(placed.path))
-    where = "every node" if _ANY_OTHER_NODE in nodes else hostlists.fold(nodes)
-    report.error(
-        second.path,
-        f"this {heading(second.model)} and the {heading(first.model)} at "
-        f"{report.file}:{report.line(first.path)} both claim {conflict.subject} on {where}; "
-        'neither takes precedence, so narrow one (`nodes` can subtract: "@train!dgx03")',
-    )

@@ -1,4 +1,4 @@
-"""Puts together the tables that apply to one node, and finds those that contradict each other."""
+"""Puts together the tables that apply to each node, and finds those that contradict each other."""
 
 from __future__ import annotations
 
@@ -6,14 +6,18 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, NamedTuple
 
+from gpud.config import hostlists
 from gpud.config.problems import Path, Report
 from gpud.config.validation import heading, validate
-from gpud.core.spec import Entry
+from gpud.core.spec import Entry, Exclusive, Finding
 from gpud.core.store import RUNTIME_FOLDER, SYSTEM_FOLDER
 from gpud.system.systemd.dropins import UNIT_FOLDER
 from gpud.system.systemd.spec import OWN_UNITS
+
+ANY_OTHER_NODE = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,37 +33,88 @@ class Placed:
     """None for a part of a single section, which means something only once merged."""
 
 
-class Conflict(NamedTuple):
+class _Conflict(NamedTuple):
     first: Placed
     second: Placed
     subject: str
 
 
-class Combiner:
+class _Claim(NamedTuple):
+    exclusive: Exclusive
+    placed: Placed
+    nodes: list[str]
+
+
+_Entries = list[tuple[Placed, Entry]]
+_Group = tuple[list[str], _Entries]
+"""Nodes that are alike, and their entries."""
+
+
+def combine(tables: list[Placed], named: set[str], report: Report) -> dict[str, tuple[Entry, ...]]:
+    """The entries of each named node, and of any other."""
+    combiner = _Combiner(report)
+    by_node: dict[str, tuple[Entry, ...]] = {}
+    conflicts: dict[_Conflict, list[str]] = defaultdict(list)
+    groups: list[_Group] = []
+    for nodes, theirs in _alike(tables, named):
+        entries, found = combiner.combine(theirs)
+        by_node.update(dict.fromkeys(nodes, tuple(entry for _, entry in entries)))
+        groups.append((nodes, entries))
+        for conflict in found:
+            conflicts[conflict] += nodes
+    for conflict, nodes in conflicts.items():
+        first, second = sorted(conflict[:2], key=lambda placed: report.line(placed.path))
+        report.error(
+            second.path,
+            f"this {heading(second.model)} and the {heading(first.model)} at {report.file}:"
+            f"{report.line(first.path)} both claim {conflict.subject} on {_named(nodes)}; "
+            'neither takes precedence, so narrow one (`nodes` can subtract: "@train!dgx03")',
+        )
+    if not report.errors:
+        _check_across(groups, {placed for placed in tables if _has_rules_across(placed)}, report)
+    return by_node
+
+
+def _alike(tables: list[Placed], named: set[str]) -> Iterator[tuple[list[str], list[Placed]]]:
+    """Nodes in the same hostlists, with their tables. They are checked once, together."""
+    by_hostlist = defaultdict(list)
+    for placed in tables:
+        by_hostlist[placed.nodes].append(placed)
+    membership: dict[str, list[frozenset[str]]] = {node: [] for node in (ANY_OTHER_NODE, *named)}
+    for hostlist in filter(None, by_hostlist):
+        for node in hostlist:
+            membership[node].append(hostlist)
+    alike = defaultdict(list)
+    for node, within in membership.items():
+        alike[tuple(within)].append(node)
+    for shared, nodes in alike.items():
+        theirs = [placed for hostlist in (None, *shared) for placed in by_hostlist[hostlist]]
+        yield nodes, sorted(theirs, key=lambda placed: str(placed.path))
+
+
+def _named(nodes: Sequence[str]) -> str:
+    return "every node" if ANY_OTHER_NODE in nodes else hostlists.fold(nodes)
+
+
+class _Combiner:
     def __init__(self, report: Report) -> None:
         self._report = report
         self._merged: dict[tuple[Placed, ...], Entry | None] = {}
         self._own = _own_paths(report.file)
         self._refused: set[tuple[Placed, str]] = set()
 
-    def combine(self, tables: Sequence[Placed]) -> tuple[tuple[Entry, ...], list[Conflict]]:
+    def combine(self, tables: Sequence[Placed]) -> tuple[_Entries, list[_Conflict]]:
         entries = [(placed, placed.entry) for placed in tables if placed.entry]
-        conflicts: list[Conflict] = []
-        parts = defaultdict(list)
-        for placed in tables:
-            if placed.model.single:
-                parts[placed.model].append(placed)
-        for same in parts.values():
-            clashes = list(_same_keys(same))
+        conflicts: list[_Conflict] = []
+        for model in dict.fromkeys(placed.model for placed in tables if placed.model.single):
+            parts = tuple(placed for placed in tables if placed.model is model)
+            clashes = list(_same_keys(parts))
             conflicts += clashes
-            if not clashes and (merged := self._merge(tuple(same))):
-                entries.append((same[0], merged))
-        conflicts += [*_same_claims(entries), *self._claims_on_edited_paths(entries)]
-        return tuple(entry for _, entry in entries), conflicts
+            if not clashes and (merged := self._merge(parts)):
+                entries.append((parts[0], merged))
+        return entries, [*conflicts, *_same_claims(entries), *self._claims_on_edited_paths(entries)]
 
-    def _claims_on_edited_paths(
-        self, entries: Sequence[tuple[Placed, Entry]]
-    ) -> Iterator[Conflict]:
+    def _claims_on_edited_paths(self, entries: _Entries) -> Iterator[_Conflict]:
         """One on a path that gpud keeps for itself has no rival entry, so it is reported here."""
         editors = {path: placed for placed, entry in entries for path in entry.edits()}
         for placed, entry in entries:
@@ -67,7 +122,7 @@ class Combiner:
                 path = claim
                 while path.startswith("/"):
                     if editors.get(path, placed) is not placed:
-                        yield Conflict(editors[path], placed, claim)
+                        yield _Conflict(editors[path], placed, claim)
                     if path in self._own and (placed, claim) not in self._refused:
                         self._refused.add((placed, claim))
                         self._report.error(
@@ -79,9 +134,7 @@ class Combiner:
 
     def _merge(self, parts: tuple[Placed, ...]) -> Entry | None:
         if parts not in self._merged:
-            table: dict[str, Any] = {}
-            for part in parts:
-                table = _union(table, part.table)
+            table = reduce(_union, (part.table for part in parts))
             self._merged[parts] = validate(parts[0].model, table, parts[0].path, self._report)
         return self._merged[parts]
 
@@ -107,27 +160,61 @@ def _leaves(table: dict[str, Any], prefix: str = "") -> Iterator[str]:
             yield prefix + key
 
 
-def _same_keys(parts: Sequence[Placed]) -> Iterator[Conflict]:
+def _same_keys(parts: Sequence[Placed]) -> Iterator[_Conflict]:
     owners: dict[str, Placed] = {}
     for part in parts:
         for key in _leaves(part.table):
             if owners.setdefault(key.lower(), part) is not part:
-                yield Conflict(owners[key.lower()], part, f"`{key}`")
+                yield _Conflict(owners[key.lower()], part, f"`{key}`")
 
 
-def _same_claims(entries: Sequence[tuple[Placed, Entry]]) -> Iterator[Conflict]:
+def _same_claims(entries: _Entries) -> Iterator[_Conflict]:
     owners: dict[str, Placed] = {}
-    rivals: dict[type[Entry], list[tuple[Placed, Entry]]] = defaultdict(list)
+    rivals: dict[type[Entry], _Entries] = defaultdict(list)
     for placed, entry in entries:
         taken = [
             claim for claim in entry.claims() if owners.setdefault(claim, placed) is not placed
         ]
         if taken:
-            yield Conflict(owners[taken[0]], placed, taken[0])
+            yield _Conflict(owners[taken[0]], placed, taken[0])
         elif type(entry).contested is not Entry.contested:
             for earlier, rival in rivals[type(entry)]:
                 if subject := rival.contested(entry):
-                    yield Conflict(earlier, placed, subject)
+                    yield _Conflict(earlier, placed, subject)
                     break
             else:
                 rivals[type(entry)].append((placed, entry))
+
+
+def _has_rules_across(placed: Placed) -> bool:
+    """Most have none, and asking each for every group of nodes would slow a large file down."""
+    inherited = Entry.findings_beside, Entry.exclusives
+    return (placed.model.findings_beside, placed.model.exclusives) != inherited
+
+
+def _check_across(groups: list[_Group], concerned: set[Placed], report: Report) -> None:
+    """The rules that span a node's entries, or the whole cluster."""
+    findings: dict[tuple[Placed, Finding], list[str]] = defaultdict(list)
+    claims = defaultdict(list)
+    for nodes, entries in groups if concerned else ():
+        others = [entry for _, entry in entries]
+        for placed, entry in (each for each in entries if each[0] in concerned):
+            for finding in entry.findings_beside(others):
+                findings[placed, finding] += nodes
+            for exclusive in entry.exclusives(others):
+                claims[exclusive.subject].append(_Claim(exclusive, placed, nodes))
+    for (placed, (key, message, fatal)), nodes in findings.items():
+        text = f"{heading(placed.model)} {key}: on {_named(nodes)}, {message}"
+        (report.error if fatal else report.warn)((*placed.path, key), text)
+    for same in claims.values():
+        variants = {claim.exclusive.variant for claim in same}
+        for variant in {None} if None in variants else variants:
+            rivals = [each for each in same if variant in (None, each.exclusive.variant)]
+            nodes = sorted({node for claim in rivals for node in claim.nodes})
+            if len(nodes) > 1 or ANY_OTHER_NODE in nodes:
+                exclusive, placed, _ = rivals[-1]
+                report.error(
+                    placed.path,
+                    f"{heading(placed.model)} gives {exclusive.subject} to {_named(nodes)}, "
+                    f"{exclusive.danger}; name exactly one node with `nodes`",
+                )

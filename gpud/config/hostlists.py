@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 
-from gpud.config.outline import MOST_NESTING
+from gpud.config.document import MOST_NESTING
 from gpud.core.addresses import short_name
 from gpud.core.spec import listed, nearest, shown
 
