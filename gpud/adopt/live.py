@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from gpud.adopt.merging import EditedFile
@@ -29,7 +29,15 @@ def export(store: Store, node: str, base: EditedFile, nodes: str | None) -> Expo
     """What `base` does not yet say of the node. A draft that would change it has an obstacle."""
     before = _plan(store, node, base)
     declared = {each.resource for each in before.resources if each.declared}
-    found = [*_read(store, node, base, declared)]
+    host, desired = store.host, base.cluster.desired(node)
+    ledger = store.load_ledger()
+    context = Context(desired, ledger, frozenset(), "apply", host.boot_id(), store.folder)
+    found: list[Draft | Omission] = []
+    for kind in REGISTRY.ranked:
+        try:
+            found += [*kind.export(host, context, declared)] if kind.export else []
+        except HostError as error:
+            found.append(Omission(f"{kind.name} is left out: {error.with_fix}", failed=True))
     drafts = [each for each in found if isinstance(each, Draft)]
     omissions = [each for each in found if isinstance(each, Omission)]
     if differing := [r.resource for r in before.resources if r.declared and not r.in_sync]:
@@ -43,20 +51,6 @@ def export(store: Store, node: str, base: EditedFile, nodes: str | None) -> Expo
     if "mig" not in map(kind_of, (*kept, *declared)):
         drafts = [draft for draft in drafts if draft is not mig.HANDOVER]
     return Export(tuple(drafts), tuple(omissions))
-
-
-def _read(
-    store: Store, node: str, base: EditedFile, declared: set[str]
-) -> Iterator[Draft | Omission]:
-    host, desired = store.host, base.cluster.desired(node)
-    context = Context(
-        desired, store.load_ledger(), frozenset(), "apply", host.boot_id(), store.folder
-    )
-    for kind in REGISTRY.ranked:
-        try:
-            yield from [*kind.export(host, context, declared)] if kind.export else ()
-        except HostError as error:
-            yield Omission(f"{kind.name} is left out: {error.with_fix}", failed=True)
 
 
 def _plan(store: Store, node: str, text: EditedFile) -> Plan:

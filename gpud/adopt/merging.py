@@ -8,8 +8,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import tomlkit
@@ -17,33 +15,33 @@ from tomlkit.exceptions import TOMLKitError
 
 from gpud.adopt import rendering
 from gpud.config import cluster, document, hostlists
-from gpud.config.cluster import Cluster
-from gpud.config.problems import ConfigError, Path, Problem, Report
+from gpud.config.problems import ConfigError, Path, Problem
 from gpud.config.validation import heading
 from gpud.core.drafts import Draft
 from gpud.core.spec import listed, lower_keys
 
 
-@dataclass(frozen=True)
 class EditedFile:
     """A valid file. What would make it invalid raises ConfigError."""
 
-    cluster: Cluster
+    def __init__(self, source: bytes, file: str) -> None:
+        self.source = source
+        self.cluster = cluster.parse(source, file)
+        top, self._report = document.parse(source, file)
+        self._top = lower_keys(top)
+        self._lists = hostlists.Hostlists(lower_keys(self._top.get("groups", {})))
+        self._lines = tuple(source.splitlines(keepends=True))
 
     @classmethod
     def read(cls, source: bytes, file: str) -> EditedFile:
         if b"\0" in source:
             raise ConfigError([Problem(file, None, "this is not UTF-8; save it as UTF-8")])
-        return cls(cluster.parse(source, file))
+        return cls(source, file)
 
     @classmethod
     def blank(cls, file: str, title: str) -> EditedFile:
         lines = [*rendering.comment(title), f"version = {cluster.VERSION}", ""]
         return cls.read("\n".join(lines).encode(), file)
-
-    @property
-    def source(self) -> bytes:
-        return self.cluster.source
 
     def nodes_in(self, hostlist: str) -> frozenset[str]:
         """Raises ValueError."""
@@ -66,31 +64,12 @@ class EditedFile:
                 if wanted and (widened := self._widened(path, given, wanted - covered)):
                     return widened
             lines = rendering.table(draft, nodes, repeated=section in self._top)
-            return self._reread(self._followed_by(self._repeatable(section), lines))
+            return self._followed_by(self._repeatable(section), lines)
         except ConfigError as error:
             raise ConfigError(map(_about_the_new_table, error.problems)) from None
 
     def with_comment(self, lines: Sequence[str]) -> EditedFile:
-        return self._reread(self._followed_by(self._lines, lines))
-
-    @cached_property
-    def _document(self) -> tuple[dict[str, Any], Report]:
-        return document.parse(self.source, self.cluster.file)
-
-    @cached_property
-    def _top(self) -> dict[str, Any]:
-        return lower_keys(self._document[0])
-
-    @cached_property
-    def _lists(self) -> hostlists.Hostlists:
-        return hostlists.Hostlists(lower_keys(self._top.get("groups", {})))
-
-    @property
-    def _lines(self) -> list[bytes]:
-        return self.source.splitlines(keepends=True)
-
-    def _row(self, path: Path) -> int:
-        return self._document[1].line(path) - 1
+        return self._followed_by(self._lines, lines)
 
     def _reread(self, lines: Sequence[bytes]) -> EditedFile:
         return self.read(b"".join(lines), self.cluster.file)
@@ -112,7 +91,7 @@ class EditedFile:
         # Groups and differences are the owner's way of thinking, and are not rewritten.
         if not isinstance(given, str) or re.search("[@!&]", given):
             return None
-        lines, row = self._lines, self._row((*path, "nodes"))
+        lines, row = [*self._lines], self._report.line((*path, "nodes")) - 1
         try:
             line = tomlkit.parse(lines[row].decode())
         except TOMLKitError:
@@ -125,10 +104,10 @@ class EditedFile:
 
     def _repeatable(self, section: str) -> list[bytes]:
         """The lines, with `[section]` as `[[section]]`, which means the same."""
-        lines = self._lines
+        lines = [*self._lines]
         if section not in self._top:
             return lines
-        row = self._row((section,))
+        row = self._report.line((section,)) - 1
         found = re.match(rb"(?is)(\s*)\[?\[(\s*%b\s*)\]\]?(.*)" % section.encode(), lines[row])
         if found is None or found[2].strip() != section.encode():
             cure = f"start it with the line [[{section}]], so that tables can be added to it"
@@ -136,14 +115,14 @@ class EditedFile:
         lines[row] = b"%b[[%b]]%b" % found.groups()
         return lines
 
-    def _followed_by(self, lines: list[bytes], added: Sequence[str]) -> list[bytes]:
+    def _followed_by(self, lines: Sequence[bytes], added: Sequence[str]) -> EditedFile:
         ending = b"\r\n" if lines[0].endswith(b"\r\n") else b"\n"
         gap = [] if lines[-1].endswith(b"\n") else [b""]
         if lines[-1].strip():
             gap.append(b"")
         # A name that is not UTF-8 cannot be written in TOML. The plan then shows the difference.
         new = [*gap, *(line.encode(errors="replace") for line in added)]
-        return [*lines, *(line + ending for line in new)]
+        return self._reread([*lines, *(line + ending for line in new)])
 
 
 def _meaning(draft: Draft, table: dict[str, Any]) -> dict[str, Any] | None:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from gpud.adopt.mig_parted_file import Board, Layout, Rule
+from gpud.adopt.mig_parted_file import Board, Rule
 from gpud.core.drafts import Draft, Omission
 from gpud.kinds.gpu.mig import catalog
 from gpud.kinds.gpu.mig.export import gpus_key, misfit
@@ -41,34 +41,36 @@ def convert(rules: Sequence[Rule], hardware: Hardware) -> list[Draft | Omission]
 
 def _by_model(rules: Sequence[Rule], hardware: Hardware) -> Iterator[Draft | Omission]:
     filtered = dict.fromkeys(board for rule in rules for board in rule.boards)
-    boards = {
-        model: [board for board in filtered if board.device_id in model.device_ids]
-        for model in hardware.models or catalog.MODELS
-    }
     unfiltered = _outcome(rules, None)
     if not hardware.models:
-        yield from _unknown_boards(rules, filtered, unfiltered)
-        if all(
-            _meaning(_outcome(rules, board)) == _meaning(unfiltered)
-            for named in boards.values()
-            for board in named
-        ):
+        known = {each for model in catalog.MODELS for each in model.device_ids}
+        special = [each for each in filtered if _differ(_outcome(rules, each), unfiltered)]
+        unknown = [board for board in special if board.device_id not in known]
+        if unknown:
+            affected = (rule for rule in rules if not {*rule.boards}.isdisjoint(unknown))
+            yield Omission(
+                f"{_lines(affected)}: the filter for {', '.join(map(str, unknown))} is left out, "
+                "as gpud has no table of such a GPU; if it has MIG, import it by itself, like "
+                f"--model {unknown[0]} --nodes HOSTLIST"
+            )
+        if special == unknown:
             yield from _tables(unfiltered, None, hardware.gpu_count)
             return
-    written = []
-    for model, named in boards.items():
+    written = set()
+    for model in hardware.models or catalog.MODELS:
+        named = [board for board in filtered if board.device_id in model.device_ids]
         for each in _for_model(rules, model, named, hardware):
             if isinstance(each, Draft):
-                written.append(model)
+                written.add(model)
             yield each
     if unfiltered and not hardware.models:
         yield Omission(
             f"{_lines(unfiltered.values())}: an entry without a filter is carried over only for "
             "the models that gpud has a table of, and that it fits; for another, use --model"
         )
-    if len({*written}) > 1:
+    if len(written) > 1:
         yield Omission(
-            f"the tables are for {len({*written})} models, and `gpud plan` warns of each that a "
+            f"the tables are for {len(written)} models, and `gpud plan` warns of each that a "
             "node lacks; keep yours, or import with --model"
         )
 
@@ -82,7 +84,7 @@ def _for_model(
         yield from (each for each in tables if hardware.models or isinstance(each, Draft))
         return
     outcome, *others = (_outcome(rules, board) for board in named)
-    if any(_meaning(other) != _meaning(outcome) for other in others):
+    if any(_differ(other, outcome) for other in others):
         yield Omission(
             f"{model.name} is left out: the file tells {', '.join(map(str, named))} apart, and "
             f"`model` cannot; import each by itself, like --model {named[0]} --nodes HOSTLIST"
@@ -91,29 +93,11 @@ def _for_model(
     tables = [*_tables(outcome, model.name, hardware.gpu_count)]
     yield from tables
     wider = [str(Board(each)) for each in model.device_ids if Board(each) not in named]
-    differs = _meaning(outcome) != _meaning(_outcome(rules, None))
+    differs = _differ(outcome, _outcome(rules, None))
     if wider and differs and any(isinstance(each, Draft) for each in tables):
         yield Omission(
             f'model = "{model.name}" also matches boards that the filter does not '
             f"({', '.join(wider)}); if the cluster has such, set `nodes`"
-        )
-
-
-def _unknown_boards(
-    rules: Sequence[Rule], boards: Iterable[Board], unfiltered: _Outcome
-) -> Iterator[Omission]:
-    known = {each for model in catalog.MODELS for each in model.device_ids}
-    unknown = [
-        board
-        for board in boards
-        if board.device_id not in known and _meaning(_outcome(rules, board)) != _meaning(unfiltered)
-    ]
-    if unknown:
-        affected = (rule for rule in rules if not {*rule.boards}.isdisjoint(unknown))
-        yield Omission(
-            f"{_lines(affected)}: the filter for {', '.join(map(str, unknown))} is left out, as "
-            "gpud has no table of such a GPU; if it has MIG, import it by itself, like "
-            f"--model {unknown[0]} --nodes HOSTLIST"
         )
 
 
@@ -134,8 +118,8 @@ def _outcome(rules: Sequence[Rule], board: Board | None) -> _Outcome:
     }
 
 
-def _meaning(outcome: _Outcome) -> dict[int | None, Layout]:
-    return {index: rule.layout for index, rule in outcome.items()}
+def _differ(one: _Outcome, other: _Outcome) -> bool:
+    return one.keys() != other.keys() or any(one[gpu].layout != other[gpu].layout for gpu in one)
 
 
 def _tables(outcome: _Outcome, model: str | None, count: int | None) -> Iterator[Draft | Omission]:

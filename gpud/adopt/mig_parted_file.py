@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeVar
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from gpud.adopt.yaml_nodes import Value, YamlError, load
 from gpud.config.problems import ConfigError, Problem
 from gpud.core.spec import nearest, shown, whole_number
 from gpud.kinds.gpu.mig.names import parse_name
 from gpud.system.gpu.spec import ALL, parse_gpus
-
-T = TypeVar("T")
 
 _KEYS = "device-filter", "devices", "mig-enabled", "mig-devices"
 # Each is measured by itself, so their number needs a limit too.
@@ -40,7 +37,7 @@ class Board(NamedTuple):
 
 @dataclass(frozen=True)
 class Rule:
-    line: int
+    line: int = field(compare=False)
     boards: tuple[Board, ...]
     """Empty for any."""
     devices: frozenset[int] | None
@@ -68,7 +65,7 @@ def read(source: bytes, file: str, selected: str | None) -> Configuration:
         name, definitions = _select(_files_of_layouts(load(source)), selected)
         first, *others = (_rules(each, problems) for each in definitions)
         for definition, rules in zip(definitions[1:], others, strict=True):
-            if not problems and _meaning(rules) != _meaning(first):
+            if not problems and rules != first:
                 other = f"is also on line {definitions[0].line}, with other entries"
                 raise definition.error(f"`{name[:60]}` {other}; keep one, or rename one")
     except YamlError as error:
@@ -80,20 +77,13 @@ def read(source: bytes, file: str, selected: str | None) -> Configuration:
 
 def _rules(definition: Value, problems: list[YamlError]) -> tuple[Rule, ...]:
     cure = "a configuration is a list, whose entries start like `- devices: all`"
-    entries = definition.sequence(cure)
-    if not entries:
-        raise definition.error(cure)
     rules = []
-    for entry in entries:
+    for entry in definition.sequence(cure):
         try:
             rules.append(_rule(entry))
         except YamlError as error:
             problems.append(error)
     return tuple(rules)
-
-
-def _meaning(rules: tuple[Rule, ...]) -> list[Rule]:
-    return [replace(rule, line=0) for rule in rules]
 
 
 def _files_of_layouts(documents: list[Value]) -> list[Value]:
@@ -133,33 +123,31 @@ def _select(files: list[Value], selected: str | None) -> tuple[str, list[Value]]
     for file in files:
         for name, definitions in _configurations(file).items():
             configs.setdefault(name, []).extend(definitions)
-    if selected is None and len(configs) == 1:
+    if not configs:
+        raise YamlError(None, "`mig-configs` is empty; name another file")
+    names = ", ".join(configs)
+    if selected is None and len(configs) > 1:
+        raise YamlError(None, f"it has several configurations; choose with --select from {names}")
+    if selected is None:
         [selected] = configs
     if selected not in configs:
-        raise YamlError(None, _unselected(selected, [*configs]))
+        guess = nearest(selected, configs)
+        cure = f'did you mean "{guess}"?' if guess else f"it has {names}"
+        raise YamlError(None, f"it has no configuration {shown(selected)}; {cure}")
     return selected, configs[selected]
 
 
 def _configurations(top: Value) -> dict[str, list[Value]]:
     keys = top.mapping("a file of mig-parted starts with `version: v1` and `mig-configs:`")
     if "mig-configs" not in keys:
-        other = "hooks" in keys and "this is a hooks file, which gpud does not run"
-        cause = other or "there is no `mig-configs`"
+        cause = "there is no `mig-configs`"
+        if "hooks" in keys:
+            cause = "this is a hooks file, which gpud does not run"
         raise top.error(f"{cause}; name the file with the layouts, usually config.yaml")
     _require_known(keys, ("version", "mig-configs"))
     if "version" not in keys or keys["version"].text("write `version: v1`").lower() != "v1":
         raise keys.get("version", top).error("gpud reads version v1; write `version: v1`")
     return keys["mig-configs"].repeating("write each configuration under its name")
-
-
-def _unselected(selected: str | None, names: list[str]) -> str:
-    if not names:
-        return "`mig-configs` is empty; name another file"
-    if selected is None:
-        return f"it has several configurations; choose with --select from {', '.join(names)}"
-    guess = nearest(selected, names)
-    cure = f'did you mean "{guess}"?' if guess else f"it has {', '.join(names)}"
-    return f"it has no configuration {shown(selected)}; {cure}"
 
 
 def _require_known(keys: dict[str, Value], known: tuple[str, ...]) -> None:
@@ -175,18 +163,13 @@ def _rule(entry: Value) -> Rule:
     for key in ("devices", "mig-enabled"):
         if key not in keys:
             raise entry.error(f"this entry needs `{key}`; add it")
-    boards = _each(keys["device-filter"], parse_board) if "device-filter" in keys else ()
-    return Rule(entry.line, tuple(boards), _devices(keys["devices"]), _layout(entry, keys))
-
-
-def _each(value: Value, parse: Callable[[str], T]) -> Iterator[T]:
-    """Of a list, or of one value that stands for a list of one."""
-    for item in value.items():
-        yield item.parsed(parse)
+    filters = keys["device-filter"].items() if "device-filter" in keys else []
+    boards = tuple(each.parsed(parse_board) for each in filters)
+    return Rule(entry.line, boards, _devices(keys["devices"]), _layout(entry, keys))
 
 
 def _devices(value: Value) -> frozenset[int] | None:
-    selectors = {each for parsed in _each(value, _indexes) for each in parsed}
+    selectors = {each for item in value.items() for each in item.parsed(_indexes)}
     if not selectors or (ALL in selectors and len(selectors) > 1):
         raise value.error("write `devices: all`, or a list of indexes like [0, 1]")
     return None if ALL in selectors else frozenset(map(int, selectors))
