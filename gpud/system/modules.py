@@ -69,11 +69,9 @@ def read_infiniband_module(host: Host, name: str) -> Module:
 
 def _modinfo(host: Host, name: str) -> dict[str, str]:
     answer = host.run(["modinfo", name], 30)
-    return (
-        {}
-        if answer.status
-        else dict(re.findall(r"^(name|filename):\s+(\S+)", answer.stdout, re.MULTILINE))
-    )
+    if answer.status:
+        return {}
+    return dict(re.findall(r"^(name|filename):\s+(\S+)", answer.stdout, re.MULTILINE))
 
 
 def boot_file(name: str) -> str:
@@ -86,27 +84,14 @@ def loading(module: Module) -> ResourcePlan:
     resource = address("kernel_module", name)
     if not module.available:
         cure = "install the package that has it, such as linux-modules-extra, or correct the name"
-        return ResourcePlan(
-            resource, blockers=(Blocker(f"the running kernel has no module {name}", cure),)
-        )
-    load = Step(
-        resource,
-        "load-module",
-        "load it",
-        "it is not loaded",
-        Command(("modprobe", name), "see dmesg"),
-        disrupts=(),
-    )
-    persist = Step(
-        resource,
-        "write-file",
-        f"load it at boot, through {path}",
-        "nothing does yet",
-        Replace(path, f"# Written by gpud.\n{name}\n"),
-        disrupts=(),
-        subject=path,
-    )
-    steps = [] if module.loaded else [load]
+        why = Blocker(f"the running kernel has no module {name}", cure)
+        return ResourcePlan(resource, blockers=(why,))
+    own = []
+    if not module.loaded:
+        load = Command(("modprobe", name), "see dmesg")
+        own.append(Step(resource, "load-module", "load it", "it is not loaded", load, disrupts=()))
     if not module.at_boot:
-        steps.append(persist)
-    return ResourcePlan(resource, tuple(steps), watches=(path,))
+        write = Replace(path, f"# Written by gpud.\n{name}\n")
+        summary, reason = f"load it at boot, through {path}", "nothing does yet"
+        own.append(Step(resource, "write-file", summary, reason, write, disrupts=(), subject=path))
+    return ResourcePlan(resource, tuple(own), watches=(path,))

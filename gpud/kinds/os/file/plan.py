@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import PurePosixPath
+from stat import S_IROTH
 
 from gpud.core.addresses import address
 from gpud.core.context import Context
 from gpud.core.figures import Figure, Span
 from gpud.core.steps import Blocker, Effect, InTurn, Requirement, ResourcePlan, Step, forget
-from gpud.host.base import FileInfo
 from gpud.host.errors import HostError
 from gpud.kinds.os.file.digests import FileRecord, record_of
 from gpud.kinds.os.file.probe import Found, Observed
@@ -31,10 +31,9 @@ _DIFF_LINES = 20
 
 
 def plan(observed: Observed, context: Context) -> Iterator[ResourcePlan]:
-    entries = {entry.path: entry for entry in context.desired.of(FileEntry)}
     for path, found in sorted(observed.files.items()):
         resource = address("file", path)
-        entry = entries.get(path)
+        entry = observed.declared.get(path)
         if isinstance(found, HostError):
             own = ResourcePlan(resource, blockers=(Blocker.from_error(found),))
         elif entry is None:
@@ -62,79 +61,63 @@ def _present(
         return ResourcePlan(resource, blockers=(Blocker(f"it is {what}, not a {wanted}", cure),))
     created = info is None or context.ledger.record(FileRecord, resource).created
     record = record_of(entry.content or "", key, created=created)
-    attributes = entry.mode, found.uid, found.gid
     differences = ", ".join(_differences(entry, found))
-    figure: Figure = ()
-    if wanted == "directory" and info is None:
-        effect = SetAttributes(path, *attributes, make_folder=True)
-        step = Step(
-            resource, "create-directory", "make the folder", "it is missing", effect, disrupts=()
-        )
-    elif wanted == "file" and found.content != entry.content:
-        step = Step(
-            resource,
-            "write-file",
-            "replace it" if info else "create it",
-            "its content differs" if info else "it is missing",
-            Replace(path, entry.content, backup_path(context, path), *attributes),
-            disrupts=(),
-            undo=_as_it_was(path, found),
-        )
-        figure = _diff(entry, found)
-    elif differences:
-        step = Step(
-            resource,
-            "set-attributes",
-            "set its owner and mode",
-            differences,
-            SetAttributes(path, *attributes),
-            disrupts=(),
-        )
-    else:
+    stale = wanted == "file" and found.content != entry.content
+    if info and not stale and not differences:
         return ResourcePlan(resource, record=record)
-    parents = tuple(PathExists(str(parent)) for parent in PurePosixPath(path).parents)
-    step = replace(step, provides=(PathExists(path),), needs=parents, remember=record)
-    return ResourcePlan(resource, (step,), record=record, figure=figure)
+    attributes = entry.mode, found.uid, found.gid
+    effect: Effect = SetAttributes(path, *attributes, make_folder=info is None)
+    if stale:
+        summary = "replace it" if info else "create it"
+        told = "write-file", summary, "its content differs" if info else "it is missing"
+        effect = Replace(path, entry.content, backup_path(context, path), *attributes)
+    elif info:
+        told = "set-attributes", "set its owner and mode", differences
+    else:
+        told = "create-directory", "make the folder", "it is missing"
+    step = Step(
+        resource,
+        *told,
+        effect,
+        disrupts=(),
+        undo=_as_it_was(path, found) if stale else None,
+        provides=(PathExists(path),),
+        needs=tuple(PathExists(str(parent)) for parent in PurePosixPath(path).parents),
+        remember=record,
+    )
+    return ResourcePlan(resource, (step,), record=record, figure=_diff(entry, found))
 
 
 def _absent(resource: str, path: str, found: Found, context: Context) -> ResourcePlan:
-    if found.info is None:
+    info = found.info
+    if info is None:
         return ResourcePlan(resource)
-    if found.info.type == "other":
-        return ResourcePlan(
-            resource, blockers=(Blocker("it is a special file", "remove it by hand"),)
-        )
-    if found.info.type == "symlink" and found.children:
-        why = Blocker(
-            f"it is a symlink to {found.info.target}, a folder that is not empty",
-            "remove the symlink by hand once nothing uses that path",
-        )
+    if info.type == "other":
+        why = Blocker("it is a special file", "remove it by hand")
         return ResourcePlan(resource, blockers=(why,))
+    # A backup has only the content, so the plan and the history keep the rest.
+    what = f"mode {info.mode:04o}, owner {info.uid}:{info.gid}"
+    if info.type == "symlink":
+        what = f"a symlink to {info.target}"
+        if found.children:
+            fix = "remove the symlink by hand once nothing uses that path"
+            why = Blocker(f"it is {what}, a folder that is not empty", fix)
+            return ResourcePlan(resource, blockers=(why,))
     children = tuple(PathGone(f"{path}/{name}") for name in found.children)
-    full = Blocker(
-        "the folder is not empty", "empty it: gpud deletes no data that it did not create"
-    )
     step = Step(
         resource,
         "remove-file",
         "remove it",
-        f"the file no longer wants it ({_described(found.info)})",
+        f"the file no longer wants it ({what})",
         replacing(context, path, None),
         undo=_as_it_was(path, found),
         disrupts=(Removal(path),),
         provides=(PathGone(path),),
         needs=children,
     )
-    return ResourcePlan(
-        resource, (step,), requires=tuple(Requirement(child, full) for child in children)
-    )
-
-
-def _described(info: FileInfo) -> str:
-    """A backup has only the content, so the plan and the history keep the rest."""
-    if info.type == "symlink":
-        return f"a symlink to {info.target}"
-    return f"mode {info.mode:04o}, owner {info.uid}:{info.gid}"
+    fix = "empty it: gpud deletes no data that it did not create"
+    emptied = [Requirement(child, Blocker("the folder is not empty", fix)) for child in children]
+    return ResourcePlan(resource, (step,), requires=tuple(emptied))
 
 
 def _left_behind(
@@ -153,14 +136,9 @@ def _is_ours(path: str, observed: Observed, context: Context) -> bool:
     """gpud created it and all that is in it, and the file wants none of that any more."""
     found = observed.files.get(path)
     record = context.ledger.record(FileRecord, address("file", path))
-    if (
-        path in observed.declared
-        or not isinstance(found, Found)
-        or not found.info
-        or not record.created
-    ):
+    if path in observed.declared or not isinstance(found, Found) or not record.created:
         return False
-    if found.info.type == "directory":
+    if found.type == "directory":
         return all(_is_ours(f"{path}/{name}", observed, context) for name in found.children)
     return found.content is not None and record.is_of(found.content, observed.key)
 
@@ -175,10 +153,8 @@ def _with_units(
     acting = not own.orphan or "prune" in context.allow
     changing = acting and any(step.action in ("write-file", "remove-file") for step in own.steps)
     is_unit_file = changing and path.startswith(f"{UNIT_FOLDER}/")
-    concerned = [
-        observed.units[name]
-        for name in sorted({*restart, *units.units_to_restart(resource, context)})
-    ]
+    names = sorted({*restart, *units.units_to_restart(resource, context)})
+    concerned = [observed.units[name] for name in names]
     stale = [
         unit
         for unit in concerned
@@ -200,12 +176,9 @@ def _with_units(
             schedules=(*restarts, *reloads),
         )
         own = replace(own, steps=(step,))
-    unknown = [
-        f"{resource}: there is no unit {unit.name} to restart"
-        for unit in concerned
-        if not unit.exists
-    ]
-    return own.then(pending, ResourcePlan(resource, warnings=tuple(unknown)))
+    unknown = [unit.name for unit in concerned if not unit.exists]
+    warnings = tuple(f"{resource}: there is no unit {name} to restart" for name in unknown)
+    return own.then(pending, ResourcePlan(resource, warnings=warnings))
 
 
 def _restarting(resource: str, unit: Unit, needed: bool, context: Context) -> ResourcePlan:
@@ -229,22 +202,20 @@ def _differences(entry: FileEntry, found: Found) -> Iterator[str]:
 
 
 def _as_it_was(path: str, found: Found) -> Effect:
-    if found.info is None:
+    info = found.info
+    if info is None:
         return Replace(path, None)
-    if found.info.type == "symlink":
-        return Link(path, found.info.target)
-    if found.info.type == "directory":
-        info = found.info
+    if info.type == "symlink":
+        return Link(path, info.target)
+    if info.type == "directory":
         return SetAttributes(path, info.mode, info.uid, info.gid, make_folder=True)
-    return Replace(path, found.content, None, found.info.mode, found.info.uid, found.info.gid)
+    return Replace(path, found.content, None, info.mode, info.uid, info.gid)
 
 
 def _diff(entry: FileEntry, found: Found) -> Figure:
     """Only of files that anyone may read, so that no secret reaches a plan."""
-    if (
-        not found.info
-        or not found.info.mode & (0o777 if entry.mode is None else entry.mode) & 0o004
-    ):
+    stays_readable = entry.mode is None or entry.mode & S_IROTH
+    if not (found.info and found.info.mode & S_IROTH and stays_readable):
         return ()
     old, new = (found.content or "").splitlines(), (entry.content or "").splitlines()
     changes = islice(difflib.unified_diff(old, new, n=0, lineterm=""), 2, None)

@@ -32,50 +32,47 @@ class Found:
     gid: int = -1
     """The ids of the owner and the group that the entry asks for."""
 
+    @property
+    def type(self) -> str | None:
+        return self.info.type if self.info else None
+
 
 @dataclass(frozen=True)
 class Observed:
+    declared: dict[str, FileEntry]
     files: dict[str, Found | HostError]
     units: dict[str, Unit]
     systemd: bool
-    mounts: tuple[Mounted, ...] = ()
-    declared: frozenset[str] = frozenset()
-    key: bytes | None = field(default=None, repr=False)
+    mounts: tuple[Mounted, ...]
+    key: bytes | None = field(repr=False)
     """For the digests in the ledger."""
 
 
 def probe(host: Host, context: Context) -> Observed:
-    entries: dict[str, FileEntry | None] = dict.fromkeys(
-        map(name_of, context.ledger.resources_of("file"))
-    )
-    entries.update({entry.path: entry for entry in context.desired.of(FileEntry)})
+    declared = {entry.path: entry for entry in context.desired.of(FileEntry)}
+    paths = dict.fromkeys([*map(name_of, context.ledger.resources_of("file")), *declared])
     # One child a filesystem, so that a dead server holds up only the files on it.
     mounts = context.read_once(read_mounts, host)
-    by_mount: dict[str, dict[str, FileEntry | None]] = defaultdict(dict)
-    for path, entry in entries.items():
-        by_mount[holding(mounts, path).path][path] = entry
+    groups: dict[str, dict[str, FileEntry | None]] = defaultdict(dict)
+    for path in paths:
+        groups[f"the filesystem at {holding(mounts, path).path}"][path] = declared.get(path)
     files: dict[str, Found | HostError] = {}
-    groups = {f"the filesystem at {mount}": group for mount, group in by_mount.items()}
     works = {subject: partial(_read_all, host, group) for subject, group in groups.items()}
     for subject, read in host.isolated_each(works, _DEADLINE).items():
         files |= dict.fromkeys(groups[subject], read) if isinstance(read, HostError) else read
     # A symlink may lead to another filesystem, so each gets a child of its own.
+    unwanted = {path for path, entry in declared.items() if entry.state == "absent"}
     links = {
         path: partial(_with_children, host, path, found)
         for path, found in files.items()
-        if isinstance(found, Found) and _is_unwanted_link(found, entries[path])
+        if path in unwanted and isinstance(found, Found) and found.type == "symlink"
     }
     files |= host.isolated_each(links, _DEADLINE)
-    names = {unit for entry in entries.values() if entry for unit in entry.restart}
-    names |= {unit for path in entries for unit in units_to_restart(address("file", path), context)}
+    names = {unit for entry in declared.values() for unit in entry.restart}
+    names |= {unit for path in paths for unit in units_to_restart(address("file", path), context)}
     systemd = systemd_runs(host)
     units = read_units(host, sorted(names)) if systemd else {}
-    declared = frozenset(path for path, entry in entries.items() if entry)
-    return Observed(files, units, systemd, mounts, declared, read_key(host, context.state_dir))
-
-
-def _is_unwanted_link(found: Found, entry: FileEntry | None) -> bool:
-    return bool(found.info and found.info.type == "symlink" and entry and entry.state == "absent")
+    return Observed(declared, files, units, systemd, mounts, read_key(host, context.state_dir))
 
 
 def _with_children(host: Host, link: str, found: Found) -> Found:
@@ -101,8 +98,8 @@ def _read(host: Host, path: str, entry: FileEntry | None) -> Found:
     data = host.read(path, _MOST_BYTES) if info and info.type == "file" else None
     if data and len(data) == _MOST_BYTES:
         raise HostError(f"{path} is over 4 MiB, too large to back up", "move it away by hand")
-    needs_listing = info and info.type == "directory" and (not entry or entry.state == "absent")
     owned = entry if entry and entry.state != "absent" else None
+    needs_listing = info and info.type == "directory" and not owned
     return Found(
         info,
         None if data is None else as_text(data),

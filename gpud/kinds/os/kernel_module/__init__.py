@@ -21,7 +21,7 @@ def _propose(host: Host, context: Context) -> Iterable[ResourcePlan]:
 def _checks() -> dict[str, tuple[Check, ...]]:
     from gpud.kinds.os.kernel_module import checks
 
-    return {"kernel_module": checks.CHECKS}
+    return {"kernel_module": (checks.switch_management,)}
 
 
 KIND = Kind("kernel_module", (ModuleEntry,), _propose, checks=_checks, rank=20)

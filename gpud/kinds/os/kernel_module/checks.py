@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gpud.core.context import Context
-from gpud.core.faults import Check, Fault, snippet
+from gpud.core.faults import Fault, snippet
 from gpud.host.base import Host
 from gpud.kinds.os.kernel_module.spec import ModuleEntry
 from gpud.system.gpu.presence import require_nvidia
@@ -27,33 +27,20 @@ def switch_management(host: Host, context: Context) -> Iterator[Fault]:
     module = read_infiniband_module(host, _UMAD)
     if module.loaded and module.at_boot:
         return
-    yield Fault(
-        "ib-umad-missing",
-        _SYMPTOM,
-        f"{_CAUSE}, which needs the module {_UMAD}",
-        (
-            "an InfiniBand device is marked SW_MNG",
-            _state(module),
-            "it is set to load at boot"
-            if module.at_boot
-            else "neither modules-load.d nor rdma-core lists it",
-        ),
-        *_loading(module, context),
-    )
+    at_boot = "it is set to load at boot"
+    if not module.at_boot:
+        at_boot = "neither modules-load.d nor rdma-core lists it"
+    cause = f"{_CAUSE}, which needs the module {_UMAD}"
+    evidence = "an InfiniBand device is marked SW_MNG", _state(module), at_boot
+    yield Fault("ib-umad-missing", _SYMPTOM, cause, evidence, *_loading(module, context))
 
 
 def _port_missing(driver: Module, context: Context) -> Fault:
-    cure = (
-        "look for mlx5 errors in dmesg; in a virtual machine, see Fabric Manager on its host",
-        "",
-    )
-    return Fault(
-        "fabric-port-missing",
-        _SYMPTOM,
-        f"{_CAUSE}, and there is no InfiniBand device for their port",
-        ("no device in /sys/class/infiniband is marked SW_MNG", _state(driver)),
-        *(cure if driver.loaded else _loading(driver, context)),
-    )
+    cause = f"{_CAUSE}, and there is no InfiniBand device for their port"
+    evidence = "no device in /sys/class/infiniband is marked SW_MNG", _state(driver)
+    fix = "look for mlx5 errors in dmesg; in a virtual machine, see Fabric Manager on its host"
+    cure, lines = (fix, "") if driver.loaded else _loading(driver, context)
+    return Fault("fabric-port-missing", _SYMPTOM, cause, evidence, cure, lines)
 
 
 def _state(module: Module) -> str:
@@ -68,6 +55,3 @@ def _loading(module: Module, context: Context) -> tuple[str, str]:
     if any(entry.name == module.name for entry in context.desired.of(ModuleEntry)):
         return cure, ""
     return cure, snippet("kernel_module", context, f'name = "{module.name}"')
-
-
-CHECKS: tuple[Check, ...] = (switch_management,)

@@ -17,38 +17,25 @@ from gpud.system.writing import Replace
 
 def probe(host: Host, context: Context) -> dict[str, Module]:
     declared = {entry.name for entry in context.desired.of(ModuleEntry)}
-    return read_modules(
-        host, sorted(declared | {*map(name_of, context.ledger.resources_of("kernel_module"))})
-    )
+    recorded = map(name_of, context.ledger.resources_of("kernel_module"))
+    return read_modules(host, sorted(declared.union(recorded)))
 
 
 def plan(modules: dict[str, Module], context: Context) -> Iterator[ResourcePlan]:
     entries = {entry.name: entry for entry in context.desired.of(ModuleEntry)}
     for name, module in modules.items():
         resource = address("kernel_module", name)
+        summary, reason = "stop loading it at boot", "the file no longer wants it"
         effect = Replace(boot_file(name), None)
-        removal = Step(
-            resource,
-            "remove-file",
-            "stop loading it at boot",
-            "the file no longer wants it",
-            effect,
-            disrupts=(),
-        )
+        removal = Step(resource, "remove-file", summary, reason, effect, disrupts=())
         if name not in entries and module.has_our_file:
             yield ResourcePlan(resource, (removal,), orphan="it is still loaded at boot")
         elif name not in entries:
-            yield ResourcePlan(
-                resource,
-                (forget(resource, "the module as it is"),),
-                orphan="the module stays as it is",
-            )
+            forgetting = forget(resource, "the module as it is")
+            yield ResourcePlan(resource, (forgetting,), orphan="the module stays as it is")
         elif entries[name].state == "absent":
             yield ResourcePlan(resource, (removal,) if module.has_our_file else ())
         else:
             wanted = loading(module)
-            yield replace(
-                wanted,
-                steps=tuple(replace(step, remember=Record()) for step in wanted.steps),
-                record=Record(),
-            )
+            steps = tuple(replace(step, remember=Record()) for step in wanted.steps)
+            yield replace(wanted, steps=steps, record=Record())

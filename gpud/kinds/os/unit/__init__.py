@@ -12,8 +12,7 @@ from gpud.system.systemd.entry import UnitEntry
 
 
 def _propose(host: Host, context: Context) -> Iterable[ResourcePlan]:
-    from gpud.kinds.os.unit.plan import plan
-    from gpud.kinds.os.unit.probe import probe
+    from gpud.kinds.os.unit.plan import plan, probe
 
     return plan(probe(host, context), context)
 

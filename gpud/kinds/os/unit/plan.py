@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from gpud.core.addresses import address
+from gpud.core.addresses import address, name_of
 from gpud.core.context import Context
 from gpud.core.steps import Blocker, ResourcePlan, forget
 from gpud.host.base import Host
-from gpud.kinds.os.unit.probe import Observed
 from gpud.system.conditions import GpusChanged, UnitsRestarted
 from gpud.system.gpu.monitors import is_monitor
+from gpud.system.packages import package_manager_at_work
 from gpud.system.systemd import actions, steps
+from gpud.system.systemd.dropins import UNIT_FOLDER
 from gpud.system.systemd.entry import UnitEntry
-from gpud.system.systemd.probe import Configured, Unit, read_unit
+from gpud.system.systemd.probe import Configured, Unit, read_configured, read_unit
 from gpud.system.systemd.settings import Settings, UnitRecord, enabling, veto
 
 _STARTS = "start-unit", "restart-unit"
@@ -31,6 +32,19 @@ class _StartAndRecord:
         return UnitRecord(ran_in_boot=host.boot_id()) if runs_once else None
 
 
+@dataclass(frozen=True)
+class Observed:
+    units: dict[str, Configured]
+    upgrading: Blocker | None
+    """A package's scripts stop its units while they replace its files."""
+
+
+def probe(host: Host, context: Context) -> Observed:
+    declared = {entry.name for entry in context.desired.of(UnitEntry)}
+    names = sorted(declared | {*map(name_of, context.ledger.resources_of("unit"))})
+    return Observed(read_configured(host, names), package_manager_at_work(host))
+
+
 def plan(observed: Observed, context: Context) -> Iterator[ResourcePlan]:
     entries = {entry.name: entry for entry in context.desired.of(UnitEntry)}
     for name, found in observed.units.items():
@@ -39,7 +53,6 @@ def plan(observed: Observed, context: Context) -> Iterator[ResourcePlan]:
             own = _declared(resource, entries[name], found, observed.upgrading, context)
         else:
             own = _left_behind(resource, found, context)
-
         yield _after_gpu_changes(own) if is_monitor(name, context) else own
 
 
@@ -59,9 +72,7 @@ def _declared(
     must_load = bool(entry.state == "running" or entry.enabled or entry.dropin)
     blocker = veto(unit)
     if blocker and (must_load or unit.real_name != unit.name):
-        return ResourcePlan(
-            resource, blockers=(blocker,), watches=(f"/etc/systemd/system/{unit.name}",)
-        )
+        return ResourcePlan(resource, blockers=(blocker,), watches=(f"{UNIT_FOLDER}/{unit.name}",))
     settings = Settings(resource, found, entry.dropin, context)
     files = settings.plan()
     if must_load and unit.load != "loaded" and not files.steps:
