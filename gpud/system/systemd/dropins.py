@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from gpud.system.systemd.spec import LIST_KEYS, Setting
 from gpud.system.writing import digest
@@ -39,11 +40,9 @@ def render(override: Sequence[Setting], append: Sequence[Setting] = ()) -> str |
 
 def as_tables(text: str | None) -> dict[str, dict[str, dict[str, list[str]]]]:
     """The `override` and the `append` that render as this drop-in, by section and key."""
-    settings: dict[tuple[str, str], list[str]] = {}
-    for section, key, value in parse(text):
-        settings.setdefault((section, key), []).append(value.replace("%%", "%"))
     tables: dict[str, dict[str, dict[str, list[str]]]] = {}
-    for (section, key), values in settings.items():
+    for (section, key), written in _values(text).items():
+        values = [value.replace("%%", "%") for value in written]
         table = "override"
         if _COMMANDS.fullmatch(key) and values[0]:
             table = "append"
@@ -56,11 +55,9 @@ def as_tables(text: str | None) -> dict[str, dict[str, dict[str, list[str]]]]:
 
 def parse(text: str | None) -> list[Assignment]:
     lines = [line.strip() for line in (text or "").split("\n")]
-    joined = "\n".join(line for line in lines if not line.startswith(("#", ";"))).replace(
-        "\\\n", " "
-    )
+    uncommented = "\n".join(line for line in lines if not line.startswith(("#", ";")))
     section, found = "", []
-    for line in joined.split("\n"):
+    for line in uncommented.replace("\\\n", " ").split("\n"):
         key, equals, value = line.partition("=")
         if line.startswith("["):
             section = line.strip("[]")
@@ -70,29 +67,22 @@ def parse(text: str | None) -> list[Assignment]:
     return sorted(found, key=lambda assignment: assignment[:2])
 
 
+def _values(text: str | None) -> dict[tuple[str, str], list[str]]:
+    """By section and key."""
+    places = groupby(parse(text), lambda assignment: assignment[:2])
+    return {place: [value for _, _, value in same] for place, same in places}
+
+
 def process_settings(text: str | None) -> str:
     """Differs between two drop-ins exactly if the unit must restart to go from one to the other."""
-    return digest(
-        repr(
-            [
-                each
-                for each in parse(text)
-                if each[0] not in ("Unit", "Slice") and not _NEEDS_NO_RESTART.fullmatch(each[1])
-            ]
-        )
-    )
+    of_process = [each for each in parse(text) if each[0] not in ("Unit", "Slice")]
+    return digest(repr([each for each in of_process if not _NEEDS_NO_RESTART.fullmatch(each[1])]))
 
 
 def changed_keys(old: str | None, new: str | None) -> list[str]:
-    before, after = parse(old), parse(new)
-    return sorted(
-        {
-            key
-            for _, key, _ in (*before, *after)
-            if [each for each in before if each[1] == key]
-            != [each for each in after if each[1] == key]
-        }
-    )
+    before, after = _values(old), _values(new)
+    changed = [place for place in before | after if before.get(place) != after.get(place)]
+    return sorted({key for _, key in changed})
 
 
 def cleared(ours: str | None, key: str, earlier: Sequence[tuple[str, str]]) -> list[str]:
@@ -118,18 +108,14 @@ def _without_secrets(key: str, value: str) -> str:
 
 
 def defeated_keys(ours: str | None, later: str) -> Iterator[str]:
-    mine, theirs = parse(ours), parse(later)
-    for place in dict.fromkeys(each[:2] for each in mine):
-        key = place[1]
-        wanted = [each[2] for each in mine if each[:2] == place]
-        given = [each[2] for each in theirs if each[:2] == place]
+    theirs = _values(later)
+    for (section, key), wanted in _values(ours).items():
+        given = theirs.get((section, key))
         if not given or given == wanted:
             continue
         if key == "Environment":
-            set_later = _variables(given)
-            lost = any(
-                set_later.get(name, value) != value for name, value in _variables(wanted).items()
-            )
+            mine, set_later = _variables(wanted), _variables(given)
+            lost = any(set_later.get(name, value) != value for name, value in mine.items())
         else:
             lost = not LIST_KEYS.fullmatch(key)
         if lost or "" in given:

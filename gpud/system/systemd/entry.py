@@ -49,8 +49,10 @@ class DropInEntry(Entry):
 
     def _harmful_settings(self) -> Iterator[Finding]:
         for table, settings in ("override", self.override), ("append", self.append):
-            for assignment, harm in vital.harms_of(settings):
-                yield Finding(table, f"{harm}; remove {assignment}")
+            for _, key, values in settings:
+                for word in " ".join(values).split():
+                    if harm := vital.harm_of_assignment(key, word.strip("\"'")):
+                        yield Finding(table, f"{harm}; remove {key}={word}")
 
 
 class UnitEntry(DropInEntry):

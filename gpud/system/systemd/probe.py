@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -123,28 +123,21 @@ def mount_unit(path: str, suffix: str = "mount") -> str:
 
 def read_configured(host: Host, names: Collection[str]) -> dict[str, Configured]:
     units = read_units(host, names)
-    return {
-        name: Configured(
-            unit,
-            read_enablement(host, name) if unit.fragment else "",
-            host.read_text(dropins.path_for(name)),
-            tuple(
-                (path, host.read_text(path) or "")
-                for path in unit.dropins
-                if posixpath.basename(path) > dropins.FILE_NAME
-            ),
-            tuple(_earlier_files(host, unit)),
-        )
-        for name, unit in units.items()
-    }
+    return {name: _configured(host, unit) for name, unit in units.items()}
 
 
-def _earlier_files(host: Host, unit: Unit) -> Iterator[tuple[str, str]]:
+def _configured(host: Host, unit: Unit) -> Configured:
+    enablement = read_enablement(host, unit.name) if unit.fragment else ""
+    ours = host.read_text(dropins.path_for(unit.name))
+    later = [path for path in unit.dropins if posixpath.basename(path) > dropins.FILE_NAME]
     earlier = [path for path in unit.dropins if posixpath.basename(path) < dropins.FILE_NAME]
+    later_files = [(path, host.read_text(path) or "") for path in later]
+    earlier_files = []
     for path in filter(None, [unit.fragment, *earlier]):
         # A plan is also made by users, to whom a drop-in with secrets is closed.
         with suppress(HostError):
-            yield path, host.read_text(path) or ""
+            earlier_files.append((path, host.read_text(path) or ""))
+    return Configured(unit, enablement, ours, tuple(later_files), tuple(earlier_files))
 
 
 def read_enablement(host: Host, name: str) -> str:
@@ -159,10 +152,8 @@ def show_units(host: Host, names: Collection[str]) -> dict[str, Unit]:
         return {}
     edges = *_DEPENDENTS, *_PULLS_IN, *_CONFLICTS
     properties = ",".join((_PROPERTIES, _OF_SERVICES, "NeedDaemonReload,KillMode,Where", *edges))
-    text = Command(("systemctl", "show", "-p", properties, "--", *names), ASK_SYSTEMD, 60).output(
-        host
-    )
-    blocks = text.strip().split("\n\n")
+    show = Command(("systemctl", "show", "-p", properties, "--", *names), ASK_SYSTEMD, 60)
+    blocks = show.output(host).strip().split("\n\n")
     if len(blocks) != len(names):
         raise HostError(f"systemctl described {len(blocks)} of {len(names)} units", ASK_SYSTEMD)
     return {name: _unit(name, block) for name, block in zip(names, blocks, strict=True)}

@@ -71,19 +71,15 @@ class Settings:
 
     @property
     def needs_restart(self) -> bool:
-        unit = self.found.unit
-        run = self._known_run or self._run_from_disk
-        stale = run.settings != dropins.process_settings(self.text) or not (
-            self.keys_wanted.items() <= run.keys.items()
-        )
+        unit, run = self.found.unit, self._run
+        same_keys = self.keys_wanted.items() <= run.keys.items()
+        stale = run.settings != dropins.process_settings(self.text) or not same_keys
         pending = not self._known_run and steps.restart_is_pending(self.owner, unit, self.context)
         return pending or (unit.running and stale)
 
     @property
     def record(self) -> UnitRecord:
-        if not self.found.unit.running:
-            return UnitRecord()
-        return UnitRecord(running=self._known_run or self._run_from_disk)
+        return UnitRecord(running=self._run) if self.found.unit.running else UnitRecord()
 
     @property
     def _stored(self) -> UnitRecord:
@@ -96,26 +92,16 @@ class Settings:
     def plan(self, *, reload_anyway: bool = False) -> ResourcePlan:
         unit = self.found.unit
         path = dropins.path_for(unit.name)
-        unloaded = unit.load == "loaded" and (path in unit.dropins) != (
-            self.found.dropin is not None
-        )
-        needed = self.differs or unloaded or reload_anyway
+        on_disk, in_force = self.found.dropin is not None, path in unit.dropins
+        needed = self.differs or (unit.load == "loaded" and on_disk != in_force) or reload_anyway
         reload = steps.reloading(self.owner, needed, self.context, self.pending_restart)
-        check = Step(
-            self.owner,
-            "check-unit",
-            "check that systemd has loaded it",
-            "its drop-in changed",
-            actions.RequireLoaded(unit.name),
-            disrupts=(),
-        )
-        written = ResourcePlan(self.owner, tuple(self._write(path)), watches=(path, *unit.watches))
-        unchecked = bool(self.text) and (
-            self.differs or steps.reload_is_pending(self.owner, self.context)
-        )
-        return written.then(
-            reload, ResourcePlan(self.owner, ((check,) if unchecked else ()), self._defeats())
-        )
+        own = [*self._write(path), *reload.steps]
+        if self.text and (self.differs or steps.reload_is_pending(self.owner, self.context)):
+            summary, reason = "check that systemd has loaded it", "its drop-in changed"
+            check = actions.RequireLoaded(unit.name)
+            own.append(Step(self.owner, "check-unit", summary, reason, check, disrupts=()))
+        watches = path, *unit.watches
+        return replace(reload, steps=tuple(own), blockers=self._defeats(), watches=watches)
 
     @property
     def fallback(self) -> Effect | None:
@@ -139,7 +125,10 @@ class Settings:
         return run if run and unit.running and run.invocation == unit.invocation else None
 
     @property
-    def _run_from_disk(self) -> Run:
+    def _run(self) -> Run:
+        """One that is not known is taken to have started with the files as they are."""
+        if self._known_run:
+            return self._known_run
         settings = dropins.process_settings(self.found.dropin)
         return Run(invocation=self.found.unit.invocation, settings=settings, keys={**self.keys_now})
 
@@ -189,27 +178,12 @@ def enabling(owner: str, found: Configured, wanted: bool | None) -> ResourcePlan
     if wanted is None or (state == "enabled") == wanted:
         return plan
     if state not in _CAN_CHANGE:
-        if not wanted:
-            return plan
-        return replace(
-            plan,
-            blockers=(Blocker(f"{name} is {state}, so it cannot be enabled", "remove `enabled`"),),
-        )
+        why = Blocker(f"{name} is {state}, so it cannot be enabled", "remove `enabled`")
+        return plan.blocked_by(why) if wanted else plan
     verb = "enable" if wanted else "disable"
+    summary, reason = f"{verb} it at boot", f"it is {state}"
     # The links matter at the next boot, so no reload is needed.
     effect = actions.systemctl(verb, "--no-reload", unit=name)
     provides = () if wanted else (UnitDisabled(name),)
-    return replace(
-        plan,
-        steps=(
-            Step(
-                owner,
-                f"{verb}-unit",
-                f"{verb} it at boot",
-                f"it is {state}",
-                effect,
-                disrupts=(),
-                provides=provides,
-            ),
-        ),
-    )
+    step = Step(owner, f"{verb}-unit", summary, reason, effect, disrupts=(), provides=provides)
+    return replace(plan, steps=(step,))

@@ -16,16 +16,7 @@ OWN_UNITS = "gpud-restore.service", "gpud-reconcile.service"
 _TYPES = ("service", "socket", "timer", "path", "mount", "automount", "swap", "target", "slice")
 _SECTIONS = {name: name.title() for name in ("unit", *_TYPES) if name != "target"}
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9:_.\\@-]{0,240}")
-_DEPENDENCIES = {
-    "After",
-    "Before",
-    "Requires",
-    "Wants",
-    "BindsTo",
-    "PartOf",
-    "Conflicts",
-    "Requisite",
-}
+_DEPENDENCIES = re.compile("After|Before|Requires|Wants|BindsTo|PartOf|Conflicts|Requisite")
 # A later drop-in adds to these without taking anything away, unless it clears them.
 LIST_KEYS = re.compile(
     r"(Pass|Unset)?Environment(File)?|After|Before|Requires.*|Requisite|Wants.*|BindsTo|PartOf"
@@ -81,7 +72,7 @@ def _settings(value: object, example: str) -> tuple[Setting, ...]:
             if not re.fullmatch(r"[A-Z][A-Za-z0-9-]*", key):
                 raise ValueError(f"{shown(key)} is not spelt as systemd's keys are; {example}")
             values = tuple(one_line(key, item) for item in listed(given)) or ("",)
-            if key in _DEPENDENCIES and "" in values:
+            if _DEPENDENCIES.fullmatch(key) and "" in values:
                 raise ValueError(f"a drop-in can only add to {key}; remove the empty value")
             if settings.setdefault((_SECTIONS[name.lower()], key), values) is not values:
                 raise ValueError(f"{key} is given twice; keep one")

@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
-
-from gpud.system.systemd.spec import Setting
 
 _WAYS_DOWN = (
     "reboot|soft-reboot|poweroff|halt|kexec|exit|suspend|hibernate|hybrid-sleep"
@@ -46,15 +43,7 @@ def harm_of_stop(name: str) -> str | None:
     return f"the node cannot work without {name}"
 
 
-def harms_of(settings: Sequence[Setting]) -> Iterator[tuple[str, str]]:
-    """Each harmful assignment of a drop-in, with its harm."""
-    for _, key, values in settings:
-        for word in " ".join(values).split():
-            if harm := _harm_of_assignment(key, word.strip("\"'")):
-                yield f"{key}={word}", harm
-
-
-def _harm_of_assignment(key: str, value: str) -> str | None:
+def harm_of_assignment(key: str, value: str) -> str | None:
     if key in _STARTING_KEYS:
         return harm_of_start(value)
     if key in _STOPPING_KEYS:
