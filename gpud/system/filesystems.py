@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from gpud.core.context import Context
@@ -17,6 +17,7 @@ NFS_TYPES = frozenset({"nfs", "nfs4"})
 KNOWN_TO_SYSTEMD = NFS_TYPES | {"cifs", "smb3", "ceph", "glusterfs", "lustre", "gfs2", "ocfs2"}
 """The types that systemd mounts after the network even without `_netdev`."""
 _NETWORK_TYPES = KNOWN_TO_SYSTEMD | {"beegfs", "gpfs", "wekafs", "panfs", "sshfs", "afs", "davfs"}
+_MOST_FOLDERS = 50
 
 
 def is_network(filesystem_type: str) -> bool:
@@ -72,3 +73,16 @@ def missing_mounts(points: Sequence[str], mounts: Sequence[Mounted]) -> tuple[Re
         for point in points
         if not mounted_at(mounts, point)
     )
+
+
+def files_in(host: Host, folder: str, skipped: Collection[str] = ()) -> list[str]:
+    """The first few found. Empty folders, such as other mounts leave, hide nothing."""
+    folders = [folder]
+    for current in folders:
+        paths = [f"{current}/{name}" for name in host.listdir(current)]
+        paths = [path for path in paths if path not in skipped][:_MOST_FOLDERS]
+        files = [path for path in paths if (info := host.stat(path)) and info.type != "directory"]
+        if files or len(folders) > _MOST_FOLDERS:
+            return (files or folders[1:])[:3]
+        folders += paths
+    return []

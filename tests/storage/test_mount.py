@@ -138,6 +138,28 @@ def test_flags_that_the_file_never_mentioned_stay(node):
     assert "only in memory" in only_blocker(node.plan(absent)).reason
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        '[[unit]]\nname = "ram.mount"\nstate = "stopped"',
+        '[[mount]]\npath = "/ram"\nstate = "absent"',
+        entry("/ram", "tmpfs", "tmpfs", "sync"),
+    ],
+    ids=["its unit is stopped", "it is absent", "it is mounted anew"],
+)
+def test_no_plan_unmounts_files_that_are_only_in_memory(node, body):
+    node.add_to_fstab("tmpfs /ram tmpfs defaults 0 0\n")
+    node.systemctl("start", "ram.mount")
+    mount = node.mount_at("/ram")
+    node.machine.put_file("/ram/batch", "x")
+    left = node.apply(body, allow=["restart", "kill"]).remaining
+    assert node.mount_at("/ram") is mount
+    assert "only in memory, such as /ram/batch" in only_blocker(left).reason
+    node.host.remove("/ram/batch")
+    node.converge(body, allow=["restart"])
+    assert node.mount_at("/ram") is not mount
+
+
 def test_a_filesystem_that_the_kernel_made_read_only_is_left_so(node):
     node.converge(RAID)
     node.storage.superblocks[node.mount_at("/raid").device][0] = "ro"

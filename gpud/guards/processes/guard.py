@@ -6,20 +6,17 @@ from collections.abc import Sequence
 
 from gpud.core.context import Context
 from gpud.core.guards import Judge
-from gpud.core.targets import Target, of_type
+from gpud.core.targets import Target
 from gpud.guards.processes import gpus, mounts
 from gpud.guards.processes.gpus import workloads as workloads
 from gpud.host.base import Host
-from gpud.system.targets import Fabric, OnGpu, OnMount
+from gpud.system.targets import Fabric, OnGpu
 
 
 def read(host: Host, context: Context, targets: Sequence[Target]) -> Judge:
     on_gpus = any(isinstance(target, OnGpu | Fabric) for target in targets)
     holders = gpus.read_holders(host, context, targets) if on_gpus else gpus.Holders()
-    users = {
-        path: mounts.read_users(host, path)
-        for path in {each.path for each in of_type(OnMount, targets)}
-    }
+    users = mounts.read_users(host, context, targets)
     return lambda plan: gpus.answer(holders, context, plan).also(
         mounts.answer(users, context, plan)
     )

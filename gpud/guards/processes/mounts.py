@@ -1,37 +1,60 @@
-"""The processes that use a mount, and the containers that have a copy of it."""
+"""The processes on a mount, the containers that have a copy of it, and its files in memory."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 from gpud.core.context import Context
 from gpud.core.guards import Answer, Cost
 from gpud.core.steps import Blocker, Requirement, ResourcePlan
-from gpud.core.targets import Workload, of_type
+from gpud.core.targets import Target, Workload, of_type
 from gpud.guards.processes.ending import ending
 from gpud.host.base import Host, MountUsers
 from gpud.host.errors import HostError
 from gpud.system.cachefilesd.spec import cache_entry
 from gpud.system.conditions import CacheStopped
+from gpud.system.filesystems import files_in, mounted_at, read_mounts
 from gpud.system.targets import CutOff, OnMount, Unmount
 from gpud.system.wording import abridged
 
 _DEADLINE = 30.0
 
 
-def read_users(host: Host, path: str) -> MountUsers | HostError:
-    try:
-        subject = f"the search for the users of {path}"
-        return host.isolated(subject, _DEADLINE, partial(host.mount_users, path))
-    except HostError as error:
-        return error
+@dataclass(frozen=True)
+class Users(MountUsers):
+    only_copies: tuple[str, ...] = ()
+    """Some of the files that an unmount would lose, since they are in memory."""
 
 
-def answer(
-    users: Mapping[str, MountUsers | HostError], context: Context, plan: ResourcePlan
-) -> Answer:
+def read_users(
+    host: Host, context: Context, targets: Sequence[Target]
+) -> dict[str, Users | HostError]:
+    going = {each.path for each in of_type(Unmount, targets)}
+    users: dict[str, Users | HostError] = {}
+    for path in {each.path for each in of_type(OnMount, targets)}:
+        try:
+            subject = f"the search for the users of {path}"
+            found = host.isolated(subject, _DEADLINE, partial(host.mount_users, path))
+            files = _only_copies(host, context, path) if path in going else []
+            users[path] = Users(found.processes, found.containers, tuple(files))
+        except HostError as error:
+            users[path] = error
+    return users
+
+
+def _only_copies(host: Host, context: Context, path: str) -> list[str]:
+    mounts = context.read_once(read_mounts, host)
+    mount = mounted_at(mounts, path)
+    if mount is None or mount.type not in ("tmpfs", "ramfs"):
+        return []
+    if any(each.device == mount.device and each != mount for each in mounts):
+        return []
+    return host.isolated(path, _DEADLINE, partial(files_in, host, path))
+
+
+def answer(users: Mapping[str, Users | HostError], context: Context, plan: ResourcePlan) -> Answer:
     whole = Answer()
     for target in of_type(OnMount, plan.targets):
         found = users[target.path]
@@ -60,12 +83,17 @@ def _at_risk(target: CutOff, found: MountUsers) -> Answer:
     return Answer(costs=(Cost([target], f"it cuts {target.path} off{users}", tuple(work)),))
 
 
-def _vacating(target: OnMount, found: MountUsers, context: Context, plan: ResourcePlan) -> Answer:
+def _vacating(target: OnMount, found: Users, context: Context, plan: ResourcePlan) -> Answer:
     cache = cache_entry(context)
     cache_goes = cache is not None and cache.state == "absent"
     holders = [each for each in found.processes if not (cache_goes and each.name == "cachefilesd")]
     it = "it" if plan.resource.startswith("mount[") else target.path
     blockers = []
+    if isinstance(target, Unmount) and found.only_copies:
+        files = "its files" if it == "it" else f"the files in {it}"
+        reason = f"{files} are only in memory, such as {', '.join(found.only_copies)}"
+        cure = "once no work needs them, move or delete them: gpud deletes no one's data"
+        blockers.append(Blocker(reason, cure))
     if found.containers:
         reason = f"a container has {it} mounted: that of {abridged(found.containers)}"
         blockers.append(Blocker(reason, "wait for its work to finish, then stop that container"))

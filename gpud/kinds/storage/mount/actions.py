@@ -12,11 +12,10 @@ from gpud.core.store import RUNTIME_FOLDER
 from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.kinds.storage.mount import health
-from gpud.kinds.storage.mount.readiness import files_in
 from gpud.kinds.storage.mount.state import MountRecord, state_of
 from gpud.system import fstab
 from gpud.system.commands import Command
-from gpud.system.filesystems import mounted_at, read_mounts
+from gpud.system.filesystems import files_in, mounted_at, read_mounts
 from gpud.system.iscsi.sessions import Disk
 from gpud.system.iscsi.use import is_mounted
 from gpud.system.writing import Replace

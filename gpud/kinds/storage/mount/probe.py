@@ -30,8 +30,6 @@ class Observed:
     states: Mapping[str, MountState | HostError]
     """By the path that the file gives."""
     obstacles: Mapping[str, Sequence[Blocker] | HostError] = field(default_factory=dict)
-    only_copies: Mapping[str, Sequence[str] | HostError] = field(default_factory=dict)
-    """Files that an unmount would lose, since they are in memory."""
     units: Mapping[str, Unit] = field(default_factory=dict)
     rdma: Rdma | None = None
     systemd: bool = True
@@ -63,11 +61,6 @@ def probe(host: Host, context: Context) -> Observed:
         for path, state in checked.items()
     }
     answers = host.isolated_each(works, health.DEADLINE)
-    in_memory = {
-        path: partial(readiness.files_in, host, state.path)
-        for path, state in acting.items()
-        if _loses_files(state)
-    }
     systemd = systemd_runs(host)
     names = {path: mount_unit(state.path) for path, state in mounting.items() if systemd}
     names = {path: name for path, name in names.items() if name}
@@ -76,7 +69,6 @@ def probe(host: Host, context: Context) -> Observed:
     return Observed(
         states,
         obstacles={path: answers[f"what {path} needs"] for path in checked},
-        only_copies=host.isolated_each(in_memory, health.DEADLINE),
         units={path: units[name] for path, name in names.items()},
         rdma=read_rdma(host, "rpcrdma") if rdma else None,
         systemd=systemd,
@@ -185,8 +177,3 @@ def _can_fail(state: MountState) -> bool:
     if state.live is None or state.entry.state == "present" or expires:
         return False
     return state.source.remote or is_network(state.live.type)
-
-
-def _loses_files(state: MountState) -> bool:
-    in_memory = state.live is not None and state.live.type in ("tmpfs", "ramfs")
-    return in_memory and state.need in ("mount-anew", "unmount") and not state.shares_superblock

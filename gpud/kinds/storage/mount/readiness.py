@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 
 from gpud.core.steps import Blocker
@@ -13,7 +13,7 @@ from gpud.kinds.storage.mount import health, options
 from gpud.kinds.storage.mount.secrets import secret_files
 from gpud.kinds.storage.mount.spec import split_export
 from gpud.kinds.storage.mount.state import MountState
-from gpud.system.filesystems import NFS_TYPES
+from gpud.system.filesystems import NFS_TYPES, files_in
 from gpud.system.network import port_open, silence
 from gpud.system.trust import WritableByOthersError, require_private
 
@@ -25,21 +25,7 @@ _HELPERS = {
 }
 _BEEGFS_MOUNTS = "/etc/beegfs/beegfs-mounts.conf"
 _NFS_PORT, _PORTMAPPER = 2049, 111
-_MOST_FOLDERS = 50
 _EXT_FEATURES, _EXT_NEEDS_RECOVERY = 1024 + 0x60, 0x4
-
-
-def files_in(host: Host, folder: str, skipped: Collection[str] = ()) -> list[str]:
-    """The first few found. Empty folders, such as other mounts leave, hide nothing."""
-    folders = [folder]
-    for current in folders:
-        paths = [f"{current}/{name}" for name in host.listdir(current)]
-        paths = [path for path in paths if path not in skipped][:_MOST_FOLDERS]
-        files = [path for path in paths if (info := host.stat(path)) and info.type != "directory"]
-        if files or len(folders) > _MOST_FOLDERS:
-            return (files or folders[1:])[:3]
-        folders += paths
-    return []
 
 
 def obstacles(host: Host, state: MountState) -> list[Blocker]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from gpud.core.steps import Blocker, Effect, InTurn, Requirement, ResourcePlan, Step
-from gpud.host.errors import HostError
 from gpud.kinds.storage.mount import actions
 from gpud.kinds.storage.mount.planner import MountPlanner
 from gpud.kinds.storage.mount.secrets import holds_secret
@@ -22,14 +21,6 @@ def unmounting(planner: MountPlanner, reason: str) -> ResourcePlan:
             "unmount the top by hand once it is idle",
         )
         return ResourcePlan(resource, blockers=(blocker,))
-    files = planner.observed.only_copies.get(planner.entry.path, ())
-    if isinstance(files, HostError):
-        return planner.blocked(Blocker(files.reason, files.fix))
-    if files:
-        cure = "once no work needs them, move or delete them: gpud deletes no one's data"
-        return planner.blocked(
-            Blocker(f"its files are only in memory, such as {', '.join(files)}", cure)
-        )
     requires = [
         Requirement(
             IsUnmounted(path),
