@@ -160,6 +160,21 @@ def test_no_plan_unmounts_files_that_are_only_in_memory(node, body):
     assert node.mount_at("/ram") is not mount
 
 
+@pytest.mark.parametrize(("bound", "goes_too"), [("/ram", True), ("/ram/part", False)])
+def test_only_a_bind_that_stays_and_shows_them_keeps_files_in_memory(node, bound, goes_too):
+    ram, view = (f'[[mount]]\npath = "{path}"\nstate = "absent"\n' for path in ("/ram", "/view"))
+    node.mount_by_hand("tmpfs", "/ram", "tmpfs")
+    node.machine.put_file("/ram/batch", "x")
+    node.machine.put_file("/ram/part", None)
+    node.mount_by_hand("/ram", "/whole", "none", "bind")
+    assert actions(node.plan(ram).steps) == ["unmount"]
+    node.by_hand("umount", "/whole")
+    node.mount_by_hand(bound, "/view", "none", "bind")
+    left = node.apply(ram + view if goes_too else ram).remaining
+    assert node.mount_at("/ram")
+    assert "only in memory" in only_blocker(left).reason
+
+
 def test_a_filesystem_that_the_kernel_made_read_only_is_left_so(node):
     node.converge(RAID)
     node.storage.superblocks[node.mount_at("/raid").device][0] = "ro"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -15,7 +15,7 @@ from gpud.host.base import Host, MountUsers
 from gpud.host.errors import HostError
 from gpud.system.cachefilesd.spec import cache_entry
 from gpud.system.conditions import CacheStopped
-from gpud.system.filesystems import files_in, mounted_at, read_mounts
+from gpud.system.filesystems import files_in, is_within, mounted_at, read_mounts
 from gpud.system.targets import CutOff, OnMount, Unmount
 from gpud.system.wording import abridged
 
@@ -37,19 +37,20 @@ def read_users(
         try:
             subject = f"the search for the users of {path}"
             found = host.isolated(subject, _DEADLINE, partial(host.mount_users, path))
-            files = _only_copies(host, context, path) if path in going else []
+            files = _only_copies(host, context, path, going) if path in going else []
             users[path] = Users(found.processes, found.containers, tuple(files))
         except HostError as error:
             users[path] = error
     return users
 
 
-def _only_copies(host: Host, context: Context, path: str) -> list[str]:
+def _only_copies(host: Host, context: Context, path: str, going: Collection[str]) -> list[str]:
     mounts = context.read_once(read_mounts, host)
     mount = mounted_at(mounts, path)
     if mount is None or mount.type not in ("tmpfs", "ramfs"):
         return []
-    if any(each.device == mount.device and each != mount for each in mounts):
+    staying = [each for each in mounts if each.device == mount.device and each.path not in going]
+    if any(is_within(mount.root, each.root) for each in staying):
         return []
     return host.isolated(path, _DEADLINE, partial(files_in, host, path))
 
