@@ -1,14 +1,16 @@
-"""Which filesystem holds a path, and making a plan wait for the one that should."""
+"""Which filesystem holds a path, whether it answers, and making a plan wait for its mount."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 
 from gpud.core.context import Context
 from gpud.core.steps import Blocker, Requirement, ResourcePlan
 from gpud.host import mountinfo
 from gpud.host.base import Host
+from gpud.host.errors import BrokenMountError, DeadlineError, HostError
 from gpud.host.mountinfo import Mounted as Mounted
 from gpud.host.mountinfo import is_within as is_within
 from gpud.system.conditions import IsMounted
@@ -17,6 +19,7 @@ NFS_TYPES = frozenset({"nfs", "nfs4"})
 KNOWN_TO_SYSTEMD = NFS_TYPES | {"cifs", "smb3", "ceph", "glusterfs", "lustre", "gfs2", "ocfs2"}
 """The types that systemd mounts after the network even without `_netdev`."""
 _NETWORK_TYPES = KNOWN_TO_SYSTEMD | {"beegfs", "gpfs", "wekafs", "panfs", "sshfs", "afs", "davfs"}
+ANSWER_DEADLINE = 10.0
 _MOST_FOLDERS = 50
 
 
@@ -86,3 +89,26 @@ def files_in(host: Host, folder: str, skipped: Collection[str] = ()) -> list[str
             return (files or folders[1:])[:3]
         folders += paths
     return []
+
+
+def child_for(path: str) -> str:
+    """One name for every child that touches the mount, so that no second one piles up."""
+    return f"the filesystem at {path}"
+
+
+def read_troubles(host: Host, paths: Collection[str]) -> dict[str, HostError]:
+    """A `BrokenMountError` for each stale mount, and a `DeadlineError` for each hung one."""
+    works = {child_for(path): partial(_ask, host, path) for path in paths}
+    answers = host.isolated_each(works, ANSWER_DEADLINE)
+    # Any other error is an answer, such as a server's refusal of root.
+    return {
+        path: answer
+        for path in paths
+        if isinstance(answer := answers[child_for(path)], BrokenMountError | DeadlineError)
+    }
+
+
+def _ask(host: Host, path: str) -> None:
+    # A stat alone may be answered from the cache, and a shut-down XFS fails only the stat.
+    host.usage(path)
+    host.stat(path)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from gpud.host.base import Host
@@ -13,6 +13,11 @@ from gpud.host.mountinfo import is_within, unescape
 PATH = "/etc/fstab"
 
 _NUMBER = re.compile(r"[+-]?\d{1,9}", re.ASCII)
+_SECRET_OPTION = re.compile(
+    r"(?i)[^=]*(pass(w(or)?d|phrase)?\d?|secret|token|key)=|(proxy_)?user(name)?=.*[%:]"
+)
+# In a URL, or bare as curlftpfs takes it. Lustre's `a@tcp:b@tcp:/fs` holds none.
+_SECRET_IN_SOURCE = re.compile(r"(?<=//)[^/]*:.*@|(?:^|(?<=#))[^/:@#]+:[^/]*@(?![^/]*:/)")
 
 
 @dataclass(frozen=True)
@@ -34,11 +39,6 @@ class Line:
     def path(self) -> str:
         return normal_path(self.target)
 
-    def option(self, key: str) -> str | None:
-        """A flag gives the empty string."""
-        pairs = (each.partition("=") for each in self.options)
-        return next((value for name, _, value in pairs if name == key), None)
-
     def render(self) -> str:
         words = self.source, self.target, self.type, ",".join(self.options) or "defaults"
         return " ".join(
@@ -53,6 +53,15 @@ def normal_path(path: str) -> str:
 def split_options(text: str) -> tuple[str, ...]:
     """A comma within double quotes, as in an SELinux context, divides nothing."""
     return tuple(re.findall(r'(?:"[^"]*"|[^,])+', text))
+
+
+def public_source(source: str) -> str:
+    return _SECRET_IN_SOURCE.sub("", source)
+
+
+def holds_secret(source: str, options: Sequence[str]) -> bool:
+    """A line that was written by hand can hold a password. gpud repeats none."""
+    return public_source(source) != source or any(map(_SECRET_OPTION.match, options))
 
 
 def read(host: Host) -> tuple[Line, ...]:

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpud.kinds.storage.mount.secrets import holds_secret
 from gpud.sim import cachefilesd, iscsi
+from gpud.system.fstab import holds_secret
 from tests.adopt.shell import FEWER, body, exported, gpud, tables
 from tests.storage.scenarios import ISER_TARGET, SECRET, SERVER, TCP_TARGET, whole_node
 from tests.storage.world import StorageNode

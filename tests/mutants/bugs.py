@@ -21,7 +21,7 @@ DISRUPTIONS = [
     ("a unit's start", "system/systemd/steps.py", "(UnitStart(unit.name),)"),
     ("a unit's stop", "system/systemd/steps.py", "(UnitStop(unit.name),)"),
     ("a reload of systemd", "system/systemd/steps.py", "(SystemdReload(),)"),
-    ("an unmount", "kinds/storage/mount/release.py", "(Unmount(state.path, for_good),)"),
+    ("an unmount", "kinds/storage/mount/steps.py", "(Unmount(state.path, for_good),)"),
     (
         "destroying a MIG instance",
         "kinds/gpu/mig/geometry.py",
@@ -66,9 +66,9 @@ BUGS = [
     ),
     Bug(
         "a stale mount passes for a healthy one",
-        "kinds/storage/mount/health.py",
-        "isinstance(answer, BrokenMountError | DeadlineError)",
-        "isinstance(answer, DeadlineError)",
+        "system/filesystems.py",
+        "BrokenMountError | DeadlineError)",
+        "DeadlineError)",
         "test_storage.py",
     ),
     Bug(
@@ -80,7 +80,7 @@ BUGS = [
     ),
     Bug(
         "teardown is in the wrong order: a parent before its child",
-        "kinds/storage/mount/release.py",
+        "kinds/storage/mount/steps.py",
         "needs=tuple(need.condition for need in requires),",
         "",
         "test_storage.py",
@@ -108,7 +108,7 @@ BUGS = [
     ),
     Bug(
         "cachefilesd's thresholds are written in the wrong order",
-        "system/cachefilesd/config_file.py",
+        "system/cachefilesd.py",
         "reversed(_LEVELS) if rising else _LEVELS",
         "_LEVELS",
         "test_storage.py",
@@ -179,15 +179,15 @@ BUGS = [
     Bug(
         "the plan depends on the order of the file",
         "kinds/storage/mount/plan.py",
-        "in sorted(observed.states.items()):",
-        "in observed.states.items():",
+        "in sorted(states.items()):",
+        "in states.items():",
         "test_storage.py::test_order_free",
     ),
     Bug(
         "a mount's health is asked where a dead server hangs gpud",
-        "kinds/storage/mount/health.py",
-        "answers = host.isolated_each(works, DEADLINE)",
-        "answers = host.isolated_each(works, DEADLINE)\n    [*map(host.resolve, paths)]",
+        "system/filesystems.py",
+        "answers = host.isolated_each(works, ANSWER_DEADLINE)",
+        "answers = host.isolated_each(works, ANSWER_DEADLINE)\n    [*map(host.resolve, paths)]",
         "test_whole_node.py",
     ),
     Bug(

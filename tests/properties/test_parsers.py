@@ -19,8 +19,8 @@ from gpud.kinds.gpu.fabricmanager import config_file as fabric_file
 from gpud.kinds.os.ldap import local_accounts, sssd_conf
 from gpud.kinds.storage.iscsi import records
 from gpud.kinds.storage.mount import options
+from gpud.system import cachefilesd as cache_file
 from gpud.system import fstab
-from gpud.system.cachefilesd import config_file as cache_file
 from gpud.system.systemd import dropins
 
 ROOT = Path(__file__).parents[2]

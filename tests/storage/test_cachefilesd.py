@@ -3,7 +3,7 @@
 from itertools import combinations
 
 from gpud.sim import cachefilesd as simulated
-from gpud.system.cachefilesd import config_file
+from gpud.system import cachefilesd as config_file
 from tests.support.node import actions, only_blocker
 
 from .scenarios import nfs

@@ -9,9 +9,9 @@ from gpud.cli import exits, terminal
 from gpud.cli.invocation import Invocation
 from gpud.core.figures import Line, Span
 from gpud.host.base import Host
-from gpud.kinds.storage.mount import health
-from gpud.system.cachefilesd.cache import cache_is_active, read_counters
-from gpud.system.filesystems import Mounted, is_network, read_mounts
+from gpud.host.errors import BrokenMountError, HostError
+from gpud.system.cachefilesd import cache_is_active, read_counters
+from gpud.system.filesystems import Mounted, is_network, read_mounts, read_troubles
 from gpud.system.iscsi.sessions import Lun, Session, read_sessions
 
 
@@ -28,7 +28,7 @@ def show(call: Invocation) -> int:
 def _describe(host: Host) -> dict[str, Any]:
     mounts = read_mounts(host)
     remote = {each.path: each for each in mounts if is_network(each.type)}
-    troubles = health.read_health(host, remote)
+    troubles = read_troubles(host, remote)
     return {
         "sessions": [_session(each, mounts) for each in read_sessions(host)],
         "network_mounts": [
@@ -36,7 +36,7 @@ def _describe(host: Host) -> dict[str, Any]:
                 "path": path,
                 "source": mount.source,
                 "type": mount.type,
-                "health": health.in_a_word(troubles[path]),
+                "health": _health(troubles.get(path)),
                 "version": mount.option("vers"),
                 "transport": mount.option("proto"),
                 "fsc": mount.option("fsc") is not None,
@@ -45,6 +45,12 @@ def _describe(host: Host) -> dict[str, Any]:
         ],
         "cache": {"active": cache_is_active(host), **read_counters(host)},
     }
+
+
+def _health(trouble: HostError | None) -> str:
+    if trouble is None:
+        return "healthy"
+    return "stale" if isinstance(trouble, BrokenMountError) else "hung"
 
 
 def _session(session: Session, mounts: Sequence[Mounted]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from gpud.core.targets import Target, Workload, of_type
 from gpud.guards.processes.ending import ending
 from gpud.host.base import Host, MountUsers
 from gpud.host.errors import HostError
-from gpud.system.cachefilesd.spec import cache_entry
+from gpud.system.cachefilesd import cache_entry
 from gpud.system.conditions import CacheStopped
 from gpud.system.filesystems import files_in, is_within, mounted_at, read_mounts
 from gpud.system.targets import CutOff, OnMount, Unmount

@@ -1,13 +1,18 @@
-"""The kernel's iSCSI sessions and the disks behind them, from sysfs. No read reaches a target."""
+"""The kernel's iSCSI sessions, the disks behind them, and what uses those."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
 
+from gpud.core.context import Context
 from gpud.host.base import Host
-from gpud.system.iscsi.spec import Login
+from gpud.host.errors import DeadlineError
+from gpud.system.filesystems import Mounted, read_mounts
+from gpud.system.iscsi.spec import IscsiEntry, Login
 
 _SESSIONS = "/sys/class/iscsi_session"
 _DISKS = "/sys/class/block"
@@ -63,6 +68,7 @@ class Session:
 
 
 def read_sessions(host: Host) -> tuple[Session, ...]:
+    """From sysfs. No read reaches a target."""
     return tuple(_session(host, name) for name in host.listdir(_SESSIONS))
 
 
@@ -133,3 +139,71 @@ def _disk(host: Host, name: str) -> Disk:
         _value(host, f"{folder}/dm/name"),
         tuple(_disk(host, each) for each in (*above, *host.listdir(f"{folder}/holders"))),
     )
+
+
+@dataclass(frozen=True)
+class Use:
+    """What would lose its disk if a session ended."""
+
+    mounts: tuple[str, ...] = ()
+    others: tuple[str, ...] = ()
+    """Each in words."""
+
+
+def read_use(host: Host, session: Session) -> Use:
+    table = read_mounts(host)
+    mounts: list[str] = []
+    others: list[str] = []
+    for disk in (disk for lun in session.luns for disk in lun.path_disk.with_all_above()):
+        names = disk.path, f"/dev/mapper/{disk.map_name}"
+        here = [each.path for each in table if each.device == disk.number or each.source in names]
+        mounts += here
+        if not here and not disk.above and _is_claimed(host, disk):
+            others.append(
+                f"the kernel holds {disk.path}: as swap, in a pool, or mounted in a container or "
+                "after `umount -l`"
+            )
+        for each in disk.above:
+            if each.partition is None and not each.is_multipath:
+                name = f"/dev/mapper/{each.map_name}" if each.map_name else each.path
+                others.append(f"{name} is built on it")
+        others += [
+            f"{process} has {disk.path} open"
+            for process in host.holders(disk.path)
+            if process.name not in ("multipathd", "systemd-udevd", "(udev-worker)")
+        ]
+    return Use(tuple(mounts), tuple(others))
+
+
+def is_mounted(host: Host, disk: Disk, mounts: Sequence[Mounted]) -> bool:
+    """Also in a container or after `umount -l`, which the mount table does not show."""
+    return any(each.device == disk.number for each in mounts) or any(
+        host.stat(f"/sys/fs/{kind}/{disk.name}") for kind in ("ext4", "xfs")
+    )
+
+
+def _is_claimed(host: Host, disk: Disk) -> bool:
+    with suppress(DeadlineError):
+        return host.isolated(disk.path, 10, lambda: host.is_claimed(disk.path))
+    return True
+
+
+def entry_names(host: Host, context: Context) -> dict[Login, str]:
+    """For each session's key: the name of its entry in the file, or else of its draft."""
+    entries = context.desired.of(IscsiEntry)
+    named = {login.key: entry.name for entry in entries for login in entry.logins}
+    logins = sorted({each.login.key for each in context.read_once(read_sessions, host)})
+    fresh: dict[tuple[str, str], str] = {}
+    for login in logins:
+        if login not in named:
+            group = login.target, login.interface
+            taken = {*named.values(), *fresh.values()}
+            named[login] = fresh.setdefault(group, _free_name(login.target, taken))
+    return {login: named[login] for login in logins}
+
+
+def _free_name(target: str, taken: Collection[str]) -> str:
+    words = re.findall(r"\w[\w-]*", target, re.ASCII)
+    stem = next((word[:50] for word in reversed(words) if not word.isdecimal()), "target")
+    numbered = (f"{stem}-{number}" if number > 1 else stem for number in count(1))
+    return next(name for name in numbered if name not in taken)

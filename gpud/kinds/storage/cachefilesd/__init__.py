@@ -10,7 +10,7 @@ from gpud.core.faults import Check
 from gpud.core.kind import Kind
 from gpud.core.steps import ResourcePlan
 from gpud.host.base import Host
-from gpud.system.cachefilesd.spec import CacheEntry
+from gpud.system.cachefilesd import CacheEntry
 
 
 def _propose(host: Host, context: Context) -> Iterable[ResourcePlan]:

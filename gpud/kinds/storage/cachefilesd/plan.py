@@ -1,17 +1,17 @@
-"""The one plan for the cache."""
+"""The one plan for the cache, and how it is started."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from gpud.core.context import Context
 from gpud.core.records import Record
-from gpud.core.steps import Blocker, InTurn, Requirement, ResourcePlan, Step, forget
-from gpud.kinds.storage.cachefilesd.actions import StartCache
+from gpud.core.steps import Blocker, InTurn, RefusedError, Requirement, ResourcePlan, Step, forget
+from gpud.host.base import Host
 from gpud.kinds.storage.cachefilesd.probe import Observed
-from gpud.system.cachefilesd import config_file
-from gpud.system.cachefilesd.spec import DROP_IN, UNIT, CacheEntry, cache_entry
+from gpud.system import cachefilesd
+from gpud.system.cachefilesd import DROP_IN, UNIT, CacheEntry, cache_entry
 from gpud.system.conditions import CacheStarted, CacheStopped, IsMounted, IsUnmounted
 from gpud.system.filesystems import declared_mounts, holding, is_network, is_within, mounted_at
 from gpud.system.systemd import actions
@@ -21,13 +21,14 @@ from gpud.system.targets import UnitStop
 from gpud.system.writing import Replace, SetAttributes, replacing
 
 RESOURCE = "cachefilesd"
+_LOOKS = 20
 
 
 def plan(observed: Observed, context: Context) -> Iterator[ResourcePlan]:
     entry = cache_entry(context)
     if entry and entry.state == "running":
         own = _running(entry, observed, context)
-        watches = config_file.PATH, config_file.SWITCH, DROP_IN, *observed.found.unit.watches
+        watches = cachefilesd.CONFIG, cachefilesd.SWITCH, DROP_IN, *observed.found.unit.watches
         yield replace(own, record=Record(), watches=(*own.watches, *watches))
     elif entry:
         yield _absent(observed, context)
@@ -51,10 +52,10 @@ def _running(entry: CacheEntry, observed: Observed, context: Context) -> Resourc
     if blocker := veto(unit):
         return _blocked(blocker)
     if folder is None:
-        return _blocked(Blocker(f"{config_file.PATH} names no folder", "add `dir`"))
-    settings = config_file.BUILT_IN | config_file.parse(observed.config) | entry.settings
-    if disorder := config_file.disorder(settings):
-        reason = f"with what {config_file.PATH} has, {disorder[1]}"
+        return _blocked(Blocker(f"{cachefilesd.CONFIG} names no folder", "add `dir`"))
+    settings = cachefilesd.BUILT_IN | cachefilesd.parse(observed.config) | entry.settings
+    if disorder := cachefilesd.disorder(settings):
+        reason = f"with what {cachefilesd.CONFIG} has, {disorder[1]}"
         return _blocked(Blocker(reason, "give both in the entry"))
     if observed.daemon_runs and not unit.running and not unit.in_transition:
         # Only then can systemd stop or restart it.
@@ -80,16 +81,14 @@ def _disk(folder: str, observed: Observed, context: Context) -> ResourcePlan:
     """Without its disk the cache would fill the one below."""
     declared = declared_mounts(folder, context)
     listed = [line.path for line in observed.lines if is_within(folder, line.path)]
-    requires = [
-        Requirement(IsMounted(path), Blocker(f"its disk {path} is not mounted", "mount that first"))
-        for path in sorted({*declared, *listed} - {"/"})
-        if not mounted_at(observed.mounts, path)
-    ]
+    requires = []
+    for path in sorted({*declared, *listed} - {"/"}):
+        if not mounted_at(observed.mounts, path):
+            why = Blocker(f"its disk {path} is not mounted", "mount that first")
+            if path not in declared:
+                return _blocked(why)
+            requires.append(Requirement(IsMounted(path), why))
     holder, info = holding(observed.mounts, folder), observed.folder_info
-    if undeclared := [
-        need for need in requires if need.condition not in {*map(IsMounted, declared)}
-    ]:
-        return _blocked(undeclared[0].otherwise)
     if not requires and (is_network(holder.type) or holder.type == "tmpfs"):
         return _blocked(Blocker(f"{folder} is on {holder.type}", "name a folder on a local disk"))
     if not requires and info and info.type != "directory":
@@ -108,44 +107,37 @@ def _disk(folder: str, observed: Observed, context: Context) -> ResourcePlan:
 
 
 def _config(entry: CacheEntry, observed: Observed, context: Context) -> ResourcePlan:
-    old = config_file.parse(observed.config)
-    effective = config_file.BUILT_IN | {"tag": config_file.DEFAULT_TAG} | old
+    old = cachefilesd.parse(observed.config)
+    effective = cachefilesd.BUILT_IN | {"tag": cachefilesd.DEFAULT_TAG} | old
     effective["dir"] = effective.get("dir", "").rstrip("/")
     keys = [key for key, value in entry.settings.items() if effective[key] != value]
-    if not keys and config_file.is_accepted(observed.config):
+    if not keys and cachefilesd.is_accepted(observed.config):
         return ResourcePlan(RESOURCE)
-    text = config_file.with_settings(observed.config, entry.settings)
+    text = cachefilesd.with_settings(observed.config, entry.settings)
     restart = units.pending_restart(RESOURCE, observed.found.unit)
     step = Step(
         RESOURCE,
         "write-file",
-        f"write {config_file.PATH}",
+        f"write {cachefilesd.CONFIG}",
         f"to set {', '.join(keys)}" if keys else "the kernel would refuse it",
-        replacing(context, config_file.PATH, text),
+        replacing(context, cachefilesd.CONFIG, text),
         disrupts=(),
-        undo=Replace(config_file.PATH, observed.config),
+        undo=Replace(cachefilesd.CONFIG, observed.config),
         remember=Record(),
         schedules=(restart,) if observed.daemon_runs else (),
-        subject=config_file.PATH,
+        subject=cachefilesd.CONFIG,
     )
     return ResourcePlan(RESOURCE, (step,))
 
 
 def _switch(observed: Observed, context: Context) -> ResourcePlan:
     """Only Debian's init script has one."""
-    if observed.switch is None or config_file.is_switched_on(observed.switch):
+    if observed.switch is None or cachefilesd.is_switched_on(observed.switch):
         return ResourcePlan(RESOURCE)
-    effect = replacing(context, config_file.SWITCH, config_file.switched_on(observed.switch))
-    summary = f"set RUN=yes in {config_file.SWITCH}"
-    step = Step(
-        RESOURCE,
-        "write-file",
-        summary,
-        "without it nothing starts",
-        effect,
-        disrupts=(),
-        subject=config_file.SWITCH,
-    )
+    path = cachefilesd.SWITCH
+    effect = replacing(context, path, cachefilesd.switched_on(observed.switch))
+    summary, reason = f"set RUN=yes in {path}", "without it nothing starts"
+    step = Step(RESOURCE, "write-file", summary, reason, effect, disrupts=(), subject=path)
     return ResourcePlan(RESOURCE, (step,))
 
 
@@ -203,12 +195,35 @@ def _absent(observed: Observed, context: Context) -> ResourcePlan:
     if observed.daemon_runs:
         cached = [each.path for each in observed.mounts if each.option("fsc") is not None]
         stop = units.stop(unit, "the file no longer wants the cache")
-        step = replace(stop, provides=(CacheStopped(),), after=tuple(map(IsUnmounted, cached)))
         take_over = () if unit.running else (actions.Start(UNIT),)
-        own = replace(
-            own,
-            steps=(
-                replace(step, effect=InTurn((*take_over, actions.systemctl("stop", unit=UNIT)))),
-            ),
-        )
+        effect = InTurn((*take_over, actions.systemctl("stop", unit=UNIT)))
+        after = tuple(map(IsUnmounted, cached))
+        step = replace(stop, effect=effect, provides=(CacheStopped(),), after=after)
+        own = replace(own, steps=(step,))
     return own.then(enabling(RESOURCE, observed.found, False), _drop_in(None, observed, context))
+
+
+@dataclass(frozen=True)
+class StartCache:
+    """Debian's script can look for the pid file too early, and fail with the daemon running."""
+
+    verb: str = "start"
+
+    def run(self, host: Host) -> None:
+        try:
+            actions.Start(UNIT, self.verb).run(host)
+        except RefusedError:
+            if not _becomes_active(host):
+                raise
+            # This time it finds the daemon, and the unit takes it over.
+            actions.Start(UNIT).run(host)
+        if not _becomes_active(host):
+            raise RefusedError("it started, but no cache is active", f"see `journalctl -u {UNIT}`")
+
+
+def _becomes_active(host: Host) -> bool:
+    for _ in range(_LOOKS):
+        if cachefilesd.cache_is_active(host):
+            return True
+        host.sleep(0.25)
+    return False

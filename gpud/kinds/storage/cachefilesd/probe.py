@@ -6,10 +6,7 @@ from dataclasses import dataclass
 
 from gpud.core.context import Context
 from gpud.host.base import FileInfo, Host
-from gpud.system import fstab
-from gpud.system.cachefilesd import config_file
-from gpud.system.cachefilesd.cache import cache_is_active, daemon_runs
-from gpud.system.cachefilesd.spec import DROP_IN, UNIT, cache_entry
+from gpud.system import cachefilesd, fstab
 from gpud.system.filesystems import Mounted, read_mounts
 from gpud.system.systemd.probe import Configured, read_configured
 
@@ -30,23 +27,23 @@ class Observed:
 
 
 def probe(host: Host, context: Context) -> Observed:
-    entry = cache_entry(context)
-    config = host.read_text(config_file.PATH) or ""
-    named = (entry and entry.dir) or config_file.parse(config).get("dir")
+    entry = cachefilesd.cache_entry(context)
+    config = host.read_text(cachefilesd.CONFIG) or ""
+    named = (entry and entry.dir) or cachefilesd.parse(config).get("dir")
 
     def look() -> tuple[str | None, FileInfo | None]:
         real = host.resolve(named, trusted=True) if named else None
         return real, host.stat(real) if real else None
 
-    active = cache_is_active(host)
+    active = cachefilesd.cache_is_active(host)
     return Observed(
-        read_configured(host, [UNIT])[UNIT],
+        read_configured(host, [cachefilesd.UNIT])[cachefilesd.UNIT],
         config,
-        host.read_text(config_file.SWITCH),
-        host.read_text(DROP_IN),
+        host.read_text(cachefilesd.SWITCH),
+        host.read_text(cachefilesd.DROP_IN),
         *host.isolated("the cache's folder", 10, look),
         context.read_once(read_mounts, host),
         fstab.read(host),
         active,
-        active or daemon_runs(host),
+        active or cachefilesd.daemon_runs(host),
     )

@@ -9,9 +9,8 @@ from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.kinds.storage.iscsi import records
 from gpud.system.commands import Command
-from gpud.system.iscsi.sessions import read_sessions, sessions_of
+from gpud.system.iscsi.sessions import read_sessions, read_use, sessions_of
 from gpud.system.iscsi.spec import Chap, Login
-from gpud.system.iscsi.use import read_use
 
 _DEADLINE = 45.0
 _SESSION_EXISTS, _NO_MATCH = 15, 21
@@ -23,7 +22,7 @@ _CURES = {
     24: "check `chap`, and that the target admits the name in /etc/iscsi/initiatorname.iscsi",
 }
 # The default of 8 tries holds a boot up for two minutes when the portal is dead.
-_FEWER_TRIES = "node.session.initial_login_retry_max", "2"
+_FEWER_TRIES = "-n", "node.session.initial_login_retry_max", "-v", "2"
 _DISK_LOOKS = 20
 
 
@@ -49,9 +48,7 @@ class CreateRecord:
         # `-o new` would overwrite one that appeared since the probe.
         if _record(host, self.login) is None:
             _iscsiadm(host, self.login, "-o", "new", tag=self.group_tag)
-            _iscsiadm(
-                host, self.login, "-o", "update", "-n", _FEWER_TRIES[0], "-v", _FEWER_TRIES[1]
-            )
+            _iscsiadm(host, self.login, "-o", "update", *_FEWER_TRIES)
 
 
 @dataclass(frozen=True)

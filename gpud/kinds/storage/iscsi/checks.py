@@ -9,7 +9,7 @@ from gpud.core.faults import Check, Fault
 from gpud.host.base import Host
 from gpud.kinds.storage.iscsi.records import read_records
 from gpud.system.iscsi.sessions import read_sessions
-from gpud.system.rdma import unloadable
+from gpud.system.network import unloadable
 
 
 def lost_sessions(host: Host, context: Context) -> Iterator[Fault]:
@@ -36,9 +36,8 @@ def failed_logins(host: Host, context: Context) -> Iterator[Fault]:
             (f"{record.file} asks for a login at boot, and there is no session",),
             "see `journalctl -u iscsid` for the cause; delete a record that is not needed",
         )
-    if over_iser := [
-        each for each in missing if each.settings.get("iface.transport_name") == "iser"
-    ]:
+    over_iser = [each for each in missing if each.settings.get("iface.transport_name") == "iser"]
+    if over_iser:
         yield from unloadable(host, "ib_iser", f"{over_iser[0].login.target} is reached over iSER")
 
 

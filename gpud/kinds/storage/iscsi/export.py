@@ -10,7 +10,7 @@ from gpud.core.context import Context
 from gpud.core.drafts import Draft, Omission
 from gpud.host.base import Host
 from gpud.kinds.storage.iscsi import records
-from gpud.system.iscsi.naming import entry_names
+from gpud.system.iscsi.sessions import entry_names
 from gpud.system.iscsi.spec import PORT, IscsiEntry, Login
 
 

@@ -13,11 +13,9 @@ from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.kinds.storage.iscsi import records
 from gpud.kinds.storage.iscsi.records import NodeRecord
-from gpud.system.iscsi.sessions import Session, read_sessions
+from gpud.system.iscsi.sessions import Session, Use, read_sessions, read_use
 from gpud.system.iscsi.spec import IscsiEntry, Login
-from gpud.system.iscsi.use import Use, read_use
-from gpud.system.network import CONNECT_DEADLINE, port_open
-from gpud.system.rdma import Rdma, read_rdma
+from gpud.system.network import CONNECT_DEADLINE, Rdma, port_open, read_rdma
 from gpud.system.systemd.probe import read_enablement, systemd_runs
 
 

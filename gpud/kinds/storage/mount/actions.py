@@ -11,13 +11,12 @@ from gpud.core.steps import RefusedError
 from gpud.core.store import RUNTIME_FOLDER
 from gpud.host.base import Host
 from gpud.host.errors import HostError
-from gpud.kinds.storage.mount import health
-from gpud.kinds.storage.mount.state import MountRecord, state_of
+from gpud.kinds.storage.mount.options import also_shown, shown_by_kernel
+from gpud.kinds.storage.mount.state import MountRecord
 from gpud.system import fstab
 from gpud.system.commands import Command
-from gpud.system.filesystems import files_in, mounted_at, read_mounts
-from gpud.system.iscsi.sessions import Disk
-from gpud.system.iscsi.use import is_mounted
+from gpud.system.filesystems import ANSWER_DEADLINE, files_in, mounted_at, read_mounts
+from gpud.system.iscsi.sessions import Disk, is_mounted
 from gpud.system.writing import Replace
 
 _TRIAL = f"{RUNTIME_FOLDER}/trial/fstab"
@@ -69,23 +68,20 @@ class Mount:
         mounts = read_mounts(host)
         if mounted_at(mounts, self.path):
             return MountRecord(tried=None)
-        if twin := next(
-            (each for each in self.other_paths if is_mounted(host, each, mounts)), None
-        ):
-            raise RefusedError(
-                f"its LUN is mounted through another path, {twin.path}", "apply again"
-            )
+        for twin in self.other_paths:
+            if is_mounted(host, twin, mounts):
+                reason = f"its LUN is mounted through another path, {twin.path}"
+                raise RefusedError(reason, "apply again")
         try:
-            host.isolated(self.path, health.DEADLINE, lambda: self._make_folder(host))
+            host.isolated(self.path, ANSWER_DEADLINE, lambda: self._make_folder(host))
             Command(self.argv, "check the entry, and see dmesg", _MOUNT_DEADLINE).run(host)
         except HostError as error:
             raise RefusedError(error.reason, error.fix) from error
         fresh = mounted_at(read_mounts(host), self.path)
-        return (
-            MountRecord(got=state_of(fresh))
-            if fresh and fresh.type != "autofs"
-            else MountRecord(tried=None)
-        )
+        if fresh is None or fresh.type == "autofs":
+            return MountRecord(tried=None)
+        shown = {"source": fresh.source} | shown_by_kernel(fresh) | also_shown(fresh)
+        return MountRecord(got=[f"{setting}={value}" for setting, value in shown.items()])
 
     def _make_folder(self, host: Host) -> None:
         if host.resolve(self.path, trusted=True) != self.path:
@@ -103,7 +99,7 @@ class Uncover:
     def run(self, host: Host) -> Record | None:
         unmount(self.path).run(host)
         with suppress(HostError):
-            found = host.isolated(self.path, health.DEADLINE, lambda: files_in(host, self.path))
+            found = host.isolated(self.path, ANSWER_DEADLINE, lambda: files_in(host, self.path))
             return MountRecord(uncovered=found)
         return None
 

@@ -8,23 +8,24 @@ from collections.abc import Iterator
 from gpud.core.context import Context
 from gpud.core.faults import Check, Fault, snippet
 from gpud.host.base import Host
-from gpud.kinds.storage.mount import health, options
-from gpud.kinds.storage.mount.secrets import holds_secret, public_source
+from gpud.host.errors import BrokenMountError
+from gpud.kinds.storage.mount import options
 from gpud.kinds.storage.mount.sources import device_path
 from gpud.kinds.storage.mount.spec import MountEntry
 from gpud.system import fstab
-from gpud.system.filesystems import KNOWN_TO_SYSTEMD, is_network, read_mounts
+from gpud.system.filesystems import KNOWN_TO_SYSTEMD, is_network, read_mounts, read_troubles
+from gpud.system.fstab import holds_secret, public_source
 from gpud.system.iscsi.sessions import devices_behind, read_sessions
-from gpud.system.rdma import unloadable
+from gpud.system.network import unloadable
 
 
 def unanswering(host: Host, context: Context) -> Iterator[Fault]:
     mounts = {each.path: each for each in context.read_once(read_mounts, host)}
     remote = [path for path, mount in mounts.items() if is_network(mount.type)]
     lines = {line.path: line for line in fstab.read(host)}
-    for path, error in health.read_health(host, remote).items():
+    for path, error in read_troubles(host, remote).items():
         evidence = f"{public_source(mounts[path].source)} on {path}: {error}"
-        if health.in_a_word(error) == "stale":
+        if isinstance(error, BrokenMountError):
             yield Fault(
                 "mount-stale",
                 f'programs fail with "Stale file handle" in {path}',
@@ -33,7 +34,7 @@ def unanswering(host: Host, context: Context) -> Iterator[Fault]:
                 "once nothing uses it, unmount and mount it; gpud does that for a declared mount",
                 _snippet(lines[path], context) if path in lines else "",
             )
-        elif error:
+        else:
             yield Fault(
                 "mount-hung",
                 f"whatever touches {path} hangs, `df` included",

@@ -9,13 +9,12 @@ from gpud.core.addresses import address
 from gpud.core.context import Context
 from gpud.core.drafts import Draft, Omission
 from gpud.host.base import Host
-from gpud.kinds.storage.mount.secrets import holds_secret, public_source
 from gpud.kinds.storage.mount.sources import device_path
 from gpud.kinds.storage.mount.spec import MountEntry, split_export
 from gpud.system import fstab
 from gpud.system.filesystems import Mounted, is_network, is_within, mounted_at, read_mounts
-from gpud.system.iscsi.naming import entry_names
-from gpud.system.iscsi.sessions import Disk, read_sessions
+from gpud.system.fstab import holds_secret, public_source
+from gpud.system.iscsi.sessions import Disk, entry_names, read_sessions
 
 _OF_CONTAINERS = "/run", "/var/lib/kubelet", "/var/lib/docker", "/var/lib/containers"
 # The kernel shows dozens, most of them negotiated.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gpud.system.filesystems import NFS_TYPES, Mounted
@@ -86,9 +86,34 @@ notrunkdiscovery nouser port retry rootcontext rsize sloppy trunkdiscovery user 
 NFS_WORDS = frozenset(
     [*_SETTING, *_NFS_VALUES, *_OTHER_NFS.split(), "nfsvers", "tcp", "udp", "rdma"]
 )
-SWITCH_WORDS = frozenset(_SETTING)
 PER_MOUNT = "access", "suid", "dev", "exec", "atime", "diratime", "symfollow"
 RESTRICTING = "ro", "nosuid", "nodev", "noexec", "nosymfollow"
+
+# The values that NFS options take.
+_VERSIONS = "2", "3", "3.0", "4", "4.0", "4.1", "4.2"
+_CHOICES = {
+    "vers": _VERSIONS,
+    "nfsvers": _VERSIONS,
+    "proto": ("tcp", "udp", "rdma", "tcp6", "udp6", "rdma6"),
+    "mountproto": ("tcp", "udp", "tcp6", "udp6"),
+    "lookupcache": ("all", "none", "pos", "positive"),
+    "local_lock": ("all", "flock", "posix", "none"),
+    "write": ("lazy", "eager", "wait"),
+    "xprtsec": ("none", "tls", "mtls"),
+}
+_FLAVOURS = "sys", "krb5", "krb5i", "krb5p", "none", "null"
+_LARGEST = 2**32 - 1
+_RANGES = {
+    **dict.fromkeys(("rsize", "wsize", "retrans", "retry", "namlen", "actimeo"), (0, _LARGEST)),
+    **dict.fromkeys(("acregmin", "acregmax", "acdirmin", "acdirmax"), (0, _LARGEST)),
+    # Linux stops at 16 connections, but storage vendors' drivers allow more.
+    **dict.fromkeys(("timeo", "nconnect", "max_connect"), (1, _LARGEST)),
+    **dict.fromkeys(("port", "mountport"), (0, 65535)),
+    "mountvers": (1, 3),
+    "minorversion": (0, 2),
+}
+_MAY_HAVE_A_VALUE = "fsc", "rdirplus"
+_OF_MOUNTD = "mountproto", "mountvers", "mounthost", "mountaddr"
 
 
 class Difference(NamedTuple):
@@ -281,3 +306,42 @@ def _word(setting: str, value: str) -> str:
     if setting == "source" or value in _SETTING or value.removeprefix("no") == setting:
         return value
     return f"{setting.rstrip('=')}={value or 'default'}"
+
+
+def secret_files(options: Iterable[str]) -> list[str]:
+    """The files that the mount helpers of CIFS and Ceph read, as root."""
+    pairs = (option.partition("=") for option in options)
+    keys = "credentials", "cred", "secretfile"
+    return [path for key, _, path in pairs if key in keys and path.startswith("/")]
+
+
+def nfs_faults(options: Sequence[str], filesystem_type: str) -> Iterator[str]:
+    """What mount would refuse, perhaps only at the next boot. Each names the cure."""
+    yield from filter(None, map(_fault_in, options))
+    settings = meaning(options)
+    if filesystem_type == "nfs4" or settings.get("vers", "").startswith("4"):
+        for key in (key for key in _OF_MOUNTD if key in settings):
+            yield f"NFS 4 refuses `{key}`; remove it, or ask for version 3"
+
+
+def _fault_in(option: str) -> str | None:
+    key, equals, value = option.partition("=")
+    if key in _CHOICES and value not in _CHOICES[key]:
+        cure = f"write one of {', '.join(_CHOICES[key])}"
+    elif key == "sec" and not {*value.split(":")} <= {*_FLAVOURS}:
+        cure = f"write one or more of {', '.join(_FLAVOURS)}, joined by colons"
+    elif key in _RANGES and not _is_within(value, *_RANGES[key]):
+        least, most = _RANGES[key]
+        span = f"from {least} up" if most == _LARGEST else f"from {least} to {most}"
+        cure = f"write a whole number {span}, without a unit"
+    elif equals and key in _SETTING and key not in _MAY_HAVE_A_VALUE:
+        cure = f"`{key}` takes no value"
+    else:
+        return None
+    return f"NFS refuses `{option[:60]}`; {cure}"
+
+
+def _is_within(text: str, least: int, most: int) -> bool:
+    if re.fullmatch(r"0x[0-9a-fA-F]{1,8}", text):
+        return least <= int(text, 16) <= most
+    return re.fullmatch(r"[0-9]{1,10}", text) is not None and least <= int(text) <= most

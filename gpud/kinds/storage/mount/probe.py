@@ -2,42 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from gpud.core.addresses import address, name_of
 from gpud.core.context import Context
 from gpud.core.steps import Blocker
 from gpud.host.base import Host
 from gpud.host.errors import HostError
-from gpud.kinds.storage.mount import health, options, readiness
-from gpud.kinds.storage.mount.luns import identify_lun
+from gpud.kinds.storage.mount import options
 from gpud.kinds.storage.mount.sources import identify
-from gpud.kinds.storage.mount.spec import LunSource, MountEntry
+from gpud.kinds.storage.mount.spec import LunSource, MountEntry, split_export
 from gpud.kinds.storage.mount.state import MountRecord, MountState
-from gpud.system import fstab
-from gpud.system.cachefilesd.cache import cache_is_active
-from gpud.system.cachefilesd.spec import cache_entry
-from gpud.system.filesystems import Mounted, is_network, is_within, mounted_at, read_mounts
-from gpud.system.rdma import Rdma, read_rdma
-from gpud.system.systemd.probe import Unit, mount_unit, read_units, systemd_runs
+from gpud.system import filesystems, fstab
+from gpud.system.cachefilesd import cache_entry, cache_is_active
+from gpud.system.filesystems import ANSWER_DEADLINE, NFS_TYPES, Mounted, is_network, is_within
+from gpud.system.network import port_open, read_rdma, silence
+from gpud.system.systemd.probe import mount_unit, read_units, systemd_runs
+from gpud.system.trust import WritableByOthersError, require_private
+
+_HELPERS = {
+    **dict.fromkeys(NFS_TYPES, ("mount.nfs", "nfs-common (on RHEL, nfs-utils)")),
+    "cifs": ("mount.cifs", "cifs-utils"),
+    "lustre": ("mount.lustre", "lustre-client-utils (on RHEL, lustre-client)"),
+    "glusterfs": ("mount.glusterfs", "glusterfs-client"),
+}
+_BEEGFS_MOUNTS = "/etc/beegfs/beegfs-mounts.conf"
+_NFS_PORT, _PORTMAPPER = 2049, 111
+_EXT_FEATURES, _EXT_NEEDS_RECOVERY = 1024 + 0x60, 0x4
 
 
-@dataclass(frozen=True)
-class Observed:
-    states: Mapping[str, MountState | HostError]
-    """By the path that the file gives."""
-    obstacles: Mapping[str, Sequence[Blocker] | HostError] = field(default_factory=dict)
-    units: Mapping[str, Unit] = field(default_factory=dict)
-    rdma: Rdma | None = None
-    systemd: bool = True
-    cache_active: bool = True
-
-
-def probe(host: Host, context: Context) -> Observed:
-    if readiness.in_own_namespace(host):
+def probe(host: Host, context: Context) -> dict[str, MountState | HostError]:
+    """By the path that the file or the ledger gives."""
+    if _in_own_namespace(host):
         raise HostError(
             "gpud runs in a mount namespace of its own, so the node would not see its mounts",
             "run it outside containers, and in no unit with PrivateTmp= or ProtectSystem=",
@@ -45,55 +45,43 @@ def probe(host: Host, context: Context) -> Observed:
     entries = {entry.path: entry for entry in context.desired.of(MountEntry)}
     for path in {*map(name_of, context.ledger.resources_of("mount"))} - {*entries}:
         entries[path] = _as_last_written(path, context)
-    states = _read_states(host, context, entries)
-    declared = {entry.path for entry in context.desired.of(MountEntry)}
-    acting = {
-        path: state
-        for path, state in states.items()
-        if isinstance(state, MountState) and (path in declared or "prune" in context.allow)
-    }
-    mounting = {
-        path: state for path, state in acting.items() if state.need in ("mount", "mount-anew")
-    }
-    checked = mounting | {path: state for path, state in acting.items() if state.needs_only_a_line}
-    works = {
-        f"what {path} needs": partial(readiness.obstacles, host, state)
-        for path, state in checked.items()
-    }
-    answers = host.isolated_each(works, health.DEADLINE)
+    states, errors = _read_states(host, context, entries)
+    watched = [state.path for state in states.values() if _can_fail(state)]
+    troubles = filesystems.read_troubles(host, watched)
     systemd = systemd_runs(host)
-    names = {path: mount_unit(state.path) for path, state in mounting.items() if systemd}
-    names = {path: name for path, name in names.items() if name}
-    units = read_units(host, sorted({*names.values()}))
-    rdma = any(options.over_rdma(state.entry.options) for state in mounting.values())
-    return Observed(
-        states,
-        obstacles={path: answers[f"what {path} needs"] for path in checked},
-        units={path: units[name] for path, name in names.items()},
-        rdma=read_rdma(host, "rpcrdma") if rdma else None,
-        systemd=systemd,
-        cache_active=not any(map(_is_cached, entries.values())) or cache_is_active(host),
-    )
+    cache_active = not any(map(_is_cached, entries.values())) or cache_is_active(host)
+    for path, state in states.items():
+        trouble = troubles.get(state.path)
+        states[path] = replace(state, trouble=trouble, systemd=systemd, cache_active=cache_active)
+    return {**errors, **states, **_where_a_step_is_due(host, states)}
+
+
+def _in_own_namespace(host: Host) -> bool:
+    """Without root it cannot be told, and nothing is mounted either."""
+    with suppress(HostError):
+        own, system = (host.stat(f"/proc/{pid}/ns/mnt") for pid in ("self", 1))
+        return bool(own and system and own.target != system.target)
+    return False
 
 
 def _as_last_written(path: str, context: Context) -> MountEntry:
     """So that a prune unmounts only what that line describes."""
-    lines = fstab.parse(context.ledger.record(MountRecord, address("mount", path)).line or "")
-    known: dict[str, Any] = {}
-    for line in lines:
+    entry = MountEntry.model_construct(path=path, state="absent")
+    for line in fstab.parse(context.ledger.record(MountRecord, address("mount", path)).line or ""):
         known = {"source": line.source, "type": line.type, "options": line.options}
-    return MountEntry.model_construct(path=path, state="absent", **known)
+        entry = entry.model_copy(update=known)
+    return entry
 
 
 def _read_states(
-    host: Host, context: Context, entries: Mapping[str, MountEntry]
-) -> dict[str, MountState | HostError]:
-    mounts, lines = context.read_once(read_mounts, host), fstab.read(host)
-    unsure = [path for path in entries if not mounted_at(mounts, path)]
-    resolved = host.isolated_each(
-        {path: partial(_resolve, host, path, mounts) for path in unsure}, health.DEADLINE
-    )
-    states: dict[str, MountState | HostError] = {}
+    host: Host, context: Context, entries: dict[str, MountEntry]
+) -> tuple[dict[str, MountState], dict[str, HostError]]:
+    mounts, lines = context.read_once(filesystems.read_mounts, host), fstab.read(host)
+    resolve = partial(host.resolve, trusted=True, untouched={mount.path for mount in mounts})
+    unsure = [path for path in entries if not filesystems.mounted_at(mounts, path)]
+    works = {path: partial(resolve, path) for path in unsure}
+    resolved = host.isolated_each(works, ANSWER_DEADLINE)
+    states, errors = {}, {}
     for path, entry in entries.items():
         real = resolved.get(path, path)
         try:
@@ -103,20 +91,8 @@ def _read_states(
                 raise HostError(f"it leads to {real}, which another entry claims", "remove one")
             states[path] = _state(host, context, entry, real, mounts, lines)
         except HostError as error:
-            states[path] = error
-    watched = {
-        path: state
-        for path, state in states.items()
-        if isinstance(state, MountState) and _can_fail(state)
-    }
-    troubles = health.read_health(host, [state.path for state in watched.values()])
-    return states | {
-        path: replace(state, trouble=troubles[state.path]) for path, state in watched.items()
-    }
-
-
-def _resolve(host: Host, path: str, mounts: Sequence[Mounted]) -> str:
-    return host.resolve(path, trusted=True, untouched={mount.path for mount in mounts})
+            errors[path] = error
+    return states, errors
 
 
 def _state(
@@ -128,11 +104,8 @@ def _state(
     lines: Sequence[fstab.Line],
 ) -> MountState:
     own = tuple(line for line in lines if line.path in (entry.path, path))
-    live = mounted_at(mounts, path)
-    if isinstance(entry.source, LunSource):
-        source = identify_lun(host, context, entry, entry.source, next(iter(own), None), live)
-    else:
-        source = identify(host, context, entry, next(iter(own), None), live)
+    live = filesystems.mounted_at(mounts, path)
+    source = identify(host, context, entry, next(iter(own), None), live)
     cache = cache_entry(context)
     # systemd orders the cache after every network mount that lacks `nofail`.
     awaited = any(
@@ -140,18 +113,10 @@ def _state(
         for each in lines
         if (is_within(each.path, path) or is_within(each.source, path)) and each not in own
     )
-    return MountState(
-        entry,
-        path,
-        context.ledger.record(MountRecord, address("mount", entry.path)),
-        own,
-        mounts,
-        source,
-        behind_network=_behind_network(entry, path, context, lines),
-        follows_cache=bool(
-            cache and cache.state == "running" and _is_cached(entry) and not awaited
-        ),
-    )
+    follows = bool(cache and cache.state == "running" and _is_cached(entry) and not awaited)
+    behind = _behind_network(entry, path, context, lines)
+    record = context.ledger.record(MountRecord, address("mount", entry.path))
+    return MountState(entry, path, record, context, own, mounts, source, behind, follows)
 
 
 def _behind_network(
@@ -177,3 +142,124 @@ def _can_fail(state: MountState) -> bool:
     if state.live is None or state.entry.state == "present" or expires:
         return False
     return state.source.remote or is_network(state.live.type)
+
+
+def _where_a_step_is_due(host: Host, states: dict[str, MountState]) -> dict[str, MountState]:
+    """Checked before a mount is tried, so that no working one is taken down in vain."""
+    mounting = [path for path, state in states.items() if state.need in ("mount", "mount-anew")]
+    checked = mounting + [path for path, state in states.items() if state.needs_only_a_line]
+    works = {f"what {path} needs": partial(_obstacles, host, states[path]) for path in checked}
+    answers = host.isolated_each(works, ANSWER_DEADLINE)
+    names = {path: mount_unit(states[path].path) for path in mounting if states[path].systemd}
+    units = read_units(host, sorted({*names.values()} - {""}))
+    over_rdma = [path for path in mounting if options.over_rdma(states[path].entry.options)]
+    rdma = read_rdma(host, "rpcrdma") if over_rdma else None
+    # By each one's own state, since its path may lead through a symlink.
+    there = {path for path, state in states.items() if state.top}
+    due = {}
+    for path in checked:
+        parents = _parents(states[path])
+        due[path] = replace(
+            states[path],
+            obstacles=answers[f"what {path} needs"],
+            unit=units.get(names.get(path, "")),
+            rdma=rdma if path in over_rdma else None,
+            parents=parents,
+            missing_parents=tuple(each for each in parents if each not in there),
+        )
+    return due
+
+
+def _parents(state: MountState) -> tuple[str, ...]:
+    entry = state.entry
+    needed = [entry.path, str(entry.source)] if entry.is_bind else [entry.path]
+    found = {each for path in needed for each in filesystems.declared_mounts(path, state.context)}
+    return tuple(sorted(found - {entry.path}))
+
+
+def _obstacles(host: Host, state: MountState) -> list[Blocker]:
+    """May touch the mount point, the device and the network, so it runs in a child."""
+    found = [*_secret_files(host, state)]
+    if state.entry.state == "present":
+        # Whoever mounts it next, be it the boot, does not look first.
+        return found if state.top else [*found, *_hidden_files(host, state)]
+    found += _tools(host, state)
+    if state.need == "mount" and state.inner:
+        reason = f"it would hide the mount on {state.inner[0]}"
+        found.append(Blocker(reason, "unmount that once it is idle"))
+    elif state.need == "mount":
+        found += _hidden_files(host, state)
+    if state.source.device and not state.source.missing:
+        found += _filesystem(host, state)
+    export = split_export(state.source.text) if state.entry.type in NFS_TYPES else None
+    wanted = options.meaning(state.entry.options)
+    if export and wanted.get("proto", "tcp") == "tcp" and not state.entry.automounts:
+        named = [int(wanted["port"])] if wanted.get("port", "").isdecimal() else []
+        ports = [port for port in named if 0 < port < 65536] or [_NFS_PORT]
+        if not named and not wanted.get("vers", "").startswith("4"):
+            ports.append(_PORTMAPPER)
+        if not port_open(host, export[0], *ports):
+            found.append(silence(f"the NFS server {export[0]}"))
+    return found
+
+
+def _tools(host: Host, state: MountState) -> Iterator[Blocker]:
+    helper, package = _HELPERS.get(state.entry.fstab_type, ("mount", "util-linux"))
+    if not host.has_program(helper):
+        yield Blocker(f"{helper} is not installed", f"install {package}")
+    if state.entry.type == "beegfs":
+        listed = [row.split()[:1] for row in (host.read_text(_BEEGFS_MOUNTS) or "").split("\n")]
+        if [state.path] in listed:
+            yield Blocker(f"{_BEEGFS_MOUNTS} mounts it too", "remove it there, or remove the entry")
+
+
+def _secret_files(host: Host, state: MountState) -> Iterator[Blocker]:
+    for path in options.secret_files(state.entry.options):
+        try:
+            require_private(host, path)
+        except WritableByOthersError as error:
+            yield Blocker(error.reason, error.fix)
+
+
+def _hidden_files(host: Host, state: MountState) -> Iterator[Blocker]:
+    info = host.stat(state.path)
+    if info and info.type != "directory":
+        yield Blocker(f"{state.path} is not a folder", "move it away")
+    elif not state.entry.hide_files and state.record.uncovered is not True:
+        files = filesystems.files_in(host, state.path, state.inner)
+        if files and files != state.record.uncovered:
+            reason = f"it would hide what is in that folder, such as {', '.join(files)}"
+            yield Blocker(reason, "move that away, or write hide_files = true")
+
+
+def _journal_is_open(host: Host, device: str) -> bool:
+    superblock = host.read(device, _EXT_FEATURES + 1) or b""
+    return any(byte & _EXT_NEEDS_RECOVERY for byte in superblock[_EXT_FEATURES:])
+
+
+def _filesystem(host: Host, state: MountState) -> Iterator[Blocker]:
+    device, wanted = state.source.device, state.entry.fstab_type
+    name = state.source.text or device
+    answer = host.run(["blkid", "-p", "-o", "export", device], ANSWER_DEADLINE / 2)
+    facts = dict(line.partition("=")[::2] for line in answer.stdout.splitlines())
+    known = state.lines or state.record.model_fields_set or state.source.is_taken
+    new_here = state.source.remote and not known
+    if found := facts.get("TYPE"):
+        if wanted not in (found, "auto") and (wanted, found[:3]) != ("ext4", "ext"):
+            yield Blocker(f"{state.entry.source} holds {found}, not {wanted}", "correct the entry")
+        elif found.startswith("ext") and new_here and _journal_is_open(host, device):
+            yield Blocker(
+                f"{state.entry.source} is mounted on another node, or was not unmounted cleanly",
+                f"unmount it there once it is idle; or if no node has it, run `e2fsck -p {name}`",
+            )
+    elif "PTTYPE" in facts:
+        yield Blocker(f"{state.entry.source} has partitions", "name one of them as `source`")
+    # blkid also finds nothing on a device that it cannot read.
+    elif (host.read(device, 1 << 20) or b"?").strip(b"\0"):
+        yield Blocker(f"{name} holds data, but no known filesystem", f"see `wipefs {device}`")
+    else:
+        make = shlex.join([f"mkfs.{'xfs' if wanted == 'auto' else wanted}", name])
+        yield Blocker(
+            f"{state.entry.source} has no filesystem",
+            f"gpud never formats; if it is the right disk, run `{make}`",
+        )

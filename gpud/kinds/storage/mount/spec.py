@@ -22,12 +22,10 @@ from gpud.core.spec import (
     nearest,
     shown,
 )
-from gpud.kinds.storage.mount import nfs_values
 from gpud.kinds.storage.mount import options as meanings
-from gpud.kinds.storage.mount.secrets import holds_secret
 from gpud.system import fstab
 from gpud.system.filesystems import NFS_TYPES, is_network, is_within
-from gpud.system.fstab import normal_path, split_options
+from gpud.system.fstab import holds_secret, normal_path, split_options
 from gpud.system.iscsi.sessions import plain_wwid
 from gpud.system.iscsi.spec import IscsiEntry, Name
 from gpud.system.paths import absolute_path
@@ -169,7 +167,7 @@ class MountEntry(Entry):
         elif re.match(r"/dev/disk/by-path/.*-iscsi-", self.source):
             yield Finding("source", 'name a LUN like { iscsi = "scratch", lun = 0 }')
         if self.type in NFS_TYPES:
-            faults = nfs_values.faults(self.options, self.fstab_type)
+            faults = meanings.nfs_faults(self.options, self.fstab_type)
             yield from (Finding("options", fault) for fault in faults)
             yield from (Finding("options", doubt, fatal=False) for doubt in self._nfs_doubts())
 

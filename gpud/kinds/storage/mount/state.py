@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from gpud.core.addresses import address
+from gpud.core.context import Context
 from gpud.core.records import Record
+from gpud.core.steps import Blocker, ResourcePlan, Step
 from gpud.host.errors import BrokenMountError, HostError
 from gpud.kinds.storage.mount import options
 from gpud.kinds.storage.mount.options import Difference
 from gpud.kinds.storage.mount.sources import Source
-from gpud.kinds.storage.mount.spec import CLUSTER_TYPES, LunSource, MountEntry, split_export
+from gpud.kinds.storage.mount.spec import MountEntry, split_export
 from gpud.system.filesystems import KNOWN_TO_SYSTEMD, NFS_TYPES, Mounted, is_within, mounted_at
-from gpud.system.fstab import Line
+from gpud.system.fstab import Line, holds_secret
+from gpud.system.network import Rdma
+from gpud.system.systemd.probe import Unit
 from gpud.system.writing import digest
 
 AFTER_CACHE = "x-systemd.after=cachefilesd.service"
@@ -47,30 +53,34 @@ class MountRecord(Record):
     """The files that an unmount brought to light. True if they could not be listed."""
 
 
-def state_of(mount: Mounted) -> list[str]:
-    """As the ledger keeps what a fresh mount came out as."""
-    settings = {
-        "source": mount.source,
-        **options.shown_by_kernel(mount),
-        **options.also_shown(mount),
-    }
-    return [f"{setting}={value}" for setting, value in settings.items()]
-
-
 @dataclass(frozen=True)
 class MountState:
     entry: MountEntry
     path: str
     """Without symlinks."""
     record: MountRecord
+    context: Context
     lines: tuple[Line, ...]
     mounts: tuple[Mounted, ...]
     source: Source
+    behind_network: bool
+    """It can be mounted only after a mount that needs the network."""
+    follows_cache: bool
     trouble: HostError | None = None
     """The mount is stale or hung."""
-    behind_network: bool = False
-    """It can be mounted only after a mount that needs the network."""
-    follows_cache: bool = False
+    systemd: bool = True
+    cache_active: bool = True
+    # The rest is read only where a step is due.
+    obstacles: Sequence[Blocker] | HostError = ()
+    unit: Unit | None = None
+    rdma: Rdma | None = None
+    parents: tuple[str, ...] = ()
+    """The file's other mounts that hold it, or the source of a bind."""
+    missing_parents: tuple[str, ...] = ()
+
+    @property
+    def resource(self) -> str:
+        return address("mount", self.entry.path)
 
     @cached_property
     def top(self) -> Mounted | None:
@@ -100,13 +110,6 @@ class MountState:
     @property
     def stale(self) -> bool:
         return isinstance(self.trouble, BrokenMountError)
-
-    @property
-    def is_unguarded_lun(self) -> bool:
-        """Named like a local disk, so nothing keeps the file from giving it to two nodes."""
-        on_iscsi = self.source.remote and self.source.device != ""
-        named = isinstance(self.entry.source, LunSource) or self.entry.type in CLUSTER_TYPES
-        return on_iscsi and not named
 
     @property
     def hung(self) -> bool:
@@ -199,11 +202,6 @@ class MountState:
         return [each for each in self.all_differences if each not in self.lasting]
 
     @property
-    def shares_superblock(self) -> bool:
-        live = self.live
-        return any(live and each.device == live.device and each != live for each in self.mounts)
-
-    @property
     def frozen(self) -> bool:
         """Its superblock is read-only, which no flag of this one mount can undo."""
         return self.live is not None and "ro" in self.live.options
@@ -225,7 +223,43 @@ class MountState:
         settings = {each.setting for each in self.differences}
         if self.trouble or not settings:
             return "nothing"
-        shared = "access" in settings and self.frozen and self.shares_superblock
-        if settings <= {*options.PER_MOUNT, "size"} and not (shared and not self.restricts):
+        shared = any(each.device == self.live.device and each != self.live for each in self.mounts)
+        # Making the superblock writable would reach the other mounts of it too.
+        thaws_others = shared and self.frozen and "access" in settings and not self.restricts
+        if settings <= {*options.PER_MOUNT, "size"} and not thaws_others:
             return "remount"
         return "mount-anew"
+
+    @property
+    def reason(self) -> str:
+        """Why the live mount must change."""
+        return "it is stale" if self.stale else ", ".join(map(str, self.differences))
+
+    @property
+    def origin(self) -> Origin | None:
+        """The line that the live mount was probably made from, which fstab loses with an edit."""
+        kept = self.record.origin
+        if self.live is None or self.line is None or self.entry.is_bind:
+            return None
+        mount = f"{self.context.boot_id} {self.live.id}"
+        if kept and kept.mount == mount:
+            return kept
+        return Origin(mount=mount, settings=_public(self.line.options))
+
+    @property
+    def postponed(self) -> list[str]:
+        """The edits that wait in fstab for the next mount."""
+        live, origin = self.live, self.origin
+        if live is None or origin is None:
+            return []
+        return options.postponed(_public(self.entry.fstab_options), origin.settings, live)
+
+    def doing(self, *steps: Step) -> ResourcePlan:
+        return ResourcePlan(self.resource, steps)
+
+    def blocked(self, *blockers: Blocker) -> ResourcePlan:
+        return ResourcePlan(self.resource, blockers=blockers)
+
+
+def _public(listed: Iterable[str]) -> dict[str, str]:
+    return options.meaning(each for each in listed if not holds_secret("", [each]))
