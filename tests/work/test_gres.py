@@ -228,6 +228,48 @@ def test_a_rewrite_replaces_the_whole_of_a_gpu_line_and_nothing_else(line):
     assert not slurm.drained
 
 
+@pytest.mark.parametrize(
+    "own",
+    [
+        ["AutoDetect=off Name=gpu Type=h200 File=/dev/nvidia[2-3]"],
+        ["AutoDetect=off Name=gpu Type=h200 Count=2"],
+        [*WHOLE.splitlines(), "autodetect=OFF Name=gpu Type=h200 File=/dev/nvidia9"],
+    ],
+)
+def test_a_rewrite_keeps_this_node_out_of_the_clusters_autodetect(own):
+    node, body = laid_out(None), mig('["7g"]') + KEEP_GRES_CONF
+    lines = "".join(f"NodeName=dgx01 {line}\n" for line in own)
+    slurm = join_slurm(node, "gpu:h200:2", f"AutoDetect=nvml\n{lines}")
+    node.apply(body, allow=DRAIN)
+    assert node.machine.text(sim.GRES_CONF).count("NodeName=dgx01 AutoDetect=off\n") == 1
+    slurm.gres = "gpu:h200:1,gpu:7g.141gb:1"
+    node.converge(body)
+    assert not slurm.drained
+
+
+def test_a_rewrite_keeps_a_gpus_cpus_and_the_links_of_a_device_that_stays():
+    node = laid_out(None)
+    lines = "Name=gpu File=/dev/nvidia2 CPUs=0-55 Links=-1,18\n"
+    lines += "Name=gpu File=/dev/nvidia3 CPUs=56-111 Links=18,-1\n"
+    join_slurm(node, "gpu:h200:2", lines)
+    node.apply(mig('["7g"]') + KEEP_GRES_CONF, allow=DRAIN)
+    assert node.machine.text(sim.GRES_CONF).splitlines() == [
+        f"Name=gpu Type=7g.141gb MultipleFiles={CAPS.format(273, 274)} CPUs=0-55",
+        "Name=gpu Type=h200 File=/dev/nvidia3 CPUs=56-111 Links=18,-1",
+    ]
+
+
+def test_the_lines_to_paste_keep_this_node_out_of_autodetect_too(tmp_path, capsys):
+    own = "NodeName=dgx01 AutoDetect=off Name=gpu Type=h200 File=/dev/nvidia[0-7]\n"
+    with Folder(LocalHost(), str(tmp_path), "dgx-h200").open(writable=True) as machine:
+        machine.put_file(sim.GRES_CONF, f"AutoDetect=nvml\n{own}")
+    command = f"show gres --simulate dgx-h200 --node dgx01 --state-dir {tmp_path}".split()
+    assert main(command) == 0
+    assert "\nNodeName=dgx01 AutoDetect=off\n" in capsys.readouterr().out
+    assert main([*command, "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["gres_conf"][0] == "NodeName=dgx01 AutoDetect=off"
+
+
 def test_a_gpu_line_without_a_file_is_a_fault_unless_autodetect_finds_the_files():
     node, line = laid_out(None), "Name=gpu Type=h200 Count=2\n"
     join_slurm(node, "gpu:h200:2", f"AutoDetect=nvml\n{line}")

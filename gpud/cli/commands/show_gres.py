@@ -38,7 +38,7 @@ def show(call: Invocation) -> int:
                 **call.json_heading,
                 "gres": str(found.wanted),
                 "slurm_conf": found.line,
-                "gres_conf": lines,
+                "gres_conf": [*found.file.node_settings, *lines],
                 "controller": controller,
                 "agrees": found.agreed if node else None,
                 "ignored": [{"index": gpu, "reason": why} for gpu, why in ignored.items()],
@@ -63,6 +63,7 @@ def show(call: Invocation) -> int:
                 found.line,
                 "",
                 "# gres.conf, unless it has AutoDetect=nvml",
+                *found.file.node_settings,
                 *marked,
             ]
         )

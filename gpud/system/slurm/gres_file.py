@@ -70,6 +70,13 @@ class GresFile:
         return modes[-1] if modes and modes[-1] != "off" else ""
 
     @property
+    def node_settings(self) -> list[str]:
+        """What a GPU line says of the whole node, as lines that can outlast it."""
+        if any(each.line.keys.get("autodetect", "").lower() == "off" for each in self.listed):
+            return [f"NodeName={self.node_name} AutoDetect=off"]
+        return []
+
+    @property
     def is_explicit(self) -> bool:
         """Its lines are all that slurmd knows of the GPUs."""
         return bool(self.listed) and not self.detection
@@ -131,19 +138,24 @@ class GresFile:
                     to_write.remove(device)
                     texts.append(f"{self.line_for(device, types[device], bool(line.nodes))}\n")
         texts += [f"{self.line_for(device, types[device])}\n" for device in to_write]
+        texts += [f"{each}\n" for each in self.node_settings if each not in true.node_settings]
         # The file's last line may lack its newline, and may no longer be the last.
         return "".join(each.removesuffix("\n") + "\n" for each in texts[:-1]) + "".join(texts[-1:])
 
     def line_for(self, device: Device, type_name: str, names_node: bool = True) -> str:
         same_gpu = [each.line for each in self.listed if device.files[0] in each.files]
         carried = {key: value for line in reversed(same_gpu) for key, value in line.keys.items()}
+        # Links describe one device: a MIG device has none of its GPU's.
+        own = next((each.line.keys for each in self.listed if each.names(device)), {})
         keys = {
             "NodeName": self.node_name if names_node else None,
             "Name": "gpu",
             "Type": type_name,
             "MultipleFiles" if device.profile else "File": ",".join(device.files),
             "Cores": carried.get("cores"),
+            "CPUs": None if "cores" in carried else carried.get("cpus"),
             "Flags": carried.get("flags"),
+            "Links": own.get("links"),
         }
         return " ".join(f"{key}={value}" for key, value in keys.items() if value)
 
