@@ -21,6 +21,7 @@ BEFORE, AFTER = "1g.18gb@0 3g.71gb@4", "3g.71gb@0 1g.18gb@4"
 GRES = "gpu:3g.71gb:1,gpu:1g.18gb:1,gpu:h200:1"
 SWAP = mig('[{ profile = "3g", start = 0 }, { profile = "1g", start = 4 }]')
 AS_IT_IS = mig('["1g", "3g"]')
+ALICE = 1000
 PREFIX, ETC = "/cm/shared/apps/slurm/current", "/cm/shared/apps/slurm/var/etc/dgx"
 
 
@@ -101,6 +102,49 @@ def test_no_device_is_added_undrained_while_slurms_commands_are_not_found(bin_di
     body = mig('["1g", "3g", "1g"]') + (f'[slurm]\nbin_dir = "{bin_dir}"' if bin_dir else "")
     assert "scontrol is not" in reasons(node.apply(body).remaining)["mig[0]"]
     assert node.changes() == []
+
+
+class TestWhoCanReplaceSlurmsPrograms:
+    """Root runs them."""
+
+    @pytest.fixture(params=["slurmd's unit", "bin_dir"])
+    def opt(self, request):
+        if request.param == "slurmd's unit":
+            return site("/etc/slurm", "/opt/slurm", "/opt/slurm/sbin/slurmd"), SWAP
+        return site("/etc/slurm", "/opt/slurm"), SWAP + '[slurm]\nbin_dir = "/opt/slurm/bin"'
+
+    @pytest.mark.parametrize(
+        ("path", "content", "mode", "uid"),
+        [
+            ("/opt/slurm/bin/scontrol", "", 0o755, ALICE),
+            ("/opt/slurm/bin/squeue", "", 0o775, 0),
+            ("/opt/slurm/bin", None, 0o1777, 0),
+            ("/opt", None, 0o755, ALICE),
+        ],
+    )
+    def test_none_runs_if_others_can(self, opt, monkeypatch, path, content, mode, uid):
+        node, body = opt
+        node.machine.put_file("/etc/slurm/slurm.conf", "SlurmUser=mlops\n")
+        node.machine.put_file(path, content, mode, uid, gid=ALICE)
+        monkeypatch.setattr(Installation, "run", lambda *args: pytest.fail("it ran"))
+        left = node.apply(body, allow=DRAIN).remaining
+        assert f"others can write {path}" in reasons(left)["mig[0]"]
+        assert node.changes() == []
+
+    @pytest.mark.parametrize("user", ["alice", ALICE])
+    def test_the_slurm_user_may(self, opt, user):
+        node, body = opt
+        node.machine.put_file("/etc/slurm/slurm.conf", f"SlurmUser={user}\n")
+        for path, file in node.state.files.items():
+            if path.startswith("/opt/slurm"):
+                file.uid = ALICE
+        assert_waits_for_its_job(node, body)
+
+    def test_a_folder_that_anyone_could_make_is_refused(self):
+        node = site("/etc/slurm")
+        node.machine.put_file("/tmp", None, 0o1777)
+        left = node.apply(SWAP + '[slurm]\nbin_dir = "/tmp/slurm/bin"', allow=DRAIN).remaining
+        assert "others can write /tmp" in reasons(left)["mig[0]"]
 
 
 class TestWhichNodeThisIs:

@@ -11,7 +11,8 @@ from itertools import islice
 
 from gpud.host.base import Host
 from gpud.host.errors import HostError
-from gpud.system.slurm.installation import DEADLINE
+
+DEADLINE = 45.0
 
 _MOST_INCLUDES = 4
 _MOST_NAMES = 1 << 16

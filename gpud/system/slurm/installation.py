@@ -8,16 +8,18 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import PurePosixPath
 
 from gpud.host.base import Completed, Host, Process
 from gpud.host.errors import HostError, MissingToolError
+from gpud.system.slurm.conf_lines import DEADLINE, read_lines
 from gpud.system.slurm.spec import CONFIGLESS_CACHE, SlurmEntry
 from gpud.system.systemd import dropins
 from gpud.system.systemd.probe import read_unit, systemd_runs
+from gpud.system.trust import WritableByOthersError, require_private
 
 SLURMD = "slurmd.service"
 ASK_SLURM = "check that `scontrol show node` works here"
-DEADLINE = 45.0
 
 _USUAL_FOLDERS = "/etc/slurm", "/etc/slurm-llnl", "/usr/local/etc"
 _USUAL_SPOOLS = "/var/spool/slurmd", "/var/lib/slurm/slurmd", "/var/spool/slurm/d"
@@ -86,7 +88,27 @@ def find_slurm(host: Host, entry: SlurmEntry) -> Installation | None:
         return None
     # Sites keep Slurm on NFS, where a look at a file can hang.
     locate = partial(_locate, host, entry, launch or _Launch(), bool(processes))
-    return host.isolated("the search for Slurm's files", DEADLINE, locate)
+    slurm = host.isolated("the search for Slurm's files", DEADLINE, locate)
+    if slurm.bin_dir:
+        lines = read_lines(host, slurm.conf) if slurm.conf else []
+        users = [line.keys["slurmuser"] for line in lines if "slurmuser" in line.keys]
+        check = partial(_require_private_programs, host, slurm.bin_dir, users[-1] if users else "0")
+        host.isolated(slurm.bin_dir, DEADLINE, check)
+    return slurm
+
+
+def _require_private_programs(host: Host, bin_dir: str, slurm_user: str) -> None:
+    """The SlurmUser may own them: slurmd runs anything as root for that user anyway."""
+    uid = int(slurm_user) if slurm_user.isdecimal() else host.account_id("user", slurm_user) or 0
+    try:
+        for path in (f"{bin_dir}/scontrol", f"{bin_dir}/squeue"):
+            if require_private(host, path, uid) is None:
+                # No one else may be able to put it there either.
+                folders = map(str, PurePosixPath(host.resolve(path)).parents)
+                require_private(host, next(filter(host.stat, folders), "/"), uid)
+    except WritableByOthersError as error:
+        reason = f"gpud runs Slurm's commands as root, and {error.reason}"
+        raise HostError(reason, error.fix) from error
 
 
 def _locate(host: Host, entry: SlurmEntry, launch: _Launch, running: bool) -> Installation:
