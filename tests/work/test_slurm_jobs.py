@@ -11,7 +11,7 @@ from gpud.kinds.gpu.slurm.checks import CHECKS
 from gpud.sim import slurm as sim
 from gpud.sim import slurmd
 from gpud.sim.folder import Folder
-from gpud.system.slurm.allocations import Allocation, parse_allocation
+from gpud.system.slurm.controller import Allocation, parse_allocation
 from tests.support.node import Node, actions, mig, only_blocker
 from tests.work.nodes import (
     DRAIN,

@@ -24,8 +24,7 @@ from gpud.kinds.gpu.mig.names import device_name
 from gpud.registry import REGISTRY
 from gpud.system.gpu.driver import loaded_driver
 from gpud.system.gpu.probe import Card, read_cards
-from gpud.system.slurm.configured import configured_text
-from gpud.system.slurm.node import read_node
+from gpud.system.slurm.node import configured_text, read_node
 from gpud.system.slurm.spec import SlurmEntry
 
 

@@ -8,7 +8,6 @@ from gpud.cli import exits, terminal
 from gpud.cli.invocation import Invocation
 from gpud.system.gpu.probe import read_cards
 from gpud.system.gpu.spec import GpuEntry
-from gpud.system.slurm.advice import once_idle, set_line
 from gpud.system.slurm.controller import ask_controller
 from gpud.system.slurm.inventory import Inventory, read_inventory
 from gpud.system.slurm.jobs import Slurm, read_slurm
@@ -85,9 +84,9 @@ def _notes(found: Inventory, slurm: Slurm, ignored: Mapping[int, str]) -> Iterat
     if slurm.error:
         yield "Change these lines only while the node is drained and no job holds a GPU"
     elif slurm.node and not found.agreed and not found.obstacle:
-        yield f"To mend that: {once_idle(slurm, set_line(found, slurm))}"
+        yield f"To mend that: {slurm.once_idle(slurm.how_to_set_line(found))}"
     elif slurm.node and found.file.disagreements(found.devices):
-        yield f"{found.file.path} differs: {once_idle(slurm, 'mend it, and restart slurmd')}"
+        yield f"{found.file.path} differs: {slurm.once_idle('mend it, and restart slurmd')}"
     for gpu, why in ignored.items():
         yield (
             f"GPU {gpu} is ignored ({why}), but these lines still give it to Slurm; to take it "

@@ -38,13 +38,5 @@ def _checks() -> dict[str, tuple[Check, ...]]:
     return {"containers": checks.CHECKS}
 
 
-GUARD = Guard(
-    (
-        OnGpu,
-        ContainerRun,
-        SystemdReload,
-    ),
-    _read,
-    _workloads,
-)
+GUARD = Guard((OnGpu, ContainerRun, SystemdReload), _read, _workloads)
 FOLLOW_UP = Kind("container", propose=_propose, checks=_checks, rank=60)

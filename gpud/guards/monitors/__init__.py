@@ -31,11 +31,5 @@ def _restore(file: Desired, ledger: Ledger) -> list[UnitEntry]:
     return [entry for entry in file.of(UnitEntry) if entry.gpu_monitor]
 
 
-GUARD = Guard(
-    (
-        OnGpu,
-        Fabric,
-    ),
-    _read,
-)
+GUARD = Guard((OnGpu, Fabric), _read)
 FOLLOW_UP = Kind("monitor", propose=_propose, restore=_restore)

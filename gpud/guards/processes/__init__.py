@@ -23,12 +23,4 @@ def _workloads(host: Host, context: Context) -> Iterable[Workload]:
     return workloads(host, context)
 
 
-GUARD = Guard(
-    (
-        OnGpu,
-        Fabric,
-        OnMount,
-    ),
-    _read,
-    _workloads,
-)
+GUARD = Guard((OnGpu, Fabric, OnMount), _read, _workloads)

@@ -17,12 +17,4 @@ def _read(host: Host, context: Context, targets: Sequence[Target]) -> Judge:
     return read(host, context, targets)
 
 
-GUARD = Guard(
-    (
-        OnGpu,
-        Fabric,
-        OnMount,
-        SlurmJobs,
-    ),
-    _read,
-)
+GUARD = Guard((OnGpu, Fabric, OnMount, SlurmJobs), _read)

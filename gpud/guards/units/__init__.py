@@ -17,11 +17,4 @@ def _read(host: Host, context: Context, targets: Sequence[Target]) -> Judge:
     return read(host, context, targets)
 
 
-GUARD = Guard(
-    (
-        UnitStop,
-        UnitStart,
-        Unmount,
-    ),
-    _read,
-)
+GUARD = Guard((UnitStop, UnitStart, Unmount), _read)

@@ -11,7 +11,6 @@ from typing import NamedTuple
 from gpud.core.context import Context
 from gpud.system.gpu.nodes import CapNodes, gpu_node
 from gpud.system.gpu.probe import Card
-from gpud.system.gpu.spec import GpuEntry
 from gpud.system.slurm.node import SlurmNode
 from gpud.system.slurm.spec import settings
 
@@ -100,12 +99,6 @@ def scheduled(cards: Iterable[Card], context: Context) -> list[Card]:
     return [card for card in cards if card.named_by(settings(context).gpus)]
 
 
-def require_readable(cards: Iterable[Card], context: Context) -> None:
-    for card in cards:
-        if card.gpu.error and not card.ignored_by(context.desired.of(GpuEntry)):
-            raise card.gpu.error
-
-
 @dataclass(frozen=True)
 class Gres:
     gpus: Mapping[str, int]
@@ -144,6 +137,3 @@ class Gres:
     def __str__(self) -> str:
         gpus = [f"gpu:{name}:{n}" if name else f"gpu:{n}" for name, n in self.gpus.items()]
         return ",".join([*gpus, *self.others])
-
-    def line(self, node_name: str) -> str:
-        return f"NodeName={node_name} Gres={self}" if str(self) else f"NodeName={node_name}"

@@ -38,9 +38,6 @@ class Installation:
     conf_is_usual: bool = True
     """The commands find it by themselves, and know best which folder they were built for."""
 
-    def beside_conf(self, name: str) -> str | None:
-        return self.conf and posixpath.join(posixpath.dirname(self.conf), name)
-
     def run(self, host: Host, program: str, *arguments: str) -> Completed:
         variables = {"SLURM_CONF": self.conf} if self.conf and not self.conf_is_usual else {}
         argv = [posixpath.join(self.bin_dir, program), *arguments]
@@ -114,9 +111,9 @@ def _require_private_programs(host: Host, bin_dir: str, slurm_user: str) -> None
 def _locate(host: Host, entry: SlurmEntry, launch: _Launch, running: bool) -> Installation:
     prefix = posixpath.dirname(posixpath.dirname(launch.program))
     elsewhere = prefix.startswith("/") and prefix not in _USUAL_PREFIXES
-    bin_dir = entry.bin_dir or (f"{prefix}/bin" if elsewhere else "")
-    if bin_dir and not host.stat(f"{bin_dir}/scontrol") and not entry.bin_dir:
-        bin_dir = ""
+    bin_dir = entry.bin_dir or ""
+    if not bin_dir and elsewhere and host.stat(f"{prefix}/bin/scontrol"):
+        bin_dir = f"{prefix}/bin"
 
     spools = [*filter(None, [launch.option("-d")]), *_USUAL_SPOOLS]
     # From Slurm 23.11 the link in /run goes when slurmd stops, and the cache stays.

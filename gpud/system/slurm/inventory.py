@@ -1,9 +1,11 @@
-"""The GPUs, the controller and gres.conf, side by side."""
+"""The GPUs, the controller and gres.conf side by side, and a type for each device."""
 
 from __future__ import annotations
 
+import posixpath
+import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,19 +15,25 @@ from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.system.gpu.nodes import MIG_MINORS, read_cap_nodes
 from gpud.system.gpu.probe import read_cards
-from gpud.system.slurm import gres, naming
+from gpud.system.gpu.spec import GpuEntry
+from gpud.system.slurm import gres
 from gpud.system.slurm.conf_lines import read_lines
 from gpud.system.slurm.controller import Answer
-from gpud.system.slurm.gres import Device, Gres, Version
+from gpud.system.slurm.gres import NEWEST, Device, Gres, Version, profile_in
 from gpud.system.slurm.gres_file import GresFile
 from gpud.system.slurm.records import RESTART_SLURMD
-from gpud.system.slurm.slurmd_list import ASKS_DRIVER_FOR_NAMES, Entry, slurmd_list
+from gpud.system.slurm.slurmd_list import (
+    ASKS_DRIVER_FOR_NAMES,
+    Entry,
+    detected_name,
+    detected_profile,
+    slurmd_list,
+)
 from gpud.system.slurm.spec import settings
 
 
 @dataclass(frozen=True)
 class Inventory:
-    node_name: str
     configured: Gres
     version: Version
     file: GresFile
@@ -49,7 +57,7 @@ class Inventory:
         only_counted = self.configured.untyped or (self.file.listed and not self.configured.gpus)
         if only_counted and not any(each.type for each in self.file.listed):
             return [""] * len(self.devices)
-        return naming.types_for_lines(self.devices, self.configured, listed)
+        return _types_for_lines(self.devices, self.configured, listed)
 
     @property
     def wanted(self) -> Gres:
@@ -63,7 +71,8 @@ class Inventory:
 
     @property
     def line(self) -> str:
-        return self.wanted.line(self.node_name)
+        name = self.file.node_name
+        return f"NodeName={name} Gres={self.wanted}" if str(self.wanted) else f"NodeName={name}"
 
     @property
     def disagreement(self) -> str:
@@ -71,10 +80,6 @@ class Inventory:
             f"Slurm's controller has Gres={str(self.configured) or '(null)'}, and the devices are "
             f"{str(Gres(self.wanted.gpus)) or 'none'}"
         )
-
-    @property
-    def mended_file(self) -> str:
-        return self.file.mended(dict(zip(self.devices, self.types, strict=True)))
 
     @cached_property
     def obstacle(self) -> Blocker | None:
@@ -128,7 +133,7 @@ class Inventory:
             tries.append(self.configured.counting([""] * len(self.devices)))
         else:
             listed = self.file.types(self.devices)
-            options = naming.types_to_try(self.devices, self.configured, listed, self.version)
+            options = _types_to_try(self.devices, self.configured, listed, self.version)
             tries += map(self.configured.counting, options)
         for line in tries:
             if types := self._types_under(line):
@@ -148,36 +153,87 @@ class Inventory:
         return [taken[device] for device in self.devices]
 
 
-def take_stock(host: Host, answer: Answer, context: Context) -> Inventory | HostError | None:
-    """None where Slurm hands out no GPUs."""
-    if answer.node is None or not gres.has_gpus(answer.node, context):
-        return None
-    try:
-        return read_inventory(host, answer, context)
-    except HostError as error:
-        return error
-
-
 def read_inventory(host: Host, answer: Answer, context: Context) -> Inventory:
     """Without a node, as it would be for one that Slurm does not know yet."""
     entry, node = settings(context), answer.node
     cards = context.read_once(read_cards, host)
     scheduled = gres.scheduled(cards, context)
-    gres.require_readable(scheduled, context)
+    for card in scheduled:
+        if card.gpu.error and not card.ignored_by(context.desired.of(GpuEntry)):
+            raise card.gpu.error
     caps = read_cap_nodes(host)
     present = [device for card in cards for device in gres.devices_of(card, caps)]
     if not all(device.files for device in present):
         raise HostError(f"{MIG_MINORS} does not list every MIG device", "see dmesg")
 
     name = node.name if node else entry.node_name or context.desired.node
-    path = node.installation.beside_conf("gres.conf") if node else "/etc/slurm/gres.conf"
-    path = entry.gres_conf or path
-    if path is None:
+    conf = node.installation.conf if node else "/etc/slurm/slurm.conf"
+    path = entry.gres_conf or (conf and posixpath.join(posixpath.dirname(conf), "gres.conf"))
+    if not path:
         raise HostError("gpud finds no slurm.conf here", "start slurmd, or set `conf` in [slurm]")
-    changing = RESTART_SLURMD in context.ledger.pending
-    strict = changing or entry.gres_conf is not None
+    strict = RESTART_SLURMD in context.ledger.pending or entry.gres_conf is not None
     file = GresFile(path, name, read_lines(host, path), answer.gres.typed, strict)
     # Raises here, for a broken list, what planners would otherwise meet.
     file.disagreements(present)
     numbers = frozenset(card.number for card in scheduled)
-    return Inventory(name, answer.gres, answer.version, file, present, numbers)
+    return Inventory(answer.gres, answer.version, file, present, numbers)
+
+
+def _types_for_lines(
+    devices: Sequence[Device], configured: Gres, listed: Mapping[Device, str]
+) -> list[str]:
+    """For a gres.conf that lists the devices, where a type may be any word."""
+    alike = {
+        (device.model, device.profile): name
+        for device, name in reversed([*listed.items()])
+        if not device.is_misnamed_as(name)
+    }
+    return [
+        listed.get(device)
+        or alike.get((device.model, device.profile))
+        or _known_type(device, [*configured.gpus], NEWEST)
+        or device.profile
+        or _short(device.model)
+        for device in devices
+    ]
+
+
+def _types_to_try(
+    devices: Sequence[Device], configured: Gres, listed: Mapping[Device, str], version: Version
+) -> Iterator[list[str]]:
+    """For AutoDetect, where a long type for whole GPUs takes the MIG devices from a shorter one.
+
+    Users' scripts name the site's types, so each try gives up more of them than the one before.
+    """
+    full = [detected_name(device, version) for device in devices]
+    known, short = [], []
+    for device, name in zip(devices, full, strict=True):
+        matching = [each for each in configured.gpus if each.lower() in name]
+        known.append(listed.get(device) or _known_type(device, matching, version))
+        short.append(detected_profile(device, version) or _short(device.model))
+    choices = list(zip(devices, known, short, full, strict=True))
+    yield [kept or brief for _, kept, brief, _ in choices]
+    yield [kept or (name if device.profile else brief) for device, kept, brief, name in choices]
+    yield [name if device.profile else kept or brief for device, kept, brief, name in choices]
+    yield full
+
+
+def _known_type(device: Device, types: Sequence[str], version: Version) -> str:
+    """The one that the site already uses for its like, if any."""
+    if device.profile:
+        by_memory = re.sub(r"\d+gb", f"{device.usable_gigabytes}gb", device.profile)
+        spellings = device.profile, by_memory, detected_profile(device, version)
+        fitting = [
+            name
+            for name in types
+            if (stated := profile_in(name).rstrip("."))
+            and any(f"{each}.".startswith(f"{stated}.") for each in spellings)
+        ]
+    else:
+        fitting = [name for name in types if name.lower() in device.model]
+    return max(fitting, key=len, default="")
+
+
+def _short(model: str) -> str:
+    found = re.match(r"(?:nvidia_|tesla_)?(.*?\d[^_-]*)", model)
+    return found[1] if found else model

@@ -3,23 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
 
 from gpud.core.context import Context
 from gpud.host.base import Host, Process
 from gpud.host.errors import HostError
 from gpud.system.gpu.probe import read_cards
 from gpud.system.gpu.spec import ALL
-from gpud.system.slurm.allocations import Allocation, Job, job_steps, read_allocation
-from gpud.system.slurm.controller import SLOW_CHECK, Answer, ask_controller
-from gpud.system.slurm.gres import Device
+from gpud.system.slurm.controller import (
+    SLOW_CHECK,
+    Answer,
+    Job,
+    ask_controller,
+    job_steps,
+    read_allocation,
+)
+from gpud.system.slurm.gres import Device, Version, has_gpus
 from gpud.system.slurm.installation import slurmd_processes
-from gpud.system.slurm.inventory import Inventory, take_stock
+from gpud.system.slurm.inventory import Inventory, read_inventory
 from gpud.system.slurm.node import SlurmNode
 from gpud.system.slurm.records import RESTART_SLURMD, SlurmRecord
 from gpud.system.slurm.spec import RESOURCE, settings
 from gpud.system.wording import abridged
+
+_RECONFIGURE_RESTARTS_DAEMONS: Version = (23, 11, 0)
 
 
 @dataclass(frozen=True)
@@ -44,6 +51,37 @@ class Slurm:
             for name in self.jobs
         )
 
+    def how_to_set_line(self, inventory: Inventory) -> str:
+        configless = self.node is not None and self.node.installation.configless
+        where = "slurm.conf, here and on the controller"
+        if configless:
+            where = "the controller's slurm.conf"
+        # A restart of slurmctld alone would replace the reason of the drain with a count.
+        if inventory.version >= _RECONFIGURE_RESTARTS_DAEMONS:
+            reload = "run `scontrol reconfigure`"
+        elif configless:
+            reload = "restart slurmctld and run `scontrol reconfigure`"
+        else:
+            reload = "restart slurmctld"
+        return f"in {where}, set `{inventory.line}` for this node alone, and {reload}"
+
+    def once_idle(self, steps: str) -> str:
+        """Words an administrator's steps so that taking them ends no job.
+
+        A new total in `Gres=` makes the controller kill every job that holds a GPU here, drained or
+        not. A slurmd that starts with other devices hands out those of running jobs a second time.
+        """
+        node = self.node
+        if node is None or (node.out_of_service and not self.jobs):
+            return steps
+        first = f"wait for {self.name_jobs() or 'its GPU jobs'} to end"
+        if not node.out_of_service:
+            drain = f"scontrol update NodeName={node.name} State=DRAIN Reason=GRES"
+            first = f"drain the node with `{drain}` and {first}"
+            steps += "; afterwards undrain it"
+        danger = "running GPU jobs are killed or lose their GPUs"
+        return f"first {first}, or {danger}. Only then: {steps}"
+
 
 def read_slurm(host: Host, context: Context) -> Slurm:
     # A boot must not wait for Slurm's controller.
@@ -56,7 +94,13 @@ def glance_at_slurm(host: Host, context: Context) -> Slurm:
     """Asks nothing about each job, and so takes all of them for GPU jobs."""
     answer = ask_controller(host, context)
     names = tuple(job.name for job in answer.jobs)
-    return Slurm(answer.node, names, answer.error, host.now(), take_stock(host, answer, context))
+    slurm = Slurm(answer.node, names, answer.error, host.now())
+    if answer.node is None or not has_gpus(answer.node, context):
+        return slurm
+    try:
+        return replace(slurm, inventory=read_inventory(host, answer, context))
+    except HostError as error:
+        return replace(slurm, inventory=error)
 
 
 def jobs_here(host: Host, context: Context) -> tuple[str, ...]:
@@ -93,7 +137,7 @@ def _read(host: Host, context: Context) -> Slurm:
         return slurm
     answer = ask_controller(host, context)
     try:
-        given = {job: _allocation(host, node, job, context) for job in answer.jobs}
+        given = {job: read_allocation(host, node, job, context) for job in answer.jobs}
     except HostError:
         return slurm
     holdings = {
@@ -105,13 +149,7 @@ def _read(host: Host, context: Context) -> Slurm:
     if not waited_for and slurm.jobs and _may_use_gpus_anyway(host, answer, inventory, context):
         waited_for = slurm.jobs
     others = tuple(name for name in slurm.jobs if name not in waited_for)
-    return Slurm(node, waited_for, None, slurm.read_at, inventory, others, holdings)
-
-
-def _allocation(host: Host, node: SlurmNode, job: Job, context: Context) -> Allocation:
-    # What a job was given stays the same while it runs.
-    ask = partial(read_allocation, host, node, job)
-    return context.recent.answer(job, ask, host.now(), SLOW_CHECK)
+    return replace(slurm, jobs=waited_for, without_gpus=others, holdings=holdings)
 
 
 def _devices_at(

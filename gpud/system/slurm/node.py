@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from gpud.host.base import Host
 from gpud.host.errors import HostError, MissingToolError
+from gpud.system.slurm.conf_lines import read_lines
 from gpud.system.slurm.installation import ASK_SLURM, Installation, find_slurm
 from gpud.system.slurm.spec import NODE_NAME, SlurmEntry
 
@@ -133,20 +134,49 @@ def parse_node(text: str, slurm: Installation) -> SlurmNode:
 
     if not value("NodeName") or not value("State"):
         raise HostError("scontrol gave no state for this node", ASK_SLURM)
-    gres = plain_gres(value("Gres"))
     in_use = re.search(r"\b(gpu|mps|shard)(:[^,]*)?:[1-9]\d*(\(|,|$)", value("GresUsed"))
-    name, state, started = value("NodeName"), value("State"), value("SlurmdStartTime")
-    hosts = value("NodeHostName"), value("NodeAddr")
-    return SlurmNode(name, state, _reason(text), gres, started, slurm, in_use is not None, hosts)
+    # A reason can span lines, and Slurm signs it with a user and a time.
+    reason = _REASON.search(text)
+    lines = [_SIGNATURE.sub("", line.strip()) for line in reason[1].splitlines()] if reason else []
+    return SlurmNode(
+        value("NodeName"),
+        value("State"),
+        " ".join(filter(None, lines)),
+        _plain_gres(value("Gres")),
+        value("SlurmdStartTime"),
+        slurm,
+        gpus_in_use=in_use is not None,
+        hosts=(value("NodeHostName"), value("NodeAddr")),
+    )
 
 
-def plain_gres(text: str) -> str:
+def _plain_gres(text: str) -> str:
     """Without the sockets, as in gpu:8(S:0-1). scontrol shows them, and slurm.conf takes them."""
     return re.sub(r"\([^)]*\)", "", text)
 
 
-def _reason(text: str) -> str:
-    """It can span lines, and Slurm signs it with a user and a time."""
-    found = _REASON.search(text)
-    lines = [_SIGNATURE.sub("", line.strip()) for line in found[1].splitlines()] if found else []
-    return " ".join(filter(None, lines))
+def configured_text(host: Host, node: SlurmNode) -> str:
+    """The `Gres=` that the controller goes by.
+
+    `scontrol show node` reorders the types, and can keep showing old ones after a restart with a
+    new slurm.conf. So where this node's slurm.conf is provably the controller's, the file decides.
+    """
+    conf = node.installation.conf
+    in_file = _gres_in(host, conf, node.name) if conf else None
+    if in_file is None or in_file == node.gres:
+        return node.gres
+    config = node.installation.run(host, "scontrol", "show", "config").stdout
+    if re.search(r"(?m)^HASH_VAL\s*= Match", config):
+        return in_file
+    same_types = sorted(in_file.split(",")) == sorted(node.gres.split(","))
+    return in_file if same_types else node.gres
+
+
+def _gres_in(host: Host, path: str, name: str) -> str | None:
+    default = ""
+    for line in read_lines(host, path):
+        if line.keys.get("nodename", "").upper() == "DEFAULT":
+            default = line.keys.get("gres", default)
+        elif name in line.nodes:
+            return _plain_gres(line.keys.get("gres", default))
+    return None

@@ -60,7 +60,7 @@ def _with_detected(
 ) -> list[Entry]:
     types = _types_taken([entry.type for entry in configured], devices, version)
     spare = sorted(zip(devices, types, strict=True), key=lambda pair: _by_files(pair[0]))
-    detected, undetected = [], []
+    found, missing = [], []
     for entry in sorted(configured, key=lambda entry: entry.device is None):
         fitting = [
             (device, name)
@@ -69,14 +69,12 @@ def _with_detected(
         ]
         if fitting:
             spare.remove(fitting[0])
-            detected.append((entry.type, fitting[0][0]))
+            device = fitting[0][0]
+            found.append((_rank(device, version), _by_files(device), entry.type, device))
+        elif entry.device:
+            found.append((_LAST, _by_files(entry.device), entry.type, entry.device))
         else:
-            undetected.append(entry)
-    found = [(_rank(device, version), _by_files(device), name, device) for name, device in detected]
-    for name, device in undetected:
-        if device:
-            found.append((_LAST, _by_files(device), name, device))
-    missing = [entry for entry in undetected if entry.device is None]
+            missing.append(entry)
     return [Entry(name, device) for _, _, name, device in sorted(found)] + missing
 
 

@@ -9,7 +9,6 @@ from gpud.core.context import Context
 from gpud.core.faults import Check, Fault, snippet
 from gpud.host.base import Host
 from gpud.host.errors import HostError
-from gpud.system.slurm.advice import once_idle, set_line
 from gpud.system.slurm.jobs import read_slurm
 
 
@@ -26,7 +25,7 @@ def gres_agree(host: Host, context: Context) -> Iterator[Fault]:
     wrong = inventory.file.disagreements(inventory.devices)
     if not inventory.agreed:
         evidence = inventory.disagreement
-        cure = once_idle(slurm, f"{set_line(inventory, slurm)}; restart slurmd")
+        cure = slurm.once_idle(f"{slurm.how_to_set_line(inventory)}; restart slurmd")
         cure += ". If Slurm is meant to have only some GPUs, name them in [slurm] `gpus` instead"
         if inventory.obstacle:
             evidence, cure = inventory.obstacle.reason, inventory.obstacle.fix
@@ -40,9 +39,9 @@ def gres_agree(host: Host, context: Context) -> Iterator[Fault]:
     if wrong:
         path, lines = inventory.file.path, ""
         if inventory.file.detection:
-            cure = once_idle(slurm, "remove those lines, and restart slurmd")
+            cure = slurm.once_idle("remove those lines, and restart slurmd")
         else:
-            cure = once_idle(slurm, "copy the lines of `gpud show gres` into it; restart slurmd")
+            cure = slurm.once_idle("copy the lines of `gpud show gres` into it; restart slurmd")
         if not inventory.file.detection and not node.installation.configless:
             cure += ". Or let gpud keep it, with `gpud apply --allow drain`"
             lines = snippet("slurm", context, f"gres_conf = {json.dumps(path)}")
@@ -61,7 +60,7 @@ def gres_agree(host: Host, context: Context) -> Iterator[Fault]:
             "the node is INVALID_REG, and Slurm refuses to resume it",
             "slurmd started before the present devices existed",
             (state, f"the devices match Gres={inventory.configured}"),
-            once_idle(slurm, f"restart slurmd, then run `{undrain}`"),
+            slurm.once_idle(f"restart slurmd, then run `{undrain}`"),
         )
 
 

@@ -18,10 +18,16 @@ from gpud.system.conditions import (
     GpusChanged,
     Readable,
 )
-from gpud.system.slurm import actions, draining
-from gpud.system.slurm.advice import once_idle, set_line
 from gpud.system.slurm.controller import SlurmGoneError
-from gpud.system.slurm.drain import Drain
+from gpud.system.slurm.drain import (
+    Drain,
+    RestartSlurmd,
+    Undrain,
+    drained_for,
+    restart_slurmd,
+    undrain,
+    write_gres_conf,
+)
 from gpud.system.slurm.inventory import Inventory
 from gpud.system.slurm.records import RESTART_SLURMD, PendingSlurmdRestart, SlurmRecord
 from gpud.system.slurm.spec import RESOURCE, SlurmEntry, settings
@@ -47,20 +53,18 @@ def plan(found: Observed, context: Context) -> list[ResourcePlan]:
     causes = [need.subject for need in drain.needs]
     if left_out := [each for each in causes if not context.selection.includes(each)]:
         warning = f"the node stays drained for {', '.join(left_out)}, which this run leaves out"
-        record = context.ledger.record(SlurmRecord, RESOURCE)
-        return [
-            replace(base, record=_unless_empty(record), warnings=(warning,) if drain.ours else ())
-        ]
+        record = _unless_empty(context.ledger.record(SlurmRecord, RESOURCE))
+        return [replace(base, record=record, warnings=(warning,) if drain.ours else ())]
     own = _Planner(found, drain, context).plan(base)
+    if not own.steps:
+        return [own]
     # The GPUs wait for it too, and a drain that has taken hours is not given up for that.
-    if own.steps and found.upgrading:
+    if found.upgrading:
         return [replace(own, steps=(), blockers=(found.upgrading,))]
     return [_in_turn(own, drain)]
 
 
 def _in_turn(own: ResourcePlan, drain: Drain) -> ResourcePlan:
-    if not own.steps:
-        return own
     needs: list[Condition] = [DrainUnneeded()]
     # A resource that cannot be read may still need the drain, for as long as a drain may last.
     # A lost GPU is no such doubt: the change cannot be made.
@@ -84,11 +88,9 @@ class _Planner:
 
     def plan(self, base: ResourcePlan) -> ResourcePlan:
         drain, inventory = self.drain, self.found.slurm.inventory
-        base = replace(
-            base,
-            record=self._record,
-            drops=() if drain.ours or drain.overwritten else tuple(need.id for need in drain.needs),
-        )
+        base = replace(base, record=self._record)
+        if not drain.ours and not drain.overwritten:
+            base = replace(base, drops=tuple(need.id for need in drain.needs))
         if isinstance(inventory, HostError):
             return self._unreadable(base, inventory)
         if inventory is None:
@@ -97,7 +99,7 @@ class _Planner:
         if refusal := self._why_not_write(inventory):
             refused = replace(base, blockers=(refusal,), provides=(CanReturnToService(),))
             return refused if self._restart_is_pending else refused.then(self._release())
-        write = tuple(self._write(inventory))
+        write = self._write(inventory)
         due = bool(write) or self._restart_is_pending
         # Slurm refuses a node whose counts are off, and overwrites the reason of its drain.
         blockers = tuple(self._disagreements(inventory, due))
@@ -110,11 +112,9 @@ class _Planner:
         if not own.steps or (drain.under_way and not self.found.slurm.jobs):
             return base.then(own) if own.blockers else base.then(own, self._release())
         if not own.blockers and not drain.foreign:
-            own = own.then(ResourcePlan(RESOURCE, (draining.undrain(Expected()),)))
+            own = own.then(ResourcePlan(RESOURCE, (undrain(Expected()),)))
         own = base.then(own)
-        own = with_answer(
-            own, draining.drained_for(own, drain, "its devices changed", registers=False)
-        )
+        own = with_answer(own, drained_for(own, drain, "its devices changed", registers=False))
         return own.then(self._release()) if drain.timed_out else own
 
     @property
@@ -135,14 +135,13 @@ class _Planner:
         return not by_hand or pending.started == self.drain.node.slurmd_started
 
     def _unreadable(self, base: ResourcePlan, error: HostError) -> ResourcePlan:
-        blocked = ResourcePlan(
-            RESOURCE, blockers=(Blocker(f"cannot count the GPUs: {error.reason}", error.fix, True),)
-        )
+        blocker = Blocker(f"cannot count the GPUs: {error.reason}", error.fix, failed=True)
+        blocked = replace(base, blockers=(blocker,))
         # While jobs remain, the error may yet pass.
         waited = self.drain.timed_out or not self.found.slurm.jobs
         if waited and not self._restart_is_pending:
-            return base.then(blocked, self._release())
-        return base.then(blocked)
+            return blocked.then(self._release())
+        return blocked
 
     def _why_not_write(self, inventory: Inventory) -> Blocker | None:
         file = inventory.file
@@ -166,13 +165,15 @@ class _Planner:
                 )
         return None
 
-    def _write(self, inventory: Inventory) -> Iterator[Step]:
+    def _write(self, inventory: Inventory) -> tuple[Step, ...]:
+        if not settings(self.context).gres_conf:
+            return ()
         file = inventory.file
-        if settings(self.context).gres_conf and (text := inventory.mended_file) != file.text:
-            yield replace(
-                draining.write_gres_conf(file.path, replacing(self.context, file.path, text)),
-                schedules=(self.drain.pending_restart,),
-            )
+        text = file.mended(dict(zip(inventory.devices, inventory.types, strict=True)))
+        if text == file.text:
+            return ()
+        step = write_gres_conf(file.path, replacing(self.context, file.path, text))
+        return (replace(step, schedules=(self.drain.pending_restart,)),)
 
     def _disagreements(self, inventory: Inventory, due: bool) -> Iterator[Blocker]:
         stays = "the node stays drained: " if due and self.drain.under_way else ""
@@ -182,7 +183,7 @@ class _Planner:
         if obstacle := inventory.obstacle:
             yield Blocker(stays + obstacle.reason, obstacle.fix, waiting=bool(stays))
         elif not inventory.agreed:
-            cure = once_idle(slurm, set_line(inventory, slurm) + restart)
+            cure = slurm.once_idle(slurm.how_to_set_line(inventory) + restart)
             yield Blocker(stays + inventory.disagreement, cure, waiting=bool(stays))
         wrong = inventory.file.disagreements(inventory.devices)
         if wrong and not settings(self.context).gres_conf:
@@ -196,7 +197,7 @@ class _Planner:
                 )
             yield Blocker(
                 f"{stays}{inventory.file.path} does not match the devices ({wrong[0]})",
-                once_idle(slurm, cure + restart),
+                slurm.once_idle(cure + restart),
                 waiting=bool(stays),
             )
 
@@ -204,49 +205,44 @@ class _Planner:
         unit = self.found.slurmd
         if unit is None:
             reason = "slurmd must find the new devices, and systemd does not run it here"
-            blocker = Blocker(reason, once_idle(self.found.slurm, "restart it"), waiting=True)
-            return ResourcePlan(RESOURCE, blockers=(blocker,))
+            return _waiting(reason, self.found.slurm.once_idle("restart it"))
         if unit.active == "inactive":
             # Someone stopped it, and it will find the devices when they start it.
             return ResourcePlan(RESOURCE, drops=(RESTART_SLURMD,))
-        step = replace(
-            draining.restart_slurmd(
-                actions.RestartSlurmd(self.drain.node, self.found.slurm.without_gpus)
-            ),
-            completes=(RESTART_SLURMD,),
-            replan=self.drain.node.invalid,
-        )
+        step = restart_slurmd(RestartSlurmd(self.drain.node, self.found.slurm.without_gpus))
+        step = replace(step, completes=(RESTART_SLURMD,), replan=self.drain.node.invalid)
         return ResourcePlan(RESOURCE, (step,))
 
     def _release(self) -> ResourcePlan:
         drain, node = self.drain, self.drain.node
         if drain.ours and node.invalid and not self._restart_is_pending:
             reason = f"the node stays drained, as the controller refuses it: {node.reason}"
-            cure = once_idle(self.found.slurm, "see `gpud show gres`, and restart slurmd")
-            blocker = Blocker(reason, cure, waiting=True)
-        elif (drain.ours or drain.overwritten) and node.rebooting:
+            cure = drain.slurm.once_idle("see `gpud show gres`, and restart slurmd")
+            return _waiting(reason, cure)
+        if (drain.ours or drain.overwritten) and node.rebooting:
             # The reboot waits for an idle node, which it would never get without the drain.
-            reason = "the node stays drained, as Slurm is to reboot it"
             cure = f"wait for the reboot, or run `scontrol cancel_reboot {node.name}`"
-            blocker = Blocker(reason, cure, waiting=True)
-        elif drain.ours and self.found.fabric_unfinished:
+            return _waiting("the node stays drained, as Slurm is to reboot it", cure)
+        if drain.ours and self.found.fabric_unfinished:
             reason = "the node stays drained, as the restart of Fabric Manager is not finished"
-            blocker = Blocker(reason, "unblock fabricmanager", waiting=True)
-        elif drain.ours and self.found.apply_waits:
+            return _waiting(reason, "unblock fabricmanager")
+        if drain.ours and self.found.apply_waits:
             reason = "the node stays drained for the `gpud apply` that waits"
-            blocker = Blocker(reason, "let that finish, or interrupt it", waiting=True)
-        elif drain.overwritten and not drain.ours:
+            return _waiting(reason, "let that finish, or interrupt it")
+        if drain.ours:
+            needs = tuple(need.id for need in drain.needs)
+            step = replace(undrain(Undrain(node)), remember=self._record, completes=needs)
+            return ResourcePlan(RESOURCE, (step,))
+        if drain.overwritten:
             blocker = Blocker(
                 f'Slurm has put "{node.reason}" in place of the reason of gpud\'s drain, or of '
                 "one that someone made since",
                 f"run `scontrol update NodeName={node.name} State=UNDRAIN`, or set "
                 "reclaim_drain = true in [slurm]",
             )
-        else:
-            step = replace(
-                draining.undrain(actions.Undrain(node)),
-                remember=self._record,
-                completes=tuple(need.id for need in drain.needs),
-            )
-            return ResourcePlan(RESOURCE, (step,) if drain.ours else ())
-        return ResourcePlan(RESOURCE, blockers=(blocker,))
+            return ResourcePlan(RESOURCE, blockers=(blocker,))
+        return ResourcePlan(RESOURCE)
+
+
+def _waiting(reason: str, fix: str) -> ResourcePlan:
+    return ResourcePlan(RESOURCE, blockers=(Blocker(reason, fix, waiting=True),))
