@@ -13,7 +13,7 @@ from gpud.host.local import LocalHost
 from gpud.sim import dgx_os, docker, packages
 from gpud.sim.folder import Folder
 from gpud.sim.units import FABRIC_MANAGER
-from gpud.system.containers.inspection import parse_container
+from gpud.system.containers.engines import parse_container
 from tests.storage.test_iscsi import login, lun
 from tests.storage.world import StorageNode
 from tests.support.node import Crash, actions, mig, only_blocker

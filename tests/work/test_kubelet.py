@@ -7,8 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 from gpud.guards.kubernetes import kubelet as reader
-from gpud.guards.kubernetes.kubelet import Grant, read_grants
-from gpud.guards.kubernetes.probe import read_kubernetes, read_pods
+from gpud.guards.kubernetes.kubelet import Grant, read_grants, read_kubernetes, read_pods
 from gpud.host.errors import HostError
 from gpud.host.local import LocalHost
 from gpud.sim import kubelet

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpud.system.containers.inspection import parse_container
+from gpud.system.containers.engines import parse_container
 
 
 def parsed(options, command="sleep 1d", env=(), nodes=(), hook=False):

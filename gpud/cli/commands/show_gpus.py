@@ -22,8 +22,7 @@ from gpud.kinds.gpu.mig.mode import on_or_off
 from gpud.kinds.gpu.mig.names import device_name, placed_name
 from gpud.kinds.gpu.mig.picture import draw_card
 from gpud.system.containers.bindings import bindings
-from gpud.system.containers.engines import read_containers
-from gpud.system.containers.inspection import Container
+from gpud.system.containers.engines import Container, read_containers
 from gpud.system.gpu.probe import Card, User, read_cards
 from gpud.system.gpu.spec import ALL, GpuEntry, parse_gpus
 from gpud.system.slurm.jobs import Slurm, read_slurm

@@ -20,9 +20,9 @@ def _read(host: Host, context: Context, targets: Sequence[Target]) -> Judge:
 
 
 def _propose(host: Host, context: Context) -> Iterable[ResourcePlan]:
-    from gpud.guards.cdi.plan import plan, probe
+    from gpud.guards.cdi.guard import follow_up, probe
 
-    return plan(probe(host, context), context)
+    return follow_up(probe(host, context), context)
 
 
 GUARD = Guard((OnGpu,), _read)

@@ -27,9 +27,9 @@ def _workloads(host: Host, context: Context) -> Iterable[Workload]:
 
 
 def _propose(host: Host, context: Context) -> Iterable[ResourcePlan]:
-    from gpud.guards.containers.plan import plan, probe
+    from gpud.guards.containers.guard import follow_up, probe
 
-    return plan(probe(host, context), context)
+    return follow_up(probe(host, context), context)
 
 
 def _checks() -> dict[str, tuple[Check, ...]]:

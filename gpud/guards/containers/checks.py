@@ -10,10 +10,9 @@ from gpud.core.context import Context
 from gpud.core.faults import Check, Fault
 from gpud.host.base import Host
 from gpud.host.errors import HostError
-from gpud.system.containers import cdi as cdi
-from gpud.system.containers.bindings import bindings, dangling, device_meant, means_whole
-from gpud.system.containers.engines import read_containers, read_process_file
-from gpud.system.containers.inspection import Container, plain_name
+from gpud.system.containers import cdi
+from gpud.system.containers.bindings import Binding, dangling, device_meant, means_whole
+from gpud.system.containers.engines import Container, plain_name, read_containers, read_process_file
 from gpud.system.gpu.driver import driver_in_flux, loaded_driver
 from gpud.system.gpu.impact import device_ids
 from gpud.system.gpu.nodes import gpu_node
@@ -81,19 +80,20 @@ def container_cuda(host: Host, context: Context) -> Iterator[Fault]:
 
 
 def _running(host: Host, context: Context) -> list[Container]:
-    found = context.read_once(read_containers, host) if loaded_driver(host) else None
-    if found and found.error:
+    if not loaded_driver(host):
+        return []
+    found = context.read_once(read_containers, host)
+    if found.error:
         raise found.error
-    return found.running if found else []
+    return found.running
 
 
 def _cards(host: Host, context: Context) -> Sequence[Card]:
     cards = context.read_once(read_cards, host)
     # A lost GPU has no devices. One that is merely unreadable may have any.
-    if error := next(
-        (card.gpu.error for card in cards if card.gpu.identity and card.gpu.error), None
-    ):
-        raise error
+    for card in cards:
+        if card.gpu.identity and card.gpu.error:
+            raise card.gpu.error
     return cards
 
 
@@ -114,21 +114,15 @@ def _outdated(spec: cdi.Spec, cards: Sequence[Card]) -> Iterator[str]:
 
 
 def _moved(host: Host, container: Container, card: Card) -> Iterator[str]:
-    for binding in bindings([container], card) if card.gpu.identity else ():
-        if (
-            binding.whole
-            or container.privileged
-            or not card.gpu.identity
-            or binding.held == binding.named
-        ):
-            continue
-        for instance_id, compute_id in sorted(binding.held - binding.named):
-            exists = (instance_id, compute_id) in device_ids(card)
-            fate = "its names now mean another" if exists else "is gone"
-            yield f"it has GPU {card.number}'s instance {instance_id}/{compute_id}, which {fate}"
-        node = f"/proc/{container.pid}/root{gpu_node(card.gpu.identity.minor)}"
-        if not binding.held and host.stat(node):
-            yield f"it has GPU {card.number}, but the nodes of none of its MIG devices"
+    binding, identity = Binding(container, card), card.gpu.identity
+    if not identity or binding.whole or container.privileged or binding.held == binding.named:
+        return
+    for instance_id, compute_id in sorted(binding.held - binding.named):
+        exists = (instance_id, compute_id) in device_ids(card)
+        fate = "its names now mean another" if exists else "is gone"
+        yield f"it has GPU {card.number}'s instance {instance_id}/{compute_id}, which {fate}"
+    if not binding.held and host.stat(f"/proc/{container.pid}/root{gpu_node(identity.minor)}"):
+        yield f"it has GPU {card.number}, but the nodes of none of its MIG devices"
 
 
 def _compat_libraries(host: Host, container: Container) -> Iterator[tuple[str, str]]:
@@ -141,9 +135,8 @@ def _compat_libraries(host: Host, container: Container) -> Iterator[tuple[str, s
             # The container decides what is there, and a pipe would never end.
             if (info := host.stat(path)) and info.type == "file":
                 search.append((host.read(path, 4096) or b"").decode(errors="replace"))
-        for folder in sorted(
-            {*re.findall(r"(?m)(?:^|[=:])(/[\w./-]*/compat)\b", "\n".join(search))}
-        ):
+        folders = re.findall(r"(?m)(?:^|[=:])(/[\w./-]*/compat)\b", "\n".join(search))
+        for folder in sorted(set(folders)):
             for name in host.listdir(f"{root}{folder}"):
                 if found := re.fullmatch(r"libcuda\.so\.(\d{3,4}\.[\d.]+)", name):
                     yield f"{folder}/{name}", found[1]

@@ -1,19 +1,62 @@
-"""What a step means for the containers."""
+"""What a step means for the containers, and the restarts that they need after a GPU change."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
+from gpud.core.addresses import address
 from gpud.core.context import Context
 from gpud.core.guards import Answer, Cost, Judge
-from gpud.core.steps import ResourcePlan
+from gpud.core.records import Pending, Stored
+from gpud.core.steps import Blocker, Effect, Expected, ResourcePlan, Step
 from gpud.core.targets import Target, Workload, of_type
-from gpud.guards.containers import devices, reloads
+from gpud.guards.containers import reloads
 from gpud.host.base import Host
-from gpud.system.containers.bindings import bindings, is_fixed
-from gpud.system.containers.engines import Containers, read_at_work, read_containers
+from gpud.host.errors import HostError
+from gpud.system.commands import Command
+from gpud.system.conditions import CdiFresh, GpusChanged, LayoutManaged
+from gpud.system.containers.bindings import (
+    Binding,
+    bindings,
+    dangling,
+    device_meant,
+    is_fixed,
+    lost_to_mig,
+    work_of,
+)
+from gpud.system.containers.engines import (
+    PROGRAMS,
+    Container,
+    Containers,
+    inspect,
+    read_at_work,
+    read_containers,
+)
+from gpud.system.gpu.impact import Impact, impacts_of
 from gpud.system.gpu.pausing import read_pause
-from gpud.system.targets import ContainerRun, GpuPart, OnGpu, SystemdReload
+from gpud.system.gpu.probe import Card, name_users
+from gpud.system.targets import ContainerRun, GpuPart, OnGpu, ProcessEnd, SystemdReload
+
+_UNSEEN = (
+    "containers run under an engine that gpud cannot ask: one that is bound to a changed device, "
+    "but has no process on it, loses the device until it is restarted"
+)
+_RESTART_DEADLINE = 600.0
+
+
+class PendingContainerRestart(Pending):
+    """It lapses once this run of the container is over."""
+
+    action = "restart"
+
+    container: str
+    started: str
+
+    @classmethod
+    def fields_of_note(cls, note: str) -> Stored:
+        container, _, started = note.partition(" ")
+        return {"container": container, "started": started}
 
 
 def read(host: Host, context: Context, targets: Sequence[Target]) -> Judge:
@@ -23,8 +66,8 @@ def read(host: Host, context: Context, targets: Sequence[Target]) -> Judge:
         exposed = reloads.at_risk(host, context.read_once(read_containers, host))
     return lambda plan: (
         _ended(plan)
-        .also(devices.answer(found, plan))
-        .also(devices.still_to_restart(found, context, plan))
+        .also(_on_devices(found, plan))
+        .also(_still_to_restart(found, context, plan))
         .also(reloads.answer(exposed, plan))
     )
 
@@ -54,3 +97,227 @@ def _ended(plan: ResourcePlan) -> Answer:
         if ended := of_type(ContainerRun, step.consequences):
             costs.append(Cost(ended, f"that ends {', '.join(map(str, ended))}"))
     return Answer(costs=tuple(costs))
+
+
+def _on_devices(found: Containers, plan: ResourcePlan) -> Answer:
+    impacts = impacts_of(plan.targets)
+    warnings = [text for impact in impacts for text in _renumbered(impact, found)]
+    impacts = [impact for impact in impacts if impact.takes_away]
+    if not impacts:
+        return Answer(warnings=tuple(warnings))
+    hit = [each for each in found.running if any(_loses(each, impact) for impact in impacts)]
+    if blockers := tuple(_obstacles(plan, hit, impacts, found)):
+        return Answer(blockers)
+    stranded = {each: names for each in hit if (names := _vanishing(each, impacts))}
+    warnings += [
+        f"{container} will not be restarted, as there will be no {', '.join(names)} to start it "
+        "with; it keeps running, and gpud restarts it once there is"
+        for container, names in stranded.items()
+    ]
+    if found.unseen:
+        warnings.append(_UNSEEN)
+    if not found.engines:
+        return Answer(warnings=tuple(warnings))
+    losses = [target for target in of_type(OnGpu, plan.targets) if target.harmful]
+    return Answer(
+        first=(_check(hit, impacts, found),),
+        after=tuple(_restart_step(each, Expected()) for each in hit if each not in stranded),
+        costs=(Cost(losses, schedules=tuple(map(_pending_restart_of, hit))),),
+        warnings=tuple(warnings),
+    )
+
+
+def _still_to_restart(found: Containers, context: Context, plan: ResourcePlan) -> Answer:
+    """An earlier change took their devices, and this one may give them some again."""
+    # Without the consent they stay as they are, and do not hold up the new devices.
+    if "containers" not in context.allow:
+        return Answer()
+    growing = [impact for impact in impacts_of(plan.targets) if not impact.takes_away]
+    waiting = [
+        container
+        for container in found.running
+        if _pending_restart_of(container).id in context.ledger.pending
+        and any(Binding(container, impact.card) for impact in growing)
+        and not _vanishing(container, growing)
+    ]
+    return Answer(after=tuple(_restart_step(each, Expected()) for each in waiting))
+
+
+def _loses(container: Container, impact: Impact) -> bool:
+    binding = Binding(container, impact.card)
+    return bool(binding) and (impact.resets or not binding.devices.isdisjoint(impact.lost))
+
+
+@dataclass(frozen=True)
+class _RequireNoNewcomer:
+    """The driver would not refuse for a container that has no process on the GPU."""
+
+    engines: tuple[str, ...]
+    known: frozenset[str]
+    cards: tuple[Card, ...]
+
+    def run(self, host: Host) -> None:
+        for container in (each for engine in self.engines for each in inspect(host, engine)):
+            bound = any(Binding(container, card) for card in self.cards)
+            if bound and container.pid and container.id not in self.known:
+                raise HostError(f"{container} has started meanwhile", "apply again")
+
+
+def _check(hit: Sequence[Container], impacts: Sequence[Impact], found: Containers) -> Step:
+    cards = tuple(impact.card for impact in impacts)
+    known = frozenset(each.id for each in found.running)
+    gpus = f"GPU {cards[0].number}" if len(cards) == 1 else "the GPUs"
+    names = ", ".join(map(str, hit))
+    return Step(
+        "containers",
+        "check-containers",
+        f"recheck the containers on {gpus}",
+        f"the change takes a device from {names}" if hit else "none is in the way",
+        _RequireNoNewcomer(found.engines, known, cards),
+        disrupts=(),
+        subject=gpus,
+        interrupts=tuple(Workload(each.id, str(each), consent="containers") for each in hit),
+    )
+
+
+def _obstacles(
+    plan: ResourcePlan, hit: Sequence[Container], impacts: Sequence[Impact], found: Containers
+) -> Iterator[Blocker]:
+    if found.error:
+        reason = f"the containers on it are unknown: {found.error.reason}"
+        yield Blocker(reason, found.error.fix, failed=True)
+    ended = {each.pid for each in of_type(ProcessEnd, plan.targets)}
+    for container in hit:
+        stop = f"wait for its work to finish, then run `{container.engine} stop {container.name}`"
+        work = [
+            user
+            for user in work_of(container, found)
+            if not user.process or user.process.pid not in ended
+        ]
+        if work:
+            reason = f"{container} would need a restart, which would end {name_users(work)}"
+            yield Blocker(reason, "wait for that work to finish")
+        elif any(_loses_for_good(container, impact) for impact in impacts):
+            reason = f"{container} could never start again, as its device cannot be replaced"
+            yield Blocker(reason, f"{stop}; gpud never recreates a container")
+        elif container.removed_on_exit:
+            reason = f"{container} has --rm, so a restart that failed would delete it"
+            yield Blocker(reason, stop)
+
+
+def _loses_for_good(container: Container, impact: Impact) -> bool:
+    held = Binding(container, impact.card).held
+    return any(
+        not impact.lost.isdisjoint([device_meant(name, impact.card)] if name[0] != "/" else held)
+        for name in filter(is_fixed, container.asks_for)
+    )
+
+
+def _vanishing(container: Container, impacts: Sequence[Impact]) -> list[str]:
+    in_mig = [impact.card for impact in impacts if impact.mig_after]
+    return [name for card in in_mig for name in lost_to_mig(container, card)] + [
+        f"{impact.card.number}:{index}"
+        for impact in impacts
+        for index in Binding(container, impact.card).positions
+        if index >= impact.devices_after
+    ]
+
+
+def _renumbered(impact: Impact, found: Containers) -> Iterator[str]:
+    """The driver numbers a GPU's devices anew at each change, in an order of its own."""
+    numbers = {(each.instance_id, each.compute_id): each for each in impact.card.gpu.devices}
+    first_lost = min((numbers[each].number for each in impact.lost & {*numbers}), default=None)
+    specific = [each for each in bindings(found.every, impact.card) if not each.whole]
+    losing = [each.container for each in specific if _loses(each.container, impact)]
+    if stopped := [each.name for each in losing if not each.pid]:
+        yield (
+            f"stopped containers may not find the same device of GPU {impact.card.number} when "
+            f"they start: {', '.join(stopped)}"
+        )
+    for binding in (each for each in specific if each.container not in losing):
+        container = binding.container
+        for index in binding.positions:
+            shifts = first_lost is not None and first_lost < index
+            if binding.named and (impact.adds or shifts):
+                yield (
+                    f"{container} keeps its device, but {impact.card.number}:{index} "
+                    f"{'may' if impact.adds else 'will'} no longer mean that one when it next "
+                    "starts; `gpud show gpus` has the UUID, which does not shift"
+                )
+
+
+def _pending_restart_of(container: Container) -> PendingContainerRestart:
+    resource = address("container", container.name)
+    return PendingContainerRestart(
+        resource=resource, container=container.id, started=container.started
+    )
+
+
+def _restart_step(container: Container, effect: Effect | Expected) -> Step:
+    return Step(
+        address("container", container.name),
+        "restart-container",
+        "restart it",
+        f"container {container.name} gets its devices only when it starts; its files stay",
+        effect,
+        disrupts=(ContainerRun(container.id, str(container)),),
+    )
+
+
+def probe(host: Host, context: Context) -> Containers:
+    found = context.read_once(read_containers, host)
+    if not found.running:
+        return found
+    return context.read_once(read_at_work, host, context)
+
+
+def follow_up(found: Containers, context: Context) -> Iterator[ResourcePlan]:
+    running = {(each.id, each.started): each for each in found.running}
+    for resource in sorted(context.ledger.resources_of("container")):
+        pending = context.ledger.find(PendingContainerRestart, resource)
+        own = ResourcePlan(resource, declared=False)
+        if found.error:
+            yield replace(own, blockers=(Blocker.from_error(found.error),))
+        elif pending and (container := running.get((pending.container, pending.started))):
+            yield own.then(_restart(container, pending, found))
+        else:
+            yield replace(own, drops=context.ledger.pending_ids(resource))
+
+
+def _restart(container: Container, pending: Pending, found: Containers) -> ResourcePlan:
+    if missing := dangling(container, found.cards):
+        # It would stop, and then fail to start.
+        warning = f"{container} has lost its device, and is restarted once there is a {missing[0]}"
+        return ResourcePlan(pending.resource, warnings=(warning,))
+    if blocker := _in_the_way(container, found):
+        return ResourcePlan(pending.resource, blockers=(blocker,))
+    command = Command(
+        (*PROGRAMS[container.engine], "restart", container.id),
+        f"see `gpud doctor`, then run `{container.engine} start {container.name}`; its files stay",
+        _RESTART_DEADLINE,
+    )
+    # On a GPU that is only half changed, its names could mean someone else's device.
+    bound = [card for card in found.cards if Binding(container, card)]
+    step = replace(
+        _restart_step(container, command),
+        needs=(CdiFresh(), *(LayoutManaged(card.uuid) for card in bound)),
+        after=(GpusChanged(),),
+        completes=(pending.id,),
+    )
+    return ResourcePlan(pending.resource, (step,))
+
+
+def _in_the_way(container: Container, found: Containers) -> Blocker | None:
+    fix = f"wait for that work to finish, then run `{container.engine} restart {container.name}`"
+    if work := work_of(container, found):
+        return Blocker(f"it needs a restart, which would end {name_users(work)}", fix)
+    neighbours = [
+        user
+        for card in found.cards
+        for user in card.users
+        if (user.instance_id, user.compute_id) in Binding(container, card).named
+    ]
+    if neighbours:
+        names = ",".join(container.asks_for)
+        return Blocker(f"{names} now means a device that {name_users(neighbours)} uses", fix)
+    return None

@@ -13,8 +13,13 @@ from gpud.core.steps import ResourcePlan
 from gpud.core.targets import Workload
 from gpud.host.base import Host
 from gpud.host.errors import HostError
-from gpud.system.containers.engines import Containers, read_containers, read_process_file
-from gpud.system.containers.inspection import VISIBLE, Container
+from gpud.system.containers.engines import (
+    VISIBLE,
+    Container,
+    Containers,
+    read_containers,
+    read_process_file,
+)
 from gpud.system.gpu.driver import loaded_driver
 from gpud.system.targets import SystemdReload
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,9 +11,7 @@ from gpud.core.context import Context
 from gpud.core.guards import Answer, Judge
 from gpud.core.steps import Blocker, ResourcePlan
 from gpud.core.targets import Target, Workload, of_type
-from gpud.guards.kubernetes.devices import is_of_a_gpu, locate
-from gpud.guards.kubernetes.kubelet import Grant
-from gpud.guards.kubernetes.probe import Kubernetes, read_kubernetes, read_pods
+from gpud.guards.kubernetes.kubelet import DRA_DRIVER, Grant, Kubernetes, read_kubernetes, read_pods
 from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.system.gpu.probe import Card, read_known_cards
@@ -25,6 +24,9 @@ _RESTART_PLUGIN = (
     "after a MIG change, Kubernetes offers the old devices until NVIDIA's device plugin or DRA "
     "driver restarts: delete its pod on this node"
 )
+# Not all of nvidia.com/, under which NVIDIA's Network Operator offers adapters.
+_GPU_RESOURCES = "nvidia.com/gpu", "nvidia.com/mig"
+_CLAIMED = re.compile(r"gpu-(\d+)(-mig-.+)?")
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ def pods_on_gpus(host: Host, context: Context) -> list[Workload]:
 
 def _gpu_grants(host: Host, context: Context) -> tuple[Grant, ...]:
     kubelets = context.read_once(read_kubernetes, host).kubelets
-    return tuple(filter(is_of_a_gpu, context.read_once(read_pods, host, kubelets)))
+    return tuple(filter(_is_of_a_gpu, context.read_once(read_pods, host, kubelets)))
 
 
 def _is_fatal(host: Host, context: Context, kubernetes: Kubernetes, stop: UnitStop) -> bool:
@@ -91,7 +93,7 @@ def _pods(grants: Sequence[Grant], cards: Sequence[Card]) -> list[Workload]:
         name = f"pod {pod}"
         holds: list[GpuPart] = []
         for grant in [each for each in grants if each.pod == pod]:
-            parts = locate(grant, cards)
+            parts = _locate(grant, cards)
             if not parts:
                 device = grant.device or "its claim"
                 name = f"pod {pod} (gpud cannot tell which GPU {device} is on)"
@@ -146,3 +148,43 @@ def _rivals(kubernetes: Kubernetes) -> Iterator[Blocker]:
             "destroy every MIG device that no pod claims",
             "turn that feature gate off, or remove this node's [[mig]]",
         )
+
+
+def _is_of_a_gpu(grant: Grant) -> bool:
+    """A site can rename the resource, but the device is then still known by its UUID."""
+    return (
+        grant.resource == DRA_DRIVER
+        or grant.resource.startswith(_GPU_RESOURCES)
+        or grant.device.startswith(("GPU-", "MIG-"))
+    )
+
+
+def _locate(grant: Grant, cards: Sequence[Card]) -> list[GpuPart]:
+    """The parts of GPUs that kubelet's name for a device means. Nothing if it fits none."""
+    if grant.resource == DRA_DRIVER:
+        return _claimed(grant.device, cards)
+    # A device that pods share is offered as UUID::0, UUID::1 and so on.
+    uuid = grant.device.partition("::")[0]
+    whole = [GpuPart(card.number) for card in cards if card.uuid == uuid]
+    return whole or [
+        GpuPart(card.number, device.instance_id, device.compute_id)
+        for card in cards
+        for device in card.gpu.devices
+        if device.uuid == uuid
+    ]
+
+
+def _claimed(name: str, cards: Sequence[Card]) -> list[GpuPart]:
+    """Whole GPUs, since the DRA driver's releases differ in how they name a MIG device.
+
+    They also differ in whether the number is the GPU's index or its minor, so both count.
+    """
+    match = _CLAIMED.fullmatch(name)
+    if not match:
+        return []
+    number = int(match[1])
+    return [
+        GpuPart(card.number)
+        for card in cards
+        if card.number == number or (card.gpu.identity and card.gpu.identity.minor == number)
+    ]

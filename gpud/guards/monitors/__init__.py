@@ -22,9 +22,9 @@ def _read(host: Host, context: Context, targets: Sequence[Target]) -> Judge:
 
 
 def _propose(host: Host, context: Context) -> Iterable[ResourcePlan]:
-    from gpud.guards.monitors.plan import plan, probe
+    from gpud.guards.monitors.guard import follow_up, probe
 
-    return plan(probe(host, context), context)
+    return follow_up(probe(host, context), context)
 
 
 def _restore(file: Desired, ledger: Ledger) -> list[UnitEntry]:

@@ -27,9 +27,8 @@ def _answer(kept: set[Target], plan: ResourcePlan) -> Answer:
     for start in of_type(UnitStart, plan.targets):
         if harm := vital.harm_of_start(start.name):
             reason = f"systemd would also start {start.name}; {harm}"
-            return Answer(
-                (Blocker(reason, "remove the entry, or the dependency that leads there"),)
-            )
+            cure = "remove the entry, or the dependency that leads there"
+            return Answer((Blocker(reason, cure),))
     for stop in of_type(UnitStop, plan.targets):
         if harm := vital.harm_of_stop(stop.name):
             cure = "remove the entry; or, for new settings, reboot once the node's work has ended"

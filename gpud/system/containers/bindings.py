@@ -6,8 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from gpud.system.containers.engines import Containers
-from gpud.system.containers.inspection import Container
+from gpud.system.containers.engines import Container, Containers
 from gpud.system.gpu.impact import device_ids
 from gpud.system.gpu.nodes import CAPS_FOLDER, gpu_node
 from gpud.system.gpu.probe import Card, User

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 
 from gpud.host.base import Host
-from gpud.system.containers.inspection import CDI_KIND
+from gpud.system.containers.engines import CDI_KIND
 
 REFRESH_UNIT = "nvidia-cdi-refresh.service"
 REFRESHED_SPEC = "/var/run/cdi/nvidia.yaml"
@@ -23,14 +23,14 @@ class Spec:
     @property
     def generate(self) -> tuple[str, ...]:
         """The command that writes it anew, with names of the same style."""
-        by_type = any(re.match(r"(gpu|mig)\d", name) for name in self.names)
-        styles = {
-            "index": any(name[:1].isdecimal() for name in self.names),
-            "type-index": by_type,
-            "uuid": any(name[:4] in ("GPU-", "MIG-") for name in self.names),
-        }
-        chosen = [f"--device-name-strategy={style}" for style, used in styles.items() if used]
-        return "nvidia-ctk", "cdi", "generate", f"--output={self.path}", *chosen * by_type
+        command = ["nvidia-ctk", "cdi", "generate", f"--output={self.path}"]
+        if any(re.match(r"(gpu|mig)\d", name) for name in self.names):
+            if any(name[:1].isdecimal() for name in self.names):
+                command.append("--device-name-strategy=index")
+            command.append("--device-name-strategy=type-index")
+            if any(name.startswith(("GPU-", "MIG-")) for name in self.names):
+                command.append("--device-name-strategy=uuid")
+        return tuple(command)
 
 
 def read_specs(host: Host) -> tuple[Spec, ...]:

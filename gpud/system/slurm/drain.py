@@ -130,24 +130,26 @@ def drained_for(plan: ResourcePlan, drain: Drain, why: str, *, registers: bool) 
 
 def drain_node(resource: str, reason: str, effect: Effect | Expected) -> Step:
     purpose = _own_purpose(resource)
-    told = "drain-node", f"drain this node in Slurm, and wait for its jobs{purpose}", reason
-    return Step(RESOURCE, *told, effect, disrupts=(), subject=purpose, consent="drain")
+    summary = f"drain this node in Slurm, and wait for its jobs{purpose}"
+    step = Step(RESOURCE, "drain-node", summary, reason, effect, disrupts=(), consent="drain")
+    return replace(step, subject=purpose)
 
 
 def write_gres_conf(path: str, effect: Effect | Expected) -> Step:
-    told = "write-gres-conf", f"write {path}", "it lists each device"
-    return Step(RESOURCE, *told, effect, disrupts=())
+    reason = "it lists each device"
+    return Step(RESOURCE, "write-gres-conf", f"write {path}", reason, effect, disrupts=())
 
 
 def restart_slurmd(effect: Effect | Expected) -> Step:
-    told = "restart-slurmd", "restart slurmd", "it finds the devices only when it starts"
+    reason = "it finds the devices only when it starts"
     # The consent to drain covers it.
-    return Step(RESOURCE, *told, effect, disrupts=(UnitStop(SLURMD, "restart", consent=None),))
+    stop = UnitStop(SLURMD, "restart", consent=None)
+    return Step(RESOURCE, "restart-slurmd", "restart slurmd", reason, effect, disrupts=(stop,))
 
 
 def undrain(effect: Effect | Expected) -> Step:
-    told = "undrain-node", "undrain this node", "gpud drained it"
-    return Step(RESOURCE, *told, effect, disrupts=())
+    reason = "gpud drained it"
+    return Step(RESOURCE, "undrain-node", "undrain this node", reason, effect, disrupts=())
 
 
 def _check(resource: str, drain: Drain, reason: str, registers: bool) -> Step:
@@ -279,6 +281,5 @@ def _read(host: Host, known: SlurmNode) -> SlurmNode:
 
 def _update(host: Host, node: SlurmNode, *settings: str) -> None:
     fix = "run gpud as root, and see the controller's log"
-    node.installation.output(
-        host, "scontrol", "update", f"NodeName={node.name}", *settings, fix=fix
-    )
+    which = f"NodeName={node.name}"
+    node.installation.output(host, "scontrol", "update", which, *settings, fix=fix)
