@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import argparse
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from gpud.cli import exits, terminal
 from gpud.cli.exits import UsageError
-from gpud.core.addresses import short_name
+from gpud.config.problems import ConfigError, Problem
+from gpud.core.addresses import Selection, kind_of, short_name, unfold
+from gpud.core.ledger import Ledger
+from gpud.core.steps import CONSENTS
 from gpud.core.store import SYSTEM_FOLDER, SYSTEM_LOCK, Store
 from gpud.host.errors import HostError
 from gpud.host.local import LocalHost
@@ -18,7 +23,7 @@ from gpud.host.nvml.session import DEFAULT_DEADLINE
 
 if TYPE_CHECKING:
     from gpud.config.cluster import Cluster
-    from gpud.core.context import Context
+    from gpud.core.context import Context, Desired
 
 DEFAULT_CONFIG = "/etc/gpud/cluster.toml"
 
@@ -56,23 +61,31 @@ class Invocation:
         from gpud.config import cluster
 
         if self.piped_revision:
-            from gpud.cli.commands.fleet_handover import receive
+            from gpud.cli.fleet.handover import receive
 
             return receive(self.local, self.piped_revision, self.config)
         return cluster.load(self.local, self.config)
 
+    def desired_or_kept(self, store: Store) -> tuple[Desired, Problem | None]:
+        """If the file has a problem, goes by the last one taken up, or else by none."""
+        from gpud.config import cluster
+        from gpud.core.context import Desired
+
+        try:
+            return self.cluster().desired(self.node), None
+        except ConfigError as error:
+            problem = error.problems[0]
+        with suppress(ConfigError):
+            return cluster.load(store.host, store.kept_config).desired(self.node), problem
+        return Desired(self.node), problem
+
     def context(self, store: Store) -> Context:
         """For a command that only reads, and needs no file."""
         from gpud.core.context import Context, Desired
-        from gpud.core.ledger import Ledger
 
         has_file = self.local.stat(self.config) is not None or "config" in self.args
         desired = self.cluster().desired(self.node) if has_file else Desired(self.node)
-        ledger = Ledger()
-        # Only root can read it.
-        with suppress(HostError):
-            ledger = store.load_ledger()
-        return Context(desired, ledger, frozenset(), "apply", "")
+        return Context(desired, readable_ledger(store), frozenset(), "apply", "")
 
     @contextmanager
     def store(self, *, writable: bool = False) -> Iterator[Store]:
@@ -95,6 +108,17 @@ class Invocation:
             borrowed = self.uses_own_folder and not store.host.stat(store.kept_config)
             yield Store(self.local) if borrowed else store
 
+    def selection(self) -> Selection:
+        return Selection(selectors(self.args.only), selectors(self.args.skip))
+
+    def consents(self) -> frozenset[str]:
+        words = frozenset(
+            word.strip().lower() for text in self.args.allow for word in text.split(",")
+        )
+        if unknown := sorted(words - CONSENTS.keys()):
+            raise UsageError(f'"{unknown[0]}" is no consent; choose from {", ".join(CONSENTS)}')
+        return words
+
     def duration(self, option: str, text: str) -> float:
         from gpud.core.spec import seconds
 
@@ -110,6 +134,42 @@ class Invocation:
     @property
     def json_heading(self) -> dict[str, object]:
         return {"node": self.node, "simulated": self.board}
+
+    def report(self, result: Mapping[str, object], lines: Iterable[terminal.Text]) -> None:
+        """Prints the result with --json, and the lines without."""
+        if self.json:
+            terminal.print_json({**self.json_heading, **result})
+        else:
+            terminal.print_lines(lines)
+
+    def done(self, result: Mapping[str, object], what: str) -> int:
+        """Ends a command that has one line to say."""
+        self.report(result, [f"{self.heading}: {what}"])
+        return exits.DONE
+
+
+def readable_ledger(store: Store) -> Ledger:
+    """Only root can read it. Others get an empty one, whose warning says why."""
+    try:
+        return store.load_ledger()
+    except HostError as error:
+        return Ledger(warnings=(error.with_fix,))
+
+
+def selectors(given: Iterable[str]) -> frozenset[str]:
+    from gpud.registry import REGISTRY
+
+    kinds = [kind.name for kind in REGISTRY.kinds if kind.sections]
+    found = []
+    for selector in (part.strip() for text in given for part in re.split(r",(?![^\[]*\])", text)):
+        kind = kind_of(selector)
+        if kind.lower() not in kinds or not re.fullmatch(r"\w+(\[.+\])?", selector):
+            raise UsageError(
+                f'"{selector}" selects nothing; write a kind ({", ".join(kinds)}) or an address '
+                "like 'mig[0]'"
+            )
+        found += unfold(kind.lower() + selector[len(kind) :])
+    return frozenset(found)
 
 
 def _default_state_dir() -> str:

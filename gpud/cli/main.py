@@ -6,8 +6,7 @@ import atexit
 import gc
 import os
 import sys
-from collections.abc import Sequence
-from importlib import import_module
+from collections.abc import Callable, Sequence
 
 from gpud.cli import exits, terminal
 from gpud.cli.exits import UsageError
@@ -58,12 +57,76 @@ def _collect_less() -> None:
 def _run(words: Sequence[str]) -> int:
     parser = build_parser()
     args = parser.parse_args(words)
-    if "handler" not in args:
+    if "command" not in args:
         parser.print_help(sys.stderr)
         return exits.USAGE
-    module, _, function = args.handler.partition(":")
-    command = getattr(import_module(f"gpud.cli.commands.{module}"), function)
-    return int(command(Invocation(args)))
+    return _handler(args.command)(Invocation(args))
+
+
+def _handler(command: str) -> Callable[[Invocation], int]:  # noqa: C901
+    """Imports only the module of the command that runs."""
+    match command:
+        case "validate":
+            from gpud.cli.commands.reference import validate as handler
+        case "schema":
+            from gpud.cli.commands.reference import schema as handler
+        case "completion":
+            from gpud.cli.commands.reference import completion as handler
+        case "plan":
+            from gpud.cli.commands.reconcile import plan as handler
+        case "apply":
+            from gpud.cli.commands.reconcile import apply as handler
+        case "restore":
+            from gpud.cli.commands.reconcile import restore as handler
+        case "show gpus":
+            from gpud.cli.show.gpus import show as handler
+        case "show storage":
+            from gpud.cli.show.storage import show as handler
+        case "show envs":
+            from gpud.cli.show.envs import show as handler
+        case "show gres":
+            from gpud.cli.show.gres import show as handler
+        case "show node":
+            from gpud.cli.show.node import show as handler
+        case "doctor":
+            from gpud.cli.commands.doctor import run as handler
+        case "history":
+            from gpud.cli.commands.history import show as handler
+        case "install":
+            from gpud.cli.commands.install import install as handler
+        case "uninstall":
+            from gpud.cli.commands.install import uninstall as handler
+        case "status":
+            from gpud.cli.commands.service import status as handler
+        case "pause":
+            from gpud.cli.commands.service import pause as handler
+        case "resume":
+            from gpud.cli.commands.service import resume as handler
+        case "daemon":
+            from gpud.cli.commands.service import daemon as handler
+        case "export":
+            from gpud.cli.commands.adopt import export as handler
+        case "import mig-parted":
+            from gpud.cli.commands.adopt import import_mig_parted as handler
+        case "fleet status":
+            from gpud.cli.fleet.commands import status as handler
+        case "fleet plan":
+            from gpud.cli.fleet.commands import plan as handler
+        case "fleet apply":
+            from gpud.cli.fleet.commands import apply as handler
+        case "fleet doctor":
+            from gpud.cli.fleet.commands import doctor as handler
+        case "demo":
+            from gpud.cli.commands.demo import run as handler
+        case "sim start-job":
+            from gpud.cli.commands.sim import start_job as handler
+        case "sim end-jobs":
+            from gpud.cli.commands.sim import end_jobs as handler
+        case "sim reboot":
+            from gpud.cli.commands.sim import reboot as handler
+        case "sim reset":
+            from gpud.cli.commands.sim import reset as handler
+    return handler
 
 
 def _complain(lines: list[str], errors: list[dict[str, object]], as_json: bool) -> None:

@@ -6,7 +6,6 @@ import argparse
 from typing import Any, NoReturn
 
 from gpud import __version__
-from gpud.cli.commands import fleet_options
 from gpud.cli.exits import UsageError
 from gpud.core.steps import CONSENTS
 from gpud.sim.boards import BOARDS
@@ -25,6 +24,7 @@ first steps:
   gpud plan -c cluster.toml   what would change, and why"""
 
 _CONSENTS = "consents:\n" + "\n".join(f"  {name:<11} {what}" for name, what in CONSENTS.items())
+_PLAN_EPILOG = f"{_CONSENTS}\n\n{_EXIT_STATUS}"
 
 _FILE = {"bash": "_shtab_compgen_files", "zsh": "_files"}
 _FOLDER = {"bash": "_shtab_compgen_dirs", "zsh": "_files -/"}
@@ -42,23 +42,24 @@ class _Parser(argparse.ArgumentParser):
 
 
 class _Commands:
-    def __init__(self, parent: _Parser, shared: _Parser, *, required: bool = False) -> None:
+    def __init__(self, parent: _Parser, shared: _Parser, group: str = "") -> None:
         self._shared = shared
+        self._group = group
         self._subparsers = parent.add_subparsers(
-            title="commands", metavar="COMMAND", required=required
+            title="commands", metavar="COMMAND", required=bool(group)
         )
 
-    def add(self, name: str, handler: str, summary: str, epilog: str | None = None) -> _Parser:
+    def add(self, name: str, summary: str, epilog: str | None = None) -> _Parser:
+        """`main.py` finds the command's function by its words, such as "show gpus"."""
         description = f"{summary[0].upper()}{summary[1:]}."
         parser: _Parser = self._subparsers.add_parser(
             name, help=summary, description=description, epilog=epilog, parents=[self._shared]
         )
-        if handler:
-            parser.set_defaults(handler=handler)
+        parser.set_defaults(command=f"{self._group} {name}".strip())
         return parser
 
     def group(self, name: str, summary: str) -> _Commands:
-        return _Commands(self.add(name, "", summary), self._shared, required=True)
+        return _Commands(self.add(name, summary), self._shared, name)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -77,10 +78,9 @@ def build_parser() -> argparse.ArgumentParser:
     _add_adopting(commands)
     _add_fleet(commands)
     _add_simulating(commands)
-    commands.add("schema", "reference:schema", "print cluster.toml's JSON Schema, for editors")
+    commands.add("schema", "print cluster.toml's JSON Schema, for editors")
     completion = commands.add(
         "completion",
-        "reference:completion",
         "print a shell completion script",
         "example:\n  gpud completion bash > /etc/bash_completion.d/gpud",
     )
@@ -115,22 +115,11 @@ def _shared_options() -> _Parser:
 
 
 def _add_reconciling(commands: _Commands) -> None:
-    commands.add(
-        "validate",
-        "reference:validate",
-        "check the file for every node it names, touching no hardware",
-    )
-    epilog = f"{_CONSENTS}\n\n{_EXIT_STATUS}"
-    plan = commands.add(
-        "plan", "reconcile:plan", "show the steps and their reasons; change nothing", epilog
-    )
+    commands.add("validate", "check the file for every node it names, touching no hardware")
+    plan = commands.add("plan", "show the steps and their reasons; change nothing", _PLAN_EPILOG)
     plan.add_argument("--check", action="store_true", help="exit with 3 unless the node is in sync")
-    apply = commands.add(
-        "apply", "reconcile:apply", "show the plan, ask, apply it and verify", epilog
-    )
-    apply.add_argument(
-        "-y", "--yes", action="store_true", help="do not ask; required without a terminal"
-    )
+    apply = commands.add("apply", "show the plan, ask, apply it and verify", _PLAN_EPILOG)
+    _add_yes(apply)
     apply.add_argument(
         "--no-wait", action="store_true", help="do not stay for the end of a drain or a build"
     )
@@ -142,9 +131,7 @@ def _add_reconciling(commands: _Commands) -> None:
     for parser in (plan, apply):
         _add_choices(parser)
         _add_stdin(parser)
-    restore = commands.add(
-        "restore", "restore:run", "bring back the MIG layout last applied, as at boot"
-    )
+    restore = commands.add("restore", "bring back the MIG layout last applied, as at boot")
     restore.add_argument(
         "--deadline", metavar="T", default="8m", help="start no step after this long (default: 8m)"
     )
@@ -161,6 +148,12 @@ def _add_choices(parser: _Parser) -> None:
         )
 
 
+def _add_yes(parser: _Parser) -> None:
+    parser.add_argument(
+        "-y", "--yes", action="store_true", help="do not ask; required without a terminal"
+    )
+
+
 def _add_stdin(parser: _Parser) -> None:
     parser.add_argument(
         "--stdin",
@@ -171,40 +164,63 @@ def _add_stdin(parser: _Parser) -> None:
 
 def _add_fleet(commands: _Commands) -> None:
     fleet = commands.group("fleet", "the same on many nodes, over SSH")
-    epilog = f"{_CONSENTS}\n\n{_EXIT_STATUS}"
-    status = fleet.add("status", "fleet:status", "one table of GPUs, MIG, driver, Slurm and drift")
-    plan = fleet.add("plan", "fleet:plan", "show each node's plan for this file", epilog)
-    apply = fleet.add(
-        "apply", "fleet:apply", "install and apply this file: one node, then batches", epilog
-    )
-    doctor = fleet.add("doctor", "fleet:doctor", "diagnose each node")
+    status = fleet.add("status", "one table of GPUs, MIG, driver, Slurm and drift")
+    plan = fleet.add("plan", "show each node's plan for this file", _PLAN_EPILOG)
+    apply = fleet.add("apply", "install and apply this file: one node, then batches", _PLAN_EPILOG)
+    doctor = fleet.add("doctor", "diagnose each node")
     for parser in (status, plan, apply, doctor):
-        fleet_options.add_reach(parser)
+        _add_reach(parser)
     for parser in (plan, apply):
         _add_choices(parser)
-    fleet_options.add_rollout(plan, apply)
+    plan.add_argument("--check", action="store_true", help="exit with 3 unless all are in sync")
+    _add_yes(apply)
+    apply.add_argument(
+        "--batch",
+        metavar="N",
+        type=int,
+        default=8,
+        help="nodes at a time, after the first (default: 8)",
+    )
+
+
+def _add_reach(parser: _Parser) -> None:
+    add = parser.add_argument_group("which nodes, and how to reach them").add_argument
+    for flags, text in (
+        (("-w", "--nodes"), "a hostlist or @group; default: every node that the file names"),
+        (("-x", "--exclude"), "leave these out"),
+    ):
+        add(*flags, metavar="NODES", action="append", default=[], help=f"{text}; repeatable")
+    add("--timeout", metavar="T", help="for each node; default: 5m, and none while it applies")
+    add("--no-sudo", action="store_true", help="run gpud as the user who logs in")
+    add(
+        "--program",
+        metavar="PATH",
+        help="gpud on the nodes; default: $GPUD_FLEET_PROGRAM, /opt/gpud/bin/gpud, or on PATH",
+    )
+    add(
+        "--remote-config",
+        metavar="FILE",
+        help="the file's place on the nodes; default: /etc/gpud/cluster.toml",
+    )
 
 
 def _add_looking(commands: _Commands) -> None:
     show = commands.group("show", "show the node as it is")
-    gpus = show.add(
-        "gpus", "show_gpus:show", "each GPU's slots, devices, users and `docker --gpus` strings"
-    )
+    gpus = show.add("gpus", "each GPU's slots, devices, users and `docker --gpus` strings")
     gpus.add_argument(
         "--gpus", default="all", help="only these: indexes, ranges, UUIDs or PCI addresses"
     )
-    show.add("storage", "show_storage:show", "iSCSI LUNs, network mounts and the cache")
-    show.add("envs", "show_envs:show", "each conda env's state and builds, and how to activate it")
-    show.add("gres", "show_gres:show", "the lines for Slurm's slurm.conf and gres.conf")
-    show.add("node", "fleet_node:show", "one row: GPUs, MIG, driver, Slurm, revision and drift")
+    show.add("storage", "iSCSI LUNs, network mounts and the cache")
+    show.add("envs", "each conda env's state and builds, and how to activate it")
+    show.add("gres", "the lines for Slurm's slurm.conf and gres.conf")
+    show.add("node", "one row: GPUs, MIG, driver, Slurm, revision and drift")
     doctor = commands.add(
         "doctor",
-        "doctor:run",
         "find what is wrong with this node, and how to cure it; change nothing",
         "exit status:\n  0  no fault\n  1  no fault, but a check could not look\n  3  a fault",
     )
     _add_stdin(doctor)
-    history = commands.add("history", "history:show", "what changed, when and why")
+    history = commands.add("history", "what changed, when and why")
     history.add_argument(
         "--only", metavar="SEL", action="append", default=[], help="only this kind or resource"
     )
@@ -219,15 +235,11 @@ def _add_looking(commands: _Commands) -> None:
 
 
 def _add_service(commands: _Commands) -> None:
-    install = commands.add(
-        "install", "install:install", "install and start gpud's two systemd units"
-    )
+    install = commands.add("install", "install and start gpud's two systemd units")
     install.add_argument(
         "--no-start", action="store_true", help="enable them, but start nothing now"
     )
-    uninstall = commands.add(
-        "uninstall", "install:uninstall", "remove the units; the node stays as it is"
-    )
+    uninstall = commands.add("uninstall", "remove the units; the node stays as it is")
     for parser in (install, uninstall):
         parser.add_argument(
             "--allow",
@@ -236,22 +248,20 @@ def _add_service(commands: _Commands) -> None:
             default=[],
             help="reload systemd even if that could take the GPUs from running containers",
         )
-    commands.add("status", "service:status", "the daemon, and the last pass")
-    pause = commands.add("pause", "service:pause", "hold the daemon, also across reboots")
+    commands.add("status", "the daemon, and the last pass")
+    pause = commands.add("pause", "hold the daemon, also across reboots")
     pause.add_argument(
         "--for", dest="duration", metavar="T", help="like 30m or 2h; default: until `gpud resume`"
     )
     pause.add_argument("--reason", metavar="R", default="", help="shown by `gpud status`")
-    commands.add("resume", "service:resume", "end a pause")
-    commands.add("daemon", "daemon:run", "keep the node in sync; what gpud-reconcile.service runs")
+    commands.add("resume", "end a pause")
+    commands.add("daemon", "keep the node in sync; what gpud-reconcile.service runs")
 
 
 def _add_adopting(commands: _Commands) -> None:
-    export = commands.add("export", "adopt:export", "print a cluster.toml of this node as it is")
+    export = commands.add("export", "print a cluster.toml of this node as it is")
     importers = commands.group("import", "print a cluster.toml from another tool's file")
-    parted = importers.add(
-        "mig-parted", "adopt:import_mig_parted", "convert a configuration of nvidia-mig-parted"
-    )
+    parted = importers.add("mig-parted", "convert a configuration of nvidia-mig-parted")
     file = parted.add_argument("file", metavar="FILE", help="its YAML file; - for standard input")
     vars(file)["complete"] = _FILE
     parted.add_argument("--select", metavar="NAME", help="the configuration, if it has several")
@@ -266,13 +276,11 @@ def _add_adopting(commands: _Commands) -> None:
 
 
 def _add_simulating(commands: _Commands) -> None:
-    commands.add("demo", "demo:run", "a guided run on a simulated DGX; needs no root and no GPU")
+    commands.add("demo", "a guided run on a simulated DGX; needs no root and no GPU")
     sim = commands.group("sim", "make things happen to the node of --simulate")
-    job = sim.add(
-        "start-job", "sim:start_job", "start a process on a GPU or on one of its instances"
-    )
+    job = sim.add("start-job", "start a process on a GPU or on one of its instances")
     job.add_argument("gpu", type=int, help="the GPU's index")
     job.add_argument("slot", type=int, nargs="?", help="with MIG on: any slot of the instance")
-    sim.add("end-jobs", "sim:end_jobs", "end every process on the GPUs")
-    sim.add("reboot", "sim:reboot", "reboot it, which wipes its MIG instances")
-    sim.add("reset", "sim:reset", "discard it; the next command starts from a new node")
+    sim.add("end-jobs", "end every process on the GPUs")
+    sim.add("reboot", "reboot it, which wipes its MIG instances")
+    sim.add("reset", "discard it; the next command starts from a new node")

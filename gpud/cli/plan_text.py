@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from gpud.cli.terminal import plural
+from gpud.cli.terminal import Text, indented, plural, warning_lines
 from gpud.core.addresses import fold, kind_of, name_of
 from gpud.core.figures import Line, Span, Tone
 from gpud.core.loop import Outcome
@@ -23,14 +23,14 @@ _MARKS: dict[str, tuple[str, Tone]] = {
 _SUMMARY_WIDTH = 48
 
 
-def plan_lines(plan: Plan, heading: str) -> Iterator[Line | str]:
-    yield (Span(f"Plan for {heading}", "strong"),)
+def plan_lines(plan: Plan, heading: str) -> Iterator[Text]:
+    yield Span(f"Plan for {heading}", "strong")
     yield from _details(plan)
     yield ""
-    yield (Span(_totals(plan), "strong"),)
+    yield Span(_totals(plan), "strong")
 
 
-def outcome_lines(outcome: Outcome) -> Iterator[Line | str]:
+def outcome_lines(outcome: Outcome) -> Iterator[Text]:
     """What became of a plan that has been shown already."""
     shown, left = outcome.approved, outcome.remaining
     news = tuple(
@@ -41,21 +41,25 @@ def outcome_lines(outcome: Outcome) -> Iterator[Line | str]:
     warnings = tuple(warning for warning in left.warnings if warning not in shown.warnings)
     yield from _details(replace(left, resources=news, orphans=(), warnings=warnings))
     done = sum(result.error is None for result in outcome.results)
-    verdict = "verified in sync" if left.converged else ", ".join(_gaps(left))
     yield ""
-    yield (
-        Span(
-            f"Applied {plural(done, 'step')}; {verdict}.",
-            "added" if left.converged else "attention",
-        ),
-    )
+    if left.converged:
+        yield Span(f"Applied {plural(done, 'step')}; verified in sync.", "added")
+    else:
+        yield Span(f"Applied {plural(done, 'step')}; {', '.join(_gaps(left))}.", "attention")
 
 
-def mark_of(action: str) -> tuple[str, Tone]:
-    return _MARKS.get(action.partition("-")[0], ("~", "attention"))
+def step_line(action: str, summary: str, reason: str) -> Line:
+    mark, tone = _MARKS.get(action.partition("-")[0], ("~", "attention"))
+    return Span(f"{mark} {summary}", tone), Span(f"  ({reason})", "faint")
 
 
-def _details(plan: Plan) -> Iterator[Line | str]:
+def blocker_label(failed: bool, waiting: bool) -> str:
+    if failed:
+        return "failed"
+    return "waiting" if waiting else "blocked"
+
+
+def _details(plan: Plan) -> Iterator[Text]:
     position = {step.id: number for number, step in enumerate(plan.steps)}
     shown = {step.id for each in plan.resources if each.declared for step in each.steps}
     alike: dict[tuple[str, str, tuple[Line, ...]], list[str]] = defaultdict(list)
@@ -66,7 +70,7 @@ def _details(plan: Plan) -> Iterator[Line | str]:
     for (_, title, body), names in alike.items():
         yield ""
         yield Span(fold(names), "strong"), Span(f"  {title}")
-        yield from ((Span("  "), *line) for line in body)
+        yield from indented(body)
     if plan.orphans:
         yield ""
         yield "No longer in the file, and left in place (see --allow prune):"
@@ -74,7 +78,7 @@ def _details(plan: Plan) -> Iterator[Line | str]:
         yield f"  {fold(orphan.resource for orphan in orphans)}: {left}"
     if plan.warnings:
         yield ""
-        yield from ((Span("warning: ", "attention"), Span(text)) for text in plan.warnings)
+        yield from warning_lines(plan.warnings)
 
 
 def _turn(resource: ResourcePlan, position: dict[StepId, int]) -> int:
@@ -93,23 +97,15 @@ def _step_lines(resource: str, steps: Sequence[Step]) -> Iterator[Line]:
     ]
     width = max((len(text) for text in summaries if len(text) <= _SUMMARY_WIDTH), default=0)
     for step, text in zip(steps, summaries, strict=True):
-        mark, tone = mark_of(step.action)
-        yield Span(f"{mark} {text:<{width}}", tone), Span(f"  ({step.reason})", "faint")
+        yield step_line(step.action, text.ljust(width), step.reason)
 
 
 def _blocker_lines(resource: ResourcePlan) -> Iterator[Line]:
     for blocker in resource.blockers:
-        label = (
-            "failed"
-            if blocker.failed
-            else "waiting"
-            if blocker.waiting or blocker.awaited
-            else "blocked"
-        )
+        label = blocker_label(blocker.failed, blocker.waiting or blocker.awaited)
         reason = "needs consent to take these steps" if blocker.unconsented else blocker.reason
         yield Span(f"{label}: ", "removed"), Span(reason)
-        for line in _step_lines(resource.resource, blocker.unconsented):
-            yield Span(" " * len(f"{label}: ")), *line
+        yield from indented(_step_lines(resource.resource, blocker.unconsented), len(label) + 2)
         yield (Span(f"{'fix':>{len(label)}}: {blocker.fix}"),)
 
 

@@ -12,9 +12,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import TextIO
 
-from gpud.core.figures import Line, Span
+from gpud.core.figures import Line, Span, Tone
 
 JSON_FORMAT = 1
+
+Text = Line | Span | str
+"""One line: in several tones, in one, or plain."""
 
 _COLOURS = {"faint": "2", "strong": "1", "added": "32", "removed": "31", "attention": "33"}
 # Process names and the file's text must not move the cursor or forge a line.
@@ -25,16 +28,29 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def print_lines(lines: Iterable[Line | str], stream: TextIO | None = None) -> None:
+def spans(line: Text) -> Line:
+    if isinstance(line, str):
+        return (Span(line),)
+    return (line,) if isinstance(line, Span) else line
+
+
+def indented(lines: Iterable[Text], width: int = 2) -> list[Line]:
+    return [(Span(" " * width), *spans(line)) for line in lines]
+
+
+def warning_lines(warnings: Iterable[str], label: str = "warning: ") -> list[Line]:
+    return [(Span(label, "attention"), Span(text)) for text in warnings]
+
+
+def print_lines(lines: Iterable[Text], stream: TextIO | None = None) -> None:
     stream = stream or sys.stdout
     colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     for line in lines:
-        spans = (Span(line),) if isinstance(line, str) else line
         text = "".join(
             f"\x1b[{_COLOURS[tone]}m{printable(words)}\x1b[0m"
             if colour and tone in _COLOURS
             else printable(words)
-            for words, tone in spans
+            for words, tone in spans(line)
         )
         encoding = stream.encoding or "utf-8"
         print(text.rstrip().encode(encoding, "backslashreplace").decode(encoding), file=stream)
@@ -45,7 +61,7 @@ def print_json(result: Mapping[str, object]) -> None:
     print(json.dumps({"format": JSON_FORMAT, **result}, indent=2))
 
 
-def note(line: Line | str) -> None:
+def note(line: Text) -> None:
     # A terminal that has gone away must not stop a change halfway.
     with suppress(OSError):
         print_lines([line], sys.stderr)
@@ -78,10 +94,12 @@ def size(count: int) -> str:
     return f"{count / 1024**power:.1f} {'KMGTP'[power - 1]}iB" if power else f"{count} B"
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[str]], indent: str = "") -> list[Line]:
+def table(
+    header: Sequence[str], rows: Sequence[Sequence[str]], indent: str = "", tone: Tone = "faint"
+) -> list[Line]:
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     texts = [indent + "  ".join(map(str.ljust, row, widths)) for row in (header, *rows)]
-    return [(Span(texts[0].rstrip(), "faint"),), *((Span(text),) for text in texts[1:])]
+    return [(Span(texts[0].rstrip(), tone),), *((Span(text),) for text in texts[1:])]
 
 
 def moment(seconds: float) -> str:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 from gpud import __version__
 from gpud.core.addresses import short_name
@@ -40,17 +40,6 @@ Listener = Callable[[str, dict[str, Any]], None]
 """Is given a node's name and each event that its gpud logs."""
 
 
-class Nodes(Protocol):
-    def ask(
-        self,
-        names: Sequence[str],
-        words: Sequence[str],
-        stdin: bytes = b"",
-        deadline: float | None = None,
-    ) -> Answers:
-        """Runs `gpud --json WORDS` on each. Every name gets an answer, in the order given."""
-
-
 def unreachable(reason: str, fix: str = _TRY_SSH) -> Answer:
     return Answer(trouble=Trouble("unreachable", reason, fix))
 
@@ -58,16 +47,16 @@ def unreachable(reason: str, fix: str = _TRY_SSH) -> Answer:
 def interpret(node: str, ran: Completed) -> Answer:
     result = _printed_object(ran.stdout)
     if result is None:
-        return Answer(status=ran.status, trouble=_silence(ran))
+        return Answer(trouble=_silence(ran))
     if errors := result.get("errors"):
         place = "{file}:{line}: ".format_map(errors[0]) if errors[0].get("line") else ""
         trouble = Trouble("error", place + errors[0]["message"], errors[0].get("fix", ""))
-        return Answer(status=ran.status, trouble=trouble)
+        return Answer(trouble=trouble)
     if result.get("node") != short_name(node):
         # It would get another node's entries, or none.
         reason = f"it calls itself {result.get('node')}"
         fix = "name nodes by their host names, and give ssh the address with HostName"
-        return Answer(status=ran.status, trouble=Trouble("other-name", reason, fix))
+        return Answer(trouble=Trouble("other-name", reason, fix))
     return Answer(result, ran.status)
 
 

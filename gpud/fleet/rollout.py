@@ -23,9 +23,9 @@ class Rollout:
     in_hand: Sequence[str] = ()
 
     @property
-    def refusing(self) -> list[str]:
-        """The nodes whose gpud could not plan. While there is one, nothing is changed."""
-        return [name for name, plan in self.plans.items() if _could_not_plan(plan)]
+    def answers(self) -> Answers:
+        """Each node's latest."""
+        return self.plans | self.applied
 
     @property
     def pending(self) -> list[str]:
@@ -38,13 +38,40 @@ class Rollout:
 
     @property
     def stopped_by(self) -> list[str]:
-        return [name for name in self.applied if self._went_wrong(name)]
+        """Where an apply went wrong. While one node's gpud cannot plan, none is applied to."""
+        if self.applied:
+            return [name for name in self.applied if self._went_wrong(name)]
+        return [name for name, plan in self.plans.items() if _could_not_plan(plan)]
+
+    @property
+    def states(self) -> dict[str, list[str]]:
+        """Each node is in one."""
+        states: dict[str, list[str]] = {
+            state: [] for state in ("in_sync", "pending", "blocked", "failed", "left_out")
+        }
+        for name in self.plans:
+            states[self._state(name)].append(name)
+        return states
 
     def run(self, batch: int, apply: Callable[[Sequence[str]], Answers]) -> None:
-        while not (self.refusing or self.stopped_by) and (pending := self.pending):
+        while not self.stopped_by and (pending := self.pending):
             self.in_hand = self._on_tried_ground(pending[:batch]) or pending[:1]
             self.applied |= apply(self.in_hand)
             self.in_hand = ()
+
+    def _state(self, name: str) -> str:
+        if answer := self.applied.get(name):
+            if answer.trouble or _has_failed(answer):
+                return "failed"
+        else:
+            answer = self.plans[name]
+            if _could_not_plan(answer):
+                return "failed"
+            if answer.trouble:
+                return "left_out"
+            if self._needs_turn(answer):
+                return "pending"
+        return "in_sync" if answer.result["converged"] else "blocked"
 
     def _on_tried_ground(self, names: Sequence[str]) -> list[str]:
         """Up to the first with a new sort of step: a login node says nothing about MIG."""
@@ -63,19 +90,19 @@ class Rollout:
     def _went_wrong(self, name: str) -> bool:
         """What the plan showed as blocked may stay so. Anything else left undone is a failure."""
         answer = self.applied[name]
-        if answer.trouble or has_failed(answer):
+        if answer.trouble or _has_failed(answer):
             return True
         unfinished = any(step["result"] != "done" for step in answer.result["steps"])
         surprises = _blocked(answer) - _blocked(self.plans[name])
         return unfinished or _is_under_way(answer) or bool(surprises)
 
 
-def has_failed(answer: Answer) -> bool:
+def _has_failed(answer: Answer) -> bool:
     return any(each["failed"] for each in answer.result.get("blocked", ()))
 
 
 def _could_not_plan(plan: Answer) -> bool:
-    return plan.trouble.cause in ("error", "no-answer") if plan.trouble else has_failed(plan)
+    return plan.trouble.cause in ("error", "no-answer") if plan.trouble else _has_failed(plan)
 
 
 def _work(plan: Answer) -> set[tuple[str, str]]:

@@ -41,12 +41,9 @@ class OverSsh:
         self._task = clush.configured_task()
 
     def ask(
-        self,
-        names: Sequence[str],
-        words: Sequence[str],
-        stdin: bytes = b"",
-        deadline: float | None = None,
+        self, names: Sequence[str], words: Sequence[str], stdin: bytes, deadline: float | None
     ) -> Answers:
+        """Runs `gpud --json WORDS` on each. Every name gets an answer, in the order given."""
         cut_off = {
             name: unreachable(f"its gateway {gateways} does not work", "try `clush -w NODE true`")
             for name, gateways in clush.behind_dead_gateways(self._task, names).items()
@@ -66,11 +63,7 @@ class Simulated:
         self._listener = listener
 
     def ask(
-        self,
-        names: Sequence[str],
-        words: Sequence[str],
-        stdin: bytes = b"",
-        deadline: float | None = None,
+        self, names: Sequence[str], words: Sequence[str], stdin: bytes, deadline: float | None
     ) -> Answers:
         line = shlex.join([sys.executable, "-m", "gpud", *self._options, *words])
         folder = shlex.quote(self._folder)

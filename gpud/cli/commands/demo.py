@@ -16,6 +16,7 @@ from gpud.cli import exits, terminal
 from gpud.cli.invocation import Invocation
 from gpud.cli.main import main
 from gpud.core.figures import Span
+from gpud.core.steps import REPORT_BUG
 from gpud.host.errors import HostError
 from gpud.kinds.gpu.mig.export import HANDOVER
 from gpud.sim.boards import BOARDS, gpu_models
@@ -44,13 +45,13 @@ def run(call: Invocation) -> int:
         demo.command("apply", "--yes")
 
         demo.scene("2. Reshape around a running job", "A job starts, and then the file changes.")
-        largest = max(demo.instances(), key=lambda instance: (instance["size"], instance["start"]))
+        largest = max(demo.gpus()[0]["instances"], key=lambda each: (each["size"], each["start"]))
         demo.command("sim", "start-job", "0", str(largest["start"]))
-        users = demo.users()
+        users = demo.gpus()[0]["users"]
         demo.edit(second)
         demo.command("apply", "--yes")
         demo.command("show", "gpus", "--gpus", "0")
-        demo.confirm(bool(users) and demo.users() == users, "The job is still running.")
+        demo.confirm(bool(users) and demo.gpus()[0]["users"] == users, "The job is still running.")
 
         demo.scene("3. Refuse to harm it", "No layout with one whole-GPU instance spares the job.")
         demo.edit({f"{slices}g": 1})
@@ -74,19 +75,10 @@ class _Demo:
         self._call = call
         self._gpus = gpus
         self._file = f"{folder}/cluster.toml"
-        self._options = [
-            "--simulate",
-            board,
-            "--state-dir",
-            folder,
-            "--node",
-            "dgx01",
-            "-c",
-            self._file,
-        ]
+        self._options = ["--simulate", board, "--state-dir", folder, "--node", "dgx01"]
         self.transcript: list[dict[str, Any]] = []
 
-    def say(self, *lines: str | tuple[Span]) -> None:
+    def say(self, *lines: terminal.Text) -> None:
         if not self._call.json:
             terminal.print_lines(lines)
 
@@ -94,7 +86,7 @@ class _Demo:
         if self.transcript and not self._call.json and sys.stdin.isatty() and sys.stdout.isatty():
             print("\nPress Enter to go on.", end="", flush=True)
             sys.stdin.readline()
-        self.say("", (Span(f"== {title} ==", "strong"),), *text)
+        self.say("", Span(f"== {title} ==", "strong"), *text)
 
     def edit(self, counts: dict[str, int]) -> None:
         instances = tomlkit.inline_table()
@@ -102,27 +94,25 @@ class _Demo:
         layout = {"gpus": self._gpus, "instances": instances}
         text = tomlkit.dumps({"version": 1, "mig": [layout], "unit": [dict(HANDOVER.keys)]})
         self._call.local.write_text(self._file, text)
-        self.say("", (Span("$ cat cluster.toml", "strong"),), *text.splitlines())
+        self.say("", Span("$ cat cluster.toml", "strong"), *text.splitlines())
 
     def command(self, *words: str) -> None:
-        self.say("", (Span(f"$ gpud {shlex.join(words)}", "strong"),))
+        self.say("", Span(f"$ gpud {shlex.join(words)}", "strong"))
         result = self._query(*words) if self._call.json else self._run(*words)
         self.transcript.append({"command": words, "result": result})
 
     def confirm(self, holds: bool, claim: str) -> None:
         if not holds:
-            raise HostError(f'the demo could not confirm "{claim}"', "report this as a bug in gpud")
-        self.say("", (Span(claim, "added"),))
+            raise HostError(f'the demo could not confirm "{claim}"', REPORT_BUG)
+        self.say("", Span(claim, "added"))
 
-    def instances(self) -> list[dict[str, Any]]:
-        return list(self._query("show", "gpus")["gpus"][0]["instances"])
-
-    def users(self) -> list[dict[str, Any]]:
-        return list(self._query("show", "gpus")["gpus"][0]["users"])
+    def gpus(self) -> list[dict[str, Any]]:
+        return list(self._query("show", "gpus")["gpus"])
 
     def placements(self) -> list[list[tuple[str, int]]]:
-        gpus = self._query("show", "gpus")["gpus"]
-        return [[(each["profile"], each["start"]) for each in gpu["instances"]] for gpu in gpus]
+        return [
+            [(each["profile"], each["start"]) for each in gpu["instances"]] for gpu in self.gpus()
+        ]
 
     def _query(self, *words: str) -> Any:
         with redirect_stdout(io.StringIO()) as output:
@@ -130,8 +120,6 @@ class _Demo:
         return json.loads(output.getvalue())
 
     def _run(self, *words: str) -> int:
-        if status := main([*words, *self._options]):
-            raise HostError(
-                f"`gpud {words[0]}` exited with {status}", "report this as a bug in gpud"
-            )
+        if status := main([*words, *self._options, "-c", self._file]):
+            raise HostError(f"`gpud {words[0]}` exited with {status}", REPORT_BUG)
         return status

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import gpud
-from gpud.cli import choices, exits, terminal
+from gpud.cli import exits, terminal
 from gpud.cli.exits import UsageError
 from gpud.cli.invocation import DEFAULT_CONFIG, Invocation
 from gpud.core.context import Desired
@@ -27,13 +27,15 @@ def install(call: Invocation) -> int:
             for path in (os.path.abspath(call.config), command[0], gpud.__file__):
                 require_private(call.local, path, os.geteuid(), os.getegid())
         _warn_of_rival(store.host, desired)
-        start, allow = not call.args.no_start, choices.consents(call.args.allow)
-        return _report(call, units.install(store.host, command, start=start, allow=allow))
+        done = units.install(
+            store.host, command, start=not call.args.no_start, allow=call.consents()
+        )
+        return _report(call, done)
 
 
 def uninstall(call: Invocation) -> int:
     with call.store(writable=True) as store:
-        return _report(call, units.uninstall(store.host, choices.consents(call.args.allow)))
+        return _report(call, units.uninstall(store.host, call.consents()))
 
 
 def _warn_of_rival(host: Host, desired: Desired) -> None:
@@ -58,22 +60,15 @@ def _options(call: Invocation) -> list[str]:
         "--state-dir": call.state_dir,
         "--node": call.named_node,
     }
-    words = [
-        word
-        for option, value in chosen.items()
-        if value and value not in (DEFAULT_CONFIG, SYSTEM_FOLDER)
-        for word in (option, value)
-    ]
+    words = []
+    for option, value in chosen.items():
+        if value and value not in (DEFAULT_CONFIG, SYSTEM_FOLDER):
+            words += [option, value]
     if not all(word.isprintable() for word in words):
         raise UsageError("a path or name holds a control character; choose another")
     return words
 
 
 def _report(call: Invocation, done: list[str]) -> int:
-    if call.json:
-        terminal.print_json({**call.json_heading, "done": done})
-    else:
-        terminal.print_lines(
-            [f"{call.heading}:", *(f"  {each}" for each in done or ["nothing to do"])]
-        )
+    call.report({"done": done}, [f"{call.heading}:", *terminal.indented(done or ["nothing to do"])])
     return exits.DONE

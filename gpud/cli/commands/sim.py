@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from gpud.cli import exits, terminal
 from gpud.cli.exits import UsageError
 from gpud.cli.invocation import Invocation
 from gpud.sim import dgx_os
@@ -55,8 +54,4 @@ def _folder(call: Invocation) -> Folder:
 
 
 def _say(call: Invocation, what: str) -> int:
-    if call.json:
-        terminal.print_json({**call.json_heading, "result": what})
-    else:
-        terminal.print_lines([f"{call.heading}: {what}"])
-    return exits.DONE
+    return call.done({"result": what}, what)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
+from itertools import chain
 from typing import Any
 
-from gpud.cli import exits, terminal
-from gpud.cli.commands.fleet_table import status_lines
+from gpud.cli import exits
+from gpud.cli.fleet.text import status_lines
 from gpud.cli.invocation import Invocation
 from gpud.config import cluster
 from gpud.config.cluster import Cluster
@@ -37,7 +38,7 @@ def show(call: Invocation) -> int:
             "daemon": lambda: _daemon(store),
             "file": lambda: _file(store, call),
         }
-        node: dict[str, Any] = {**call.json_heading, **dict.fromkeys(readings), "unknown": {}}
+        node: dict[str, Any] = {**dict.fromkeys(readings), "unknown": {}}
         for name, read in readings.items():
             try:
                 node[name] = read()
@@ -48,11 +49,8 @@ def show(call: Invocation) -> int:
     errors = [gpu["error"] for gpu in node["gpus"] or () if gpu["error"]]
     if errors:
         node["unknown"]["mig"] = errors[0]
-    if call.json:
-        terminal.print_json(node)
-    else:
-        heading = [f"Simulated {call.board}"] if call.board else []
-        terminal.print_lines([*heading, *status_lines({call.node: node}, None)])
+    heading = [f"Simulated {call.board}"] if call.board else []
+    call.report(node, chain(heading, status_lines({call.node: node}, None)))
     return exits.FAILED if node["unknown"] else exits.DONE
 
 
@@ -88,11 +86,8 @@ def _slurm(store: Store, call: Invocation) -> dict[str, Any] | None:
     found = read_node(store.host, entry or SlurmEntry())
     if found is None:
         return None
-    return {
-        "state": found.state,
-        "reason": found.reason,
-        "gres": configured_text(store.host, found),
-    }
+    gres = configured_text(store.host, found)
+    return {"state": found.state, "reason": found.reason, "gres": gres}
 
 
 def _daemon(store: Store) -> dict[str, Any] | None:

@@ -48,15 +48,10 @@ def outlook(store: Store, offered: Cluster, plan: Plan, partial_run: bool) -> di
     installed = in_place and store.host.read(store.kept_config) == offered.source
     if plan.blocked and not (partial_run or installed):
         _leave_no_disruption_to_the_daemon(store, offered, plan)
-    pause = control.current_pause(store)
-    paused = (
-        [f"its daemon is paused by {pause.user}: {pause.reason or 'no reason'}"] if pause else []
-    )
-    return {
-        "installed": installed,
-        "approval": _approval(plan),
-        "warnings": [*plan.warnings, *paused],
-    }
+    warnings = list(plan.warnings)
+    if pause := control.current_pause(store):
+        warnings.append(f"its daemon is paused by {pause.user}: {pause.reason or 'no reason'}")
+    return {"installed": installed, "approval": _approval(plan), "warnings": warnings}
 
 
 def require_approved(plan: Plan, approvals: str) -> Plan:
@@ -98,9 +93,8 @@ def _read_input() -> bytes:
 
 
 def _approval(plan: Plan) -> str:
-    return hashlib.sha256(
-        ascii((plan.node, sorted(map(_identity, plan.harms)))).encode()
-    ).hexdigest()[:12]
+    harms = sorted(map(_identity, plan.harms))
+    return hashlib.sha256(ascii((plan.node, harms)).encode()).hexdigest()[:12]
 
 
 def _is_in_place(host: Host, offered: Cluster) -> bool:
@@ -127,6 +121,5 @@ def _compare(host: Host, path: str, source: bytes) -> bool:
 
 
 def _identity(harm: Harm) -> str:
-    return ascii(
-        [type(harm).__name__, *(getattr(harm, each.name) for each in fields(harm) if each.compare)]
-    )
+    values = [getattr(harm, each.name) for each in fields(harm) if each.compare]
+    return ascii([type(harm).__name__, *values])

@@ -1,0 +1,1 @@
+"""The `fleet` commands, and a node's side of them."""

@@ -1,0 +1,179 @@
+"""Many nodes' results, for a person. Nodes with the same result are shown once."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import zip_longest
+from typing import Any
+
+from gpud.cli.plan_text import blocker_label, step_line
+from gpud.cli.terminal import Text, indented, plural, spans, table, warning_lines
+from gpud.config import hostlists
+from gpud.core import addresses
+from gpud.core.faults import Fault
+from gpud.core.figures import Line, Span
+from gpud.fleet.answers import Answers
+
+_HEADINGS = "NODES", "GPUS", "MIG", "DRIVER", "SLURM", "GRES", "DAEMON", "REVISION", "DRIFT"
+_MOST_LISTED = 3
+_UNKNOWN = ("?",)
+
+Cell = tuple[str, ...]
+"""Its lines."""
+Body = Callable[[dict[str, Any]], Iterator[Text]]
+
+
+def folded(answers: Answers, body: Body) -> Iterator[Text]:
+    alike: dict[tuple[Line, ...], dict[str, tuple[Line, ...]]] = defaultdict(dict)
+    for name, answer in answers.items():
+        if trouble := answer.trouble:
+            label = "unreachable" if trouble.cause == "unreachable" else "error"
+            lines = tuple(_cause_and_cure(label, trouble.reason, trouble.fix))
+        else:
+            lines = tuple(map(spans, body(answer.result)))
+        alike[_replaced(lines, name, "NODE")][name] = lines
+    for nameless, nodes in alike.items():
+        own, *others = set(nodes.values())
+        hostlist = hostlists.fold(nodes)
+        shown = _replaced(nameless, 'nodes = "NODE"', f'nodes = "{hostlist}"') if others else own
+        yield ""
+        yield Span(hostlist, "strong"), Span(f"  ({plural(len(nodes), 'node')})")
+        yield from indented(shown)
+
+
+def plan_body(plan: dict[str, Any]) -> Iterator[Text]:
+    by_resource: dict[str, list[Line]] = defaultdict(list)
+    for step in plan["steps"]:
+        line = step_line(step["action"], step["summary"], step["reason"])
+        by_resource[step["resource"]].append(line)
+    yield from _resources(by_resource, plan["blocked"])
+    if orphans := [orphan["resource"] for orphan in plan["orphans"]]:
+        yield f"no longer in the file, and left in place: {addresses.fold(orphans)}"
+    yield from warning_lines(plan["warnings"])
+    if plan["converged"]:
+        yield "in sync" if plan["installed"] else "in sync, but has another file"
+
+
+def outcome_body(outcome: dict[str, Any]) -> Iterator[Text]:
+    yield from _resources(defaultdict(list), outcome["blocked"])
+    done = sum(step["result"] == "done" for step in outcome["steps"])
+    if outcome["converged"]:
+        yield Span(f"applied {plural(done, 'step')}; verified in sync", "added")
+    else:
+        yield Span(f"applied {plural(done, 'step')}; not in sync", "attention")
+
+
+def doctor_body(diagnosis: dict[str, Any]) -> Iterator[Text]:
+    from gpud.cli.commands.doctor import fault_lines
+
+    for fault in diagnosis["faults"]:
+        # The evidence holds pids and UUIDs, and would keep equal nodes apart.
+        yield from fault_lines(Fault(**{**fault, "evidence": ()}))
+    for reason in dict.fromkeys(each["reason"] for each in diagnosis["skipped"] if each["failed"]):
+        yield Span("could not look: ", "attention"), Span(reason)
+    yield from warning_lines(diagnosis["warnings"])
+    if not diagnosis["faults"]:
+        yield "no fault found"
+
+
+def _resources(lines: dict[str, list[Line]], blocked: list[dict[str, Any]]) -> Iterator[Text]:
+    for each in blocked:
+        label = blocker_label(each["failed"], each["awaited"])
+        lines[each["resource"]] += _cause_and_cure(label, each["reason"], each["fix"])
+    alike = defaultdict(list)
+    for resource, body in lines.items():
+        alike[addresses.kind_of(resource), tuple(body)].append(resource)
+    for (_, shared), resources in alike.items():
+        yield addresses.fold(resources)
+        yield from indented(shared)
+
+
+def _cause_and_cure(label: str, reason: str, fix: str) -> Iterator[Line]:
+    yield Span(f"{label}: ", "removed"), Span(reason)
+    if fix:
+        yield (Span(f"{'fix':>{len(label)}}: {fix}"),)
+
+
+def _replaced(lines: tuple[Line, ...], words: str, by: str) -> tuple[Line, ...]:
+    whole = re.compile(rf"(?<![\w-]){re.escape(words)}(?![\w-])")
+    return tuple(tuple(Span(whole.sub(by, text), tone) for text, tone in line) for line in lines)
+
+
+def status_lines(nodes: Mapping[str, dict[str, Any]], revision: str | None) -> Iterator[Text]:
+    """`revision` is that of the caller's file."""
+    alike, notes = defaultdict(list), defaultdict(list)
+    for name, node in nodes.items():
+        alike[_cells(node, revision)].append(name)
+        for part, why in node["unknown"].items():
+            notes[f"cannot read {part}: {why}"].append(name)
+        if reason := (node["slurm"] or {}).get("reason"):
+            notes[f"Slurm says: {reason}"].append(name)
+    rows = [
+        line
+        for cells, names in alike.items()
+        for line in zip_longest((hostlists.fold(names),), *cells, fillvalue="")
+    ]
+    if rows:
+        yield from table(_HEADINGS, rows, tone="strong")
+    if notes:
+        yield ""
+        yield from (f"{hostlists.fold(names)}: {note}" for note, names in notes.items())
+
+
+def _cells(node: dict[str, Any], revision: str | None) -> tuple[Cell, ...]:
+    gpus, slurm, file = node["gpus"] or (), node["slurm"] or {}, node["file"]
+    models = Counter(gpu["name"].removeprefix("NVIDIA ") for gpu in gpus)
+    cells: list[tuple[str, Cell]] = [
+        ("gpus", tuple(f"{count} x {name}" for name, count in models.items())),
+        ("gpus", _layouts(gpus)),
+        ("driver", (node["driver"],)),
+        ("slurm", (slurm.get("state", "").lower(),)),
+        ("slurm", tuple(slurm.get("gres", "").split(","))),
+        ("daemon", ((node["daemon"] or {}).get("mode", "stopped"),)),
+        ("file", _revision(file, revision) if file else ("none",)),
+        ("file", _drift(file) if file else ()),
+    ]
+    return tuple(
+        _UNKNOWN if part in node["unknown"] else cell if any(cell) else ("-",)
+        for part, cell in cells
+    )
+
+
+def _layouts(gpus: Iterable[dict[str, Any]]) -> Cell:
+    alike = defaultdict(list)
+    for gpu in gpus:
+        counts = sorted(Counter(gpu["devices"]).items(), reverse=True)
+        layout = ", ".join(f"{count} x {name}" for name, count in counts) or "empty"
+        if not gpu["mig"]:
+            layout = "off"
+        alike["?" if gpu["error"] else layout].append(gpu["index"])
+    if len(alike) == 1:
+        return tuple(alike)
+    return tuple(f"{_ranges(numbers)}: {layout}" for layout, numbers in alike.items())
+
+
+def _ranges(numbers: list[int]) -> str:
+    return addresses.name_of(addresses.fold(addresses.address("gpu", each) for each in numbers))
+
+
+def _revision(file: dict[str, Any], revision: str | None) -> Cell:
+    if revision in (None, file["revision"]):
+        return (file["revision"],)
+    return file["revision"], "(not yours)"
+
+
+def _drift(file: dict[str, Any]) -> Cell:
+    if file["converged"]:
+        return ("in sync",)
+    lines = []
+    for state in ("failed", "blocked", "drifted"):
+        by_kind = defaultdict(list)
+        for resource in file[state]:
+            by_kind[addresses.kind_of(resource)].append(resource)
+        for kind, resources in by_kind.items():
+            listed = addresses.fold(resources)
+            short = listed.count(", ") < _MOST_LISTED
+            lines.append(f"{state}: {listed if short else f'{len(resources)} of kind {kind}'}")
+    return tuple(lines)

@@ -1,0 +1,1 @@
+"""The `show` commands: the node as it is."""
