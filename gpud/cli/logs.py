@@ -35,6 +35,11 @@ _JOURNAL = {
     "state": "{text}",
 }
 _PRIORITIES = {"info": 6, "warning": 4, "error": 3}
+_JSON_LINES: list[Processor] = [
+    structlog.processors.add_log_level,
+    structlog.processors.TimeStamper(fmt="iso"),
+    structlog.processors.JSONRenderer(),
+]
 
 
 class _Stderr:
@@ -45,25 +50,17 @@ class _Stderr:
 
 
 def progress_log(as_json: bool) -> FilteringBoundLogger:
-    return _logger(logging.DEBUG, _json_lines() if as_json else [_progress_line])
+    return _logger(logging.DEBUG, _JSON_LINES if as_json else [_progress_line])
 
 
 def journal_log(as_json: bool) -> FilteringBoundLogger:
-    return _logger(logging.INFO, _json_lines() if as_json else [_journal_line])
+    return _logger(logging.INFO, _JSON_LINES if as_json else [_journal_line])
 
 
 def _logger(level: int, processors: list[Processor]) -> FilteringBoundLogger:
     wrapper = structlog.make_filtering_bound_logger(level)
     log: FilteringBoundLogger = structlog.wrap_logger(_Stderr(), processors, wrapper).bind()
     return log
-
-
-def _json_lines() -> list[Processor]:
-    return [
-        structlog.processors.add_log_level,
-        structlog.processors.TimeStamper(fmt="iso"),
-        structlog.processors.JSONRenderer(),
-    ]
 
 
 def _journal_line(logger: Any, level: str, event: EventDict) -> str:

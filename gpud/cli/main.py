@@ -19,7 +19,9 @@ from gpud.host.errors import HostError
 
 def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
-        _collect_less()
+        # Nearly every object comes from an import and lasts until exit, so a search is futile.
+        gc.set_threshold(20_000)
+        atexit.register(gc.freeze)
     words = sys.argv[1:] if argv is None else argv
     as_json = "--json" in words
     try:
@@ -46,12 +48,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return exits.FAILED
     return status
-
-
-def _collect_less() -> None:
-    """Nearly every object comes from an import and lasts until exit, so a search is futile."""
-    gc.set_threshold(20_000)
-    atexit.register(gc.freeze)
 
 
 def _run(words: Sequence[str]) -> int:

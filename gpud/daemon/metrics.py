@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import gpud
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 _PREFIX = "gpud_reconcile_"
 _LAST_SUCCESS = "last_success_timestamp_seconds"
+_RESULTS = "done", "failed"
 _DEADLINE = 10.0
 
 
@@ -39,14 +41,8 @@ class Reading:
 class Metrics:
     def __init__(self) -> None:
         # A counter that first appears at 1 shows no increase.
-        self._steps = Counter(
-            {
-                (kind.name, result): 0
-                for kind in REGISTRY.kinds
-                if kind.propose
-                for result in ("done", "failed")
-            }
-        )
+        kinds = [kind.name for kind in REGISTRY.kinds if kind.propose]
+        self._steps = Counter(dict.fromkeys(product(kinds, _RESULTS), 0))
         self._last_success: float | None = None
         self._path: str | None = None
         self._families: list[Metric] = []
@@ -72,7 +68,7 @@ class Metrics:
 
     def _count(self, host: Host, path: str, reading: Reading) -> None:
         for step in reading.result["steps"] if reading.result else ():
-            if step.get("result") in ("done", "failed"):
+            if step.get("result") in _RESULTS:
                 self._steps[kind_of(step["resource"]), step["result"]] += 1
         if reading.result and reading.result["converged"]:
             self._last_success = host.now()
@@ -85,17 +81,12 @@ class Metrics:
     def _of_daemon(self, now: float, reading: Reading) -> Iterator[Metric]:
         from prometheus_client.core import CounterMetricFamily, InfoMetricFamily
 
-        yield InfoMetricFamily(
-            _PREFIX.rstrip("_"),
-            "The daemon, and the revision of cluster.toml that it enforces.",
-            {
-                "version": gpud.__version__,
-                "revision": reading.revision,
-                "mode": reading.policy.mode,
-            },
-        )
+        policy = reading.policy
+        info = {"version": gpud.__version__, "revision": reading.revision, "mode": policy.mode}
+        meaning = "The daemon, and the revision of cluster.toml that it enforces."
+        yield InfoMetricFamily(_PREFIX.rstrip("_"), meaning, info)
         yield _gauge("paused", "Whether `gpud pause` holds the daemon.", reading.result is None)
-        yield _gauge("interval_seconds", "The time between passes.", reading.policy.interval)
+        yield _gauge("interval_seconds", "The time between passes.", policy.interval)
         yield _gauge(
             "last_pass_timestamp_seconds", "When the daemon last woke, paused or not.", now
         )
@@ -121,11 +112,8 @@ def _of_pass(reading: Reading) -> Iterator[Metric]:
     yield _gauge("pass_duration_seconds", "How long the last pass took.", reading.seconds)
     amiss = unsynced(result)
     counts = _gauge("resources", "Resources in each state after the last pass.", None, "state")
-    for state, names in {
-        "in_sync": result["in_sync"],
-        **amiss,
-        "orphan": result["orphans"],
-    }.items():
+    states = {"in_sync": result["in_sync"], **amiss, "orphan": result["orphans"]}
+    for state, names in states.items():
         counts.add_metric([state], len(names))
     yield counts
     each = _gauge("unsynced", "A resource that is not in sync.", None, "resource", "state")

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from structlog.typing import FilteringBoundLogger
 
 from gpud.core import summary
 from gpud.core.loop import Reconciler
@@ -20,10 +22,9 @@ from gpud.daemon.source import Choice, Source
 from gpud.host.errors import HostError
 from gpud.registry import REGISTRY
 
-if TYPE_CHECKING:
-    from structlog.typing import FilteringBoundLogger
-
 _LOOK_AGAIN = 10.0
+_Event = tuple[str, str, dict[str, Any]]
+"""Its level, name and fields."""
 
 
 class StoppedError(Exception):
@@ -67,8 +68,7 @@ class Passes:
             if pause := control.current_pause(store):
                 control.announce(store, self.source.file, "paused")
                 state = f"paused by {pause.user}" + (f": {pause.reason}" if pause.reason else "")
-                notices = self._publish(store, None, None, began)
-                self._say_once([*map(_notice, notices), ("info", "state", {"text": state})])
+                self._say_once(state, self._publish(store, None, None, began))
                 left = pause.until - store.host.now() if pause.until else _LOOK_AGAIN
                 return Passed(state, min(left, _LOOK_AGAIN), frozenset(ours))
             choice = None
@@ -82,11 +82,10 @@ class Passes:
                 plan = self._stalled(Blocker.from_error(error))
                 result, sleep, revision = summary.of_plan(plan), _LOOK_AGAIN, ""
             notices = self._publish(store, choice, result, began)
-            plan = replace(plan, warnings=(*plan.warnings, *notices))
             result["warnings"] += notices
             control.report_pass(store, "daemon", revision, result)
         state = _state(plan)
-        self._report(plan, state)
+        self._say_once(state, [*plan.warnings, *notices], _findings(plan))
         watched = {path for resource in plan.resources for path in resource.watches}
         return Passed(state, sleep, frozenset(ours | watched))
 
@@ -94,9 +93,8 @@ class Passes:
         self, store: Store, choice: Choice, stopping: Callable[[], bool]
     ) -> tuple[Plan, dict[str, Any]]:
         if choice.cluster is None:
-            plan = self._stalled(
-                Blocker(str(choice.notice), "see `gpud validate`, then run `gpud apply`")
-            )
+            fix = "see `gpud validate`, then run `gpud apply`"
+            plan = self._stalled(Blocker(str(choice.notice), fix))
             return plan, summary.of_plan(plan)
         desired = choice.cluster.desired(self.source.node)
         desired = replace(desired, warnings=(*filter(None, [choice.notice]), *desired.warnings))
@@ -127,31 +125,24 @@ class Passes:
     def _stalled(self, blocker: Blocker) -> Plan:
         return Plan(self.source.node, (ResourcePlan("gpud", blockers=(blocker,)),), (), (), ())
 
-    def _report(self, plan: Plan, state: str) -> None:
-        result = summary.of_plan(plan)
-        self._say_once(
-            [
-                *map(_notice, plan.warnings),
-                *(("warning", "drift", step) for step in result["steps"]),
-                *(
-                    ("error" if each["failed"] else "warning", "blocked", each)
-                    for each in result["blocked"]
-                ),
-                *(("info", "orphan", orphan) for orphan in result["orphans"]),
-                ("info", "state", {"text": state}),
-            ]
-        )
-
-    def _say_once(self, events: list[tuple[str, str, dict[str, Any]]]) -> None:
+    def _say_once(self, state: str, notices: list[str], findings: Iterable[_Event] = ()) -> None:
         """What has not changed since the last pass is not logged again."""
+        events = [("warning", "notice", {"text": text}) for text in notices]
+        events += [*findings, ("info", "state", {"text": state})]
         for level, event, fields in events:
             if (event, repr(fields)) not in self._said:
                 getattr(self._log, level)(event, **fields)
         self._said = {(event, repr(fields)) for _, event, fields in events}
 
 
-def _notice(text: str) -> tuple[str, str, dict[str, Any]]:
-    return "warning", "notice", {"text": text}
+def _findings(plan: Plan) -> Iterator[_Event]:
+    result = summary.of_plan(plan)
+    for step in result["steps"]:
+        yield "warning", "drift", step
+    for each in result["blocked"]:
+        yield "error" if each["failed"] else "warning", "blocked", each
+    for orphan in result["orphans"]:
+        yield "info", "orphan", orphan
 
 
 def _until_next_pass(store: Store, choice: Choice, plan: Plan) -> float:

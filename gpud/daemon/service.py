@@ -7,9 +7,9 @@ import signal
 import time
 from collections import deque
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from sdnotify import SystemdNotifier
+from structlog.typing import FilteringBoundLogger
 
 import gpud
 from gpud.core.store import Store
@@ -18,9 +18,6 @@ from gpud.daemon.passes import Passed, Passes, StoppedError
 from gpud.host.errors import HostError
 from gpud.host.local import LocalHost
 from gpud.host.watch import Watcher
-
-if TYPE_CHECKING:
-    from structlog.typing import FilteringBoundLogger
 
 # Lets an editor or a script finish a burst of changes.
 _SETTLE = 0.2

@@ -6,7 +6,8 @@ import os
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+from structlog.typing import FilteringBoundLogger
 
 from gpud.config import cluster, document
 from gpud.config.cluster import Cluster
@@ -16,9 +17,6 @@ from gpud.core.store import Store
 from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.system.trust import require_private
-
-if TYPE_CHECKING:
-    from structlog.typing import FilteringBoundLogger
 
 _DEADLINE = 10.0
 
@@ -59,15 +57,17 @@ class Source:
         except (ConfigError, HostError) as error:
             self._first_seen = None
             why = error.problems[0] if isinstance(error, ConfigError) else error.with_fix
-            fallback = (
-                f"using revision {kept.revision}, the last good one" if kept else "doing nothing"
-            )
-            return Choice(kept, policy, f"{why}; {fallback}")
+            if kept is None:
+                return Choice(None, policy, f"{why}; doing nothing")
+            return Choice(kept, policy, f"{why}; using revision {kept.revision}, the last good one")
         if kept and kept.source == edited.source:
             self._first_seen = None
             return Choice(kept, policy)
-        # With nothing to fall back on, a file that has long been there need not rest again.
-        return self._consider(store, kept, edited, reloaded, None if kept else modified)
+        now = store.host.now()
+        if self._first_seen is None or self._first_seen[0] != edited.source:
+            # With nothing to fall back on, a file that has long been there need not rest again.
+            self._first_seen = edited.source, now if kept else min(modified or now, now)
+        return self._consider(store, kept, edited, self._first_seen[1], reloaded)
 
     def standing(self, store: Store) -> Choice:
         """The last file taken up, with no look at any edit."""
@@ -79,33 +79,19 @@ class Source:
         return Choice(kept, self._policy(kept))
 
     def _consider(
-        self,
-        store: Store,
-        kept: Cluster | None,
-        edited: Cluster,
-        reloaded: bool,
-        since: float | None,
+        self, store: Store, kept: Cluster | None, edited: Cluster, since: float, reloaded: bool
     ) -> Choice:
-        now = store.host.now()
-        if self._first_seen is None or self._first_seen[0] != edited.source:
-            self._first_seen = edited.source, min(since or now, now)
         new = self._policy(edited)
         old = self._policy(kept) if kept else new
         # Where the two files disagree, the more careful policy holds.
-        policy = old.model_copy(
-            update={
-                "allow": old.allow & new.allow,
-                "mode": "report" if new.mode == "report" else old.mode,
-            }
-        )
+        mode = "report" if new.mode == "report" else old.mode
+        policy = old.model_copy(update={"allow": old.allow & new.allow, "mode": mode})
+        edit = f"revision {edited.revision} of {self.file}"
         if "on-apply" in (old.changes, new.changes):
-            return Choice(
-                kept, policy, f"revision {edited.revision} of {self.file} waits for `gpud apply`"
-            )
-        due = self._first_seen[1] + old.interval
-        if now < due and not reloaded:
-            notice = f"revision {edited.revision} of {self.file} is taken up once it has rested"
-            return Choice(kept, policy, notice, due)
+            return Choice(kept, policy, f"{edit} waits for `gpud apply`")
+        due = since + old.interval
+        if store.host.now() < due and not reloaded:
+            return Choice(kept, policy, f"{edit} is taken up once it has rested", due)
         store.keep_config(edited.source)
         self._log.info("config-taken-up", file=self.file, revision=edited.revision)
         return Choice(edited, new)

@@ -1,8 +1,10 @@
-"""Running gpud on many nodes through ClusterShell."""
+"""Running gpud on many nodes through ClusterShell, as the administrator has set that up."""
 
 from __future__ import annotations
 
+import configparser
 import json
+import math
 import shlex
 import sys
 from collections import defaultdict
@@ -10,14 +12,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from ClusterShell.CLI.Config import ClushConfig, ClushConfigError
 from ClusterShell.Event import EventHandler
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
-from ClusterShell.Propagation import RouteResolvingError
+from ClusterShell.Propagation import PropagationTreeRouter, RouteResolvingError
 from ClusterShell.Task import task_self
 from ClusterShell.Topology import TopologyError
+from ClusterShell.Worker.Tree import TreeWorker
 
 from gpud import __version__
-from gpud.fleet import clush
 from gpud.fleet.answers import (
     NO_GPUD,
     OTHER_VERSION,
@@ -28,9 +31,15 @@ from gpud.fleet.answers import (
     unreachable,
 )
 from gpud.host.base import Completed
+from gpud.host.errors import HostError
 
 # The documented place comes first, because the `gpud` on PATH may be NVIDIA's monitor.
 PROGRAMS = "/opt/gpud/bin/gpud", "gpud"
+_CONNECT_SECONDS = 15
+# An apply may rightly be silent for hours, so it is ssh that must notice a node dying.
+_KEEP_ALIVE = "-oServerAliveInterval=15 -oServerAliveCountMax=4"
+# A terminal would mangle the file on its way in.
+_NO_TERMINAL = "-oRequestTTY=no"
 
 
 class OverSsh:
@@ -38,7 +47,7 @@ class OverSsh:
         self._programs = programs
         self._sudo = sudo
         self._listener = listener
-        self._task = clush.configured_task()
+        self._task = _configured_task()
 
     def ask(
         self, names: Sequence[str], words: Sequence[str], stdin: bytes, deadline: float | None
@@ -46,7 +55,7 @@ class OverSsh:
         """Runs `gpud --json WORDS` on each. Every name gets an answer, in the order given."""
         cut_off = {
             name: unreachable(f"its gateway {gateways} does not work", "try `clush -w NODE true`")
-            for name, gateways in clush.behind_dead_gateways(self._task, names).items()
+            for name, gateways in _behind_dead_gateways(self._task, names).items()
         }
         command = remote_command(self._programs, self._sudo, words)
         rest = [name for name in names if name not in cut_off]
@@ -147,3 +156,56 @@ def _event(line: str) -> dict[str, Any] | None:
         found = json.loads(line)
         return found if isinstance(found, dict) and "event" in found else None
     return None
+
+
+class _NoOptions:
+    """Stands for a clush command line that overrides nothing."""
+
+    option = ()
+
+    def __getattr__(self, name: str) -> None:
+        return None
+
+
+def _configured_task() -> Any:
+    """As clush.conf and topology.conf say."""
+    task = task_self()
+    try:
+        settings = ClushConfig(_NoOptions())
+        task.set_info("fanout", settings.fanout)
+        task.set_info("connect_timeout", math.ceil(settings.connect_timeout) or _CONNECT_SECONDS)
+        task.set_info("ssh_user", settings.ssh_user)
+        task.set_info("ssh_path", settings.ssh_path)
+        task.set_info("ssh_options", f"{_NO_TERMINAL} {settings.ssh_options or ''} {_KEEP_ALIVE}")
+        task._default_tree_is_enabled()
+    except (ClushConfigError, TopologyError, configparser.Error) as error:
+        raise HostError(
+            f"ClusterShell's set-up is not valid: {' '.join(str(error).split())}",
+            "correct clush.conf or topology.conf",
+        ) from error
+    return task
+
+
+def _behind_dead_gateways(task: Any, names: Sequence[str]) -> dict[str, str]:
+    """Steers the task round dead gateways. Returns the nodes that have no other, with theirs.
+
+    ClusterShell would find out by itself, but it loses standard input when it reroutes, and
+    gives up on every node when one has no route left.
+    """
+    if not task._default_tree_is_enabled():
+        return {}
+    task.router = PropagationTreeRouter(str(task.topology.root.nodeset), task.topology)
+    wanted = NodeSet.fromlist(names)
+    routes = [(nodes & wanted, gateways) for nodes, gateways in task.router.table if nodes & wanted]
+    if not routes:
+        return {}
+    dead = NodeSet.fromlist(gateways for _, gateways in routes)
+    deadline = 2 * task.info("connect_timeout")
+    # With no input it ends at once, which also shows that ClusterShell is installed there.
+    trial = TreeWorker(dead, None, None, command="true").invoke_gateway
+    ping = task.run(trial, nodes=dead.copy(), tree=False, timeout=deadline, stdin=False)
+    for status, gateways in ping.iter_retcodes():
+        if status == 0:
+            dead.difference_update(gateways)
+    task.router.mark_unreachable(dead)
+    return {node: str(gateways) for nodes, gateways in routes if gateways <= dead for node in nodes}

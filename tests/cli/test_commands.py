@@ -1,5 +1,6 @@
 """The command line, on the simulator."""
 
+import argparse
 import json
 import os
 import pty
@@ -7,7 +8,8 @@ import subprocess
 
 import pytest
 
-from gpud.cli.main import main
+from gpud.cli.main import _handler, main
+from gpud.cli.parser import build_parser
 from gpud.sim.boards import BOARDS
 from gpud.sim.host import SimHost
 from tests.support.node import HANDOVER, mig
@@ -31,6 +33,19 @@ def run(tmp_path, monkeypatch, capsys):
         return printed
 
     return run
+
+
+def commands_of(parser):
+    groups = [each for each in parser._actions if isinstance(each, argparse._SubParsersAction)]
+    if not groups:
+        return [parser.get_default("command")]
+    return [command for below in groups[0].choices.values() for command in commands_of(below)]
+
+
+def test_every_command_has_a_function_of_its_own():
+    commands = commands_of(build_parser())
+    assert "show gpus" in commands
+    assert len({_handler(command) for command in commands}) == len(commands)
 
 
 def test_the_plan_draws_each_gpu_and_folds_equal_ones(run):

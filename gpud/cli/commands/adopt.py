@@ -108,14 +108,12 @@ class _Target:
             text = text.with_comment(rendering.comment(f"Note: {omission.text}"))
         changed = self._file is not None and text.source != self._old
         if self._file and changed:
-            self._write(self._file, text.source)
-        warnings = [*(each.obstacle for each in drafts if each.obstacle)]
+            if read_source(self._call.local, self._file) != self._old:
+                reason = f"{self._file} has changed meanwhile, and is left as it is"
+                raise HostError(reason, "run this again")
+            self._call.local.write(os.path.realpath(self._file), text.source)
+        warnings = [each.obstacle for each in drafts if each.obstacle]
         self._report(text, changed, [*warnings, *(each.text for each in omissions)])
-
-    def _write(self, file: str, source: bytes) -> None:
-        if read_source(self._call.local, file) != self._old:
-            raise HostError(f"{file} has changed meanwhile, and is left as it is", "run this again")
-        self._call.local.write(os.path.realpath(file), source)
 
     def _report(self, text: EditedFile, changed: bool, warnings: list[str]) -> None:
         if self._call.json:

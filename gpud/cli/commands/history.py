@@ -20,12 +20,13 @@ def show(call: Invocation) -> int:
     with call.reports() as store:
         events = [event for event in store.history() if selection.includes(event["resource"])]
     events = events[-call.args.last :]
-    stamped = [{**event, "time": terminal.timestamp(event["time"])} for event in events]
-    if events:
-        lines = [Span(f"History of {call.heading}", "strong"), *_lines(events)]
+    if call.json:
+        stamped = [{**event, "time": terminal.timestamp(event["time"])} for event in events]
+        terminal.print_json({**call.json_heading, "events": stamped})
+    elif events:
+        terminal.print_lines([Span(f"History of {call.heading}", "strong"), *_lines(events)])
     else:
-        lines = [f"No changes to {call.heading} are recorded in {store.folder}."]
-    call.report({"events": stamped}, lines)
+        terminal.print_lines([f"No changes to {call.heading} are recorded in {store.folder}."])
     return exits.DONE
 
 

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from gpud.cli import exits, terminal
@@ -41,7 +42,7 @@ def status(call: Invocation) -> int:
 def doctor(call: Invocation) -> int:
     fleet = _Fleet(call, _file_if_any(call))
     answers = fleet.ask(["doctor"], with_file=True)
-    fleet.report(answers, [fleet.heading("Diagnosis of"), *folded(answers, doctor_body)])
+    fleet.report(answers, chain([fleet.heading("Diagnosis of")], folded(answers, doctor_body)))
     return _worst(answers)
 
 
@@ -61,7 +62,8 @@ def apply(call: Invocation) -> int:
     rollout = _planned(fleet)
     if not (call.json and call.args.yes):
         terminal.print_lines(_plan_lines(fleet, rollout), sys.stderr if call.json else None)
-    if rollout.pending and not rollout.stopped_by and (call.args.yes or _confirmed(rollout)):
+    question = f"Apply this to {plural(len(rollout.pending), 'node')}?"
+    if rollout.pending and not rollout.stopped_by and (call.args.yes or terminal.agrees(question)):
         try:
             rollout.run(call.args.batch, partial(_apply_batch, fleet, rollout))
         except KeyboardInterrupt:
@@ -158,9 +160,8 @@ def _file_if_any(call: Invocation) -> Cluster | None:
 
 
 def _planned(fleet: _Fleet) -> Rollout:
-    args = fleet.call.args
     plans = fleet.ask(["plan", *_choices(fleet.call)], with_file=True)
-    return Rollout(plans, installs=not (args.only or args.skip))
+    return Rollout(plans, installs=not fleet.call.selection().partial)
 
 
 def _choices(call: Invocation) -> list[str]:
@@ -168,10 +169,6 @@ def _choices(call: Invocation) -> list[str]:
     selection = call.selection()
     chosen = {"--only": selection.only, "--skip": selection.skip, "--allow": call.consents()}
     return [f"{option}={value}" for option, values in chosen.items() for value in sorted(values)]
-
-
-def _confirmed(rollout: Rollout) -> bool:
-    return terminal.agrees(f"Apply this to {plural(len(rollout.pending), 'node')}?")
 
 
 def _apply_batch(fleet: _Fleet, rollout: Rollout, names: Sequence[str]) -> Answers:
