@@ -9,6 +9,8 @@ from functools import partial
 from typing import NamedTuple
 
 from gpud.host.base import Completed
+from gpud.host.envs.base import Download, Wanted
+from gpud.host.errors import HostError
 from gpud.sim.machine import Machine
 
 
@@ -28,6 +30,12 @@ class Release(NamedTuple):
     def record(self) -> str:
         return f"{self.name}/__init__.py,sha256={self.code},{len(self.code)}\n"
 
+    @classmethod
+    def in_wheel(cls, text: str) -> Release:
+        """A simulated wheel holds its release as JSON."""
+        name, version, needs, *rest = json.loads(text)
+        return cls(name, version, tuple(needs), *rest)
+
 
 CHANNEL = (
     *(Release("python", v, ("libzlib",), False) for v in ("3.12.7", "3.11.9", "3.10.22")),
@@ -46,6 +54,50 @@ INDEX = (
     Release("idna", "3.10"),
 )
 MODULES = ("compiler/dtk/23.10", "cuda/12.4")
+PACKAGE_BYTES = 5 << 20
+
+
+class SimConda:
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+
+    def solve(self, wanted: Wanted, cache: str) -> list[Download]:
+        def url(release: Release) -> str:
+            return f"{wanted.channels[0]}linux-64/{release.name}-{release.version}-0.conda"
+
+        self._reach(wanted.channels)
+        releases = released(self._machine, CHANNEL)
+        releases.sort(key=lambda release: wanted.preferred.get(release.name) != url(release))
+        try:
+            chosen = choose(wanted.specs, releases)
+        except LookupError as error:
+            raise HostError(
+                f"no set of packages fits: no candidates were found for {error}",
+                "loosen or correct `packages`; a simulated channel has only python, numpy and six",
+            ) from error
+        return [Download(url(release), PACKAGE_BYTES, cached=False) for release in chosen]
+
+    def fetch(self, pinned: Sequence[str], cache: str) -> list[Download]:
+        self._reach(pinned)
+        return [Download(line.partition("#")[0], PACKAGE_BYTES, cached=False) for line in pinned]
+
+    def _reach(self, urls: Sequence[str]) -> None:
+        for url in urls:
+            if any(dead in url for dead in self._machine.state.dead_channels):
+                raise HostError(f"cannot read {url}: Connection refused", "check its address")
+
+    def install(self, downloads: Sequence[Download], prefix: str, cache: str) -> None:
+        by_file = {f"{each.name}-{each.version}-0.conda": each for each in CHANNEL}
+        for url in sorted((each.url for each in downloads), key=lambda url: "/python-" not in url):
+            release = by_file.get(url.rpartition("/")[2])
+            if release is None:
+                raise HostError(f"cannot read {url}: 404 Not Found", "check its address")
+            env = self._machine.follow(prefix)
+            change = partial(put_package, self._machine, env, release, url)
+            self._machine.mutate(f"conda-install {env} {release.name}", change)
+
+    def activation(self, prefix: str) -> str:
+        return f'export PATH="{prefix}/bin:$PATH"\nexport CONDA_PREFIX={prefix}\n'
 
 
 def name_in(spec: str) -> str:
@@ -77,15 +129,6 @@ def choose(
         chosen[found.name] = found
         wanted += [each for each in found.needs if each not in wanted]
     return list(chosen.values())
-
-
-def put_wheel(machine: Machine, path: str, release: Release) -> None:
-    machine.put_file(path, json.dumps(release))
-
-
-def wheel_in(text: str) -> Release:
-    name, version, needs, *rest = json.loads(text)
-    return Release(name, version, tuple(needs), *rest)
 
 
 def site_of(machine: Machine, env: str) -> str:
@@ -131,12 +174,13 @@ def put_package(machine: Machine, env: str, release: Release, url: str) -> None:
     )
 
 
-def pip(machine: Machine, env: str, args: Sequence[str]) -> Completed:
+def pip(machine: Machine, python: str, args: Sequence[str]) -> Completed:
     if args[0] == "check":
         return Completed(0, "No broken requirements found.\n")
+    env = machine.follow(python.removesuffix("/bin/python"))
     options = dict(each.split("=", 1) for each in args if each.startswith("--") and "=" in each)
     words = [each for each in args[1:] if not each.startswith("--")]
-    wheels = [wheel_in(machine.text(each) or "") for each in words if each.endswith(".whl")]
+    wheels = [Release.in_wheel(machine.text(each) or "") for each in words if each.endswith(".whl")]
     constraints = (machine.text(options.get("--constraint", "")) or "").split()
     there = installed(machine, env)
     index = [] if options.get("--index-url") in machine.state.dead_channels else INDEX
@@ -157,8 +201,9 @@ def versions(releases: Iterable[Release]) -> dict[str, str]:
     return {release.name: release.version for release in releases}
 
 
-def verify(machine: Machine, env: str, code: str, modules: Sequence[str]) -> Completed:
+def verify(machine: Machine, python: str, code: str, modules: Sequence[str]) -> Completed:
     """Understands `import NAME`, and that CUDA takes a working driver."""
+    env = machine.follow(python.removesuffix("/bin/python"))
     for module in modules:
         if module not in MODULES:
             return Completed(97, f"module {module} does not load\n")

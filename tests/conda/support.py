@@ -49,7 +49,7 @@ def files_in(node, folder):
 
 
 def put_wheel(node, path=WHEEL, release=VENDOR_TORCH, **changes):
-    env_packages.put_wheel(node.machine, path, release._replace(**changes))
+    node.machine.put_file(path, json.dumps(release._replace(**changes)))
 
 
 def pip_install(node, name, version, prefix=PREFIX):

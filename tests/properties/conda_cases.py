@@ -79,7 +79,7 @@ files = st.builds(
 
 
 def prepare(node):
-    env_packages.put_wheel(node.machine, WHEEL, Release("torch", "1.13.1+dtk"))
+    support.put_wheel(node, WHEEL, Release("torch", "1.13.1+dtk"))
     support.put_foreign_env(node, FOREIGN)
     node.state.unreleased += ["six-1.17.0", "tqdm-4.67.1"]
     return node
@@ -96,7 +96,7 @@ def _by_hand(prefix, name, version, installer):
 
 def _rebuild_wheel(node):
     release = Release("torch", "1.13.1+dtk", code=f"build{node.state.next_serial()}")
-    env_packages.put_wheel(node.machine, WHEEL, release)
+    support.put_wheel(node, WHEEL, release)
 
 
 def release_newer(node):

@@ -5,12 +5,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 if TYPE_CHECKING:
     from gpud.host.base import Completed, Host, Process
 
 T = TypeVar("T")
+Work = Callable[["Host"], None]
+"""What a job does. It is pickled."""
 
 BY_LINK = ""
 
@@ -46,8 +48,33 @@ class Download:
     cached: bool
 
 
+@dataclass(frozen=True)
+class Wanted:
+    specs: Sequence[str]
+    channels: Sequence[str]
+    preferred: Mapping[str, str]
+    """The URL to keep for each name, where the specs allow it."""
+    cuda: str | None
+
+
+class CondaTools(Protocol):
+    def solve(self, wanted: Wanted, cache: str) -> list[Download]: ...
+
+    def fetch(self, pinned: Sequence[str], cache: str) -> list[Download]:
+        """Downloads each `URL#hash` and checks it, instead of solving."""
+
+    def install(self, downloads: Sequence[Download], prefix: str, cache: str) -> None:
+        """Links what `solve` or `fetch` gave, and runs its post-link scripts."""
+
+    def activation(self, prefix: str) -> str:
+        """The lines of bash that activate an env."""
+
+
 class EnvTools(ABC):
     """Fails with `HostError`. Only `acting_as` has a deadline for a filesystem that hangs."""
+
+    conda: CondaTools
+    """Only in a job."""
 
     @abstractmethod
     def account(self, name: str | None) -> Account | None:
@@ -61,11 +88,7 @@ class EnvTools(ABC):
 
     @abstractmethod
     def start_job(
-        self,
-        account: Account,
-        work: Callable[[Host], None],
-        files: JobFiles,
-        header: Mapping[str, object],
+        self, account: Account, work: Work, files: JobFiles, header: Mapping[str, object]
     ) -> None:
         """Runs `work` as `account`, in a process that outlives this one."""
 
@@ -73,32 +96,12 @@ class EnvTools(ABC):
     def report(self, event: Mapping[str, object]) -> None:
         """In a job: adds a line to its journal, if there is room."""
 
+    def report_stage(self, stage: str) -> None:
+        self.report({"stage": stage})
+
     @abstractmethod
     def run(self, argv: Sequence[str], variables: Mapping[str, str], deadline: float) -> Completed:
         """In a job: runs a command. Both its streams go to the log, and come back as `stdout`."""
-
-    @abstractmethod
-    def solve(
-        self,
-        specs: Sequence[str],
-        channels: Sequence[str],
-        preferred: Mapping[str, str],
-        cuda: str | None,
-        cache: str,
-    ) -> list[Download]:
-        """In a job. Keeps the `preferred` URL of each name, where the specs allow it."""
-
-    @abstractmethod
-    def fetch(self, pinned: Sequence[str], cache: str) -> list[Download]:
-        """In a job: downloads each `URL#hash` and checks it, instead of solving."""
-
-    @abstractmethod
-    def install(self, downloads: Sequence[Download], prefix: str, cache: str) -> None:
-        """In a job: links what `solve` or `fetch` gave, and runs its post-link scripts."""
-
-    @abstractmethod
-    def activation(self, prefix: str) -> str:
-        """In a job: the lines of bash that activate an env."""
 
     @abstractmethod
     def platform_tags(self) -> tuple[str, ...]:

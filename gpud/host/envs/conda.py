@@ -9,7 +9,7 @@ import os
 import re
 import shlex
 import time
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,8 +20,7 @@ from rattler import exceptions, shell
 from rattler.package_streaming import download_to_path
 
 from gpud.host.base import Host
-from gpud.host.envs import jobs
-from gpud.host.envs.base import Download
+from gpud.host.envs.base import Download, Wanted
 from gpud.host.errors import HostError
 from gpud.host.files import explained
 
@@ -35,45 +34,39 @@ _REFUSED = re.compile(r"\b(401 Unauthorized|403 Forbidden|451 Unavailable)")
 
 
 class Conda:
-    def __init__(self, host: Host, progress: Callable[[str], None]) -> None:
+    def __init__(self, host: Host) -> None:
         self._host = host
-        self._progress = progress
+        self._progress = host.envs.report_stage
         self._records: dict[str, rattler.RepoDataRecord] = {}
 
     @cached_property
     def _client(self) -> rattler.Client:
         return rattler.Client.from_config(rattler.Config.from_toml('tls-root-certs = "system"'))
 
-    def solve(
-        self,
-        specs: Sequence[str],
-        channels: Sequence[str],
-        preferred: Mapping[str, str],
-        cuda: str | None,
-        cache: str,
-    ) -> list[Download]:
+    def solve(self, wanted: Wanted, cache: str) -> list[Download]:
+        channels, preferred = wanted.channels, wanted.preferred
         # In a child, so that the build does not keep the GPUs open.
-        found = self._host.isolated("the driver", _DETECT_DEADLINE, partial(_virtual, cuda))
+        found = self._host.isolated("the driver", _DETECT_DEADLINE, partial(_virtual, wanted.cuda))
         virtual = [
             rattler.GenericVirtualPackage(
                 rattler.PackageName(name), rattler.Version(version), rattler.BuildString(build)
             )
             for name, version, build in found
         ]
-        wanted = [rattler.MatchSpec(spec) for spec in specs]
+        specs = [rattler.MatchSpec(spec) for spec in wanted.specs]
         gateway = rattler.Gateway(Path(cache, "repodata"), client=self._client)
         # A channel's own metadata could otherwise bring in channels that nobody declared.
         only_declared: dict[str, Any] = {"channel_relations": "disabled"}
         listed = []
         for channel in channels:
-            names = [*preferred, *(spec.name.normalized or "" for spec in wanted)]
+            names = [*preferred, *(spec.name.normalized or "" for spec in specs)]
             query = gateway.query(
                 [channel], [rattler.Subdir.current(), "noarch"], names, False, **only_declared
             )
             listed += [record for group in _from(channel, query) for record in group]
         kept = [record for record in listed if preferred.get(record.name.normalized) == record.url]
         solving = rattler.solve(
-            channels, wanted, gateway, None, kept, virtual_packages=virtual, **only_declared
+            channels, specs, gateway, None, kept, virtual_packages=virtual, **only_declared
         )
         try:
             records = _from(", ".join(channels), solving)
@@ -170,7 +163,7 @@ class Conda:
             paths = (path for meta in metas for path in json.loads(meta.read_bytes())["files"])
             listing.write_text("".join(f"{prefix}/{p}\n" for p in paths if p.endswith(".py")))
             argv = [f"{prefix}/bin/python", "-I", "-m", "compileall", "-qq", "-i", str(listing)]
-            jobs.run(argv, {}, _COMPILE_DEADLINE)
+            self._host.envs.run(argv, {}, _COMPILE_DEADLINE)
             listing.unlink()
 
     def activation(self, prefix: str) -> str:

@@ -1,97 +1,132 @@
-"""The real tools."""
+"""The real tools.
+
+A job is a process that outlives gpud, and has only the rights of one account. gpud opens its log
+and journal for it, so the account needs no access to the state folder.
+"""
 
 from __future__ import annotations
 
+import encodings.cp437  # noqa: F401 - zipfile would import it only once root's rights are gone
+import hashlib
 import json
 import os
+import pickle
 import pwd
+import re
+import shlex
+import shutil
 import subprocess
+import sys
+import time
+import zipfile
+import zlib
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from contextlib import ExitStack, suppress
+from pathlib import Path
 
-from gpud.host import files
 from gpud.host.base import Completed, Host, Process
-from gpud.host.envs import jobs, trees
-from gpud.host.envs.base import Account, Download, EnvTools, JobFiles, T, WheelFile
+from gpud.host.envs.base import BY_LINK, Account, EnvTools, JobFiles, T, WheelFile, Work
+from gpud.host.errors import DeadlineError, HostError
+from gpud.host.files import explained, open_in_place
 
-if TYPE_CHECKING:
-    from gpud.host.envs.conda import Conda
+_START = "import sys; sys.path[:] = sys.argv[1:]; from gpud.host.envs.worker import main; main()"
+_LOG = 1
+_MOST_OUTPUT = 1 << 18
+_BLOCK = 512
 
 
 class LocalEnvTools(EnvTools):
+    journal: int
+    """Only in a job."""
+
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._started: list[subprocess.Popen[Any]] = []
-        self._journal: int
-        self._conda: Conda
-
-    def enter_job(self, journal: int) -> None:
-        from gpud.host.envs.conda import Conda
-
-        self._journal = journal
-        self._conda = Conda(self._host, lambda stage: self.report({"stage": stage}))
+        self._started: list[subprocess.Popen[bytes]] = []
 
     def account(self, name: str | None) -> Account | None:
-        me = os.geteuid()
+        me, own_home = os.geteuid(), os.path.expanduser("~")
         key = str(me) if name is None else name
         try:
             found = pwd.getpwuid(int(key)) if key.isdecimal() else pwd.getpwnam(key)
         except KeyError:
             # In a container the running user often has no name.
-            return Account(key, me, os.getegid(), _own_home()) if key == str(me) else None
-        home = _own_home() if found.pw_uid == me else found.pw_dir
+            return Account(key, me, os.getegid(), own_home) if key == str(me) else None
+        home = own_home if found.pw_uid == me else found.pw_dir
         return Account(found.pw_name, found.pw_uid, found.pw_gid, home)
 
     def acting_as(
         self, account: Account, subject: str, deadline: float, work: Callable[[], T]
     ) -> T:
         def without_rights() -> T:
-            jobs.become(account)
+            become(account)
             return work()
 
         return self._host.isolated(subject, deadline, without_rights)
 
     def start_job(
-        self,
-        account: Account,
-        work: Callable[[Host], None],
-        files: JobFiles,
-        header: Mapping[str, object],
+        self, account: Account, work: Work, files: JobFiles, header: Mapping[str, object]
     ) -> None:
         self._host.close_nvml()
         self._started = [child for child in self._started if child.poll() is None]
-        self._started.append(jobs.start(self._host, account, work, files, header))
+        # The job gets this process's modules, but never the working directory's.
+        paths = [
+            *(path for path in sys.path if os.path.isabs(path)),
+            str(Path(__file__).parents[3]),
+        ]
+        with explained("start a job that writes", files.log), ExitStack() as opened:
+            log, journal = (self._open_anew(path, opened) for path in (files.log, files.journal))
+            child = subprocess.Popen(
+                [sys.executable, "-I", "-S", "-c", _START, *paths],
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                pass_fds=[journal],
+                cwd="/",
+                start_new_session=True,
+            )
+            assert child.stdin
+            # It does nothing until it has its work, so no job runs that the journal does not name.
+            with child.stdin:
+                process = self._host.process(child.pid)
+                first = {**header, "pid": child.pid, "born": process and process.started}
+                os.write(journal, json.dumps(first).encode())
+                pickle.dump((account, work, journal), child.stdin)
+        self._started.append(child)
+
+    def _open_anew(self, path: str, opened: ExitStack) -> int:
+        # A new file, because what an earlier job started may still write to the old one.
+        self._host.remove(path)
+        descriptor = open_in_place(path, os.O_RDWR | os.O_APPEND, 0o644)
+        opened.callback(os.close, descriptor)
+        return descriptor
 
     def report(self, event: Mapping[str, object]) -> None:
         # The leading newline ends a line that a full disk cut short.
         with suppress(OSError):
-            os.write(self._journal, b"\n" + json.dumps(event).encode())
+            os.write(self.journal, b"\n" + json.dumps(event).encode())
         for key in ("stage", "error"):
             if key in event:
-                jobs.log(f"{key}: {event[key]}")
+                _log(f"{key}: {event[key]}")
 
     def run(self, argv: Sequence[str], variables: Mapping[str, str], deadline: float) -> Completed:
-        return jobs.run(argv, variables, deadline)
+        import psutil
 
-    def solve(
-        self,
-        specs: Sequence[str],
-        channels: Sequence[str],
-        preferred: Mapping[str, str],
-        cuda: str | None,
-        cache: str,
-    ) -> list[Download]:
-        return self._conda.solve(specs, channels, preferred, cuda, cache)
-
-    def fetch(self, pinned: Sequence[str], cache: str) -> list[Download]:
-        return self._conda.fetch(pinned, cache)
-
-    def install(self, downloads: Sequence[Download], prefix: str, cache: str) -> None:
-        self._conda.install(downloads, prefix, cache)
-
-    def activation(self, prefix: str) -> str:
-        return self._conda.activation(prefix)
+        _log("$ " + shlex.join("..." if "\n" in word else word for word in argv))
+        begin = os.fstat(_LOG).st_size
+        with explained("run", argv[0]):
+            child = subprocess.Popen(
+                argv, stdin=subprocess.DEVNULL, env={**os.environ, **variables}
+            )
+        try:
+            status = child.wait(deadline)
+        except subprocess.TimeoutExpired:
+            for process in psutil.Process().children(recursive=True):
+                with suppress(psutil.Error):
+                    process.kill()
+            raise DeadlineError(f"it did not finish within {deadline:g} s") from None
+        begin = max(begin, os.fstat(_LOG).st_size - _MOST_OUTPUT)
+        return Completed(status, os.pread(_LOG, _MOST_OUTPUT, begin).decode(errors="replace"))
 
     def platform_tags(self) -> tuple[str, ...]:
         from packaging.tags import platform_tags
@@ -99,28 +134,108 @@ class LocalEnvTools(EnvTools):
         return tuple(platform_tags())
 
     def read_wheel(self, path: str) -> WheelFile:
-        return trees.read_wheel(path)
+        """Reads only the table of contents and two small members, since a wheel may have gigabytes."""
+        try:
+            with explained("read", path), zipfile.ZipFile(path) as archive:
+                members = archive.infolist()
+                [folder] = {
+                    found[1]
+                    for member in members
+                    if (found := re.fullmatch(r"([^/]+\.dist-info)/METADATA", member.filename))
+                }
+                metadata, record = (
+                    archive.read(f"{folder}/{name}").decode(errors="replace")
+                    for name in ("METADATA", "RECORD")
+                )
+        except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, RuntimeError) as error:
+            raise HostError(f"{path} is not a whole wheel", "copy it there again") from error
+        contents = sorted((member.filename, member.CRC, member.file_size) for member in members)
+        fingerprint = hashlib.sha256(ascii(contents).encode()).hexdigest()
+        return WheelFile(metadata, record, fingerprint, sum(size for _, _, size in contents))
 
     def signature(self, path: str) -> str:
-        with files.explained("inspect", path):
+        with explained("inspect", path):
             found = os.stat(path)
         return f"{found.st_size}:{found.st_mtime_ns}:{found.st_ctime_ns}"
 
     def remove_tree(self, path: str) -> None:
-        trees.remove(path)
+        with explained("remove", path):
+            if not os.path.lexists(path):
+                return
+            try:
+                shutil.rmtree(path)
+            except PermissionError:
+                # Some packages hold read-only folders.
+                for folder, _, _ in os.walk(path):
+                    os.chmod(folder, 0o700)
+                shutil.rmtree(path)
 
     def tree_bytes(self, path: str) -> int:
-        return trees.size(path)
+        blocks = {}
+        for folder, _, names in os.walk(path):
+            for name in names:
+                with suppress(OSError):
+                    found = os.lstat(f"{folder}/{name}")
+                    blocks[found.st_ino] = found.st_blocks
+        return sum(blocks.values()) * _BLOCK
 
     def flush(self, path: str) -> None:
-        jobs.flush(path)
+        answer = self.run(["sync", "--file-system", path], {}, 3600)
+        if answer.status:
+            raise HostError(f"cannot write {path}: {answer.complaint}", "check that filesystem")
 
     def users(self, folder: str, link: str) -> dict[str, list[Process]]:
-        return {
-            name: [process for pid in pids if (process := self._host.process(pid))]
-            for name, pids in trees.users(folder, link).items()
-        }
+        """A batch script that has only activated an env shows it in its children's variables."""
+        # By its last name alone, since a mount table or a container shows it under another path.
+        spellings = b"|".join(
+            re.escape(os.fsencode(os.path.basename(each)))
+            for each in {folder, os.path.realpath(folder)}
+        )
+        mention = re.compile(rb"/(?:%s)/([\w-]+)" % spellings)
+        activated = re.compile(rb"CONDA_PREFIX=%s/?\0" % re.escape(os.fsencode(link)))
+        found = defaultdict(list)
+        namespaces: set[str] = set()
+        for pid in sorted(int(name) for name in os.listdir("/proc") if name.isdecimal()):
+            traces = _traces(pid, namespaces)
+            names = {name.decode() for name in mention.findall(traces)}
+            if activated.search(traces):
+                names.add(BY_LINK)
+            if names and (process := self._host.process(pid)):
+                for name in names:
+                    found[name].append(process)
+        return dict(found)
 
 
-def _own_home() -> str:
-    return os.path.expanduser("~")
+def become(account: Account) -> None:
+    if os.geteuid() != 0 or account.uid == 0:
+        return
+    try:
+        os.initgroups(account.name, account.gid)
+        os.setgid(account.gid)
+        os.setuid(account.uid)
+    except OSError as error:
+        raise HostError(
+            f"cannot act as {account.name}: {error.strerror}", f"run gpud as {account.name}"
+        ) from error
+
+
+def _log(text: str) -> None:
+    with suppress(OSError):
+        os.write(_LOG, f"[{time.strftime('%F %T')}] {text}\n".encode(errors="replace"))
+
+
+def _traces(pid: int, namespaces: set[str]) -> bytes:
+    traces = []
+    # Only a container's mounts tell which folder it was given. One reading serves all of it.
+    with suppress(OSError):
+        if (namespace := os.readlink(f"/proc/{pid}/ns/mnt")) not in namespaces:
+            with open(f"/proc/{pid}/mountinfo", "rb") as file:
+                traces.append(file.read())
+            namespaces.add(namespace)
+    for name in ("exe", "cwd"):
+        with suppress(OSError):
+            traces.append(os.readlink(f"/proc/{pid}/{name}".encode()))
+    for name in ("cmdline", "environ", "maps"):
+        with suppress(OSError), open(f"/proc/{pid}/{name}", "rb") as file:
+            traces.append(file.read())
+    return b"\n".join(traces)

@@ -14,8 +14,9 @@ import psutil  # noqa: F401
 
 from gpud.host import processes  # noqa: F401
 from gpud.host.base import CA_BUNDLES
-from gpud.host.envs import jobs
 from gpud.host.envs.base import Account
+from gpud.host.envs.conda import Conda
+from gpud.host.envs.local import become
 from gpud.host.local import LocalHost
 
 _LONGEST_JOB = 6 * 3600
@@ -29,10 +30,10 @@ def main() -> None:
         return
     os.set_inheritable(journal, False)
     host = LocalHost()
-    host.envs.enter_job(journal)
+    host.envs.journal, host.envs.conda = journal, Conda(host)
     signal.alarm(_LONGEST_JOB)
     os.umask(0o022)
-    jobs.become(account)
+    become(account)
     variables = _variables(account)
     os.environ.clear()
     os.environ.update(variables)

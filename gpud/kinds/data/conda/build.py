@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from gpud.host.base import CA_BUNDLES, Host
-from gpud.host.envs.base import Download
+from gpud.host.envs.base import Download, Wanted
 from gpud.host.errors import HostError
 from gpud.kinds.data.conda import pip, root_inputs, stamp
 from gpud.kinds.data.conda.generations import discard, exclusively, sweep
@@ -67,7 +67,7 @@ class Build:
             host.remove(self.place.marker(generation))
 
     def _check_sources(self, host: Host) -> None:
-        host.envs.report({"stage": "checking who can write its inputs"})
+        host.envs.report_stage("checking who can write its inputs")
         request = self.request
         files = [*root_inputs.local_paths(request.pinned), *(each.path for each in request.wheels)]
         root_inputs.check_paths(host, [self.place.store, self.cache, *files], before_use=True)
@@ -79,15 +79,16 @@ class Build:
     def _choose(self, host: Host) -> list[Download]:
         request = self.request
         if request.pinned:
-            return host.envs.fetch(request.pinned, self.cache)
-        host.envs.report({"stage": "solving"})
+            return host.envs.conda.fetch(request.pinned, self.cache)
+        host.envs.report_stage("solving")
         # As with conda, an env that has Python has pip; otherwise its users would run another's.
         has_python = request.uses_pip or "python" in map(name, request.specs)
         specs = (*request.specs, "pip") if has_python else request.specs
-        return host.envs.solve(specs, request.channels, self.preferred, request.cuda, self.cache)
+        wanted = Wanted(specs, request.channels, self.preferred, request.cuda)
+        return host.envs.conda.solve(wanted, self.cache)
 
     def _check_space(self, host: Host, downloads: Sequence[Download]) -> None:
-        host.envs.report({"stage": "checking for disk space"})
+        host.envs.report_stage("checking for disk space")
         packed = sum(each.size for each in downloads)
         uncached = sum(each.size for each in downloads if not each.cached)
         wheels = sum(wheel.unpacked_bytes for wheel in self.request.wheels)
@@ -108,18 +109,18 @@ class Build:
         return f"{max(taken, default=0) + 1}-{digest(f'{self.node} {host.now()}')[:4]}"
 
     def _fill(self, host: Host, env: str, downloads: Sequence[Download]) -> None:
-        host.envs.report({"stage": "installing conda packages"})
+        host.envs.report_stage("installing conda packages")
         host.make_folder(env)
-        host.envs.install(downloads, env, self.cache)
+        host.envs.conda.install(downloads, env, self.cache)
         if self.request.uses_pip:
             by_conda = self._read(host, env, read_listing(host, env))
             pip.install(host, env, self.request, by_conda, self.pip_pins, self.cache)
             self._check_vanished(host, env, by_conda)
-        activation = host.envs.activation(env).rstrip()
+        activation = host.envs.conda.activation(env).rstrip()
         host.write_text(f"{env}/{ACTIVATE}", f"{activation}\nexport PYTHONNOUSERSITE=1\n")
         if self.verification:
             self.verification.run(host, env)
-        host.envs.report({"stage": "finishing"})
+        host.envs.report_stage("finishing")
         listing = read_listing(host, env)
         found = self._read(host, env, listing)
         draft = stamp.Stamp(

@@ -22,7 +22,7 @@ def install(
 ) -> None:
     """A wheel given by path is the only candidate for its project, and conda's are held by the
     constraints. So a conflict fails, where a second call would swap a package."""
-    host.envs.report({"stage": "running pip"})
+    host.envs.report_stage("running pip")
     _check_owners(request, by_conda)
     host.write_text(f"{env}/{_CONSTRAINTS}", "\n".join([*_held(by_conda), *pins, ""]))
     # /tmp is often too small to unpack a wheel of gigabytes.
@@ -52,7 +52,7 @@ def install(
     )
     if answer.status:
         raise HostError(_complaint(answer), "correct `pip`, `wheels` or `index_url`")
-    host.envs.report({"stage": "running pip check"})
+    host.envs.report_stage("running pip check")
     answer = pip("check")
     if answer.status and (new := [ln for ln in answer.stdout.splitlines() if ln not in before]):
         raise HostError(" ".join(new), "choose versions that agree")

@@ -50,8 +50,8 @@ class Verification:
         return digest(json.dumps([self.code, self.modules]))
 
     def run(self, host: Host, env: str) -> None:
-        host.envs.report({"stage": "verifying"})
-        words = [host.envs.activation(env), f"{env}/bin/python", self.code, *self.modules]
+        host.envs.report_stage("verifying")
+        words = [host.envs.conda.activation(env), f"{env}/bin/python", self.code, *self.modules]
         try:
             answer = host.envs.run(["bash", "-c", _SCRIPT, "verify", *words], {}, self.deadline)
         except DeadlineError as error:
