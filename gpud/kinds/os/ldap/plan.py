@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from gpud.core.context import Context
 from gpud.core.records import Record
@@ -40,7 +39,7 @@ def _blocked(*blockers: Blocker) -> ResourcePlan:
 
 
 def _left_behind(found: Observed, context: Context) -> ResourcePlan:
-    unit, ours = found.service.unit, sssd_conf.is_ours(found.conf_text or "")
+    unit, ours = found.service.unit, sssd_conf.is_ours(found.conf_text)
     pending = ours and steps.restart_is_pending(RESOURCE, unit, context)
     if pending and "prune" not in context.allow:
         return steps.restarting(RESOURCE, unit, True, context)
@@ -73,21 +72,9 @@ class _Planner:
     found: Observed
     context: Context
 
-    @cached_property
-    def text(self) -> str | None:
-        """None while the secret or the CA cannot be used."""
-        found = self.found
-        if isinstance(found.secret, HostError) or found.ca_file_exposed:
-            return None
-        return sssd_conf.render(self.entry, found.ca_file, found.secret, found.services)
-
-    @cached_property
-    def changed(self) -> list[str]:
-        return sssd_conf.changed_keys(self.found.conf_text, self.text) if self.text else []
-
     @property
     def configured(self) -> bool:
-        return sssd_conf.is_ours(self.found.conf_text or "")
+        return sssd_conf.is_ours(self.found.conf_text)
 
     def plan(self) -> ResourcePlan:
         found = self.found
@@ -96,16 +83,17 @@ class _Planner:
         base = ResourcePlan(RESOURCE, record=Record(), watches=watches)
         if blockers := tuple(self._vetoes()):
             return base.then(_blocked(*blockers))
-        unusable = [
-            each for each in (found.secret, found.ca_file_exposed) if isinstance(each, HostError)
-        ]
-        if unusable:
-            # An sssd that has its settings is kept running without these files.
-            base = base.then(_blocked(*map(Blocker.from_error, unusable)))
-            if not self.configured:
-                return base
+        unusable = [each for each in (found.secret, found.ca) if isinstance(each, HostError)]
+        base = base.then(_blocked(*map(Blocker.from_error, unusable)))
+        # An sssd that has its settings is kept running without these files.
+        if unusable and not self.configured:
+            return base
+        write = None if unusable else self._write()
         whole = base.then(
-            self._conf(), enabling(RESOURCE, found.service, True), self._running(), self._nss()
+            write or self._attributes(),
+            enabling(RESOURCE, found.service, True),
+            self._running(rewritten=write is not None),
+            self._nss(),
         )
         if whole.steps and found.upgrading:
             return base.then(_blocked(found.upgrading))
@@ -133,12 +121,14 @@ class _Planner:
         if self.entry.allow_groups != EVERYONE:
             yield from local_accounts.unenforced(found.account_stacks)
 
-    def _conf(self) -> ResourcePlan:
+    def _write(self) -> ResourcePlan | None:
         found, unit = self.found, self.found.service.unit
-        if not self.changed:
-            return self._attributes()
         assert not isinstance(found.secret, HostError)
-        reason = f"it differs in {', '.join(self.changed)}" if self.configured else "it is missing"
+        text = sssd_conf.render(self.entry, found.ca_file, found.secret, found.services)
+        if not (changed := sssd_conf.changed_keys(found.conf_text, text)):
+            return None
+        reason = f"it differs in {', '.join(changed)}" if self.configured else "it is missing"
+        replacing = WriteConf(text, backup_path(self.context, SSSD_CONF))
         trial = Step(
             RESOURCE,
             "check-directory",
@@ -152,12 +142,7 @@ class _Planner:
             "write-file",
             f"write {SSSD_CONF}",
             reason,
-            InTurn(
-                (
-                    RequirePrivate(found.ca_file),
-                    WriteConf(self.text, backup_path(self.context, SSSD_CONF)),
-                )
-            ),
+            InTurn((RequirePrivate(found.ca_file), replacing)),
             disrupts=(),
             undo=WriteConf(found.conf_text),
             provides=(UnitConfigured(SSSD),),
@@ -170,7 +155,7 @@ class _Planner:
         return ResourcePlan(
             RESOURCE,
             (replace(first, needs=(ca_file,)), *rest),
-            requires=() if found.ca_file_exists else (Requirement(ca_file, self._no_ca()),),
+            requires=() if found.ca else (Requirement(ca_file, self._no_ca()),),
             warnings=() if found.can_try else (_UNTRIED,),
         )
 
@@ -184,17 +169,13 @@ class _Planner:
             return _NOTHING
         reason = f"it has mode {conf.mode:04o} and owner {conf.uid}:{conf.gid}"
         effect = SetAttributes(SSSD_CONF, 0o600, 0, 0)
-        return _only(
-            Step(
-                RESOURCE, "set-attributes", f"keep {SSSD_CONF} to root", reason, effect, disrupts=()
-            )
-        )
+        summary = f"keep {SSSD_CONF} to root"
+        return _only(Step(RESOURCE, "set-attributes", summary, reason, effect, disrupts=()))
 
-    def _running(self) -> ResourcePlan:
+    def _running(self, *, rewritten: bool) -> ResourcePlan:
         unit = self.found.service.unit
-        stale = (bool(self.changed) and unit.running) or steps.restart_is_pending(
-            RESOURCE, unit, self.context
-        )
+        pending = steps.restart_is_pending(RESOURCE, unit, self.context)
+        stale = pending or (rewritten and unit.running)
         restart = steps.restarting(RESOURCE, unit, stale, self.context)
         if stale or unit.active == "active":
             return restart
@@ -206,19 +187,13 @@ class _Planner:
     def _nss(self) -> ResourcePlan:
         if not (lacking := local_accounts.lacking_sss(self.found.nsswitch)):
             return _NOTHING
-        return _only(
-            Step(
-                RESOURCE,
-                "edit-nsswitch",
-                f"add sss to {' and '.join(lacking)} in {NSSWITCH}",
-                "names are not looked up in the directory yet",
-                AddToNsswitch(backup_path(self.context, NSSWITCH)),
-                disrupts=(),
-            )
-        )
+        summary = f"add sss to {' and '.join(lacking)} in {NSSWITCH}"
+        reason = "names are not looked up in the directory yet"
+        effect = AddToNsswitch(backup_path(self.context, NSSWITCH))
+        return _only(Step(RESOURCE, "edit-nsswitch", summary, reason, effect, disrupts=()))
 
     def _faults(self) -> Iterator[Blocker]:
-        if not self.found.ca_file_exists:
+        if not self.found.ca:
             yield self._no_ca()
         elif unknown := self.found.unknown_groups:
             yield Blocker(

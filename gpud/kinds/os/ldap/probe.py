@@ -41,9 +41,8 @@ class Observed:
     nsswitch: str = ""
     nsswitch_is_plain: bool = True
     ca_file: str = ""
-    ca_file_exists: bool = False
-    ca_file_exposed: HostError | None = None
-    """Others can write it, and so choose which server is believed."""
+    ca: FileInfo | HostError | None = None
+    """An error if others can write it, and so choose which server is believed."""
     secret: str | HostError | None = field(default=None, repr=False)
     unknown_groups: tuple[str, ...] = ()
 
@@ -63,7 +62,7 @@ def probe(host: Host, context: Context) -> Observed:
     ca_file = entry.ca_file or next(filter(host.stat, CA_BUNDLES), CA_BUNDLES[0])
     ca = _ca(host, ca_file)
     nsswitch = host.stat(NSSWITCH)
-    in_use = found.service.unit.active == "active" and sssd_conf.is_ours(found.conf_text or "")
+    in_use = found.service.unit.active == "active" and sssd_conf.is_ours(found.conf_text)
     return replace(
         found,
         installed=any(host.stat(f"{each}/sssd/libsss_ldap.so") for each in _LIBRARY_FOLDERS),
@@ -78,8 +77,7 @@ def probe(host: Host, context: Context) -> Observed:
         nsswitch=host.read_text(NSSWITCH) or "",
         nsswitch_is_plain=nsswitch is not None and nsswitch.type == "file",
         ca_file=ca_file,
-        ca_file_exists=ca is not None,
-        ca_file_exposed=ca if isinstance(ca, HostError) else None,
+        ca=ca,
         secret=_secret(host, entry.secret_file) if entry.secret_file else None,
         unknown_groups=_unknown_groups(host, entry) if in_use else (),
     )
@@ -120,11 +118,8 @@ def _read_secret(host: Host, path: str) -> str:
     except UnicodeDecodeError:
         raise HostError(f"{path} is not UTF-8", "save it as UTF-8") from None
     secret = text.rstrip("\r\n")
-    if (
-        not 0 < len(secret) <= _LONGEST_SECRET
-        or secret != secret.strip()
-        or not secret.isprintable()
-    ):
+    is_plain = secret.isprintable() and secret == secret.strip()
+    if not is_plain or not 0 < len(secret) <= _LONGEST_SECRET:
         raise HostError(
             f"{path} does not hold a password that sssd can use",
             f"write one line of up to {_LONGEST_SECRET} characters, with no space at either end",

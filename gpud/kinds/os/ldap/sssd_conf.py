@@ -44,8 +44,8 @@ def render(entry: LdapEntry, ca_file: str, secret: str | None, services: Sequenc
     )
 
 
-def is_ours(text: str) -> bool:
-    return text.startswith(_MARK)
+def is_ours(text: str | None) -> bool:
+    return text is not None and text.startswith(_MARK)
 
 
 def changed_keys(old: str | None, new: str) -> list[str]:
