@@ -164,7 +164,7 @@ BUGS = [
     ),
     Bug(
         "prune looks for jobs only in the current generation of an env",
-        "kinds/data/conda/probe.py",
+        "kinds/data/conda/generations.py",
         "    return users\n",
         "    return {name: found for name, found in users.items() if name == current}\n",
         "test_conda.py::test_harmless_to_a_job_in_any_generation",

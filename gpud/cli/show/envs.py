@@ -35,16 +35,10 @@ def show(call: Invocation) -> int:
         envs = []
         for plan in plan_envs(observed, context):
             prefix = name_of(plan.resource)
-            state = observed.states[prefix]
-            facts = (
-                _facts(host, state, entries.get(prefix), context)
-                if isinstance(state, EnvState)
-                else {}
-            )
+            state, entry = observed.states[prefix], entries.get(prefix)
+            facts = _facts(host, state, entry) if isinstance(state, EnvState) else {}
             if plan.declared:
-                envs.append(
-                    {"prefix": prefix, **_state(plan, entries.get(prefix)), **_NONE, **facts}
-                )
+                envs.append({"prefix": prefix, **_state(plan, entry), **_NONE, **facts})
     if call.json:
         terminal.print_json({**call.json_heading, "envs": envs})
     else:
@@ -70,16 +64,11 @@ def _state(plan: ResourcePlan, entry: CondaEntry | None) -> dict[str, Any]:
         return {"state": state, "reason": why.reason, "fix": why.fix}
     if plan.steps:
         return {"state": "not in sync", "reason": plan.steps[0].reason, "fix": "run `gpud apply`"}
-    return {
-        "state": "absent" if entry.state == "absent" else "in sync",
-        "reason": None,
-        "fix": None,
-    }
+    state = "absent" if entry.state == "absent" else "in sync"
+    return {"state": state, "reason": None, "fix": None}
 
 
-def _facts(
-    host: Host, state: EnvState, entry: CondaEntry | None, context: Context
-) -> dict[str, Any]:
+def _facts(host: Host, state: EnvState, entry: CondaEntry | None) -> dict[str, Any]:
     uid = state.env.uid if state.env else state.owner.uid
     roles = {state.previous: "previous", state.current: "current"}
     return {
@@ -88,7 +77,7 @@ def _facts(
         "python": state.env and state.env.listing.python,
         "bytes": state.stamp.bytes if state.stamp else _measured(host, state),
         "verification": _verification(state),
-        "log": state.build and state.place.job_files("build", context).log,
+        "log": state.build and state.build.log,
         "generations": [
             {
                 "name": each.name,
@@ -145,12 +134,12 @@ def _lines(env: dict[str, Any]) -> Iterator[Line | str]:
     )
     rows = [("reason", env["reason"]), ("fix", env["fix"])]
     for each in env["generations"]:
-        built = (
-            each["built"]
-            and f"built {each['built']} on {each['node']}, {terminal.size(each['bytes'])}"
-        )
-        used = each["users"] and f"used by {', '.join(each['users'][:3])}"
-        rows.append((each["role"], "  ".join(filter(None, [each["name"], built, used]))))
+        words = [each["name"]]
+        if each["built"]:
+            words.append(f"built {each['built']} on {each['node']}, {terminal.size(each['bytes'])}")
+        if each["users"]:
+            words.append(f"used by {', '.join(each['users'][:3])}")
+        rows.append((each["role"], "  ".join(words)))
     if checked := env["verification"]:
         outcome = f"failed: {checked['error']}" if checked["error"] else "passed"
         rows.append(

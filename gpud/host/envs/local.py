@@ -70,10 +70,7 @@ class LocalEnvTools(EnvTools):
         self._host.close_nvml()
         self._started = [child for child in self._started if child.poll() is None]
         # The job gets this process's modules, but never the working directory's.
-        paths = [
-            *(path for path in sys.path if os.path.isabs(path)),
-            str(Path(__file__).parents[3]),
-        ]
+        paths = [*filter(os.path.isabs, sys.path), str(Path(__file__).parents[3])]
         with explained("start a job that writes", files.log), ExitStack() as opened:
             log, journal = (self._open_anew(path, opened) for path in (files.log, files.journal))
             child = subprocess.Popen(
@@ -114,10 +111,9 @@ class LocalEnvTools(EnvTools):
 
         _log("$ " + shlex.join("..." if "\n" in word else word for word in argv))
         begin = os.fstat(_LOG).st_size
+        environment = {**os.environ, **variables}
         with explained("run", argv[0]):
-            child = subprocess.Popen(
-                argv, stdin=subprocess.DEVNULL, env={**os.environ, **variables}
-            )
+            child = subprocess.Popen(argv, stdin=subprocess.DEVNULL, env=environment)
         try:
             status = child.wait(deadline)
         except subprocess.TimeoutExpired:
@@ -134,7 +130,7 @@ class LocalEnvTools(EnvTools):
         return tuple(platform_tags())
 
     def read_wheel(self, path: str) -> WheelFile:
-        """Reads only the table of contents and two small members, since a wheel may have gigabytes."""
+        """A wheel may have gigabytes, so this reads only its index and two small members."""
         try:
             with explained("read", path), zipfile.ZipFile(path) as archive:
                 members = archive.infolist()

@@ -13,17 +13,17 @@ from gpud.kinds.data.conda.spec import CondaEntry
 
 
 def envs(host: Host, context: Context) -> Iterator[Fault]:
-    declared = {entry.prefix for entry in context.desired.of(CondaEntry)}
-    states = probe(host, context).states if declared else {}
-    for prefix in sorted(declared):
-        if isinstance(state := states[prefix], EnvState):
-            yield from _faults(state, context)
+    entries = {entry.prefix: entry for entry in context.desired.of(CondaEntry)}
+    states = probe(host, context).states if entries else {}
+    for prefix, state in states.items():
+        if prefix in entries and isinstance(state, EnvState):
+            yield from _faults(state, entries[prefix])
     for state in states.values():
         if isinstance(state, HostError):
             raise state
 
 
-def _faults(state: EnvState, context: Context) -> Iterator[Fault]:
+def _faults(state: EnvState, entry: CondaEntry) -> Iterator[Fault]:
     env, prefix, job = state.env, state.place.prefix, state.verification
     if env is None:
         return
@@ -40,12 +40,12 @@ def _faults(state: EnvState, context: Context) -> Iterator[Fault]:
                 if state.foreign
                 else "run `gpud apply`, which builds it anew",
             )
-    if job and job.error and job.env == env.folder and _is_verified(prefix, context):
+    if job and job.error and job.env == env.folder and entry.verify:
         yield Fault(
             "env-fails-verification",
             f"jobs in {prefix} may fail on this node",
             "its `verify` failed here",
-            (job.error, f"log: {state.place.job_files('verify', context).log}"),
+            (job.error, f"log: {job.log}"),
             f"{job.fix}; then run `gpud apply`",
         )
     if state.shadowed:
@@ -56,10 +56,6 @@ def _faults(state: EnvState, context: Context) -> Iterator[Fault]:
             (f"{user_site(state.owner, env.listing)} has {', '.join(state.shadowed)}",),
             "uninstall those, or set PYTHONNOUSERSITE=1 in jobs",
         )
-
-
-def _is_verified(prefix: str, context: Context) -> bool:
-    return any(each.verify for each in context.desired.of(CondaEntry) if each.prefix == prefix)
 
 
 CHECKS: tuple[Check, ...] = (envs,)

@@ -1,14 +1,21 @@
-"""Reading and removing generations. All of it runs as the env's owner."""
+"""Reading, switching and removing the generations at a prefix, as their owner."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
+from functools import partial
 
-from gpud.host.base import Host
-from gpud.host.errors import HostError
+from gpud.host.base import Host, Process
+from gpud.host.envs.base import BY_LINK, Account
+from gpud.host.errors import DeadlineError, HostError
 from gpud.kinds.data.conda.place import GENERATION, UNFINISHED, Place, number
 from gpud.kinds.data.conda.stamp import Stamp, read_stamp
+
+READING_DEADLINE = 30.0
+_DEADLINE = 60.0
+_REMOVAL_DEADLINE = 1800.0
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,16 @@ def current_generation(host: Host, place: Place) -> str | None:
     return place.generation_at(link.target) if link and link.type == "symlink" else None
 
 
+def read_users(host: Host, place: Place, current: str | None = None) -> dict[str, list[Process]]:
+    read = partial(host.envs.users, place.store, place.prefix)
+    users = host.isolated("the process list", READING_DEADLINE, read)
+    if (by_link := users.pop(BY_LINK, None)) and current:
+        users[current] = list(
+            {each.pid: each for each in users.get(current, []) + by_link}.values()
+        )
+    return users
+
+
 def exclusively(host: Host, place: Place) -> AbstractContextManager[None]:
     """Against another node or another user's gpud; this node's loop never waits for it."""
 
@@ -59,3 +76,105 @@ def sweep(host: Host, place: Place) -> None:
         if each.stamp is None and each.name != current:
             with suppress(HostError):
                 discard(host, place, each.name)
+
+
+@dataclass(frozen=True)
+class Switch:
+    place: Place
+    owner: Account
+    generation: str
+
+    def run(self, host: Host) -> None:
+        host.envs.acting_as(self.owner, self.place.prefix, _DEADLINE, partial(self._note, host))
+        link = partial(host.link, self.place.prefix, self.place.link_to(self.generation))
+        _in_parent(host, self.owner, self.place.prefix, link, link)
+
+    def _note(self, host: Host) -> None:
+        current = current_generation(host, self.place)
+        if current is None and host.stat(self.place.prefix):
+            raise HostError(f"something else has appeared at {self.place.prefix}", "plan again")
+        if current is None:
+            host.remove(self.place.previous)
+        elif current != self.generation:
+            host.link(self.place.previous, current)
+
+
+@dataclass(frozen=True)
+class RemoveGeneration:
+    place: Place
+    owner: Account
+    generation: str
+
+    def run(self, host: Host) -> None:
+        if users := read_users(host, self.place).get(self.generation):
+            raise HostError(f"{users[0]} has begun to use it", "prune again once that has ended")
+        work = partial(self._remove, host)
+        host.envs.acting_as(self.owner, self.place.prefix, _REMOVAL_DEADLINE, work)
+
+    def _remove(self, host: Host) -> None:
+        with exclusively(host, self.place):
+            if current_generation(host, self.place) == self.generation:
+                raise HostError("it has become the current generation", "plan again")
+            discard(host, self.place, self.generation)
+
+
+@dataclass(frozen=True)
+class RemoveLink:
+    place: Place
+    owner: Account
+
+    def run(self, host: Host) -> None:
+        def remove() -> None:
+            if current_generation(host, self.place):
+                host.remove(self.place.prefix)
+
+        _in_parent(host, self.owner, self.place.prefix, remove, remove)
+
+
+@dataclass(frozen=True)
+class RemoveStore:
+    place: Place
+    owner: Account
+
+    def run(self, host: Host) -> None:
+        def remove() -> None:
+            for path in (self.place.previous, self.place.lock):
+                host.remove(path)
+            if not host.listdir(self.place.store):
+                host.remove(self.place.store)
+
+        _in_parent(host, self.owner, self.place.store, remove, remove)
+
+
+def provide(host: Host, owner: Account, folder: str, mode: int) -> None:
+    """Makes a folder that belongs to the owner. One that is there already is never taken over."""
+
+    def make(uid: int, gid: int) -> None:
+        if not host.stat(folder):
+            host.make_folder(folder, mode, uid, gid)
+
+    def check() -> None:
+        info = host.stat(folder)
+        if not info or info.type != "directory" or info.uid != owner.uid:
+            raise HostError(f"{folder} is not a folder of {owner.name}'s", "move it away")
+
+    _in_parent(host, owner, folder, partial(make, -1, -1), partial(make, owner.uid, owner.gid))
+    host.envs.acting_as(owner, folder, _DEADLINE, check)
+
+
+def _in_parent(
+    host: Host, owner: Account, path: str, as_owner: Callable[[], None], as_root: Callable[[], None]
+) -> None:
+    """On a root-squashed share only the owner may write, and in /opt only root."""
+    try:
+        host.envs.acting_as(owner, path, _DEADLINE, as_owner)
+    except DeadlineError:
+        raise
+    except HostError as refusal:
+        if "Permission denied" not in refusal.reason and "not permitted" not in refusal.reason:
+            raise
+        try:
+            host.isolated(path, _DEADLINE, as_root)
+        except HostError:
+            cure = f"let {owner.name} write to the folder that holds it"
+            raise HostError(f"as {owner.name}: {refusal.reason}", cure) from refusal

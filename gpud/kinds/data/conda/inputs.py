@@ -38,6 +38,10 @@ class Inputs:
     wheels: tuple[Wheel, ...]
 
     @property
+    def projects(self) -> list[str]:
+        return [wheel.project for wheel in self.wheels]
+
+    @property
     def digest(self) -> str:
         entry = self.entry
         wheels = sorted((posixpath.basename(each.path), each.fingerprint) for each in self.wheels)
@@ -54,7 +58,7 @@ class Inputs:
         return tuple(
             wheel
             for wheel in earlier
-            if wheel.project not in [each.project for each in self.wheels]
+            if wheel.project not in self.projects
             and any(
                 posixpath.dirname(wheel.path) == folder
                 and fnmatchcase(posixpath.basename(wheel.path), name)

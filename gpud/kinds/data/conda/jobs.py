@@ -1,19 +1,27 @@
-"""A build or a verification: it runs beside the loop, and tells how it goes in a journal."""
+"""Work that runs beside the loop and tells how it goes in a journal, and when it may start."""
 
 from __future__ import annotations
 
 import json
+import math
 import traceback
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any
 
+from gpud.core.context import Context
+from gpud.core.steps import Blocker
 from gpud.host.base import Host
-from gpud.host.envs.base import Account, JobFiles
+from gpud.host.envs.base import Account, JobFiles, Work
 from gpud.host.errors import HostError
 
+FREE_SPACE = (
+    "free some space; once no job uses old generations, `gpud apply --allow prune` removes them"
+)
 _LONGEST_ERROR = 600
+# One that is killed each time, as for want of memory, must not start for ever.
+_MOST_UNATTENDED_TRIES = 3
 
 
 @dataclass(frozen=True)
@@ -25,6 +33,7 @@ class Job:
     pid: int
     born: float | None
     boot: str
+    log: str
     env: str = ""
     """The folder that a verification is about."""
     stage: str = "starting"
@@ -44,43 +53,93 @@ class Job:
 
 @dataclass(frozen=True)
 class Launch:
+    """The effect that starts a job."""
+
     account: Account
+    work: Work
     files: JobFiles
     key: str
     tries: int
+    env: str
 
-    def start(self, host: Host, work: Callable[[Host], None], env: str = "") -> None:
-        header = {"key": self.key, "tries": self.tries, "env": env, "started": host.now()}
-        host.envs.start_job(
-            self.account, _Reported(work), self.files, {**header, "boot": host.boot_id()}
-        )
+    def run(self, host: Host) -> None:
+        header = {"key": self.key, "tries": self.tries, "env": self.env, "started": host.now()}
+        work = partial(_with_report, self.work)
+        host.envs.start_job(self.account, work, self.files, {**header, "boot": host.boot_id()})
 
 
 @dataclass(frozen=True)
-class _Reported:
-    work: Callable[[Host], None]
+class Attempt:
+    """Whether a job may start, given how the last one went."""
 
-    def __call__(self, host: Host) -> None:
-        outcome = {}
-        try:
-            self.work(host)
-        except HostError as error:
-            outcome = _explained(error)
-        except Exception as error:
-            outcome = _explained(HostError(repr(error), "report this, with the log"))
-            with suppress(OSError):
-                traceback.print_exc()
-        host.envs.report({**outcome, "ended": host.now()})
+    noun: str
+    key: str
+    last: Job | None
+    now: float
+    context: Context
+    after_failure: str = ""
+    """Ends the message about a failure."""
+    again_after: float = math.inf
+    """How long the daemon leaves a failure alone."""
+
+    @property
+    def same(self) -> Job | None:
+        """The last job, if it had the same inputs."""
+        return self.last if self.last and self.last.key == self.key else None
+
+    def hold(self) -> Blocker | None:
+        last = self.last
+        if last and last.running:
+            cure = f"follow {last.log}; `kill -- -{last.pid}` gives it up"
+            reason = f"the {self.noun} is {last.stage}"
+            return Blocker(reason, cure, waiting=True, awaited=True)
+        job = self.same
+        if job is None or job.passed:
+            return None
+        moment = job.ended or job.started
+        if self.context.trigger == "apply":
+            held = self.context.began <= moment <= self.now
+        else:
+            excused = job.interrupted and job.tries < _MOST_UNATTENDED_TRIES
+            held = not excused and self.now - moment < self.again_after
+        if not held:
+            return None
+        cure = job.fix or "look in the log and in dmesg"
+        fix = f"{cure}; then `gpud apply` tries again (log: {job.log})"
+        return Blocker(self._failure(job), fix, failed=True)
+
+    def _failure(self, job: Job) -> str:
+        how = "was killed" if job.interrupted else "failed"
+        cause = f": {job.error.rstrip('.')}" if job.error else ""
+        return f"the {self.noun} {how} while {job.stage}{cause}{self.after_failure}"
+
+    def warnings(self, resource: str) -> tuple[str, ...]:
+        job = self.same
+        return (f"{resource}: last time, {self._failure(job)}",) if job and not job.passed else ()
+
+    def launch(self, account: Account, work: Work, files: JobFiles, env: str = "") -> Launch:
+        tries = self.same.tries + 1 if self.same and self.same.interrupted else 1
+        return Launch(account, work, files, self.key, tries, env)
+
+
+def _with_report(work: Work, host: Host) -> None:
+    outcome = {}
+    try:
+        work(host)
+    except HostError as error:
+        outcome = _explained(error)
+    except Exception as error:
+        outcome = _explained(HostError(repr(error), "report this, with the log"))
+        with suppress(OSError):
+            traceback.print_exc()
+    host.envs.report({**outcome, "ended": host.now()})
 
 
 def _explained(error: HostError) -> dict[str, str]:
     """Whichever tool met a full disk, and however it words that, the cure is the same."""
     fix = error.fix
     if "No space left on device" in error.reason or "quota exceeded" in error.reason:
-        fix = (
-            "free some space; once no job uses old generations, "
-            "`gpud apply --allow prune` removes them"
-        )
+        fix = FREE_SPACE
     elif fix.startswith("run gpud as root"):
         fix = "give the env's owner access to it"
     cut = "..." if len(error.reason) > _LONGEST_ERROR else ""
@@ -103,6 +162,7 @@ def _parse(host: Host, files: JobFiles) -> Job | None:
     for line in (host.read(files.journal) or b"").splitlines():
         with suppress(ValueError, TypeError):
             said.update(json.loads(line))
+    said["log"] = files.log
     with suppress(TypeError):
         return Job(**{field.name: said[field.name] for field in fields(Job) if field.name in said})
     return None

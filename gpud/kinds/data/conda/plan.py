@@ -3,17 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from gpud.core.addresses import address
 from gpud.core.context import Context
-from gpud.core.steps import Blocker, Expected, ResourcePlan, Step
+from gpud.core.steps import Blocker, Effect, Expected, ResourcePlan, Step
 from gpud.host.errors import HostError
 from gpud.kinds.data.conda import removal
-from gpud.kinds.data.conda.present import Present
-from gpud.kinds.data.conda.probe import Observed, Unmounted
+from gpud.kinds.data.conda.generations import Switch
+from gpud.kinds.data.conda.inputs import Inputs
+from gpud.kinds.data.conda.jobs import Attempt
+from gpud.kinds.data.conda.probe import Env, EnvRecord, EnvState, Observed, Unmounted, user_site
 from gpud.kinds.data.conda.spec import CondaEntry
-from gpud.system.filesystems import declared_mounts, on_its_mount
+from gpud.kinds.data.conda.verification import Verification, VerifyPublished
+from gpud.system import filesystems
+from gpud.system.wording import abridged
+from gpud.system.writing import digest
+
+if TYPE_CHECKING:
+    from gpud.kinds.data.conda.request import Request
+
+_UNMET_SHOWN = 4
+_NEXT = "the generation to be built"
+# A check of the GPUs may fail only because they were busy.
+_VERIFY_AGAIN_AFTER = 3600.0
 
 
 def plan(observed: Observed, context: Context) -> Iterator[ResourcePlan]:
@@ -26,21 +41,223 @@ def plan(observed: Observed, context: Context) -> Iterator[ResourcePlan]:
             own = ResourcePlan(resource, blockers=(Blocker.from_error(state),))
         elif isinstance(state, Unmounted):
             own = _unmounted(resource, entry, state.point, context)
-        elif entry.state == "absent":
-            own = removal.absent(resource, entry, state, observed.me, context)
         else:
-            own = Present(resource, entry, state, observed, context).plan()
+            planner = _Planner(resource, entry, state, observed, context)
+            own = planner.absent() if entry.state == "absent" else planner.present()
         for path in (prefix, *entry.input_paths) if entry else ():
-            own = on_its_mount(own, path, observed.mounts, context)
+            own = filesystems.on_its_mount(own, path, observed.mounts, context)
         yield replace(own, watches=(prefix,) if entry else ())
 
 
 def _unmounted(resource: str, entry: CondaEntry, point: str, context: Context) -> ResourcePlan:
     builds = entry.state == "present" and entry.builder in (None, context.desired.node)
-    if builds and point in declared_mounts(point, context):
+    if builds and point in filesystems.declared_mounts(point, context):
         summary, reason = "build it, unless it is there already", f"{point} is not mounted yet"
-        return ResourcePlan(
-            resource, (Step(resource, "build-env", summary, reason, Expected(), disrupts=()),)
-        )
+        return ResourcePlan(resource, (_step(resource, "build-env", summary, reason, Expected()),))
     blocker = Blocker(f"{point} is not mounted", f"mount {point}", waiting=True)
     return ResourcePlan(resource, blockers=(blocker,))
+
+
+def _step(resource: str, action: str, summary: str, reason: str, effect: Effect | Expected) -> Step:
+    """One that disrupts nothing, since a running job keeps the generation that it has."""
+    return Step(resource, action, summary, reason, effect, disrupts=())
+
+
+@dataclass(frozen=True)
+class _Planner:
+    resource: str
+    entry: CondaEntry
+    state: EnvState
+    observed: Observed
+    context: Context
+
+    def absent(self) -> ResourcePlan:
+        if self.state.foreign:
+            reason = "gpud did not create it, so it does not delete it"
+            return self._blocked(Blocker(reason, "remove it by hand once no job uses it"))
+        own = removal.removing_all(self.resource, self.state, "the file no longer wants it")
+        if not own.in_sync and (refusal := self._cannot_change()):
+            return self._blocked(refusal)
+        return own
+
+    def present(self) -> ResourcePlan:
+        try:
+            unmet = self._unmet()
+            own = self._mending(abridged(unmet, _UNMET_SHOWN, "; ")) if unmet else self._keeping()
+        except HostError as error:
+            own = self._blocked(Blocker(error.reason, error.fix))
+        return replace(own, warnings=(*own.warnings, *self._shadow_warnings()))
+
+    @property
+    def inputs(self) -> Inputs:
+        if isinstance(self.state.inputs, HostError):
+            raise self.state.inputs
+        assert self.state.inputs
+        return self.state.inputs
+
+    @cached_property
+    def _request(self) -> Request:
+        from gpud.kinds.data.conda.request import make_request
+
+        return make_request(self.inputs, self.state.platform_tags)
+
+    def _unmet(self) -> list[str]:
+        state, env = self.state, self.state.env
+        if env and env.inventory is None:
+            return []
+        request = self._request
+        if env and env.inventory:
+            from gpud.kinds.data.conda.requirements import unmet_requirements
+
+            return unmet_requirements(request, env.inventory, state.stamp)
+        if state.foreign:
+            return ["it is not a conda env"]
+        return [f"generation {state.current} is not whole" if state.current else "it is missing"]
+
+    def _mending(self, unmet: str) -> ResourcePlan:
+        state = self.state
+        if state.foreign:
+            cure = "gpud changes no env that it did not create: mend it by hand, or move it away"
+            return self._blocked(Blocker(unmet, cure))
+        if refusal := self._cannot_change():
+            return self._blocked(replace(refusal, reason=f"{unmet}; {refusal.reason}"))
+        if state.exposed:
+            return self._blocked(Blocker(f"{unmet}; {state.exposed.reason}", state.exposed.fix))
+        check = None if self.entry.verify_nodes is not None else Verification.of(self.entry)
+        for ready in state.ready:
+            if check is None or (ready.stamp and ready.stamp.verified == check.key):
+                effect = Switch(state.place, state.owner, ready.name)
+                summary = f"switch to generation {ready.name}"
+                step = _step(self.resource, "switch-env", summary, unmet, effect)
+                step = replace(step, subject=ready.name, remember=self._owner, replan=True)
+                return ResourcePlan(self.resource, (step,)).then(self._pruning(ready.name))
+        return self._building(unmet, check)
+
+    def _building(self, unmet: str, check: Verification | None) -> ResourcePlan:
+        from gpud.kinds.data.conda.build import Build, StartBuild
+
+        state, place, owner, cache = self.state, self.state.place, self.state.owner, self._cache()
+        key = digest(repr((self.inputs.digest, check, owner.uid, cache)))
+        spared = "; the env in use is untouched" if state.env else ""
+        attempt = Attempt("build", key, state.build, self.observed.now, self.context, spared)
+        if hold := attempt.hold():
+            return self._held(hold)
+        node, by_root = self.context.desired.node, owner.uid == 0
+        work = Build(place, node, self.inputs, self._request, cache, check, state.stamp, by_root)
+        launch = attempt.launch(owner, work, place.job_files("build", self.context))
+        effect = StartBuild(place.store, cache, launch)
+        summary = f"build a new generation as {owner.name}"
+        build = _step(self.resource, "build-env", summary, unmet, effect)
+        steps = (
+            replace(build, remember=self._owner, replan=True),
+            _step(self.resource, "switch-env", "switch to it", "once all has passed", Expected()),
+        )
+        own = ResourcePlan(self.resource, steps, warnings=attempt.warnings(self.resource))
+        return self._pruning(state.current).then(own, self._pruning(_NEXT))
+
+    def _held(self, hold: Blocker) -> ResourcePlan:
+        if not hold.awaited:
+            return self._blocked(hold)
+        harms = tuple(harm for step in self._pruning(_NEXT).steps for harm in step.harms)
+        then = "; old generations are removed after it" if harms else ""
+        return self._blocked(replace(hold, reason=hold.reason + then, harms=harms))
+
+    def _keeping(self) -> ResourcePlan:
+        env, check = self.state.env, Verification.of(self.entry)
+        assert env
+        record = EnvRecord(owner=self.entry.owner, satisfied=self.inputs.verdict(env.listing))
+        own = ResourcePlan(self.resource, record=record).then(self._pruning(self.state.current))
+        return own.then(self._verifying(env, check)) if check and self._is_due(check) else own
+
+    def _is_due(self, check: Verification) -> bool:
+        """Whether this node has to verify the env as it is, apart from any build."""
+        stamp, node = self.state.stamp, self.context.desired.node
+        if self.entry.verify_nodes is not None:
+            return node in self.entry.verify_nodes
+        passed = stamp and stamp.verified == check.key
+        return not passed and self.entry.builder in (None, node)
+
+    def _verifying(self, env: Env, check: Verification) -> ResourcePlan:
+        state, by_root = self.state, self.state.owner.uid == 0
+        key = digest(repr((env.folder, state.foreign and env.listing.signature, check.key)))
+        attempt = Attempt("verification", key, state.verification, self.observed.now, self.context)
+        attempt = replace(attempt, again_after=_VERIFY_AGAIN_AFTER)
+        if attempt.same and attempt.same.passed:
+            return ResourcePlan(self.resource)
+        if by_root and env.uid != 0:
+            reason = f"it belongs to uid {env.uid}, so root must not run its Python to verify it"
+            return self._blocked(Blocker(reason, f"set owner = {env.uid}"))
+        if hold := self._cannot_act() or attempt.hold():
+            return self._blocked(hold)
+        work = VerifyPublished(check, env.folder, by_root)
+        files = state.place.job_files("verify", self.context)
+        launch = attempt.launch(state.owner, work, files, env.folder)
+        reason = "it has not passed this `verify` here"
+        step = replace(_step(self.resource, "verify-env", "verify it", reason, launch), replan=True)
+        return ResourcePlan(self.resource, (step,), warnings=attempt.warnings(self.resource))
+
+    def _pruning(self, current: str | None) -> ResourcePlan:
+        state = self.state
+        if (
+            "prune" not in self.context.allow
+            or state.foreign
+            or current is None
+            or (state.build and state.build.running and current != _NEXT)
+            or self._cannot_change()
+        ):
+            return ResourcePlan(self.resource)
+        previous = state.previous if current == state.current else state.current
+        return removal.pruning(self.resource, state, current, previous)
+
+    def _cannot_change(self) -> Blocker | None:
+        state, builder, node = self.state, self.entry.builder, self.context.desired.node
+        if builder is None and state.shared:
+            return Blocker(
+                "it is on a network filesystem, where only one node may change it",
+                f'name that node, like builder = "{node}"',
+            )
+        if builder not in (None, node):
+            cure = f"run `gpud apply` on {builder}"
+            if not state.shared:
+                cure += f"; but {state.place.parent} does not look shared here, so check its mount"
+            return Blocker(f"that is for {builder} to change", cure, waiting=True)
+        if state.store and state.store.uid != state.owner.uid:
+            return Blocker(
+                f"its builds belong to uid {state.store.uid}, not to {state.owner.name}",
+                f"set owner = {state.store.uid}, or give the new owner a new prefix",
+            )
+        return self._cannot_act()
+
+    def _cannot_act(self) -> Blocker | None:
+        owner = self.state.owner
+        if self.observed.me.uid in (0, owner.uid):
+            return None
+        return Blocker(f"that takes {owner.name}'s rights", f"run gpud as {owner.name} or root")
+
+    def _cache(self) -> str:
+        def is_shared(path: str) -> bool:
+            return filesystems.is_network(filesystems.holding(self.observed.mounts, path).type)
+
+        folder = self.entry.cache or f"{self.context.state_dir}/envs"
+        if is_shared(folder) and self.entry.cache:
+            raise HostError(
+                f"the cache {folder} is on a network filesystem, where nodes would corrupt it",
+                "set `cache` to a folder on a local disk",
+            )
+        return f"{'/var/tmp' if is_shared(folder) else folder}/gpud-cache-{self.state.owner.uid}"
+
+    @property
+    def _owner(self) -> EnvRecord:
+        return EnvRecord(owner=self.entry.owner)
+
+    def _blocked(self, blocker: Blocker) -> ResourcePlan:
+        return ResourcePlan(self.resource, blockers=(blocker,))
+
+    def _shadow_warnings(self) -> tuple[str, ...]:
+        state = self.state
+        if not state.shadowed or not state.env:
+            return ()
+        return (
+            f"{self.resource}: {user_site(state.owner, state.env.listing)} hides its "
+            f"{', '.join(state.shadowed)} from {state.owner.name}; set PYTHONNOUSERSITE=1 in jobs",
+        )

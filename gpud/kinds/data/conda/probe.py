@@ -10,10 +10,10 @@ from gpud.core.addresses import address, name_of
 from gpud.core.context import Context
 from gpud.core.records import Record
 from gpud.host.base import FileInfo, Host, Process
-from gpud.host.envs.base import BY_LINK, Account
+from gpud.host.envs.base import Account
 from gpud.host.errors import DeadlineError, HostError
-from gpud.kinds.data.conda import inventory, root_inputs
-from gpud.kinds.data.conda.generations import Generation, current_generation, read_generations
+from gpud.kinds.data.conda import generations, inventory, root_inputs
+from gpud.kinds.data.conda.generations import READING_DEADLINE, Generation
 from gpud.kinds.data.conda.inputs import Inputs, read_inputs, wheel_paths
 from gpud.kinds.data.conda.inventory import Inventory, Listing
 from gpud.kinds.data.conda.jobs import Job, read_job
@@ -23,7 +23,6 @@ from gpud.kinds.data.conda.stamp import Stamp
 from gpud.system import filesystems, fstab
 from gpud.system.filesystems import Mounted
 
-_DEADLINE = 30.0
 _HOME_DEADLINE = 5.0
 
 
@@ -116,16 +115,6 @@ def probe(host: Host, context: Context, *, with_users: bool = False) -> Observed
     return Observed(states, mounts, me, host.now())
 
 
-def read_users(host: Host, place: Place, current: str | None = None) -> dict[str, list[Process]]:
-    read = partial(host.envs.users, place.store, place.prefix)
-    users = host.isolated("the process list", _DEADLINE, read)
-    if (by_link := users.pop(BY_LINK, None)) and current:
-        users[current] = list(
-            {each.pid: each for each in users.get(current, []) + by_link}.values()
-        )
-    return users
-
-
 def _worded(error: HostError) -> HostError:
     if error.fix == "run gpud as root":
         return HostError(error.reason, "set `owner` to an account that may read it")
@@ -134,7 +123,7 @@ def _worded(error: HostError) -> HostError:
 
 def _account(host: Host, name: str | None) -> Account:
     lookup = partial(host.envs.account, name)
-    found = host.isolated(f"the user {name}", _DEADLINE, lookup) if name else lookup()
+    found = host.isolated(f"the user {name}", READING_DEADLINE, lookup) if name else lookup()
     if found is None:
         raise HostError(f"there is no user {name}", "add that user, or correct `owner`")
     return found
@@ -169,14 +158,14 @@ def _state(
     )
     wanted = entry if entry and entry.state == "present" else None
     read = partial(_read, host, place, owner, wanted, record.satisfied)
-    state = host.envs.acting_as(owner, place.prefix, _DEADLINE, read)
-    may_remove = with_users or wanted is None or "prune" in context.allow
+    state = host.envs.acting_as(owner, place.prefix, READING_DEADLINE, read)
+    if state.generations and (with_users or wanted is None or "prune" in context.allow):
+        state = replace(state, users=generations.read_users(host, place, state.current))
     checks_wheels = wanted and wanted.wheels and (not state.env or state.env.inventory)
     return replace(
         state,
         build=build,
         verification=verification,
-        users=read_users(host, place, state.current) if may_remove and state.generations else {},
         shadowed=_shadowed(host, owner, state.env.listing) if state.env else (),
         platform_tags=host.envs.platform_tags() if checks_wheels else (),
     )
@@ -185,23 +174,21 @@ def _state(
 def _read(
     host: Host, place: Place, owner: Account, entry: CondaEntry | None, satisfied: str | None
 ) -> EnvState:
-    current, previous = current_generation(host, place), host.stat(place.previous)
+    current, previous = generations.current_generation(host, place), host.stat(place.previous)
     # Only now, because a look at the prefix may have made the automounter mount it.
     mount = filesystems.holding(filesystems.read_mounts(host), host.resolve(place.parent))
-    generations = read_generations(host, place)
-    known = {"previous", "lock", *(each.name for each in generations)}
+    found = generations.read_generations(host, place)
+    names = {each.removesuffix(UNFINISHED) for each in host.listdir(place.store)}
     state = EnvState(
         place,
         owner,
         shared=filesystems.is_network(mount.type),
         foreign=current is None and host.stat(place.prefix) is not None,
         store=host.stat(place.store),
-        generations=generations,
+        generations=found,
         current=current,
         previous=previous.target if previous else None,
-        strays=any(
-            each.removesuffix(UNFINISHED) not in known for each in host.listdir(place.store)
-        ),
+        strays=bool(names - {"previous", "lock", *(each.name for each in found)}),
     )
     if entry is None:
         return state
@@ -241,17 +228,16 @@ def _exposure(host: Host, place: Place, entry: CondaEntry) -> HostError | None:
 def _env(host: Host, state: EnvState, inputs: Inputs, satisfied: str | None) -> Env | None:
     if not state.foreign and not state.stamp:
         return None
-    folder = (
-        state.place.folder(state.current) if state.current else host.resolve(state.place.prefix)
-    )
+    place = state.place
+    folder = place.folder(state.current) if state.current else host.resolve(place.prefix)
     info = host.stat(folder)
     if not info or info.type != "directory" or not host.stat(f"{folder}/conda-meta"):
         return None
     listing, stamp = inventory.read_listing(host, folder), state.stamp
     if inputs.verdict(listing) in (satisfied, stamp and stamp.verdict):
         return Env(folder, info.uid, listing, None)
-    wheels = [wheel.project for wheel in inputs.wheels]
-    found = inventory.read_inventory(host, folder, listing, stamp.packages if stamp else {}, wheels)
+    known = stamp.packages if stamp else {}
+    found = inventory.read_inventory(host, folder, listing, known, inputs.projects)
     return Env(folder, info.uid, listing, found)
 
 

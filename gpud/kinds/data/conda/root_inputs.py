@@ -45,43 +45,33 @@ def _anyone_can_make(host: Host, path: str) -> bool:
     return False
 
 
+def check_tree(host: Host, path: str, ignored: tuple[str, ...] = ()) -> list[str]:
+    """Just before its use. Returns the files in it."""
+    check_paths(host, [path], before_use=True)
+    with _worded():
+        return private_files(host, path, ignored)
+
+
 def check_channels(host: Host, channels: Iterable[str]) -> None:
     """A mirror has too many packages to look at. Those that the solver picks are checked then."""
     for channel in local_paths(channels):
-        check_paths(host, [channel], before_use=True)
-        with _worded():
-            private_files(host, channel, _ARCHIVES)
+        check_tree(host, channel, _ARCHIVES)
 
 
 def check_pip_sources(host: Host, requirements: Iterable[str], index_url: str | None) -> None:
-    sources = []
+    for index in local_paths([index_url]):
+        for page in check_tree(host, index):
+            if page.endswith(".html"):
+                links = _LINK.findall(host.read_text(page) or "")
+                linked = local_paths(urljoin(f"file://{page}", to) for to in links)
+                check_paths(host, linked, before_use=True)
     for requirement in requirements:
         if url := re.match(r"[^@;]*@\s*(\S+)", requirement):
             # pip runs in the root folder, and takes what has no scheme for a path.
             location = url[1] if ":" in url[1] else posixpath.join("/", url[1])
             is_repository = re.match(r"\w+\+", location)
-            sources += [
-                re.sub(r"@[^@]*$", "", path) if is_repository else path
-                for path in local_paths([location])
-            ]
-    with _worded():
-        for index in local_paths([index_url]):
-            check_paths(host, [index], before_use=True)
-            for page in private_files(host, index):
-                if page.endswith(".html"):
-                    links = _LINK.findall(host.read_text(page) or "")
-                    linked = local_paths(urljoin(f"file://{page}", to) for to in links)
-                    check_paths(host, linked, before_use=True)
-        for source in sources:
-            check_paths(host, [source], before_use=True)
-            private_files(host, source)
-
-
-def check_env(host: Host, env: str) -> None:
-    """Its Python may import any file in it."""
-    check_paths(host, [env], before_use=True)
-    with _worded():
-        private_files(host, env)
+            for path in local_paths([location]):
+                check_tree(host, re.sub(r"@[^@]*$", "", path) if is_repository else path)
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from gpud.host.base import Host
 from gpud.host.errors import DeadlineError, HostError
+from gpud.kinds.data.conda import root_inputs
 from gpud.kinds.data.conda.spec import CondaEntry
 from gpud.system.writing import digest
 
@@ -61,3 +62,18 @@ class Verification:
             how = f"signal {-answer.status}" if answer.status < 0 else f"status {answer.status}"
             cure = _CURES.get(answer.status, "correct the env's packages, `modules` or `verify`")
             raise HostError(last if last and answer.status > 0 else f"it ended with {how}", cure)
+
+
+@dataclass(frozen=True)
+class VerifyPublished:
+    """The job that verifies an env apart from its build."""
+
+    verification: Verification
+    env: str
+    by_root: bool
+
+    def __call__(self, host: Host) -> None:
+        if self.by_root:
+            # Its Python may import any file in it.
+            root_inputs.check_tree(host, self.env)
+        self.verification.run(host, self.env)
