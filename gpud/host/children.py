@@ -75,12 +75,6 @@ class Children:
             f"`{subject}` did not finish within {deadline:g} s", "run it by hand to see why"
         )
 
-    def isolated(self, subject: str, deadline: float, work: Callable[[], T]) -> T:
-        outcome = self.isolated_each({subject: work}, deadline)[subject]
-        if isinstance(outcome, HostError):
-            raise outcome
-        return outcome
-
     def isolated_each(
         self, works: Mapping[str, Callable[[], T]], deadline: float
     ) -> dict[str, T | HostError]:

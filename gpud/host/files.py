@@ -72,7 +72,7 @@ def listdir(path: str) -> list[str]:
     return []
 
 
-def write(path: str, data: bytes, mode: int | None, uid: int, gid: int) -> None:
+def write(path: str, data: bytes, mode: int | None = None, uid: int = -1, gid: int = -1) -> None:
     with explained("write", path), _parent(path, create=True) as (folder, name):
         draft = _fresh_draft(folder, name)
         try:
@@ -90,7 +90,7 @@ def write(path: str, data: bytes, mode: int | None, uid: int, gid: int) -> None:
         _sync(folder)
 
 
-def make_folder(path: str, mode: int | None, uid: int, gid: int) -> None:
+def make_folder(path: str, mode: int | None = None, uid: int = -1, gid: int = -1) -> None:
     with explained("make", path), _parent(path, create=True) as (folder, name):
         _make_folder(name, folder, 0o755 if mode is None else mode)
     set_attributes(path, mode, uid, gid)

@@ -14,7 +14,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Concatenate, Literal
 
 from gpud.host import files
-from gpud.host.base import Completed, FileInfo, Host, MountUsers, P, Process, T, Usage
+from gpud.host.base import Completed, FileInfo, Host, MountUsers, P, Process, T
 from gpud.host.children import Children, find_program
 from gpud.host.errors import HostError
 from gpud.host.nvml.driver import Driver
@@ -52,6 +52,7 @@ class LocalHost(Host):
         time.sleep(seconds)
         self.heartbeat()
 
+    # These three look their function up at each call, so that the tests can hide the machine.
     def read(self, path: str, limit: int = -1) -> bytes | None:
         return files.read(path, limit)
 
@@ -61,45 +62,22 @@ class LocalHost(Host):
     def listdir(self, path: str) -> list[str]:
         return files.listdir(path)
 
-    def write(
-        self, path: str, data: bytes, mode: int | None = None, uid: int = -1, gid: int = -1
-    ) -> None:
-        files.write(path, data, mode, uid, gid)
-
-    def make_folder(self, path: str, mode: int | None = None, uid: int = -1, gid: int = -1) -> None:
-        files.make_folder(path, mode, uid, gid)
-
-    def set_attributes(self, path: str, mode: int | None, uid: int, gid: int) -> None:
-        files.set_attributes(path, mode, uid, gid)
+    write = staticmethod(files.write)
+    make_folder = staticmethod(files.make_folder)
+    set_attributes = staticmethod(files.set_attributes)
+    append = staticmethod(files.append)
+    reserve = staticmethod(files.reserve)
+    overwrite = staticmethod(files.overwrite)
+    remove = staticmethod(files.remove)
+    rename = staticmethod(files.rename)
+    link = staticmethod(files.link)
+    usage = staticmethod(files.usage)
+    is_claimed = staticmethod(files.is_claimed)
 
     def account_id(self, kind: Literal["user", "group"], name: str) -> int | None:
         with suppress(KeyError):
             return pwd.getpwnam(name).pw_uid if kind == "user" else grp.getgrnam(name).gr_gid
         return None
-
-    def append(self, path: str, data: bytes) -> None:
-        files.append(path, data)
-
-    def reserve(self, path: str, size: int) -> None:
-        files.reserve(path, size)
-
-    def overwrite(self, path: str, offset: int, data: bytes) -> None:
-        files.overwrite(path, offset, data)
-
-    def remove(self, path: str) -> None:
-        files.remove(path)
-
-    def rename(self, path: str, new_path: str) -> None:
-        files.rename(path, new_path)
-
-    def link(self, path: str, target: str) -> None:
-        files.link(path, target)
-
-    def usage(self, path: str) -> Usage:
-        return files.usage(path)
-
-    def is_claimed(self, device: str) -> bool:
-        return files.is_claimed(device)
 
     def accepts(self, server: str, port: int, deadline: float) -> bool:
         import socket
@@ -162,8 +140,10 @@ class LocalHost(Host):
         return self._children.run(argv, deadline, killable, variables or {})
 
     def isolated(self, subject: str, deadline: float, work: Callable[[], T]) -> T:
-        self.close_nvml()
-        return self._children.isolated(subject, deadline, work)
+        outcome = self.isolated_each({subject: work}, deadline)[subject]
+        if isinstance(outcome, HostError):
+            raise outcome
+        return outcome
 
     def isolated_each(
         self, works: Mapping[str, Callable[[], T]], deadline: float
