@@ -4,20 +4,16 @@ from __future__ import annotations
 
 import hashlib
 import json
-import uuid
 from collections.abc import Sequence
 
 from gpud.host.errors import HostError
-from gpud.sim.driver import mig_devices
 from gpud.sim.machine import Machine
-from gpud.sim.state import NodeState, SimProcess
+from gpud.sim.state import NodeState
 from gpud.sim.workloads import SimPod
 
 UNIT = "kubelet.service"
 RUNTIME = "containerd.service"
-DRA_DRIVER = "gpu.nvidia.com"
 DEVICE_RECORDS = "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint"
-POD_LOGS = "/var/log/pods"
 
 
 def start(machine: Machine) -> bool:
@@ -30,20 +26,6 @@ def start_runtime(machine: Machine) -> bool:
     return True
 
 
-def run_pod(
-    machine: Machine, name: str, devices: Sequence[str], resource: str = "nvidia.com/gpu"
-) -> SimPod:
-    """`name` is namespace/name. With a DRA driver for `resource`, the devices are claimed."""
-    state = machine.state
-    uid = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{name}/{state.next_serial()}"))
-    offered = offered_devices(state)
-    holds = [held for each in devices for held in offered.get(each.partition("::")[0], ())]
-    pod = SimPod(uid, name, resource, list(devices), holds, machine.spawn("pause").pid)
-    state.kubelet.pods.append(pod)
-    machine.put_file(f"{POD_LOGS}/{name.replace('/', '_')}_{uid}", None, 0o755)
-    return pod
-
-
 def end_pod(state: NodeState, pod: SimPod) -> None:
     """Its logs, its cgroup and its line in kubelet's records stay."""
     state.processes[:] = [each for each in state.processes if each.pid != pod.pid]
@@ -52,29 +34,6 @@ def end_pod(state: NodeState, pod: SimPod) -> None:
 def running_pods(state: NodeState) -> list[SimPod]:
     pids = {each.pid for each in state.processes}
     return [pod for pod in state.kubelet.pods if pod.pid in pids]
-
-
-def run_helper(machine: Machine, name: str, *arguments: str, variable: str = "") -> SimProcess:
-    """One of the programs that NVIDIA runs in a pod on each node."""
-    process = machine.spawn(name)
-    machine.state.kubelet.proc |= {
-        f"/proc/{process.pid}/cmdline": "\0".join([name, *arguments, ""]),
-        f"/proc/{process.pid}/environ": f"HOME=/root\0{variable}\0",
-    }
-    return process
-
-
-def offered_devices(state: NodeState) -> dict[str, list[int]]:
-    """By the names of the device plugin and of the DRA driver, what a pod then holds."""
-    offered: dict[str, list[int]] = {}
-    for gpu in state.gpus:
-        if not gpu.mig:
-            offered[gpu.uuid] = offered[f"gpu-{gpu.minor}"] = [-1 - gpu.minor]
-        for device, instance, compute in mig_devices(gpu):
-            profile = instance.profile.replace(".", "")
-            offered[device.uuid] = [compute.serial]
-            offered[f"gpu-{gpu.minor}-mig-{profile}-9-{instance.start}"] = [compute.serial]
-    return offered
 
 
 def _pids(state: NodeState) -> list[int]:

@@ -43,12 +43,6 @@ def install_ubuntus_driver(machine: Machine) -> None:
     kernel.load_boot_modules(state)
 
 
-def leave_empty_package(machine: Machine, branch: int) -> None:
-    """What becomes of an older branch's Fabric Manager when Ubuntu retires that branch."""
-    [version] = machine.state.packages.values()
-    machine.state.other_packages[f"nvidia-fabricmanager-{branch}"] = version
-
-
 def install(machine: Machine, version: str) -> None:
     state, name = machine.state, package_name(machine, version)
     if state.packages and name not in state.packages:

@@ -8,8 +8,8 @@ from functools import partial
 
 from gpud.host.base import Completed
 from gpud.sim.machine import Machine
-from gpud.sim.state import NodeState, SimProcess
-from gpud.sim.workloads import SimJob, SimSlurm
+from gpud.sim.state import NodeState
+from gpud.sim.workloads import SimSlurm
 
 SLURMD = "slurmd.service"
 GRES_CONF = "/etc/slurm/gres.conf"
@@ -32,21 +32,6 @@ def programs(state: NodeState) -> dict[str, Callable[[Machine, Sequence[str]], C
         f"{commands}squeue": partial(_configured, _squeue, slurm),
         f"{daemons}slurmd": lambda machine, args: _version(slurm),
     }
-
-
-def allocate(machine: Machine, holds: list[int], user: str = "alice") -> SimJob | None:
-    """None while the node takes no jobs. The job runs nothing on its devices."""
-    slurm = machine.state.slurm
-    if slurm is None or slurm.drained or slurm.down:
-        return None
-    slurm.jobs.append(SimJob(machine.state.next_serial(), user, holds))
-    return slurm.jobs[-1]
-
-
-def start_step(machine: Machine, job: SimJob) -> SimProcess:
-    step = machine.spawn("slurmstepd")
-    step.slurm_job, step.title = True, f"slurmstepd: [{job.id}.batch]\0"
-    return step
 
 
 def end_jobs(state: NodeState) -> None:

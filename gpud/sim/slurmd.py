@@ -41,22 +41,14 @@ def start_slurmd(machine: Machine) -> bool:
 
 def register(slurm: SimSlurm) -> None:
     """When slurmd starts, and when the controller does."""
-    has, configured = len(_taken(slurm)), len(_counted_types(slurm.gres))
+    has, configured = len(_taken(slurm)), len(counted_types(slurm.gres))
     slurm.invalid = has < configured
     if slurm.invalid and (slurm.version >= (23, 2, 0) or not slurm.drained):
         slurm.reason = f"gres/gpu count reported lower than configured ({has} < {configured})"
     slurm.drained |= slurm.invalid
 
 
-def restart_controller(slurm: SimSlurm, gres: str) -> None:
-    """With another total it kills the jobs that hold GPUs, drained or not."""
-    if len(_counted_types(gres)) != len(_counted_types(slurm.gres)):
-        slurm.jobs[:] = [job for job in slurm.jobs if not job.holds]
-    slurm.gres = gres
-    register(slurm)
-
-
-def _counted_types(gres: str) -> list[str]:
+def counted_types(gres: str) -> list[str]:
     """One for each GPU."""
     counts = re.findall(r"(?:^|,)gpu:(?:([^:,]+):)?(\d+)", gres)
     return [name.lower() for name, count in counts for _ in range(int(count))]
@@ -64,7 +56,7 @@ def _counted_types(gres: str) -> list[str]:
 
 def _taken(slurm: SimSlurm) -> list[int]:
     """Which of those found fill the places that slurm.conf has."""
-    places, names = _counted_types(slurm.gres), [name.lower() for name in slurm.found]
+    places, names = counted_types(slurm.gres), [name.lower() for name in slurm.found]
     if slurm.detected:
         free = sorted(sorted(filter(None, places)), key=len, reverse=True)
         for number in sorted(range(len(names)), key=lambda n: (-len(names[n]), names[n])):

@@ -1,6 +1,7 @@
 """A rollout under Slurm."""
 
 from gpud.sim import slurm
+from tests.support import scenes
 from tests.support.node import mig
 from tests.work.nodes import holding, join_slurm, use_the_drivers_ids
 
@@ -12,7 +13,7 @@ def test_a_drain_that_does_not_end_keeps_the_other_nodes_in_service(fleet):
             node.set_layout("3g.47gb@4")
             use_the_drivers_ids(node)
             join_slurm(node, "gpu:2", name=name)
-            slurm.allocate(node.machine, holding(node, 4))
+            scenes.allocate(node.machine, holding(node, 4))
     for _ in range(2):
         result = fleet.json("apply", "--yes", "--allow", "drain", status=3)
         assert (result["stopped_by"], result["pending"]) == (["n1"], ["n2"])

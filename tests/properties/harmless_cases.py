@@ -13,6 +13,7 @@ from gpud.sim.units import FABRIC_MANAGER
 from tests.properties import conda_cases, ldap_cases, storage_cases
 from tests.properties.service_cases import STOCK_MONITORS, defaults_of
 from tests.properties.storage_cases import PORTALS, TARGET, by_hand, mount_at
+from tests.support import scenes
 from tests.support.node import A100, H200, Node, mig
 from tests.work.nodes import held_devices, holding, join_slurm, use_the_drivers_ids
 
@@ -87,7 +88,7 @@ def _on_instance(node):
 
 
 def _job(node, holds):
-    if slurm.allocate(node.machine, holds):
+    if scenes.allocate(node.machine, holds):
         process = node.machine.spawn("batch.sh", "alice")
         process.slurm_job = True
         return process

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from gpud.sim import dgx_os, packages
 from gpud.sim.gpu_services import MIG_MANAGER
 from gpud.sim.units import FABRIC_CONFIG, FABRIC_MANAGER, fabric_manager_version, read_unit
+from tests.support import scenes
 from tests.support.node import A100, H200, Node, mig
 
 UNITS = "a.service", "b.service"
@@ -114,7 +115,7 @@ def nodes(draw):
 def _as_dgx_os_leaves_it(node):
     packages.install_ubuntus_driver(node.machine)
     packages.install(node.machine, node.state.driver)
-    packages.leave_empty_package(node.machine, 550)
+    scenes.leave_empty_package(node.machine, 550)
     dgx_os.add_mig_manager(node.machine)
     dgx_os.add_monitors(node.machine)
 

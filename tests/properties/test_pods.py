@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from gpud.sim import kubelet
 from tests.properties import mig_cases
-from tests.support import brute_force
+from tests.support import brute_force, scenes
 from tests.support.node import A100, H200, Node
 from tests.work.nodes import held_devices, join_kubernetes, use_the_drivers_ids
 
@@ -13,14 +13,14 @@ EVERY_CONSENT = "restart", "packages", "kill", "drain", "containers"
 
 
 def start_pod(draw, node, name):
-    offered = sorted(kubelet.offered_devices(node.state))
+    offered = sorted(scenes.offered_devices(node.state))
     if not offered:
         return
     device = draw(st.sampled_from(offered))
     if device.startswith("gpu-"):
-        kubelet.run_pod(node.machine, name, [device], kubelet.DRA_DRIVER)
+        scenes.run_pod(node.machine, name, [device], scenes.DRA_DRIVER)
         return
-    pod = kubelet.run_pod(node.machine, name, [device + draw(st.sampled_from(["", "::1"]))])
+    pod = scenes.run_pod(node.machine, name, [device + draw(st.sampled_from(["", "::1"]))])
     quirk = draw(st.sampled_from([None, None, "init container", "a name of the plugin's own"]))
     pod.in_init_container = quirk == "init container"
     if quirk == "a name of the plugin's own":

@@ -10,7 +10,7 @@ from gpud.host.errors import HostError
 from gpud.sim import docker
 from gpud.sim import slurm as sim
 from tests.properties import mig_cases
-from tests.support import brute_force
+from tests.support import brute_force, scenes
 from tests.support.node import A100, H200, Crash, Node
 from tests.work.nodes import held_devices, join_slurm, use_the_drivers_ids
 
@@ -46,11 +46,11 @@ class WorkLife(RuleBasedStateMachine):
     @rule(data=st.data())
     def allocate(self, data):
         if devices := sorted(held_devices(self.node)):
-            sim.allocate(self.node.machine, [data.draw(st.sampled_from(devices))])
+            scenes.allocate(self.node.machine, [data.draw(st.sampled_from(devices))])
 
     @rule()
     def allocate_without_gpus(self):
-        sim.allocate(self.node.machine, [])
+        scenes.allocate(self.node.machine, [])
 
     @rule()
     def jobs_end(self):

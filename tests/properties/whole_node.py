@@ -13,6 +13,7 @@ from gpud.host.errors import DeadlineError, HostError
 from gpud.sim import dgx_os, docker, slurm
 from gpud.sim.units import FABRIC_MANAGER
 from tests.properties import conda_cases, ldap_cases, service_cases, storage_cases
+from tests.support import scenes
 from tests.support.node import Crash
 from tests.work.nodes import held_devices, join_slurm
 
@@ -114,7 +115,7 @@ class WholeNode(RuleBasedStateMachine):
         elif how == "container":
             docker.run(node.machine, f"c{node.state.next_serial()}", "all")
         elif self.slurm:
-            slurm.allocate(node.machine, [data.draw(st.sampled_from(sorted(held_devices(node))))])
+            scenes.allocate(node.machine, [data.draw(st.sampled_from(sorted(held_devices(node))))])
 
     @rule()
     def work_ends(self):

@@ -4,6 +4,7 @@ import pytest
 
 from gpud.sim import dgx_os, docker, slurm
 from gpud.sim.units import FABRIC_MANAGER
+from tests.support import scenes
 from tests.support.node import H200, Node
 from tests.work.nodes import join_slurm
 
@@ -116,7 +117,7 @@ def test_containers_outlive_docker_only_if_both_daemons_have_live_restore(before
 def test_slurmds_jobs_outlive_it_only_as_it_is_shipped(mode):
     node = Node(H200)
     controller = join_slurm(node, "gpu:1")
-    slurm.allocate(node.machine, [])
+    scenes.allocate(node.machine, [])
     assert show(node, slurm.SLURMD, "KillMode") == ["KillMode=process"]
     drop_in = f"/etc/systemd/system/{slurm.SLURMD}.d/a.conf"
     node.machine.put_file(drop_in, f"[Service]\nKillMode={mode}\n")
@@ -133,7 +134,7 @@ def test_fabric_manager_takes_gpu_jobs_and_nccl_with_it_through_an_edge():
     node.machine.put_file(drop_in, f"[Unit]\nRequires={A}\nRequires=\n")
     dgx_os.add_fabric_manager(node.machine)
     controller = join_slurm(node, "gpu:1")
-    slurm.allocate(node.machine, [-1])
-    on_cpus = slurm.allocate(node.machine, [])
+    scenes.allocate(node.machine, [-1])
+    on_cpus = scenes.allocate(node.machine, [])
     node.systemctl("restart", A)
     assert (controller.jobs, node.gpus[0].nccl_broken) == ([on_cpus], True)

@@ -3,9 +3,10 @@
 import pytest
 
 from gpud.host.errors import HostError
-from gpud.sim import dgx_os, kernel, packages
+from gpud.sim import dgx_os, kernel
 from gpud.sim.units import FABRIC_MANAGER
 from tests.doctor.cases import codes, dgx, examine, follow
+from tests.support import scenes
 from tests.support.node import Node, mig, only_blocker
 
 MANAGED = "[fabricmanager]\n"
@@ -112,7 +113,7 @@ class TestRetiredBranch:
     @pytest.fixture
     def node(self):
         node = Node(state=dgx_os.build("dgx-h200"))
-        packages.leave_empty_package(node.machine, 550)
+        scenes.leave_empty_package(node.machine, 550)
         return node
 
     def test_the_package_with_the_program_is_held(self, node):

@@ -12,6 +12,7 @@ from gpud.system.slurm.drain import REASON
 from gpud.system.slurm.jobs import jobs_here
 from tests.storage.scenarios import nfs
 from tests.storage.world import StorageNode
+from tests.support import scenes
 from tests.support.node import A100, H200, Crash, actions, mig, only_blocker
 from tests.work.nodes import (
     DRAIN,
@@ -43,7 +44,7 @@ def slurm(node):
 
 @pytest.fixture
 def job(node):
-    return sim.allocate(node.machine, holding(node, 4))
+    return scenes.allocate(node.machine, holding(node, 4))
 
 
 def in_service(slurm):
@@ -110,7 +111,7 @@ def test_a_process_that_outlived_its_job_costs_one_drain_and_no_more(node, slurm
     stray = node.run_job(4)
     stray.slurm_job = True
     for _ in range(3):
-        sim.allocate(node.machine, holding(node, 0))
+        scenes.allocate(node.machine, holding(node, 0))
         node.apply(SWAP, allow=DRAIN, trigger="daemon")
         node.host.sleep(7200)
         slurm.jobs.clear()
@@ -136,7 +137,9 @@ def test_draining_is_not_drained(node, slurm, job, state):
 
 def test_a_job_that_slips_in_before_the_drain_is_waited_for(node):
     held = holding(node, 4)
-    node.machine.before_change = lambda what: what == "drain" and sim.allocate(node.machine, held)
+    node.machine.before_change = lambda what: (
+        what == "drain" and scenes.allocate(node.machine, held)
+    )
     assert node.apply(SWAP, allow=DRAIN).remaining.awaited
     assert node.layout() == BEFORE
 
@@ -310,7 +313,7 @@ def test_new_devices_need_a_drain_only_where_slurm_counts_them(node, slurm, job)
 def test_the_layout_last_applied_comes_back_without_a_drain_or_a_controller(node, slurm):
     node.converge(AS_IT_IS)
     node.gpus[0].instances.pop()
-    sim.allocate(node.machine, holding(node, 0))
+    scenes.allocate(node.machine, holding(node, 0))
     node.apply(AS_IT_IS)
     assert (node.layout(), node.changes("drain")) == (BEFORE, [])
     node.reboot()
@@ -342,7 +345,7 @@ class TestRestoringUnderSlurmd:
             assert node.restore().remaining.converged
         else:
             assert "restart stays pending" in node.apply(self.BODY, trigger=how).warnings[0]
-        job = sim.allocate(node.machine, [-1 - node.gpus[1].minor])
+        job = scenes.allocate(node.machine, [-1 - node.gpus[1].minor])
         for _ in range(2):
             assert only_blocker(node.apply(self.BODY).remaining).fix == "apply with --allow drain"
         [(_, waiting)] = node.apply(self.BODY, allow=DRAIN).remaining.awaited
@@ -381,7 +384,7 @@ def test_not_even_a_restore_takes_a_whole_gpu_from_a_job(node, slurm):
     node.converge(AS_IT_IS)
     node.reboot()
     slurm.drained = False
-    sim.allocate(node.machine, [-1 - node.gpus[0].minor])
+    scenes.allocate(node.machine, [-1 - node.gpus[0].minor])
     for slurm.answers in (True, False):
         assert node.apply(AS_IT_IS).remaining.blocked
         assert node.restore().remaining.blocked
@@ -467,7 +470,7 @@ def test_fabric_manager_restarts_within_one_drain_and_mig_is_back_before_slurmd(
     body = mig('["7g"]') + "[fabricmanager]\n"
     node.converge(body)
     slurm = join_slurm(node, "gpu:2")
-    sim.allocate(node.machine, holding(node, 0))
+    scenes.allocate(node.machine, holding(node, 0))
     node.run_job(0).slurm_job = True
     node.forget_changes()
     body += "config.LOG_LEVEL = 2"
@@ -506,7 +509,7 @@ def test_jobs_keep_their_mounts():
     node = StorageNode()
     node.converge(nfs())
     join_slurm(node, "", name="dgx-lab")
-    job = sim.allocate(node.machine, [])
+    job = scenes.allocate(node.machine, [])
     gone = nfs() + 'state = "absent"'
     left = node.apply(gone, allow=["restart", "kill", "drain"]).remaining
     assert (f"job {job.id}" in only_blocker(left).reason, bool(node.mount_at("/data"))) == (
@@ -521,7 +524,7 @@ def test_jobs_keep_their_mounts():
 def test_jobs_here_names_the_jobs_or_why_they_are_unknown(node, slurm):
     assert jobs_here(laid_out(None).host, context()) == jobs_here(node.host, context()) == ()
     slurm.name = "gpu-a"
-    job = sim.allocate(node.machine, [])
+    job = scenes.allocate(node.machine, [])
     assert jobs_here(node.host, context()) == (f"Slurm job {job.id} (alice)",)
     assert "knows no node x" in jobs_here(node.host, context('[slurm]\nnode_name = "x"'))[0]
     slurm.answers = False

@@ -14,6 +14,7 @@ from gpud.sim.folder import Folder
 from gpud.sim.workloads import SimSlurm
 from gpud.system.slurm.installation import Installation
 from gpud.system.slurm.node import parse_node
+from tests.support import scenes
 from tests.support.node import A100, HANDOVER, actions, mig, only_blocker, parse
 from tests.work.nodes import DRAIN, KEEP_GRES_CONF, faults, holding, join_slurm, laid_out, reasons
 
@@ -173,7 +174,7 @@ def test_gres_conf_gets_the_least_edit_and_only_on_a_drained_node():
 
     node.machine.put_file(sim.GRES_CONF, "")
     assert only_blocker(node.plan(KEEP_GRES_CONF)).fix == "apply with --allow drain"
-    sim.allocate(node.machine, holding(node, 0))
+    scenes.allocate(node.machine, holding(node, 0))
     assert node.apply(KEEP_GRES_CONF, allow=DRAIN).remaining.awaited
     assert node.machine.text(sim.GRES_CONF) == ""
     sim.end_jobs(node.state)

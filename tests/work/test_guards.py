@@ -14,6 +14,7 @@ from gpud.registry import REGISTRY
 from gpud.sim import dgx_os, docker
 from gpud.sim import slurm as sim
 from gpud.sim.units import FABRIC_MANAGER
+from tests.support import scenes
 from tests.support.node import H200, Crash, Node, actions, mig, only_blocker
 from tests.work.nodes import compute_in, holding, join_slurm, laid_out, reasons
 
@@ -99,7 +100,7 @@ class TestFabricManagerThroughAnEdge:
 
     def test_it_gets_a_drain_a_reset_and_its_instances_back(self, node):
         slurm = join_slurm(node, "gpu:2")
-        job = sim.allocate(node.machine, holding(node, 0))
+        job = scenes.allocate(node.machine, holding(node, 0))
         body, allow = self.BASE + changed(A), [*RESTART, "drain"]
         assert "drain" in only_blocker(node.apply(body, allow=RESTART).remaining).fix
         assert {"drain-node", "reset-gpus"} <= {*actions(node.plan(body, allow=allow).steps)}
@@ -193,7 +194,7 @@ class TestEdges:
         why = only_blocker(mounted.apply(changed("networking"), allow=RESTART).remaining)
         assert (f"/data off, under cp (pid {copy.pid}" in why.reason, copy.interrupted) == (1, 0)
         join_slurm(mounted, "gpu:1")
-        sim.allocate(mounted.machine, [])
+        scenes.allocate(mounted.machine, [])
         left = mounted.apply(changed("networking"), allow=[*RESTART, "kill"]).remaining
         assert "jobs keep their mounts" in only_blocker(left).reason
 
@@ -212,7 +213,7 @@ class TestEdges:
     )
     def test_slurmd_is_restarted_only_where_its_jobs_outlive_it(self, node, body, goes_ahead):
         slurm = join_slurm(node, "gpu:1")
-        job = sim.allocate(node.machine, [])
+        job = scenes.allocate(node.machine, [])
         assert node.apply(body, allow=RESTART).remaining.converged == goes_ahead
         assert slurm.jobs == [job]
 
@@ -225,7 +226,7 @@ def test_no_single_failed_command_lifts_a_drain_that_is_still_needed(change, job
     draining = laid_out(None, nvswitches=4)
     draining.converge(base)
     join_slurm(draining, "gpu:2")
-    sim.allocate(draining.machine, holding(draining, 0))
+    scenes.allocate(draining.machine, holding(draining, 0))
     docker.run(draining.machine, "web")
     assert draining.apply(body, allow=allow).remaining.awaited
     if jobs_have_ended:

@@ -8,6 +8,7 @@ from gpud.host.base import Completed
 from gpud.sim import dgx_os, docker
 from gpud.sim import slurm as sim
 from gpud.sim.units import FABRIC_MANAGER
+from tests.support import scenes
 from tests.support.node import H200, QUIET, Node, mig
 from tests.work.nodes import holding, join_slurm, laid_out, reasons
 from tests.work.test_guards import RESTART, A, B, changed, is_active, unit
@@ -155,7 +156,7 @@ def slurmd_with_a_dependent():
     node = laid_out("7g.141gb@0")
     join_slurm(node, "gpu:2")
     dgx_os.add_service(node.machine, B, edges="PartOf=slurmd.service")
-    sim.allocate(node.machine, holding(node, 0))
+    scenes.allocate(node.machine, holding(node, 0))
     return node, mig('["3g"]'), ["drain", "restart"]
 
 

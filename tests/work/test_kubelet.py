@@ -13,6 +13,7 @@ from gpud.host.local import LocalHost
 from gpud.sim import kubelet
 from gpud.sim.kubelet import encode_field as field
 from gpud.sim.workloads import SimPod
+from tests.support import scenes
 from tests.work.nodes import join_kubernetes, laid_out
 
 # Takes kubelet's flag, and answers with what comes on its input.
@@ -129,14 +130,14 @@ def node():
 )
 def test_a_moved_root_dir_is_followed(node, flags):
     node.state.kubelet.root_dir, node.state.kubelet.arguments = "/raid/kubelet", flags
-    kubelet.run_pod(node.machine, "ml/train", ["GPU-a"])
+    scenes.run_pod(node.machine, "ml/train", ["GPU-a"])
     assert grants(node) == [Grant("ml/train", "nvidia.com/gpu", "GPU-a")]
 
 
 @pytest.mark.parametrize("gap", ["init container", "no API server"])
 def test_kubelets_records_supply_running_pods_that_its_list_leaves_out(node, gap):
-    kubelet.end_pod(node.state, kubelet.run_pod(node.machine, "ml/ended", ["GPU-b"]))
-    pod = kubelet.run_pod(node.machine, "ml/train", ["GPU-a"])
+    kubelet.end_pod(node.state, scenes.run_pod(node.machine, "ml/ended", ["GPU-b"]))
+    pod = scenes.run_pod(node.machine, "ml/train", ["GPU-a"])
     pod.in_init_container = gap == "init container"
     node.state.kubelet.knows_its_pods = gap != "no API server"
     assert grants(node) == [Grant("ml/train", "nvidia.com/gpu", "GPU-a")]
@@ -147,8 +148,8 @@ def test_kubelets_records_supply_running_pods_that_its_list_leaves_out(node, gap
 
 def test_a_claim_that_kubelet_does_not_list_is_found_without_its_device(node):
     node.state.kubelet.lists_claims = False
-    kubelet.run_pod(node.machine, "kube-system/dns", [])
-    kubelet.run_pod(node.machine, "ml/serve", ["gpu-1"], kubelet.DRA_DRIVER)
+    scenes.run_pod(node.machine, "kube-system/dns", [])
+    scenes.run_pod(node.machine, "ml/serve", ["gpu-1"], scenes.DRA_DRIVER)
     assert grants(node) == [Grant("ml/serve", "gpu.nvidia.com", "")]
 
 
@@ -157,7 +158,7 @@ def test_a_claim_that_kubelet_does_not_list_is_found_without_its_device(node):
     ["{", "[]", '{"Data": {}}', '{"Data": {"PodDeviceEntries": [{"DeviceIDs": ["GPU-a"]}]}}'],
 )
 def test_records_that_cannot_be_understood_are_an_error(node, records):
-    kubelet.run_pod(node.machine, "kube-system/dns", [])
+    scenes.run_pod(node.machine, "kube-system/dns", [])
     assert grants(node) == []
     node.state.kubelet.records = records
     with pytest.raises(HostError, match="kubelet_internal_checkpoint is damaged"):

@@ -10,6 +10,7 @@ from gpud.sim import dgx_os, kubelet
 from gpud.sim.driver import mig_devices
 from gpud.sim.folder import Folder
 from gpud.sim.units import FABRIC_MANAGER
+from tests.support import scenes
 from tests.support.node import A100, H200, Node, mig, only_blocker
 from tests.work.nodes import join_kubernetes, laid_out, reasons
 
@@ -32,7 +33,7 @@ def device_at(node, start, gpu=0):
 
 
 def train(node, *devices, resource="nvidia.com/gpu"):
-    return kubelet.run_pod(node.machine, "ml/train", devices, resource)
+    return scenes.run_pod(node.machine, "ml/train", devices, resource)
 
 
 def refusal(node, body):
@@ -132,14 +133,14 @@ def test_a_claim_holds_the_gpu_of_that_minor_and_the_one_of_that_index():
     for gpu, minor in zip(node.gpus, (1, 0, 2), strict=True):
         gpu.minor = minor
     join_kubernetes(node)
-    train(node, "gpu-1", resource=kubelet.DRA_DRIVER)
+    train(node, "gpu-1", resource=scenes.DRA_DRIVER)
     assert [*reasons(node.plan(mig('["7g"]', gpus='"all"')))] == ["mig[0]", "mig[1]"]
 
 
 def test_a_claim_that_kubelet_does_not_list_could_be_on_any_gpu():
     node = in_cluster()
     node.state.kubelet.lists_claims = False
-    train(node, "gpu-5-mig-3g71gb-9-0", resource=kubelet.DRA_DRIVER)
+    train(node, "gpu-5-mig-3g71gb-9-0", resource=scenes.DRA_DRIVER)
     assert "cannot tell which GPU its claim is on" in refusal(node, SECOND_ON).reason
 
 
@@ -147,7 +148,7 @@ def test_a_claim_that_kubelet_does_not_list_could_be_on_any_gpu():
 def test_unknown_pods_block_all_but_additions(fault):
     node = in_cluster("3g.71gb@0")
     dgx_os.add_service(node.machine, "demo.service")
-    kubelet.run_pod(node.machine, "kube-system/dns", [])
+    scenes.run_pod(node.machine, "kube-system/dns", [])
     if fault == "silent":
         node.state.kubelet.answers = False
     elif fault == "elsewhere":
@@ -194,7 +195,7 @@ def test_a_mig_change_warns_that_the_device_plugin_must_restart():
 
 def test_the_operators_mig_manager_blocks_even_an_addition():
     node = in_cluster("3g.71gb@0")
-    kubelet.run_helper(node.machine, "nvidia-mig-manager")
+    scenes.run_helper(node.machine, "nvidia-mig-manager")
     for body in (HALF_SPLIT, ONE, SECOND_ON):
         assert "GPU Operator's nvidia-mig-manager" in refusal(node, body).reason
     assert node.plan(mig('["3g.71gb"]')).converged
@@ -212,7 +213,7 @@ def test_the_operators_mig_manager_blocks_even_an_addition():
 )
 def test_the_dra_driver_blocks_mig_only_with_dynamic_mig(arguments, variable, dynamic):
     node = in_cluster()
-    kubelet.run_helper(node.machine, "gpu-kubelet-plugin", *arguments, variable=variable)
+    scenes.run_helper(node.machine, "gpu-kubelet-plugin", *arguments, variable=variable)
     if dynamic:
         assert "DynamicMIG" in refusal(node, ONE).reason
     else:
@@ -229,7 +230,7 @@ def test_a_pod_with_a_gpu_keeps_fabric_manager_running(body):
     node.machine.put_file(drop_in, "[Unit]\nRequires=base.service\n")
     node.systemctl("daemon-reload")
     pod = train(node, node.gpus[1].uuid)
-    kubelet.run_pod(node.machine, "kube-system/dns", [])
+    scenes.run_pod(node.machine, "kube-system/dns", [])
     outcome = node.apply(body, allow=EVERYTHING)
     assert "pod ml/train would lose the NVLink fabric" in only_blocker(outcome.remaining).reason
     assert node.changes("stop", "restart", "reset") == []

@@ -9,9 +9,9 @@ from gpud.cli.main import main
 from gpud.host.local import LocalHost
 from gpud.kinds.gpu.slurm.checks import CHECKS
 from gpud.sim import slurm as sim
-from gpud.sim import slurmd
 from gpud.sim.folder import Folder
 from gpud.system.slurm.controller import Allocation, parse_allocation
+from tests.support import scenes
 from tests.support.node import Node, actions, mig, only_blocker
 from tests.work.nodes import (
     DRAIN,
@@ -41,7 +41,7 @@ def whole(node, gpu=1):
 
 @pytest.mark.parametrize("state", ["RUNNING", "SUSPENDED", "COMPLETING"])
 def test_a_job_without_gpus_goes_on_through_a_change_that_is_still_drained(node, state):
-    job = sim.allocate(node.machine, [])
+    job = scenes.allocate(node.machine, [])
     job.state = state
     assert only_blocker(node.plan(SWAP)).fix == "apply with --allow drain"
     node.converge(SWAP, allow=DRAIN)
@@ -51,8 +51,8 @@ def test_a_job_without_gpus_goes_on_through_a_change_that_is_still_drained(node,
 
 @pytest.mark.parametrize("state", ["RUNNING", "SUSPENDED", "COMPLETING"])
 def test_a_job_on_another_gpu_is_waited_for_and_one_without_is_not_named(node, state):
-    sim.allocate(node.machine, [], "carol")
-    job = sim.allocate(node.machine, whole(node), "bob")
+    scenes.allocate(node.machine, [], "carol")
+    job = scenes.allocate(node.machine, whole(node), "bob")
     job.state = state
     [(_, waiting)] = node.apply(SWAP, allow=DRAIN).remaining.awaited
     where = "" if state == "COMPLETING" else " on GPU 1"
@@ -64,13 +64,13 @@ def test_a_job_on_another_gpu_is_waited_for_and_one_without_is_not_named(node, s
     "how", ["computes", "has it open", "uncounted", "partly counted", "hidden"]
 )
 def test_a_job_without_gres_is_waited_for_where_it_may_use_a_gpu_anyway(node, how):
-    job, body = sim.allocate(node.machine, []), SWAP
+    job, body = scenes.allocate(node.machine, []), SWAP
     if how == "computes":
         node.run_job(gpu=1).slurm_job = True
     elif how == "has it open":
-        sim.start_step(node.machine, job).opens_gpus = True
+        scenes.start_step(node.machine, job).opens_gpus = True
     elif how == "hidden":
-        sim.allocate(node.machine, whole(node)).hidden = True
+        scenes.allocate(node.machine, whole(node)).hidden = True
     elif how == "uncounted":
         node.state.slurm.gres = ""
     else:
@@ -82,13 +82,13 @@ def test_a_job_without_gres_is_waited_for_where_it_may_use_a_gpu_anyway(node, ho
 @pytest.mark.parametrize("hidden", [False, True])
 def test_a_gpu_job_that_starts_beside_one_without_stops_the_change_at_the_last_moment(node, hidden):
     slurm = node.state.slurm
-    sim.allocate(node.machine, [])
+    scenes.allocate(node.machine, [])
     slurm.drained, slurm.reason = True, "maintenance"
 
     def slip_in(what):
         if what == "write /etc/x":
             slurm.drained = False
-            sim.allocate(node.machine, holding(node, 4)).hidden = hidden
+            scenes.allocate(node.machine, holding(node, 4)).hidden = hidden
             slurm.drained = True
 
     node.machine.after_change = slip_in
@@ -97,10 +97,10 @@ def test_a_gpu_job_that_starts_beside_one_without_stops_the_change_at_the_last_m
 
 
 def test_a_step_is_waited_for_unless_its_job_is_known_to_have_no_gpu(node):
-    sim.start_step(node.machine, sim.allocate(node.machine, [], "carol"))
-    unlisted = sim.allocate(node.machine, holding(node, 4))
+    scenes.start_step(node.machine, scenes.allocate(node.machine, [], "carol"))
+    unlisted = scenes.allocate(node.machine, holding(node, 4))
     unlisted.state, unlisted.hidden = "SUSPENDED", True
-    step = sim.start_step(node.machine, unlisted)
+    step = scenes.start_step(node.machine, unlisted)
     [(_, waiting)] = node.apply(SWAP, allow=DRAIN).remaining.awaited
     assert f"waiting for the Slurm job of slurmstepd (pid {step.pid}, root) to" in waiting.reason
     node.state.processes.remove(step)
@@ -112,7 +112,7 @@ def test_a_step_is_waited_for_unless_its_job_is_known_to_have_no_gpu(node):
 def test_a_job_holds_up_a_change_even_after_an_instance_was_moved_by_hand():
     node = laid_out("7g.141gb@0")
     join_slurm(node, "gpu:h200:1,gpu:7g.141gb:1")
-    job, gpu = sim.allocate(node.machine, whole(node)), node.gpus[0]
+    job, gpu = scenes.allocate(node.machine, whole(node)), node.gpus[0]
     gpu.instances, gpu.mig, gpu.pending_mig = [], False, False
     node.set_layout("7g.141gb@0", 1)
     use_the_drivers_ids(node)
@@ -183,9 +183,9 @@ class TestShowGpus:
 
         def arrange(node):
             join_slurm(node, gres, version=version)
-            ids.append(sim.allocate(node.machine, holding(node, 4), "alice").id)
-            ids.append(sim.allocate(node.machine, whole(node), "bob").id)
-            sim.allocate(node.machine, [], "carol")
+            ids.append(scenes.allocate(node.machine, holding(node, 4), "alice").id)
+            ids.append(scenes.allocate(node.machine, whole(node), "bob").id)
+            scenes.allocate(node.machine, [], "carol")
 
         shown = json.loads(self.show(tmp_path, capsys, arrange, "--json"))
         split, other = shown["gpus"]
@@ -201,7 +201,7 @@ class TestShowGpus:
     def test_after_a_change_by_hand_no_device_is_guessed(self, tmp_path, capsys):
         def arrange(node):
             join_slurm(node, "gpu:3")
-            sim.allocate(node.machine, whole(node))
+            scenes.allocate(node.machine, whole(node))
             node.gpus[0].instances.pop()
 
         shown = self.show(tmp_path, capsys, arrange)
@@ -213,8 +213,8 @@ class TestShowGpus:
 @pytest.mark.parametrize("source", ["plan", "doctor"])
 def test_the_cure_for_a_mismatch_first_waits_for_the_jobs_that_it_would_kill(node, source, drained):
     slurm = node.state.slurm
-    job = sim.allocate(node.machine, whole(node))
-    sim.allocate(node.machine, [], "carol")
+    job = scenes.allocate(node.machine, whole(node))
+    scenes.allocate(node.machine, [], "carol")
     slurm.drained, slurm.reason = drained, "maintenance" if drained else ""
     node.gpus[0].instances.pop()
     if source == "plan":
@@ -226,7 +226,7 @@ def test_the_cure_for_a_mismatch_first_waits_for_the_jobs_that_it_would_kill(nod
     assert ("State=DRAIN" in first, "carol" in cure) == (not drained, False)
 
     # It is no idle warning.
-    slurmd.restart_controller(slurm, re.search("Gres=(.*?)`", then)[1])
+    scenes.restart_controller(slurm, re.search("Gres=(.*?)`", then)[1])
     assert [each.user for each in slurm.jobs] == ["carol"]
 
 
@@ -234,7 +234,7 @@ def test_no_cure_restarts_slurmd_under_a_gpu_job():
     node = laid_out(None)
     lines = "Name=gpu Type=h200 File=/dev/nvidia2\nName=gpu Type=h200 File=/dev/nvidia3\n"
     slurm = join_slurm(node, "gpu:2", lines)
-    job = sim.allocate(node.machine, whole(node))
+    job = scenes.allocate(node.machine, whole(node))
     node.set_layout("7g.141gb@0")
     use_the_drivers_ids(node)
     cures = [only_blocker(node.plan("[slurm]")).fix]
@@ -250,13 +250,13 @@ def test_no_cure_restarts_slurmd_under_a_gpu_job():
 
 
 def test_the_plan_warns_against_setting_the_line_early(node):
-    sim.allocate(node.machine, whole(node))
+    scenes.allocate(node.machine, whole(node))
     [warning] = node.plan(mig('["7g"]')).warnings
     assert warning.index("Do not set the line early") < warning.index("`NodeName=dgx01 Gres=")
 
 
 def test_gres_conf_is_rewritten_beside_a_job_without_gpus(node):
     node.machine.put_file(sim.GRES_CONF, "")
-    job = sim.allocate(node.machine, [])
+    job = scenes.allocate(node.machine, [])
     assert "write-gres-conf" in actions(node.converge(KEEP_GRES_CONF, allow=DRAIN))
     assert node.state.slurm.jobs == [job]

@@ -14,6 +14,7 @@ from gpud.sim.workloads import SimSlurm
 from gpud.system.slurm.drain import REASON
 from gpud.system.slurm.installation import Installation
 from gpud.system.slurm.node import parse_node
+from tests.support import scenes
 from tests.support.node import QUIET, mig, only_blocker
 from tests.work.nodes import DRAIN, holding, join_slurm, laid_out, reasons
 
@@ -38,7 +39,7 @@ def site(folder, prefix="", command="/usr/sbin/slurmd", service=""):
 
 
 def assert_waits_for_its_job(node, body=SWAP):
-    job = sim.allocate(node.machine, holding(node, 4))
+    job = scenes.allocate(node.machine, holding(node, 4))
     [(_, waiting)] = node.apply(body, allow=DRAIN).remaining.awaited
     assert f"Slurm job {job.id} (alice) on 3g.71gb at slot 4 of GPU 0" in waiting.reason
     sim.end_jobs(node.state)
@@ -98,7 +99,7 @@ def test_a_slurmd_that_was_installed_and_never_set_up_holds_nothing():
 def test_no_device_is_added_undrained_while_slurms_commands_are_not_found(bin_dir, has_job):
     node = site(ETC, PREFIX, "/usr/local/bin/start-slurmd")
     if has_job:
-        sim.start_step(node.machine, sim.allocate(node.machine, holding(node, 4)))
+        scenes.start_step(node.machine, scenes.allocate(node.machine, holding(node, 4)))
     body = mig('["1g", "3g", "1g"]') + (f'[slurm]\nbin_dir = "{bin_dir}"' if bin_dir else "")
     assert "scontrol is not" in reasons(node.apply(body).remaining)["mig[0]"]
     assert node.changes() == []
@@ -168,7 +169,7 @@ class TestWhichNodeThisIs:
     @pytest.mark.parametrize("body", [SWAP, mig('["1g", "3g", "1g"]')])
     def test_the_name_of_another_node_is_refused(self, name, options, more, body):
         node = self.cluster(name, options, **more)
-        sim.allocate(node.machine, holding(node, 4))
+        scenes.allocate(node.machine, holding(node, 4))
         left = node.apply(body + '[slurm]\nnode_name = "dgx02"', allow=DRAIN).remaining
         assert "dgx02 is another node" in reasons(left)["mig[0]"]
         assert node.changes() == []
@@ -211,7 +212,7 @@ class TestConfigless:
     def stopped_in_mid_drain(self, spool, command):
         node = site(f"{spool}/conf-cache", command=command)
         node.machine.put_link("/run/slurm/conf", f"{spool}/conf-cache")
-        sim.allocate(node.machine, holding(node, 4))
+        scenes.allocate(node.machine, holding(node, 4))
         assert node.apply(SWAP, allow=DRAIN).remaining.awaited
         node.systemctl("stop", sim.SLURMD)
         del node.state.files["/run/slurm/conf"]
@@ -257,7 +258,7 @@ def test_a_change_from_start_to_end_on_each_release(version):
 def test_the_drain_stays_under_a_reboot_and_is_lifted_after_it(flag, added, body):
     node = laid_out(BEFORE)
     slurm = join_slurm(node, GRES)
-    sim.allocate(node.machine, holding(node, 4))
+    scenes.allocate(node.machine, holding(node, 4))
     node.apply(SWAP, allow=DRAIN)
     slurm.reboot, slurm.reason = flag, REASON + added
     sim.end_jobs(node.state)
@@ -287,7 +288,7 @@ class TestLoadOnTheController:
     def daemon(self, body):
         self.node = node = laid_out(BEFORE)
         self.slurm = join_slurm(node, GRES)
-        self.job = sim.allocate(node.machine, holding(node, 4))
+        self.job = scenes.allocate(node.machine, holding(node, 4))
         node.machine.put_file("/etc/gpud/cluster.toml", f"version = 1\n{body}")
         source = Source(node.host, "/etc/gpud/cluster.toml", "dgx01", QUIET)
         self.passes = Passes(lambda: nullcontext(node.store), source, QUIET)
@@ -330,7 +331,7 @@ class TestLoadOnTheController:
         self.passes.run(reloaded=True)
         gpu = self.node.gpus[0]
         gpu.instances, gpu.mig, gpu.pending_mig = [], False, False
-        sim.allocate(self.node.machine, [-1 - gpu.minor])
+        scenes.allocate(self.node.machine, [-1 - gpu.minor])
         assert self.requests_in(1, every=1) > 0
         assert (gpu.mig, self.state) == (False, "not in sync: mig[0], slurm")
 
@@ -338,7 +339,7 @@ class TestLoadOnTheController:
         self.daemon(AS_IT_IS + "[slurm]")
         sim.end_jobs(self.node.state)
         self.passes.run(reloaded=True)
-        sim.allocate(self.node.machine, holding(self.node, 4))
+        scenes.allocate(self.node.machine, holding(self.node, 4))
         self.node.run_job(4).slurm_job = True
         self.requests_in(1, every=1)
         assert "slurm" not in self.node.store.load_ledger().records
