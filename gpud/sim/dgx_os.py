@@ -10,7 +10,6 @@ from gpud.sim import (
     boards,
     cachefilesd,
     docker,
-    gpu_services,
     iscsi,
     kernel,
     ldap,
@@ -20,9 +19,8 @@ from gpud.sim import (
     systemctl,
     units,
 )
-from gpud.sim.driver import is_ampere
+from gpud.sim.driver import is_ampere, nvidia_smi
 from gpud.sim.machine import Machine
-from gpud.sim.nvidia_smi import nvidia_smi
 from gpud.sim.state import NodeState
 from gpud.sim.unit_graph import loaded
 
@@ -126,12 +124,12 @@ def add_monitors(machine: Machine) -> None:
 
 def add_mig_manager(machine: Machine) -> None:
     """Enabled, and set to turn MIG off at every boot, as its package leaves it."""
-    name = gpu_services.MIG_MANAGER
+    name = units.MIG_MANAGER
     machine.put_file(
         f"/etc/systemd/system/{name}.d/override.conf",
         '[Service]\nEnvironment="MIG_PARTED_SELECTED_CONFIG=all-disabled"\n',
     )
-    add_service(machine, name, running=False, command=gpu_services.MIG_MANAGER_COMMAND)
+    add_service(machine, name, running=False, command=units.MIG_MANAGER_COMMAND)
     machine.state.enabled.append(name)
 
 

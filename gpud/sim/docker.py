@@ -12,7 +12,7 @@ from gpud.host.base import Completed
 from gpud.sim.driver import device_nodes, mig_devices
 from gpud.sim.machine import Machine
 from gpud.sim.state import NodeState, SimProcess
-from gpud.sim.unit_files import read_unit
+from gpud.sim.unit_graph import read_unit
 from gpud.sim.workloads import SimContainer
 
 CDI_REFRESH = "nvidia-cdi-refresh.service"

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from gpud.host.base import Completed
 from gpud.sim.machine import Machine
-from gpud.sim.state import NodeState
-from gpud.sim.storage import SimDisk, SimSession, SimTarget
+from gpud.sim.state import NodeState, SimDisk, SimSession, SimTarget
 
 UNIT = "open-iscsi.service"
 _NODES = "/etc/iscsi/nodes"

@@ -13,8 +13,7 @@ from gpud.host.errors import DeadlineError
 from gpud.sim import iscsi, nfs
 from gpud.sim.machine import Machine
 from gpud.sim.nfs import RefusalError
-from gpud.sim.state import NodeState
-from gpud.sim.storage import CLUSTER_FILESYSTEMS, SimMount
+from gpud.sim.state import CLUSTER_FILESYSTEMS, NodeState, SimMount
 
 _ROOT = SimMount(1, 0, "/", "/dev/md0", "ext4", "9:0", ["rw", "relatime"], "/")
 _RESTRICTIONS = "nosuid", "nodev", "noexec", "nodiratime", "nosymfollow"

@@ -7,7 +7,7 @@ from functools import partial
 
 from gpud.host.base import Completed
 from gpud.host.errors import DeadlineError
-from gpud.sim import mounts, unit_files, units
+from gpud.sim import mounts, unit_graph, units
 from gpud.sim.machine import Machine
 from gpud.sim.state import NodeState
 from gpud.sim.unit_graph import EDGES, Graph, load_state, loaded, mount_units
@@ -60,7 +60,7 @@ def verify(
 ) -> Completed:
     """`systemd-analyze verify UNIT`."""
     extra, name = (variables or {}).get("SYSTEMD_UNIT_PATH", "").rstrip(":"), args[-1]
-    unit, said = unit_files.read_unit(machine.state, name, (extra, *unit_files.SEARCH_PATH))
+    unit, said = unit_graph.read_unit(machine.state, name, (extra, *unit_graph.SEARCH_PATH))
     refused = load_state(machine.state, name, unit) != "loaded"
     if refused:
         said.append(f"{name}: Service has more than one ExecStart= setting, or none. Refusing.")
@@ -108,12 +108,12 @@ def _show(state: NodeState, graph: Graph, name: str, properties: list[str]) -> s
 
 
 def _is_enabled(state: NodeState, name: str) -> Completed:
-    unit, _ = unit_files.read_unit(state, name)
+    unit, _ = unit_graph.read_unit(state, name)
     if not unit.files:
         return Completed(1, stderr=f"Failed to get unit file state for {name}: No such file\n")
     if name in state.masked:
         return Completed(1, "masked\n")
-    if "WantedBy" not in unit.settings and not unit.files[0].startswith(unit_files.GENERATED):
+    if "WantedBy" not in unit.settings and not unit.files[0].startswith(unit_graph.GENERATED):
         return Completed(0, "static\n")
     return Completed(0, "enabled\n") if name in state.enabled else Completed(1, "disabled\n")
 
@@ -122,7 +122,7 @@ def _set_enablement(
     machine: Machine, verb: str, name: str, args: Sequence[str], variables: Mapping[str, str]
 ) -> Completed:
     state = machine.state
-    script = unit_files.init_script(state, name) if verb != "reenable" else None
+    script = unit_graph.init_script(state, name) if verb != "reenable" else None
 
     def change() -> None:
         state.enabled = [each for each in state.enabled if each != name]

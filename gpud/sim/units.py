@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 
-from gpud.sim import cachefilesd, docker, gpu_services, iscsi, kubelet, ldap, mounts, slurm, slurmd
+from gpud.sim import cachefilesd, docker, iscsi, kubelet, ldap, mounts, slurm
 from gpud.sim.driver import is_ampere
 from gpud.sim.machine import Machine
 from gpud.sim.state import NodeState, SimUnit
-from gpud.sim.unit_files import read_unit
 from gpud.sim.unit_graph import (
     INVERSE,
     NEEDS,
@@ -19,10 +19,13 @@ from gpud.sim.unit_graph import (
     loaded,
     mount_unit,
     mount_units,
+    read_unit,
 )
 
 FABRIC_MANAGER = "nvidia-fabricmanager.service"
 FABRIC_CONFIG = "/usr/share/nvidia/nvswitch/fabricmanager.cfg"
+MIG_MANAGER = "nvidia-mig-manager.service"
+MIG_MANAGER_COMMAND = "/bin/bash /etc/nvidia-mig-manager/service.sh"
 
 _ISCSI = iscsi.UNIT, "iscsi.service"
 _NETWORK = (
@@ -32,7 +35,7 @@ _NETWORK = (
     "openibd.service",
 )
 _ON_START = {
-    slurm.SLURMD: slurmd.start_slurmd,
+    slurm.SLURMD: slurm.start_slurmd,
     docker.CDI_REFRESH: docker.refresh_cdi,
     docker.UNIT: docker.start_daemon,
     kubelet.UNIT: kubelet.start,
@@ -138,7 +141,7 @@ def activate(machine: Machine, name: str) -> None:
     if unit.active == "active" and name in _ON_START and not _ON_START[name](machine):
         unit.active = "failed"
     if unit.active == "active" and commands:
-        gpu_services.started(machine, name, unit)
+        _run_command(machine, name, unit)
     unit.result = "exit-code" if unit.active == "failed" else "success"
     if unit.active == "active" and _runs_once(unit):
         unit.active = "activating"
@@ -226,3 +229,31 @@ def _fabric_manager_start(state: NodeState, unit: SimUnit) -> str:
     has_port = state.switch_port and state.has_infiniband and "ib_umad" in state.modules
     has_switches = state.nvswitches or has_port
     return "active" if version == state.driver and has_switches else "failed"
+
+
+def _run_command(machine: Machine, name: str, unit: SimUnit) -> None:
+    """What NVIDIA's programs do to the GPUs, told from the unit's command."""
+    command = unit.settings["ExecStart"][0]
+    program, *arguments = command.replace("%n", name).split()
+    program = posixpath.basename(program)
+    if command == MIG_MANAGER_COMMAND:
+        _apply_mig_config(machine.state, unit)
+    elif program == "dcgm-exporter":
+        process = machine.spawn(program)
+        process.unit, process.opens_gpus = name, True
+    elif program == "docker" and "--name" in arguments:
+        docker.run_attached(machine, name, arguments)
+
+
+def _apply_mig_config(state: NodeState, unit: SimUnit) -> None:
+    """Of its layouts, only the one that it is shipped with is simulated."""
+    unit.active = "inactive"
+    selected = [each for each in unit.settings["Environment"] if "SELECTED_CONFIG" in each]
+    if "all-disabled" not in selected[-1]:
+        return
+    for gpu in state.gpus:
+        if gpu.mig and any(process.gpu == gpu.uuid for process in state.processes):
+            unit.active = "failed"
+        else:
+            gpu.instances.clear()
+            gpu.mig = gpu.pending_mig = False

@@ -13,7 +13,7 @@ from gpud.cli.invocation import Invocation
 from gpud.cli.main import main
 from gpud.cli.parser import build_parser
 from gpud.config import document
-from gpud.sim.gpu_services import MIG_MANAGER
+from gpud.sim.units import MIG_MANAGER
 from tests.support.node import Node
 
 # Each case runs whole commands.

@@ -8,7 +8,7 @@ import pytest
 from gpud.config.cluster import revision_of
 from gpud.daemon import control
 from gpud.host.base import Completed
-from gpud.sim.storage import SimMount
+from gpud.sim.state import SimMount
 from tests.fleet.cluster import BREAKS_A_UNIT, INSTALLED
 from tests.services.test_file import file
 from tests.support.node import HANDOVER, mig

@@ -15,7 +15,6 @@ import pytest
 
 from gpud.kinds.gpu.slurm.checks import CHECKS
 from gpud.sim import slurm as sim
-from gpud.sim import slurmd as sim_slurmd
 from gpud.sim.boards import gpu_models
 from gpud.sim.driver import device_nodes, is_ampere, mig_devices
 from gpud.system.slurm.controller import ask_controller
@@ -157,7 +156,7 @@ def test_gpud_accepts_a_naming_exactly_where_slurmd_does(slurmd, model):
             twins.assert_same_order(line, DETECT)
 
             twins.slurm.gres = gres
-            assert sim_slurmd.start_slurmd(twins.node.machine)
+            assert sim.start_slurmd(twins.node.machine)
             assert twins.slurm.invalid != accepted, "the simulator judges as slurmd does"
             if accepted:
                 simulated = [twins.files[held] for held in twins.slurm.positions]

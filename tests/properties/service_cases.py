@@ -6,8 +6,13 @@ from dataclasses import dataclass, field
 from hypothesis import strategies as st
 
 from gpud.sim import dgx_os, packages
-from gpud.sim.gpu_services import MIG_MANAGER
-from gpud.sim.units import FABRIC_CONFIG, FABRIC_MANAGER, fabric_manager_version, read_unit
+from gpud.sim.units import (
+    FABRIC_CONFIG,
+    FABRIC_MANAGER,
+    MIG_MANAGER,
+    fabric_manager_version,
+    read_unit,
+)
 from tests.support import scenes
 from tests.support.node import A100, H200, Node, mig
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from gpud.sim import dgx_os
-from gpud.sim.unit_files import known_keys
+from gpud.sim.unit_graph import known_keys
 from tests.services.test_unit import NAME, running_with, unit
 from tests.support.node import Node, only_blocker
 

@@ -3,7 +3,7 @@
 import pytest
 
 from gpud.sim import dgx_os
-from gpud.sim.gpu_services import MIG_MANAGER
+from gpud.sim.units import MIG_MANAGER
 from tests.adopt.shell import body, gpud, tables
 from tests.support.node import A100, H200, HANDOVER, Node, mig, only_blocker
 

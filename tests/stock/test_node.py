@@ -9,7 +9,7 @@ import pytest
 from gpud.cli.parser import build_parser
 from gpud.core.spec import seconds
 from gpud.sim import boards, dgx_os, docker
-from gpud.sim.gpu_services import MIG_MANAGER
+from gpud.sim.units import MIG_MANAGER
 from gpud.system.gpu import monitors
 from gpud.system.gpu.actions import RESET_DEADLINE
 from tests.adopt.shell import gpud

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from gpud.sim.driver import mig_devices
 from gpud.sim.machine import Machine
-from gpud.sim.slurmd import counted_types, register
+from gpud.sim.slurm import counted_types, register
 from gpud.sim.state import NodeState, SimProcess
 from gpud.sim.workloads import SimJob, SimPod, SimSlurm
 

@@ -6,7 +6,6 @@ import pytest
 
 from gpud.host.errors import HostError
 from gpud.sim import slurm as sim
-from gpud.sim import slurmd
 from gpud.sim.units import FABRIC_MANAGER
 from gpud.system.slurm.drain import REASON
 from gpud.system.slurm.jobs import jobs_here
@@ -246,7 +245,7 @@ def test_fewer_devices_keep_the_node_drained_until_the_controller_has_the_announ
     assert ("stays drained" in blocker.reason, f"Gres={gres}`" in blocker.fix) == (True, True)
     assert (slurm.reason, slurm.invalid, node.changes("restart")) == (REASON, False, [])
     slurm.gres = gres
-    slurmd.register(slurm)
+    sim.register(slurm)
     assert actions(node.converge(body)) == ["restart-slurmd", "undrain-node"]
     assert in_service(slurm)
 
@@ -269,7 +268,7 @@ def test_a_drain_whose_reason_slurm_overwrote_is_lifted_only_on_request(node, sl
     body = mig('["7g"]') + "[slurm]\n"
     node.apply(body, allow=DRAIN)
     slurm.gres = "gpu:7g.141gb:1,gpu:h200:1"
-    slurmd.register(slurm)
+    sim.register(slurm)
     assert "reclaim_drain" in only_blocker(node.apply(body).remaining).fix
     assert (slurm.drained, slurm.invalid) == (True, False)
     node.converge(body + "reclaim_drain = true")
@@ -296,7 +295,7 @@ def test_only_slurms_own_words_are_reclaimed(node, slurm, job, reason, lifted):
 
 def test_a_count_that_drained_the_node_before_gpud_did_is_never_reclaimed(node, slurm):
     slurm.gres = "gpu:7g.141gb:1,gpu:h200:1"
-    slurmd.register(slurm)
+    sim.register(slurm)
     node.converge(mig('["7g"]') + "[slurm]\nreclaim_drain = true", allow=DRAIN)
     assert (slurm.drained, slurm.invalid) == (True, False)
 

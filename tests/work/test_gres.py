@@ -9,7 +9,6 @@ from gpud.config.problems import ConfigError
 from gpud.host.local import LocalHost
 from gpud.kinds.gpu.slurm.checks import CHECKS
 from gpud.sim import slurm as sim
-from gpud.sim import slurmd
 from gpud.sim.folder import Folder
 from gpud.sim.workloads import SimSlurm
 from gpud.system.slurm.installation import Installation
@@ -276,7 +275,7 @@ def test_a_gpu_line_without_a_file_is_a_fault_unless_autodetect_finds_the_files(
     join_slurm(node, "gpu:h200:2", f"AutoDetect=nvml\n{line}")
     assert faults(node, CHECKS) == {}
     node.machine.put_file(sim.GRES_CONF, WHOLE + line)
-    assert not slurmd.start_slurmd(node.machine)
+    assert not sim.start_slurmd(node.machine)
     assert faults(node, CHECKS)["slurm-gres-conf-stale"].evidence == (f"no File: {line.strip()}",)
 
 
