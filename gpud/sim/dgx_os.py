@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from functools import partial
 
-from gpud.host.base import Completed
 from gpud.sim import (
     boards,
     cachefilesd,
@@ -20,11 +18,9 @@ from gpud.sim import (
     units,
 )
 from gpud.sim.driver import is_ampere, nvidia_smi
-from gpud.sim.machine import Machine
+from gpud.sim.machine import Machine, Program
 from gpud.sim.state import NodeState
 from gpud.sim.unit_graph import loaded
-
-Program = Callable[[Machine, Sequence[str]], Completed]
 
 BOOT_TARGET = "multi-user.target"
 
@@ -76,19 +72,17 @@ def build(board: str) -> NodeState:
 
 
 def programs(state: NodeState) -> dict[str, Program]:
-    installed: dict[str, Program] = (
-        {"nv-fabricmanager": packages.nv_fabricmanager} if state.packages else {}
-    )
-    return (
-        _BASE
-        | (_SYSTEMD if state.systemd else {})
-        | _PACKAGE_TOOLS.get(state.package_manager, {})
-        | ({"ldapsearch": ldap.ldapsearch} if ldap.LDAPSEARCH in state.files else {})
-        | installed
-        | {name: run for name, run in _STORAGE.items() if name not in state.storage.uninstalled}
-        | slurm.programs(state)
-        | docker.programs(state)
-    )
+    found = _BASE | _PACKAGE_TOOLS.get(state.package_manager, {}) | slurm.programs(state)
+    found |= {name: run for name, run in _STORAGE.items() if name not in state.storage.uninstalled}
+    if state.systemd:
+        found |= _SYSTEMD
+    if state.packages:
+        found["nv-fabricmanager"] = packages.nv_fabricmanager
+    if ldap.LDAPSEARCH in state.files:
+        found["ldapsearch"] = ldap.ldapsearch
+    if docker.DOCKER in state.files:
+        found |= {"docker": docker.docker, "nvidia-ctk": docker.nvidia_ctk}
+    return found
 
 
 def add_service(
@@ -158,7 +152,7 @@ def add_storage(machine: Machine) -> None:
     for name in (iscsi.UNIT, cachefilesd.UNIT):
         add_init_script(machine, name)
     iscsi.run_udev(machine)
-    units.reload(machine.state)
+    units.reload(machine)
 
 
 def reboot(machine: Machine) -> None:
@@ -179,7 +173,7 @@ def reboot(machine: Machine) -> None:
     kernel.load_boot_modules(state)
     iscsi.log_in_at_boot(machine)
     mounts.mount_at_boot(machine)
-    units.reload(state)
+    units.reload(machine)
     for name in state.enabled:
         if not units.refusal(state, name):
             units.start(machine, name)

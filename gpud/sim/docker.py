@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 from gpud.host.base import Completed
@@ -29,10 +28,6 @@ _UNIT_FILES = {
         "ExecStart=/usr/bin/dockerd -H fd://\n[Install]\nWantedBy=multi-user.target\n"
     ),
 }
-
-
-def programs(state: NodeState) -> dict[str, Callable[[Machine, Sequence[str]], Completed]]:
-    return {"docker": _docker, "nvidia-ctk": _nvidia_ctk} if DOCKER in state.files else {}
 
 
 def add_units(machine: Machine) -> None:
@@ -62,12 +57,9 @@ def start_daemon(machine: Machine) -> bool:
     try:
         settings = json.loads((machine.text(DAEMON_JSON) or "").strip() or "{}")
         state.live_restore = settings.get("live-restore") is True
-        old_root, state.docker_root = (
-            state.docker_root,
-            settings.get("data-root", "/var/lib/docker"),
-        )
     except (ValueError, AttributeError):
         return False
+    old_root, state.docker_root = state.docker_root, settings.get("data-root", "/var/lib/docker")
     if not state.live_restore or state.docker_root != old_root:
         end_containers(state)
     machine.spawn("dockerd").unit = UNIT
@@ -192,16 +184,16 @@ def _offered(state: NodeState) -> dict[str, list[tuple[int, list[str]]]]:
     return offered
 
 
-def _nvidia_ctk(machine: Machine, args: Sequence[str]) -> Completed:
+def nvidia_ctk(machine: Machine, args: Sequence[str]) -> Completed:
     match args:
         case ["cdi", "generate", output, *_]:
             path = output.removeprefix("--output=")
-            machine.mutate(f"generate-cdi {path}", partial(refresh_cdi, machine, path))
+            machine.mutate(f"generate-cdi {path}", refresh_cdi, machine, path)
             return Completed(0)
     return Completed(3, stderr="No help topic\n")
 
 
-def _docker(machine: Machine, args: Sequence[str]) -> Completed:
+def docker(machine: Machine, args: Sequence[str]) -> Completed:
     state = machine.state
     if not state.privileged:
         return Completed(
@@ -220,9 +212,7 @@ def _docker(machine: Machine, args: Sequence[str]) -> Completed:
             return Completed(0, json.dumps([_inspect(by_id[each]) for each in ids]))
         case ["restart", which]:
             container = by_id[which]
-            machine.mutate(
-                f"restart-container {container.name}", partial(_restart, machine, container)
-            )
+            machine.mutate(f"restart-container {container.name}", _restart, machine, container)
             if container.pid:
                 return Completed(0, f"{which}\n")
             return Completed(1, stderr="Cannot restart container: device error: unknown device\n")

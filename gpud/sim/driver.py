@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -80,9 +80,9 @@ def held_against_reset(state: NodeState, gpu: SimGpu) -> bool:
 
 
 class SimDriver:
-    def __init__(self, state: NodeState, mutate: Callable[[str, Callable[[], None]], None]) -> None:
-        self._state = state
-        self._mutate = mutate
+    def __init__(self, machine: Machine) -> None:
+        self._state = machine.state
+        self._mutate = machine.mutate
 
     def count(self) -> int:
         return len(self._state.gpus)
@@ -156,18 +156,12 @@ class SimDriver:
         _require(not (overlaps or starved or full), errors.INSUFFICIENT_RESOURCES)
         instance_id = instance_id_at(gpu, row["name"], start)
         instance = SimInstance(instance_id, row["name"], start, self._state.next_serial())
-        self._mutate(
-            f"create-instance {gpu.pci} {row['name']}@{start}",
-            lambda: gpu.instances.append(instance),
-        )
+        self._mutate(f"create-instance {_place(gpu, instance)}", gpu.instances.append, instance)
 
     def destroy_instance(self, instance: _InstanceHandle) -> None:
         gpu, doomed = instance
         _require(not doomed.computes and not doomed.pinned, errors.IN_USE)
-        self._mutate(
-            f"destroy-instance {gpu.pci} {doomed.profile}@{doomed.start}",
-            lambda: gpu.instances.remove(doomed),
-        )
+        self._mutate(f"destroy-instance {_place(gpu, doomed)}", gpu.instances.remove, doomed)
 
     def compute_profile(self, instance: _InstanceHandle, enum: int) -> ComputeProfile:
         _require(enum < _COMPUTE_ENUMS, errors.INVALID_ARGUMENT)
@@ -203,10 +197,8 @@ class SimDriver:
             _require(apart, errors.INSUFFICIENT_RESOURCES)
         free_id = min(set(range(8)) - {each.id for each in parent.computes})
         compute = SimCompute(free_id, profile.id, profile.slices, start, self._state.next_serial())
-        self._mutate(
-            f"create-compute {gpu.pci} {parent.profile}@{parent.start} {profile.slices}c@{start}",
-            lambda: parent.computes.append(compute),
-        )
+        what = f"create-compute {_place(gpu, parent)} {compute.slices}c@{start}"
+        self._mutate(what, parent.computes.append, compute)
 
     def destroy_compute(self, compute: _ComputeHandle) -> None:
         gpu, parent, doomed = compute
@@ -216,11 +208,8 @@ class SimDriver:
             for process in self._state.processes
         )
         _require(not used and not doomed.pinned, errors.IN_USE)
-        self._mutate(
-            f"destroy-compute {gpu.pci} {parent.profile}@{parent.start} "
-            f"{doomed.slices}c@{doomed.start}",
-            lambda: parent.computes.remove(doomed),
-        )
+        what = f"destroy-compute {_place(gpu, parent)} {doomed.slices}c@{doomed.start}"
+        self._mutate(what, parent.computes.remove, doomed)
 
     def devices(self, gpu: SimGpu) -> list[Device]:
         return [device for device, _, _ in mig_devices(gpu)]
@@ -234,9 +223,9 @@ class SimDriver:
         if gpu_models()[gpu.model].get("fabric") == "rack":
             return Fabric(True, gpu.fabric_status)
         switched = self._state.nvswitches or self._state.switch_port
-        return (
-            Fabric(gpu.registered, gpu.fabric_status) if switched and not is_ampere(gpu) else None
-        )
+        if is_ampere(gpu) or not switched:
+            return None
+        return Fabric(gpu.registered, gpu.fabric_status)
 
     def _row(self, gpu: SimGpu, profile: Profile) -> dict[str, Any]:
         _require(gpu.mig, errors.NOT_SUPPORTED)
@@ -255,6 +244,10 @@ class SimDriver:
         return errors.SUCCESS if gpu.reset == "works" else errors.RESET_REQUIRED
 
 
+def _place(gpu: SimGpu, instance: SimInstance) -> str:
+    return f"{gpu.pci} {instance.profile}@{instance.start}"
+
+
 def _require(condition: bool, code: int) -> None:
     if not condition:
         raise NvmlError(code)
@@ -264,7 +257,7 @@ def nvidia_smi(machine: Machine, args: Sequence[str]) -> Completed:
     state = machine.state
     match args:
         case ["-L"]:
-            machine.mutate("make-device-nodes", lambda: _make_nodes(machine))
+            machine.mutate("make-device-nodes", _make_nodes, state)
             return Completed(0, "".join(_listing(state.gpus)))
         case ["-r"]:
             return _reset(machine, state.gpus)
@@ -283,16 +276,12 @@ def _listing(gpus: list[SimGpu]) -> Iterator[str]:
             yield f"  MIG {name:<11} Device {device.number:>2}: (UUID: {device.uuid})\n"
 
 
-def _bus_id(gpu: SimGpu) -> str:
-    return f"0000{gpu.pci.upper()}"
-
-
-def _make_nodes(machine: Machine) -> None:
-    for gpu in machine.state.gpus:
+def _make_nodes(state: NodeState) -> None:
+    for gpu in state.gpus:
         for instance in gpu.instances:
             for compute_id in (-1, *(compute.id for compute in instance.computes)):
                 minor = cap_minor(gpu.minor, instance.id, compute_id)
-                machine.state.files[f"/dev/nvidia-caps/nvidia-cap{minor}"] = SimFile("", 0o444)
+                state.files[f"/dev/nvidia-caps/nvidia-cap{minor}"] = SimFile("", 0o444)
 
 
 def _reset(machine: Machine, gpus: list[SimGpu]) -> Completed:
@@ -300,12 +289,13 @@ def _reset(machine: Machine, gpus: list[SimGpu]) -> Completed:
     if not state.privileged:
         return Completed(4, "Unable to reset GPU: Insufficient Permissions\n")
     fabric_up = any(process.name == "nv-fabricmanager" for process in state.processes)
-    for gpu in gpus:
+    bus_ids = [f"0000{gpu.pci.upper()}" for gpu in gpus]
+    for gpu, bus_id in zip(gpus, bus_ids, strict=True):
         linked = state.nvswitches and is_ampere(gpu) and not fabric_up and gpus != state.gpus
         if gpu.reset == "unavailable" or linked:
-            return Completed(3, f"Resetting GPU {_bus_id(gpu)} is not supported.\n")
+            return Completed(3, f"Resetting GPU {bus_id} is not supported.\n")
         if held_against_reset(state, gpu):
-            said = f"  GPU {_bus_id(gpu)}: In use by another client\n"
+            said = f"  GPU {bus_id}: In use by another client\n"
             return Completed(255, f"The following GPUs could not be reset:\n{said}")
 
     def change() -> None:
@@ -316,4 +306,4 @@ def _reset(machine: Machine, gpus: list[SimGpu]) -> Completed:
                 gpu.registered, gpu.nccl_broken = fabric_up, False
 
     machine.mutate(f"reset {' '.join(gpu.pci for gpu in gpus)}", change)
-    return Completed(0, "".join(f"GPU {_bus_id(gpu)} was successfully reset.\n" for gpu in gpus))
+    return Completed(0, "".join(f"GPU {bus_id} was successfully reset.\n" for bus_id in bus_ids))

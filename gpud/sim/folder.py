@@ -26,13 +26,11 @@ class Folder:
     def open(self, *, writable: bool) -> Iterator[Machine]:
         with self._disk.lock(f"{self._path}/lock", lambda: None) if writable else nullcontext():
             machine = Machine(self._load())
-            if not writable:
-                yield machine
-                return
             try:
                 yield machine
             finally:
-                self._disk.write(f"{self._path}/node.json", _STATE.dump_json(machine.state))
+                if writable:
+                    self._disk.write(f"{self._path}/node.json", _STATE.dump_json(machine.state))
 
     def discard(self) -> None:
         self._disk.remove(f"{self._path}/node.json")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Concatenate, Literal
 
 from gpud.host.base import (
@@ -102,19 +102,17 @@ class SimHost(Host):
         old = self._file(path) or SimFile("")
         if old.content is None:
             raise HostError(f"cannot write {path}: Is a directory", "check that path")
-        content = as_text(data)
         owner = old.uid if uid < 0 else uid, old.gid if gid < 0 else gid
-        new_mode = old.mode if mode is None else mode
+        mode = old.mode if mode is None else mode
         self._take_room(path, len(data))
-        self.machine.mutate(
-            f"write {path}", lambda: self.machine.put_file(path, content, new_mode, *owner)
-        )
+        content = as_text(data)
+        self.machine.mutate(f"write {path}", self.machine.put_file, path, content, mode, *owner)
 
     def make_folder(self, path: str, mode: int | None = None, uid: int = -1, gid: int = -1) -> None:
         path = self._real_folder(path)
         if path not in self._state.files:
             self._take_room(path, 0)
-            self.machine.mutate(f"mkdir {path}", lambda: self.machine.put_file(path, None, 0o755))
+            self.machine.mutate(f"mkdir {path}", self.machine.put_file, path, None, 0o755)
         self.set_attributes(path, mode, uid, gid)
 
     def set_attributes(self, path: str, mode: int | None, uid: int, gid: int) -> None:
@@ -148,8 +146,8 @@ class SimHost(Host):
         self._in_place("overwrite", path, old[:offset] + data + old[offset + len(data) :])
 
     def _in_place(self, verb: str, path: str, data: bytes) -> None:
-        file, content = self._state.files[self._real(path)], data.decode(errors="surrogateescape")
-        self.machine.mutate(f"{verb} {path}", lambda: setattr(file, "content", content))
+        file = self._state.files[self._real(path)]
+        self.machine.mutate(f"{verb} {path}", setattr, file, "content", as_text(data))
 
     def _take_room(self, path: str, size: int) -> None:
         """All but /run is one disk, on which some other process takes whatever gpud frees."""
@@ -185,7 +183,7 @@ class SimHost(Host):
     def link(self, path: str, target: str) -> None:
         path = self._real_folder(path)
         self._take_room(path, 0)
-        self.machine.mutate(f"link {path}", lambda: self.machine.put_link(path, target))
+        self.machine.mutate(f"link {path}", self.machine.put_link, path, target)
 
     def usage(self, path: str) -> Usage:
         self._real(path)
@@ -221,10 +219,11 @@ class SimHost(Host):
         variables: Mapping[str, str] | None = None,
     ) -> Completed:
         self.close_nvml()
-        if not self.has_program(argv[0]):
+        program = dgx_os.programs(self._state).get(argv[0])
+        if program is None:
             raise MissingToolError(f"{argv[0]} is not installed", f"install {argv[0]}")
         self.machine.variables = variables or {}
-        return dgx_os.programs(self._state)[argv[0]](self.machine, argv[1:])
+        return program(self.machine, argv[1:])
 
     def isolated(self, subject: str, deadline: float, work: Callable[[], T]) -> T:
         outer, self._isolated = self._isolated, True
@@ -242,7 +241,7 @@ class SimHost(Host):
         if fault:
             raise NvmlError(_INIT_ERRORS[fault])
         self.nvml_open = True
-        return operation(SimDriver(self._state, self.machine.mutate), *args, **kwargs)
+        return operation(SimDriver(self.machine), *args, **kwargs)
 
     def close_nvml(self) -> None:
         self.nvml_open = False
@@ -272,9 +271,7 @@ class SimHost(Host):
 
     def end_process(self, process: Process, grace: float) -> None:
         for doomed in [each for each in self._state.processes if each.pid == process.pid]:
-            self.machine.mutate(
-                f"kill {process.pid}", partial(self._state.processes.remove, doomed)
-            )
+            self.machine.mutate(f"kill {process.pid}", self._state.processes.remove, doomed)
 
     def _real(self, path: str) -> str:
         return self._answering(self.machine.follow(path))

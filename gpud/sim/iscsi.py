@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import NamedTuple
 
 from gpud.host.base import Completed
@@ -90,9 +89,8 @@ def blkid(machine: Machine, args: Sequence[str]) -> Completed:
     kinds = [each.disk.type for each in devices(machine.state) if f"/dev/{each.name}" == args[-1]]
     if not any(kinds) or kinds == ["unknown"]:
         return Completed(2)
-    return Completed(
-        0, f"DEVNAME={args[-1]}\n{'PTTYPE' if kinds == ['gpt'] else 'TYPE'}={kinds[0]}\n"
-    )
+    key = "PTTYPE" if kinds == ["gpt"] else "TYPE"
+    return Completed(0, f"DEVNAME={args[-1]}\n{key}={kinds[0]}\n")
 
 
 def iscsiadm(machine: Machine, args: Sequence[str]) -> Completed:
@@ -130,10 +128,10 @@ def _on_node(machine: Machine, wanted: SimSession, tag: str, verb: list[str]) ->
     sessions = [each for each in state.storage.sessions if _identity(each) == _identity(wanted)]
     known = [each for each in _records(state) if _identity(each[1]) == _identity(wanted)]
     if verb == ["-o", "new"]:
-        machine.mutate(f"new-record {what}", partial(_new_record, machine, wanted, tag))
+        machine.mutate(f"new-record {what}", _new_record, machine, wanted, tag)
         return Completed(0)
     if verb == ["--logout"] and sessions:
-        machine.mutate(f"logout {what}", partial(_log_out, machine, sessions[0]))
+        machine.mutate(f"logout {what}", _log_out, machine, sessions[0])
         return Completed(0)
     if not known or verb == ["--logout"]:
         return Completed(21, stderr="iscsiadm: No records found\n")
@@ -144,12 +142,12 @@ def _on_node(machine: Machine, wanted: SimSession, tag: str, verb: list[str]) ->
         case ["--login"]:
             if refusal := _refusal(state, wanted, settings):
                 return refusal
-            machine.mutate(f"login {what}", partial(_log_in, machine, wanted))
+            machine.mutate(f"login {what}", _log_in, machine, wanted)
         case ["-o", "delete"]:
-            machine.mutate(f"delete-record {what}", partial(state.files.pop, path))
+            machine.mutate(f"delete-record {what}", lambda: state.files.pop(path))
         case ["-o", "update", "-n", key, "-v", value]:
-            update = partial(_store, machine, path, settings | {key: value})
-            machine.mutate(f"update-record {what} {key}={value}", update)
+            settings[key] = value
+            machine.mutate(f"update-record {what} {key}={value}", _store, machine, path, settings)
     return Completed(0)
 
 
@@ -163,11 +161,8 @@ def _records(state: NodeState) -> Iterator[tuple[str, SimSession, dict[str, str]
             rows = [row.split(" = ", 1) for row in file.content.splitlines() if row[0] != "#"]
             found = dict(rows)
             where = found["node.conn[0].address"], int(found["node.conn[0].port"])
-            yield (
-                path,
-                SimSession(0, found["node.name"], *where, found["iface.iscsi_ifacename"]),
-                found,
-            )
+            session = SimSession(0, found["node.name"], *where, found["iface.iscsi_ifacename"])
+            yield path, session, found
 
 
 def _store(machine: Machine, path: str, settings: dict[str, str]) -> None:
@@ -192,16 +187,14 @@ def _new_record(machine: Machine, wanted: SimSession, tag: str) -> None:
 
 def _refusal(state: NodeState, wanted: SimSession, settings: dict[str, str]) -> Completed | None:
     offered = [settings.get(f"node.session.auth.{key}") for key in ("username", "password")]
-    if wanted.address in state.storage.down or (
-        wanted.interface == "iser" and not state.storage.rdma
-    ):
-        return Completed(
-            8, stderr="iscsiadm: initiator reported error (8 - connection timed out)\n"
-        )
-    if target_of(state, wanted.target).chap not in ([], offered):
-        said = "24 - iSCSI login failed due to authorization failure"
-        return Completed(24, stderr=f"iscsiadm: initiator reported error ({said})\n")
-    return None
+    lacks_rdma = wanted.interface == "iser" and not state.storage.rdma
+    if wanted.address in state.storage.down or lacks_rdma:
+        status, why = 8, "connection timed out"
+    elif target_of(state, wanted.target).chap not in ([], offered):
+        status, why = 24, "iSCSI login failed due to authorization failure"
+    else:
+        return None
+    return Completed(status, stderr=f"iscsiadm: initiator reported error ({status} - {why})\n")
 
 
 def _log_in(machine: Machine, wanted: SimSession) -> None:

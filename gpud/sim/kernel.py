@@ -46,7 +46,7 @@ def modprobe(machine: Machine, args: Sequence[str]) -> Completed:
     [name] = args
     if name not in _MODULES:
         return Completed(1, stderr=f"modprobe: FATAL: Module {name} not found.\n")
-    machine.mutate(f"load-module {name}", lambda: machine.state.modules.append(name))
+    machine.mutate(f"load-module {name}", machine.state.modules.append, name)
     if name == "mlx5_ib":
         _load_for_infiniband(machine.state)
     if name == "nvidia" and machine.state.driver_fault == "unloaded":

@@ -7,23 +7,12 @@ import json
 from collections.abc import Sequence
 
 from gpud.host.errors import HostError
-from gpud.sim.machine import Machine
 from gpud.sim.state import NodeState
 from gpud.sim.workloads import SimPod
 
 UNIT = "kubelet.service"
 RUNTIME = "containerd.service"
 DEVICE_RECORDS = "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint"
-
-
-def start(machine: Machine) -> bool:
-    machine.spawn("kubelet").unit = UNIT
-    return True
-
-
-def start_runtime(machine: Machine) -> bool:
-    machine.spawn("containerd").unit = RUNTIME
-    return True
 
 
 def end_pod(state: NodeState, pod: SimPod) -> None:
@@ -97,22 +86,16 @@ def encode_pods(pods: Sequence[SimPod], lists_claims: bool = True) -> bytes:
         container = encode_field(1, "main")
         for device in [] if pod.in_init_container else pod.devices:
             if not pod.claims:
-                container += encode_field(
-                    2, encode_field(1, pod.resource) + encode_field(2, device)
-                )
+                container += encode_field(2, _message({1: pod.resource, 2: device}))
             elif lists_claims:
-                claimed = (
-                    encode_field(2, pod.resource)
-                    + encode_field(3, "dgx01")
-                    + encode_field(4, device)
-                )
-                container += encode_field(
-                    5, encode_field(2, f"{name}-claim") + encode_field(4, claimed)
-                )
-        listing += encode_field(
-            1, encode_field(1, name) + encode_field(2, namespace) + encode_field(3, container)
-        )
+                claimed = _message({2: pod.resource, 3: "dgx01", 4: device})
+                container += encode_field(5, _message({2: f"{name}-claim", 4: claimed}))
+        listing += encode_field(1, _message({1: name, 2: namespace, 3: container}))
     return listing
+
+
+def _message(fields: dict[int, str | bytes]) -> bytes:
+    return b"".join(encode_field(number, content) for number, content in fields.items())
 
 
 def encode_field(number: int, content: str | bytes) -> bytes:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import posixpath
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
+from gpud.host.base import Completed, P
 from gpud.sim.state import NodeState, SimFile, SimGpu, SimInstance, SimProcess
 
 
@@ -20,10 +21,12 @@ class Machine:
         self.before_change: Callable[[str], None] = lambda what: None
         self.after_change: Callable[[str], None] = lambda what: None
 
-    def mutate(self, what: str, change: Callable[[], object]) -> None:
+    def mutate(
+        self, what: str, change: Callable[P, object], *args: P.args, **kwargs: P.kwargs
+    ) -> None:
         """Every change goes through here, so that a test can fail it or crash after it."""
         self.before_change(what)
-        change()
+        change(*args, **kwargs)
         self.journal.append(what)
         self.after_change(what)
 
@@ -70,3 +73,6 @@ class Machine:
             job.instance_id = instance.id
             job.compute_id = instance.computes[0].id if compute_id is None else compute_id
         return job
+
+
+Program = Callable[[Machine, Sequence[str]], Completed]

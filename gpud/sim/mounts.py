@@ -6,7 +6,6 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 
 from gpud.host.base import Completed
 from gpud.host.errors import DeadlineError
@@ -71,7 +70,7 @@ def mount(machine: Machine, args: Sequence[str]) -> Completed:
     path, options = given["--target"], given.get("-o", "")
     try:
         if options.startswith("remount"):
-            machine.mutate(f"remount {path}", partial(_remount, machine.state, path, options))
+            machine.mutate(f"remount {path}", _remount, machine.state, path, options)
             return Completed(0)
         rows = [[given["--source"], path, given["-t"], options]] if "--source" in given else []
         rows += [
@@ -83,7 +82,7 @@ def mount(machine: Machine, args: Sequence[str]) -> Completed:
         new, superblock = _prepare(machine, source, path, kind, listed)
     except RefusalError as refusal:
         return Completed(32, stderr=f"{refusal}\n")
-    machine.mutate(f"mount {path}", partial(_attach, machine, new, superblock))
+    machine.mutate(f"mount {path}", _attach, machine, new, superblock)
     return Completed(0)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from fnmatch import fnmatch
-from functools import partial
 
 from gpud.host.base import Completed
 from gpud.sim import kernel, units
@@ -22,11 +21,9 @@ _VERSION_LOCKS = "/etc/dnf/plugins/versionlock.list"
 def package_name(machine: Machine, version: str) -> str:
     if version >= "580" and not machine.state.ubuntu_archive:
         return "nvidia-fabricmanager"
-    return (
-        f"nvidia-fabricmanager-{version[:3]}"
-        if machine.state.package_manager == "apt"
-        else "nvidia-fabric-manager"
-    )
+    if machine.state.package_manager == "apt":
+        return f"nvidia-fabricmanager-{version[:3]}"
+    return "nvidia-fabric-manager"
 
 
 def _with_revision(machine: Machine, version: str) -> str:
@@ -59,13 +56,12 @@ def install(machine: Machine, version: str) -> None:
         machine.put_file(
             FABRIC_CONFIG, "# Logging\nLOG_LEVEL=4\n\nFABRIC_MODE=0 \nUNIX_SOCKET_PATH=\n"
         )
-    units.reload(state)
+    units.reload(machine)
 
 
 def nv_fabricmanager(machine: Machine, args: Sequence[str]) -> Completed:
-    return Completed(
-        0, f"Fabric Manager version is : {units.fabric_manager_version(machine.state)}\n"
-    )
+    version = units.fabric_manager_version(machine.state)
+    return Completed(0, f"Fabric Manager version is : {version}\n")
 
 
 def dpkg_query(machine: Machine, args: Sequence[str]) -> Completed:
@@ -105,36 +101,31 @@ def apt_get(machine: Machine, args: Sequence[str]) -> Completed:
         driver = "Inst nvidia-kernel-common-575-server\n" if version == _NEEDS_OTHER_DRIVER else ""
         removed = "".join(f"Remv {old}\n" for old in machine.state.packages if old != name)
         return Completed(0, f"{removed}{driver}Inst {name} ({exact})\n")
-    machine.mutate(f"install {name} {version}", partial(install, machine, version))
+    machine.mutate(f"install {name} {version}", install, machine, version)
     return Completed(0)
 
 
 def apt_mark(machine: Machine, args: Sequence[str]) -> Completed:
-    machine.mutate(f"hold {args[-1]}", lambda: machine.state.held.append(args[-1]))
+    machine.mutate(f"hold {args[-1]}", machine.state.held.append, args[-1])
     return Completed(0, f"{args[-1]} set on hold.\n")
 
 
 def rpm(machine: Machine, args: Sequence[str]) -> Completed:
-    return Completed(
-        0, "".join(f"{name} {version}\n" for name, version in machine.state.packages.items())
-    )
+    rows = [f"{name} {version}\n" for name, version in machine.state.packages.items()]
+    return Completed(0, "".join(rows))
 
 
 def dnf(machine: Machine, args: Sequence[str]) -> Completed:
     if "repoquery" in args:
-        return Completed(
-            0,
-            "".join(
-                f"{name} {version}-1\n\n" for name, version in _offered(machine) if name in args
-            ),
-        )
+        rows = [f"{name} {version}-1\n\n" for name, version in _offered(machine) if name in args]
+        return Completed(0, "".join(rows))
     if args[0] == "versionlock":
         lock = f"{args[2]}-0:{machine.state.packages[args[2]]}.*\n" if args[1] == "add" else ""
-        machine.mutate(f"versionlock {args[1]}", partial(machine.put_file, _VERSION_LOCKS, lock))
+        machine.mutate(f"versionlock {args[1]}", machine.put_file, _VERSION_LOCKS, lock)
         return Completed(0)
     for name, version in _offered(machine):
         if args[-1] == f"{name}-{version}-1" and not machine.text(_VERSION_LOCKS):
-            machine.mutate(f"install {name} {version}", partial(install, machine, version))
+            machine.mutate(f"install {name} {version}", install, machine, version)
             return Completed(0)
     return Completed(1, stderr=f"Error: Unable to find a match: {args[-1]}\n")
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gpud.host.base import Completed
 from gpud.sim.boards import gpu_models
 from gpud.sim.driver import device_nodes, mig_devices, row_of
-from gpud.sim.machine import Machine
+from gpud.sim.machine import Machine, Program
 from gpud.sim.state import NodeState
 from gpud.sim.workloads import SimSlurm
 
@@ -30,7 +30,7 @@ class _Found(NamedTuple):
     rank: int = 0
 
 
-def programs(state: NodeState) -> dict[str, Callable[[Machine, Sequence[str]], Completed]]:
+def programs(state: NodeState) -> dict[str, Program]:
     slurm = state.slurm
     if slurm is None:
         return {}
@@ -87,12 +87,12 @@ def _scontrol(slurm: SimSlurm, machine: Machine, args: Sequence[str]) -> Complet
         case ["--details", "show", "job", job_id]:
             return _describe_job(slurm, job_id)
         case ["update", node, "State=DRAIN", reason] if node == f"NodeName={slurm.name}":
-            machine.mutate("drain", partial(_set, slurm, True, reason.removeprefix("Reason=")))
+            machine.mutate("drain", _set, slurm, True, reason.removeprefix("Reason="))
         case ["update", node, "State=UNDRAIN"] if node == f"NodeName={slurm.name}":
             if slurm.invalid:
                 return Completed(1, stderr="slurm_update error: Invalid node state specified\n")
             reason = slurm.reason if slurm.down else ""
-            machine.mutate("undrain", partial(_set, slurm, False, reason))
+            machine.mutate("undrain", _set, slurm, False, reason)
         case _:
             return Completed(1, stderr="slurm_update error: Invalid node name specified\n")
     return Completed(0)
@@ -168,7 +168,10 @@ def start_slurmd(machine: Machine) -> bool:
     text = re.sub("#.*", "", machine.text(f"{slurm.folder}/gres.conf") or "")
     text = re.sub(r"\\[^\S\n]*\n", "", text)
     slurm.detected = "AutoDetect=nvml" in text
-    found = _detect(machine, slurm) if slurm.detected else _read_lines(machine, slurm, text)
+    has_empty_gpu = any(gpu.mig and not mig_devices(gpu) for gpu in machine.state.gpus)
+    if slurm.detected and has_empty_gpu and slurm.version < (23, 2, 0):
+        return False
+    found = _present(machine, slurm) if slurm.detected else _read_lines(machine, slurm, text)
     if found is None:
         return False
     machine.spawn("slurmd").unit = SLURMD
@@ -231,11 +234,6 @@ def _present(machine: Machine, slurm: SimSlurm) -> list[_Found]:
             files = device_nodes(gpu, instance, compute)
             found.append(_Found(f"{model.split('-')[0]}_{profile}", compute.serial, files, rank))
     return sorted(found, key=lambda each: [(len(file), file) for file in each.files])
-
-
-def _detect(machine: Machine, slurm: SimSlurm) -> list[_Found] | None:
-    empty = any(gpu.mig and not mig_devices(gpu) for gpu in machine.state.gpus)
-    return None if empty and slurm.version < (23, 2, 0) else _present(machine, slurm)
 
 
 def _read_lines(machine: Machine, slurm: SimSlurm, text: str) -> list[_Found] | None:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 from gpud.host.base import Completed
 from gpud.host.errors import DeadlineError
@@ -19,47 +18,41 @@ _RUNNING = {"socket": "listening", "timer": "waiting", "target": "active", "moun
 def env(machine: Machine, args: Sequence[str]) -> Completed:
     """`env NAME=VALUE systemctl ...`, or the same for systemd-analyze."""
     name, _, value = args[0].partition("=")
-    program = {"systemctl": systemctl, "systemd-analyze": verify}[args[1]]
-    return program(machine, args[2:], {name: value})
+    machine.variables = {name: value}
+    return {"systemctl": systemctl, "systemd-analyze": verify}[args[1]](machine, args[2:])
 
 
-def systemctl(
-    machine: Machine, args: Sequence[str], variables: Mapping[str, str] | None = None
-) -> Completed:
+def systemctl(machine: Machine, args: Sequence[str]) -> Completed:
     state = machine.state
     units.pass_time(machine)
     match [word for word in args if not word.startswith("--")]:
         case ["show", "-p", properties, *names]:
             graph = Graph(state, *names)
-            shown = [_show(state, graph, name, properties.split(",")) for name in names]
+            shown = [_show(machine, graph, name, properties.split(",")) for name in names]
             return Completed(0, "\n".join(shown))
         case ["is-enabled", name]:
             return _is_enabled(state, name)
         case ["daemon-reload"]:
-            machine.mutate("daemon-reload", partial(units.reload, state))
+            machine.mutate("daemon-reload", units.reload, machine)
         case ["reset-failed", name]:
-            machine.mutate(
-                f"reset-failed {name}",
-                partial(setattr, loaded(state, name), "active", "inactive"),
-            )
+            unit = loaded(state, name)
+            machine.mutate(f"reset-failed {name}", setattr, unit, "active", "inactive")
         case ["stop", name]:
-            machine.mutate(f"stop {name}", partial(units.stop, machine, name))
+            machine.mutate(f"stop {name}", units.stop, machine, name)
             if loaded(state, name).active == "active":
                 return Completed(1, stderr='Job failed. See "journalctl -xe" for details.\n')
         case ["start" | "restart" as verb, name]:
             return _start(machine, verb, name, "--no-block" in args)
         case ["enable" | "reenable" | "disable" as verb, name]:
-            return _set_enablement(machine, verb, name, args, variables or {})
+            return _set_enablement(machine, verb, name, args)
         case _:
             return Completed(1, stderr="Unknown command verb.\n")
     return Completed(0)
 
 
-def verify(
-    machine: Machine, args: Sequence[str], variables: Mapping[str, str] | None = None
-) -> Completed:
+def verify(machine: Machine, args: Sequence[str]) -> Completed:
     """`systemd-analyze verify UNIT`."""
-    extra, name = (variables or {}).get("SYSTEMD_UNIT_PATH", "").rstrip(":"), args[-1]
+    extra, name = machine.variables.get("SYSTEMD_UNIT_PATH", "").rstrip(":"), args[-1]
     unit, said = unit_graph.read_unit(machine.state, name, (extra, *unit_graph.SEARCH_PATH))
     refused = load_state(machine.state, name, unit) != "loaded"
     if refused:
@@ -67,9 +60,11 @@ def verify(
     return Completed(int(refused), stderr="".join(f"{line}\n" for line in said))
 
 
-def _show(state: NodeState, graph: Graph, name: str, properties: list[str]) -> str:
+def _show(machine: Machine, graph: Graph, name: str, properties: list[str]) -> str:
+    state = machine.state
     unit, suffix = loaded(state, name), name.rpartition(".")[2]
     running = _RUNNING.get(suffix, "running")
+    last = {key: values[-1] for key, values in unit.settings.items() if values}
     known = {
         "Id": name,
         "LoadState": load_state(state, name, unit),
@@ -83,24 +78,23 @@ def _show(state: NodeState, graph: Graph, name: str, properties: list[str]) -> s
         "InvocationID": f"{unit.invocation:032x}" if unit.active != "inactive" else "",
         "Job": "",
         "NeedDaemonReload": "no",
-        "SuccessAction": (unit.settings.get("SuccessAction") or ["none"])[-1],
+        "SuccessAction": last.get("SuccessAction", "none"),
     }
     for kind in EDGES:
         # A name with a backslash is shown in quotes, with the backslash doubled.
         names = [each.replace("\\", "\\\\") for each in graph.along(name, kind)]
         known[kind] = " ".join(f'"{each}"' if "\\" in each else each for each in names)
-    defaults = {"KillMode": "control-group"} if suffix in ("service", "socket", "mount") else {}
+    if suffix in ("service", "socket", "mount"):
+        known["KillMode"] = last.get("KillMode", "control-group")
     if suffix == "service":
-        defaults |= {"Type": "simple", "RemainAfterExit": "no"}
-    known |= {key: (unit.settings.get(key) or [value])[-1] for key, value in defaults.items()}
-    if suffix == "service":
-        known["RemainAfterExit"] = "yes" if known["RemainAfterExit"] in _TRUE else "no"
+        known["Type"] = last.get("Type", "simple")
+        known["RemainAfterExit"] = "yes" if last.get("RemainAfterExit") in _TRUE else "no"
         known["NRestarts"] = str(unit.restarts)
         known["ExecMainCode"] = "0" if unit.exit_status is None else "1"
         known["ExecMainStatus"] = str(unit.exit_status or 0)
     if suffix == "mount":
         where = mount_units(state).get(name, "")
-        changed = state.storage.loaded_fstab != units.fstab_text(state)
+        changed = state.storage.loaded_fstab != machine.text("/etc/fstab")
         known["NeedDaemonReload"] = "yes" if changed else "no"
         known["Where"] = where
         known["Type"] = mounts.holder(state, where).type if unit.active == "active" else ""
@@ -118,9 +112,7 @@ def _is_enabled(state: NodeState, name: str) -> Completed:
     return Completed(0, "enabled\n") if name in state.enabled else Completed(1, "disabled\n")
 
 
-def _set_enablement(
-    machine: Machine, verb: str, name: str, args: Sequence[str], variables: Mapping[str, str]
-) -> Completed:
+def _set_enablement(machine: Machine, verb: str, name: str, args: Sequence[str]) -> Completed:
     state = machine.state
     script = unit_graph.init_script(state, name) if verb != "reenable" else None
 
@@ -136,7 +128,7 @@ def _set_enablement(
     if script:
         # systemctl runs update-rc.d twice, which knows nothing of --no-reload.
         reloads += 2
-    if variables.get("SYSTEMD_OFFLINE") != "1":
+    if machine.variables.get("SYSTEMD_OFFLINE") != "1":
         for _ in range(reloads):
             systemctl(machine, ["daemon-reload"])
     return Completed(0)
@@ -156,8 +148,8 @@ def _start(machine: Machine, verb: str, name: str, no_block: bool) -> Completed:
     state = machine.state
     if refusal := units.refusal(state, name):
         return Completed(1, stderr=f"Failed to {verb} {name}: {refusal}\n")
-    change = partial(units.start, machine, name, restart=verb == "restart")
-    machine.mutate(f"{verb} {name}" + (" --no-block" if no_block else ""), change)
+    what = f"{verb} {name} --no-block" if no_block else f"{verb} {name}"
+    machine.mutate(what, units.start, machine, name, restart=verb == "restart")
     unit = loaded(state, name)
     needed = Graph(state, name).along(name, "Requisite")
     if any(loaded(state, each).active != "active" for each in needed) and not no_block:

@@ -38,10 +38,9 @@ _ON_START = {
     slurm.SLURMD: slurm.start_slurmd,
     docker.CDI_REFRESH: docker.refresh_cdi,
     docker.UNIT: docker.start_daemon,
-    kubelet.UNIT: kubelet.start,
-    kubelet.RUNTIME: kubelet.start_runtime,
     **dict.fromkeys(_ISCSI, iscsi.log_in_automatic),
 }
+_DAEMONS = {kubelet.UNIT: "kubelet", kubelet.RUNTIME: "containerd"}
 _GPU_CLIENTS = {
     FABRIC_MANAGER: "nv-fabricmanager",
     "nvidia-persistenced.service": "nvidia-persistenced",
@@ -52,18 +51,15 @@ _GPU_CLIENTS = {
 }
 
 
-def reload(state: NodeState) -> None:
-    state.storage.loaded_fstab = fstab_text(state)
+def reload(machine: Machine) -> None:
+    state = machine.state
+    state.storage.loaded_fstab = machine.text("/etc/fstab")
     docker.reapply_device_rules(state)
     for name, unit in state.units.items():
         fresh, _ = read_unit(state, name)
         unit.files, unit.settings, unit.linked = fresh.files, fresh.settings, False
     for name in state.enabled:
         loaded(state, name).linked = True
-
-
-def fstab_text(state: NodeState) -> str | None:
-    return state.files["/etc/fstab"].content if "/etc/fstab" in state.files else None
 
 
 def refusal(state: NodeState, name: str) -> str | None:
@@ -93,7 +89,8 @@ def start(machine: Machine, name: str, *, restart: bool = False) -> None:
     displaced = graph.jobs(rivals, STOPS, stopping=True, unasked=further)
     for each in reversed([*restarting, *displaced]):
         _deactivate(machine, each)
-    for each in _needed_first(graph, starting):
+    needed_first = sorted(starting, key=lambda each: len(graph.reach([each], PULLS_IN)))
+    for each in needed_first:
         unit = loaded(state, each)
         unmet = any(loaded(state, one).active != "active" for one in graph.along(each, "Requisite"))
         if load_state(state, each, unit) == "loaded" and not unmet:
@@ -111,10 +108,6 @@ def notice_unmount(machine: Machine, path: str) -> None:
     if loaded(machine.state, name).active != "active":
         for each in Graph(machine.state).along(name, "BoundBy"):
             stop(machine, each)
-
-
-def _needed_first(graph: Graph, names: list[str]) -> list[str]:
-    return sorted(names, key=lambda name: len(graph.reach([name], PULLS_IN)))
 
 
 def activate(machine: Machine, name: str) -> None:
@@ -140,6 +133,8 @@ def activate(machine: Machine, name: str) -> None:
         unit.active = "failed"
     if unit.active == "active" and name in _ON_START and not _ON_START[name](machine):
         unit.active = "failed"
+    if unit.active == "active" and name in _DAEMONS:
+        machine.spawn(_DAEMONS[name]).unit = name
     if unit.active == "active" and commands:
         _run_command(machine, name, unit)
     unit.result = "exit-code" if unit.active == "failed" else "success"
