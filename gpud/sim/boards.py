@@ -54,7 +54,7 @@ def bare(models: Sequence[str], nvswitches: int = 0, board: str = "custom") -> N
 
     from gpud.sim.state import NodeState, SimGpu
 
-    node = _node_of(models)
+    node = _node_of(tuple(models))
     gpus = []
     for index, model in enumerate(models):
         domain, bus, _ = node["addresses"][index].split(":")
@@ -69,13 +69,14 @@ def bare(models: Sequence[str], nvswitches: int = 0, board: str = "custom") -> N
 def switch_addresses(state: NodeState) -> list[str]:
     """Where the NVSwitches are on PCI."""
     usual = [f"0000:{5 + switch:02x}:00.0" for switch in range(state.nvswitches)]
-    addresses: list[str] = _node_of([gpu.model for gpu in state.gpus]).get("switches", usual)
+    addresses: list[str] = _node_of(tuple(gpu.model for gpu in state.gpus)).get("switches", usual)
     return addresses[: state.nvswitches]
 
 
-def _node_of(models: Sequence[str]) -> Any:
+@cache
+def _node_of(models: tuple[str, ...]) -> Any:
     """Any other set of GPUs sits as in a DGX H200, where the minor is not the index."""
     for model, facts in gpu_models().items():
-        if "node" in facts and list(models) == [model] * len(facts["node"]["addresses"]):
+        if "node" in facts and models == (model,) * len(facts["node"]["addresses"]):
             return facts["node"]
     return gpu_models()["H200-141GB"]["node"]

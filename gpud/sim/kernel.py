@@ -84,16 +84,15 @@ def files_near(state: NodeState, path: str) -> dict[str, str]:
         return cachefilesd.proc_files(state)
     if path == "/proc/self/mountinfo":
         return {path: mounts.mountinfo(state)}
-    return virtual_files(state)
+    if path.startswith("/run/"):
+        return {"/run/systemd/system": ""} if state.systemd else {}
+    if path.startswith(("/sys/bus", "/sys/class/infiniband")):
+        return _pci_files(state)
+    return _other_files(state)
 
 
-def virtual_files(state: NodeState) -> dict[str, str]:
-    modules = dict.fromkeys([*state.modules, "mlx5_ib"] if state.has_infiniband else state.modules)
-    found = {
-        "/proc/sys/kernel/random/boot_id": f"boot-{state.boots}\n",
-        "/proc/modules": "".join(f"{name} 16384 0 - Live 0x0\n" for name in modules),
-    }
-    found |= {f"/proc/{each.pid}/cmdline": each.title for each in state.processes if each.title}
+def _pci_files(state: NodeState) -> dict[str, str]:
+    found: dict[str, str] = {}
     if state.storage.rdma:
         vpd = "SMDL=SW_MNG" if state.switch_port else "PN=MCX755"
         found |= {f"{_ADAPTER}/vendor": "0x15b3\n", f"{_ADAPTER}/vpd": vpd}
@@ -102,16 +101,22 @@ def virtual_files(state: NodeState) -> dict[str, str]:
     for gpu in state.gpus:
         device_id = gpu_models()[gpu.model]["device_id"].lower()
         found[f"/sys/bus/pci/devices/{gpu.pci}/device"] = f"{device_id}\n"
-    for switch in switch_addresses(state):
-        found[f"/sys/bus/pci/devices/{switch}/vendor"] = "0x10de\n"
-        found[f"/sys/bus/pci/devices/{switch}/class"] = "0x068000\n"
-    devices = {gpu.pci: ("0x10de", "0x030200") for gpu in state.gpus} | state.other_pci
+    devices = dict.fromkeys(switch_addresses(state), ("0x10de", "0x068000"))
+    devices |= {gpu.pci: ("0x10de", "0x030200") for gpu in state.gpus} | state.other_pci
     for pci, (vendor, pci_class) in devices.items():
         found[f"/sys/bus/pci/devices/{pci}/vendor"] = f"{vendor}\n"
         found[f"/sys/bus/pci/devices/{pci}/class"] = f"{pci_class}\n"
+    return found
+
+
+def _other_files(state: NodeState) -> dict[str, str]:
+    modules = dict.fromkeys([*state.modules, "mlx5_ib"] if state.has_infiniband else state.modules)
+    found = {
+        "/proc/sys/kernel/random/boot_id": f"boot-{state.boots}\n",
+        "/proc/modules": "".join(f"{name} 16384 0 - Live 0x0\n" for name in modules),
+    }
+    found |= {f"/proc/{each.pid}/cmdline": each.title for each in state.processes if each.title}
     found |= kubelet.virtual_files(state)
-    if state.systemd:
-        found["/run/systemd/system"] = ""
     if state.driver_fault in ("unloaded", "missing"):
         return found
     found["/sys/module/nvidia/version"] = f"{state.driver}\n"
