@@ -53,6 +53,7 @@ INDEX = (
     Release("requests", "2.32.3", ("idna",)),
     Release("idna", "3.10"),
 )
+MODULE_PATH = "/etc/environment-modules/modules:/opt/modulefiles"
 MODULES = ("compiler/dtk/23.10", "cuda/12.4")
 PACKAGE_BYTES = 5 << 20
 

@@ -86,6 +86,8 @@ class SimEnvTools(EnvTools):
         match argv:
             case [python, "-I", "-m", "pip", *args]:
                 return env_packages.pip(self._machine, python, args)
+            case ["bash", "-c", _, "modulepath", *_]:
+                return Completed(0, f"Welcome\n\n{env_packages.MODULE_PATH}")
             case ["bash", "-c", _, _, _, python, code, *modules]:
                 return env_packages.verify(self._machine, python, code, modules)
         raise HostError(f"cannot run {argv[0]}: No such file or directory", "check that path")

@@ -90,6 +90,14 @@ def test_root_does_not_verify_an_env_with_a_file_that_others_can_write(node):
     assert "others can write" in only_blocker(left).reason
 
 
+def test_root_loads_no_module_from_a_folder_that_others_can_write(node):
+    node.machine.put_file("/opt/modulefiles/cuda/.modulerc", "", 0o666)
+    keys = {"python": "3.10", "verify": "pass", "modules": ["cuda/12.4"]}
+    why = only_blocker(node.apply(entry(**keys)).remaining)
+    assert "others can write /opt/modulefiles/cuda/.modulerc" in why.reason
+    node.converge(entry("/opt/envs/own", **keys, owner="alice"))
+
+
 def test_a_source_that_anyone_could_still_make_is_not_used(node):
     node.machine.put_file("/tmp", None, 0o1777)
     with pytest.raises(HostError, match="there is no /tmp/channel"):

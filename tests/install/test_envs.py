@@ -5,6 +5,8 @@ import pwd
 import shutil
 import subprocess
 
+import pytest
+
 from tests.conda import artefacts
 from tests.conda.conftest import scratch  # noqa: F401
 from tests.conda.support import entry
@@ -80,6 +82,24 @@ def test_python_3_10_with_vendor_wheels_a_pip_package_a_module_and_a_verify_line
     (folder / "foreign").symlink_to(prefix.resolve())
     gpud.write(entry(folder / "foreign", **{**keys, "verify": None}))
     assert gpud.json("plan")["in_sync"] == [f"conda[{folder}/foreign]"]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root's builds are checked")
+def test_root_runs_no_modulefile_that_others_can_write(scratch):  # noqa: F811
+    folder, ran = scratch.folder, scratch.folder / "ran"
+    for name, text in (("core/gcc", f"module use {folder}/gcc"), ("gcc/mpi", f"exec touch {ran}")):
+        (folder / name).parent.mkdir()
+        (folder / name).write_text(f"#%Module\n{text}\n")
+    (folder / "gcc/mpi").chmod(0o666)
+    gpud = Gpud(folder, {"PATH": os.environ["PATH"], "MODULEPATH": str(folder / "core")})
+    keys = {"python": artefacts.PYTHON, "channels": [str(folder / "channel")], "verify": "pass"}
+    gpud.write(entry(scratch.prefix, **keys, modules=["gcc", "mpi"]))
+    assert f"others can write {folder}/gcc/mpi" in gpud.run("apply", "--yes", status=1).stdout
+    assert not ran.exists()
+
+    (folder / "gcc/mpi").chmod(0o644)
+    gpud.run("apply", "--yes")
+    assert ran.exists()
 
 
 def fetch_micromamba(gpud, prefix):

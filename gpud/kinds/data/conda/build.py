@@ -130,7 +130,7 @@ class Build:
         activation = host.envs.conda.activation(env).rstrip()
         host.write_text(f"{env}/{ACTIVATE}", f"{activation}\nexport PYTHONNOUSERSITE=1\n")
         if self.verification:
-            self.verification.run(host, env)
+            self.verification.run(host, env, by_root=self.by_root)
         host.envs.report_stage("finishing")
         listing = read_listing(host, env)
         found = read_inventory(host, env, listing, {}, self.inputs.projects)
