@@ -187,7 +187,12 @@ class Executor:
                 self.results.remove(result)
                 self._fail(result.step, result.serves, failure)
                 failed.update(result.serves)
+            else:
+                self._complete(result.step)
         return failed
+
+    def _complete(self, step: Step) -> None:
+        self._write_down(Change(pending=dict.fromkeys(step.completes)), required=False)
 
     def _failure_of(self, check: Effect) -> HostError | None:
         try:
@@ -216,9 +221,13 @@ class Executor:
             if step.forgets:
                 records[step.resource] = None
             # The step is done, and the end of the run tries again to write that down.
-            self._write_down(Change(records, dict.fromkeys(step.completes)), required=False)
+            # With a watch it stays pending to the end of that, in case gpud is killed meanwhile.
+            completed = () if step.watch else step.completes
+            self._write_down(Change(records, dict.fromkeys(completed)), required=False)
             if step.watch and (check := step.watch.begin(self._host)):
                 self._watched.append((Result(step, serves), self._host.now(), check))
+            elif step.watch:
+                self._complete(step)
         except HostError as failure:
             self._fail(step, serves, failure)
             return failure
@@ -263,11 +272,15 @@ class Executor:
     def _put_back(self, refused: Step, resources: set[str]) -> None:
         own = [attempt for attempt in self._attempts if attempt.step.resource in resources]
         self._attempts = [each for each in self._attempts if each.step.resource not in resources]
+        undone: list[PendingId] = []
         for attempt in reversed(own):
             if attempt.step.undo and self._try_undo(attempt.step, attempt.step.undo):
-                self._unremember(attempt, attempt.scheduled)
-        if refused.recover and any(attempt.step.undo for attempt in own):
-            self._try_undo(refused, refused.recover)
+                self._unremember(attempt, {*attempt.scheduled} - {*refused.completes})
+                undone += attempt.scheduled
+        recovers = refused.recover if any(attempt.step.undo for attempt in own) else None
+        # The refused restart stays pending for as long as the service is down.
+        if not recovers or self._try_undo(refused, recovers):
+            self._write_down(Change(pending=dict.fromkeys(undone)), required=False)
 
     def _try_undo(self, step: Step, undo: Effect) -> bool:
         log = self._log.bind(resource=step.resource, action=step.action, summary=step.summary)

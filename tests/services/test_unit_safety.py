@@ -1,12 +1,15 @@
 """Units that take the node down, services that die, oneshots, and what a drop-in takes away."""
 
+from contextlib import suppress
+from itertools import count
+
 import pytest
 
 from gpud.sim import dgx_os
 from gpud.system.systemd import dropins
 from tests.config.test_file import only_error
 from tests.services.test_unit import DROP_IN, NAME, RESTART, running_with, unit
-from tests.support.node import Node, actions, mig, only_blocker, parse
+from tests.support.node import Crash, Node, actions, mig, only_blocker, parse
 
 RUNNING, STOPPED = 'state = "running"', 'state = "stopped"'
 WAYS_DOWN = [
@@ -120,6 +123,40 @@ def test_a_service_that_dies_after_its_restart_gets_its_old_file_back(node, poli
     ]
     assert node.machine.text("/etc/default/demo") == "good"
     assert running_with(node, "/etc/default/demo") == ["good"]
+
+
+def running(command):
+    return unit(override=f'ExecStart = "{command}"')
+
+
+@pytest.mark.parametrize(
+    ("body", "command"),
+    [
+        (file, "crash\\n"),
+        (file, "sleep 3; exit 1"),
+        (running, "/bin/false"),
+        (running, "/bin/sh -c 'sleep 3; exit 1'"),
+    ],
+)
+def test_killed_at_any_change_it_never_calls_the_service_that_it_broke_in_sync(body, command):
+    found_dead = 0
+    for moment in count(1):
+        node = Node()
+        dgx_os.add_service(node.machine, NAME)
+        node.converge(body("/bin/good"), allow=RESTART)
+        node.crash_after(moment)
+        with suppress(Crash):
+            node.apply(body(command), allow=RESTART)
+            break
+        node.host.sleep(10)
+        if node.systemctl("show", "-p", "ActiveState", NAME).stdout == "ActiveState=failed\n":
+            found_dead += 1
+            for text in (body(command), body("/bin/good")):
+                left = node.apply(text, allow=RESTART).remaining
+                assert "has failed to start since" in only_blocker(left).reason
+            node.systemctl("start", NAME)
+            node.converge(body("/bin/good"), allow=RESTART)
+    assert found_dead > 1
 
 
 def test_a_service_that_dies_after_its_start_loses_the_new_drop_in(node):

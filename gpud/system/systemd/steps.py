@@ -115,6 +115,16 @@ def restarting(
     return ResourcePlan(owner, (watched(step, unit, context),))
 
 
+def failed_start(owner: str, unit: Unit, context: Context) -> ResourcePlan | None:
+    """For a restart that went wrong in an earlier run, which could not put the change back."""
+    pending = context.ledger.find(PendingRestart, owner, unit.name)
+    if not pending or unit.active != "failed" or pending.invocation == unit.invocation:
+        return None
+    cure = f"see `journalctl -u {unit.name}`, correct the entry, apply, and start it"
+    blocker = Blocker(f"{unit.name} has failed to start since {owner} changed", cure)
+    return ResourcePlan(owner, blockers=(blocker,))
+
+
 def watched(step: Step, unit: Unit, context: Context) -> Step:
     """The service that the step starts must stay up. A boot does not wait to see that."""
     if context.trigger == "restore" or not unit.name.endswith(".service"):

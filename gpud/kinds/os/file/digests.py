@@ -12,7 +12,7 @@ from gpud.core.context import Desired
 from gpud.core.ledger import Change
 from gpud.core.records import Record
 from gpud.core.store import Store
-from gpud.host.base import Host
+from gpud.host.base import Host, as_bytes
 from gpud.host.errors import HostError
 from gpud.kinds.os.file.spec import FileEntry
 from gpud.system.writing import digest
@@ -27,15 +27,16 @@ class FileRecord(Record):
     digest: str = ""
     """The plain one of format 1, until the next apply."""
 
-    def is_of(self, content: str, key: bytes | None) -> bool:
+    def is_of(self, resource: str, content: str, key: bytes | None) -> bool:
         plain = digest(content)
-        return plain == self.digest or (key is not None and _keyed(plain, key) == self.keyed_digest)
+        keyed = _keyed(resource, plain, key) if key else None
+        return plain == self.digest or keyed == self.keyed_digest
 
 
-def record_of(content: str, key: bytes | None, *, created: bool) -> FileRecord:
+def record_of(resource: str, content: str, key: bytes | None, *, created: bool) -> FileRecord:
     if key is None:
         return FileRecord(created=created)
-    return FileRecord(created=created, keyed_digest=_keyed(digest(content), key))
+    return FileRecord(created=created, keyed_digest=_keyed(resource, digest(content), key))
 
 
 def read_key(host: Host, state_dir: str) -> bytes | None:
@@ -62,11 +63,12 @@ def prepare(store: Store, desired: Desired) -> None:
     for name, fields in records.items():
         if "digest" in fields:
             keyed[name] = {**fields}
-            keyed[name]["keyed_digest"] = _keyed(str(keyed[name].pop("digest")), key)
+            keyed[name]["keyed_digest"] = _keyed(name, str(keyed[name].pop("digest")), key)
     if keyed:
         ledger.update(Change(records=keyed))
         files.save(ledger)
 
 
-def _keyed(plain: str, key: bytes) -> str:
-    return hmac.new(key, plain.encode(), "sha256").hexdigest()[:16]
+def _keyed(resource: str, plain: str, key: bytes) -> str:
+    """With the name in it, a readable file does not betray a secret one that is the same."""
+    return hmac.new(key, as_bytes(resource + plain), "sha256").hexdigest()[:16]

@@ -22,8 +22,6 @@ from gpud.system.filesystems import is_within, on_its_mount
 from gpud.system.systemd import steps as units
 from gpud.system.systemd.actions import RELOAD
 from gpud.system.systemd.dropins import UNIT_FOLDER
-from gpud.system.systemd.probe import Unit
-from gpud.system.systemd.steps import PendingRestart
 from gpud.system.targets import Removal
 from gpud.system.writing import Link, Replace, SetAttributes, backup_path, replacing
 
@@ -60,7 +58,7 @@ def _present(
         cure = "name its target instead" if info.type == "symlink" else "move it away"
         return ResourcePlan(resource, blockers=(Blocker(f"it is {what}, not a {wanted}", cure),))
     created = info is None or context.ledger.record(FileRecord, resource).created
-    record = record_of(entry.content or "", key, created=created)
+    record = record_of(resource, entry.content or "", key, created=created)
     differences = ", ".join(_differences(entry, found))
     stale = wanted == "file" and found.content != entry.content
     if info and not stale and not differences:
@@ -135,12 +133,13 @@ def _left_behind(
 def _is_ours(path: str, observed: Observed, context: Context) -> bool:
     """gpud created it and all that is in it, and the file wants none of that any more."""
     found = observed.files.get(path)
-    record = context.ledger.record(FileRecord, address("file", path))
+    resource = address("file", path)
+    record = context.ledger.record(FileRecord, resource)
     if path in observed.declared or not isinstance(found, Found) or not record.created:
         return False
     if found.type == "directory":
         return all(_is_ours(f"{path}/{name}", observed, context) for name in found.children)
-    return found.content is not None and record.is_of(found.content, observed.key)
+    return found.content is not None and record.is_of(resource, found.content, observed.key)
 
 
 def _with_units(
@@ -162,7 +161,11 @@ def _with_units(
     ]
     restarts = tuple(units.pending_restart(resource, unit) for unit in stale)
     pending = units.reloading(resource, is_unit_file, context, restarts).then(
-        *(_restarting(resource, unit, unit in stale, context) for unit in concerned)
+        *(
+            units.failed_start(resource, unit, context)
+            or units.restarting(resource, unit, unit in stale, context)
+            for unit in concerned
+        )
     )
     if not acting and not pending.in_sync:
         return pending
@@ -179,15 +182,6 @@ def _with_units(
     unknown = [unit.name for unit in concerned if not unit.exists]
     warnings = tuple(f"{resource}: there is no unit {name} to restart" for name in unknown)
     return own.then(pending, ResourcePlan(resource, warnings=warnings))
-
-
-def _restarting(resource: str, unit: Unit, needed: bool, context: Context) -> ResourcePlan:
-    pending = context.ledger.find(PendingRestart, resource, unit.name)
-    if pending and unit.active == "failed" and pending.invocation != unit.invocation:
-        cure = f"see `journalctl -u {unit.name}`, correct `content`, apply, and start it"
-        blocker = Blocker(f"{unit.name} has failed to start since this file changed", cure)
-        return ResourcePlan(resource, blockers=(blocker,))
-    return units.restarting(resource, unit, needed, context)
 
 
 def _differences(entry: FileEntry, found: Found) -> Iterator[str]:

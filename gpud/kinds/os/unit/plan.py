@@ -89,6 +89,9 @@ def _declared(
     stale = settings.needs_restart
     restart = steps.restarting(resource, unit, stale, context, settings.fallback)
     state = _running(resource, entry, found, upgrading, context)
+    # A unit that the file wants running is started again, and one that it wants stopped is down.
+    if entry.state is None and (failure := steps.failed_start(resource, unit, context)):
+        return own.then(failure)
     if not stale:
         return own.then(restart, state)
     # Until a unit has stopped, its restart stays pending: the file may yet call the stop off.
