@@ -224,6 +224,17 @@ def test_slurmd_takes_a_rewritten_gres_conf_and_the_other_gpus_keep_their_places
     ]
 
 
+def test_slurmd_detects_nothing_under_a_rewritten_line_that_had_turned_that_off(slurmd):
+    text = f"{DETECT}NodeName=dgx01 AutoDetect=off Name=gpu Type=own File=/dev/nvidia[0-1]\n"
+    twins = Twins(slurmd, H200, [None, [("7g.141gb", 0, [7])]])
+    inventory = twins.inventory("gpu:own:2", text, body=KEEP_GRES_CONF)
+    line, mended = str(inventory.wanted), inventory.mended_file
+    assert twins.slurmd_takes_all(line, mended), (line, mended, slurmd.said)
+    assert "system device(s) detected" not in slurmd.said
+    slurmd.devices(line, mended.replace("NodeName=dgx01 AutoDetect=off\n", ""))
+    assert "system device(s) detected" in slurmd.said
+
+
 @pytest.mark.parametrize("empty", [0, 1])
 def test_a_gpu_with_mig_on_and_no_device_is_a_fault_where_slurmd_stumbles_on_it(slurmd, empty):
     twins = Twins(slurmd, H200, [[] if gpu == empty else None for gpu in range(2)])
