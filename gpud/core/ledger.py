@@ -123,6 +123,12 @@ class Ledger:
             return None
         return _typed(model, resource, {**fields, "resource": resource, "subject": subject})
 
+    def find_sound(self, model: type[P], resource: str) -> P | None:
+        """For a reader that a damaged one must not stop. Its own kind reports it."""
+        with suppress(HostError):
+            return self.find(model, resource)
+        return None
+
     def find_all(self, model: type[P], resource: str) -> list[P]:
         ids = [each for each in self.pending_ids(resource) if each.action == model.action]
         return [found for each in ids if (found := self.find(model, resource, each.subject))]
@@ -231,5 +237,6 @@ def damaged_entry(resource: str, why: str | ValidationError) -> HostError:
         why = f"{where}: {what}" if where else what.removeprefix("value error, ")
     return HostError(
         f"what the ledger has for {resource} is damaged ({why})",
-        f"remove the entries for {resource} from ledger.json, in gpud's state folder",
+        f"in gpud's state folder, remove the entries for {resource} from ledger.json, or take them "
+        "from ledger.copy.json or ledger.before-edit.json",
     )

@@ -24,13 +24,14 @@ class LedgerFiles:
         self._host = host
         self._snapshot = f"{folder}/ledger.json"
         self._copy = f"{folder}/ledger.copy.json"
+        self._before_edit = f"{folder}/ledger.before-edit.json"
         self._journal = f"{folder}/ledger.journal"
         while not self._read():
             pass
 
     def _read(self) -> bool:
         """False if a writer got in between, so that the parts may not belong together."""
-        self._data, journal = self._host.read(self._snapshot), self._host.read(self._journal)
+        self._data, journal = self._read_file(self._snapshot), self._host.read(self._journal)
         self.ledger = self._parse_snapshot()
         # A journal is begun only beside a snapshot of this format. If that has since been moved
         # aside, or an older gpud has written its own, the journal is void.
@@ -41,13 +42,25 @@ class LedgerFiles:
             self._replay(journal)
             if not (self._host.read(self._journal) or b"").startswith(journal[: self._end]):
                 return False
-        return self._host.read(self._snapshot) == self._data
+        return self._read_file(self._snapshot) == self._data
+
+    def _read_file(self, path: str) -> bytes | str | None:
+        """Text says why it cannot be read."""
+        try:
+            return self._host.read(path)
+        except HostError as error:
+            return error.reason
 
     def _parse_snapshot(self) -> Ledger:
+        if isinstance(self._data, str):
+            return self._last_good_one(self._data)
         try:
             return Ledger() if self._data is None else self._parse(self._data)
         except ValueError as error:
-            damage = f"{self._snapshot} is damaged: {error if self._data else 'it is empty'}"
+            why = error if self._data else "it is empty"
+            return self._last_good_one(f"{self._snapshot} is damaged: {why}")
+
+    def _last_good_one(self, damage: str) -> Ledger:
         try:
             ledger = self._parse(self._host.read(self._copy) or b"")
         except ValueError:
@@ -74,12 +87,14 @@ class LedgerFiles:
         self._size, position, skipped = len(journal), 0, False
         for line in journal.split(b"\n")[:-1]:
             start, position = position, position + len(line) + 1
+            text = line.partition(b" ")[2]
             with suppress(ValueError):
-                text = line.partition(b" ")[2]
                 if line + b"\n" == _line(text):
                     self.ledger.update(Change.parse(text))
                     skipped |= start != self._end
                     self._end = position
+            # A torn line has a hole of zeros, or lacks its beginning. This one was written whole.
+            skipped |= position != self._end and text.startswith(b'{"backoff') and b"\0" not in line
         if skipped:
             self.ledger.warnings += (f"{self._journal} has a damaged line; going on without it",)
 
@@ -110,7 +125,7 @@ class LedgerFiles:
             self._write_snapshot(ledger)
             return ()
         try:
-            if self._end or self._host.read(self._copy) not in (None, self._data):
+            if self._end or self._read_file(self._copy) not in (None, self._data):
                 if not self._takes_journal:
                     self._remove_journal()
                 self._write_snapshot(ledger)
@@ -120,7 +135,10 @@ class LedgerFiles:
         return ()
 
     def _write_snapshot(self, ledger: Ledger) -> None:
-        data = ledger.dump()
+        data, copy = ledger.dump(), self._read_file(self._copy)
+        # An edit may have damaged an entry, which shows only when its kind reads it.
+        if isinstance(copy, bytes) and copy not in (self._data, data):
+            self._host.write(self._before_edit, copy)
         self._host.write(self._copy, data)
         self._host.write(self._snapshot, data)
         self.ledger, self._data, self._takes_journal = ledger.copy(), data, True

@@ -60,14 +60,15 @@ def test_a_line_torn_anywhere_does_not_count_and_is_written_over(tmp_path):
         assert ([*store.load_ledger().records], store.load_ledger().warnings) == (["a", "b"], ())
 
 
-def test_a_damaged_line_in_the_middle_is_reported_and_costs_only_itself():
+@pytest.mark.parametrize("damaged", "abc")
+def test_a_damaged_line_is_reported_and_costs_only_itself(damaged):
     node = Node()
     files = node.store.open_ledger()
     for name in "abc":
         files.record(setting(name))
-    node.host.write(JOURNAL, node.host.read(JOURNAL).replace(b'"b"', b'"x"'))
+    node.host.write(JOURNAL, node.host.read(JOURNAL).replace(f'"{damaged}"'.encode(), b'"x"'))
     ledger = node.store.load_ledger()
-    assert [*ledger.records] == ["a", "c"]
+    assert {*ledger.records} == {*"abc"} - {damaged}
     assert "has a damaged line" in ledger.warnings[0]
 
 
@@ -156,6 +157,24 @@ def test_a_damaged_ledger_is_replaced_by_the_last_good_one(damage):
     assert node.host.stat(JOURNAL) is None
 
 
+@pytest.mark.parametrize("unreadable", [SNAPSHOT, COPY])
+def test_either_file_serves_while_the_other_cannot_be_read(unreadable):
+    node = Node(H200, H200)
+    node.converge(BOTH)
+    node.reboot()
+    read = node.host.read
+
+    def failing(path, limit=-1):
+        if path == unreadable:
+            raise HostError(f"cannot read {path}: Input/output error", "see dmesg")
+        return read(path, limit)
+
+    node.host.read = failing
+    outcome = node.restore()
+    assert (outcome.remaining.converged, node.layout(1)) == (True, "7g.141gb@0")
+    assert ("Input/output error" in str(outcome.warnings)) == (unreadable == SNAPSHOT)
+
+
 @pytest.mark.parametrize("edit", [None, '{"format":2,"records":{},"pending":[],"backoff":{}}'])
 def test_the_copy_does_not_bring_back_what_was_forgotten_by_hand(edit):
     node = Node()
@@ -195,7 +214,8 @@ def damaged_records():
 def test_a_damaged_record_stops_neither_other_kinds_nor_the_restore_of_other_gpus(record):
     node = Node(H200, H200)
     node.converge(BOTH)
-    stored = json.loads(node.host.read(SNAPSHOT))
+    good = node.host.read(SNAPSHOT)
+    stored = json.loads(good)
     stored["records"]["mig[0]"] = record
     node.machine.put_file(SNAPSHOT, json.dumps(stored))
     node.reboot()
@@ -205,6 +225,31 @@ def test_a_damaged_record_stops_neither_other_kinds_nor_the_restore_of_other_gpu
     assert "mig[0]" in node.store.load_ledger().records
     node.apply(BOTH + FILE)
     assert node.host.read("/etc/x") == b"one"
+    assert node.host.read(f"{FOLDER}/ledger.before-edit.json") == good
+
+
+@pytest.mark.parametrize("action", ["restart", "undrain"])
+@pytest.mark.parametrize("trigger", ["restore", "daemon"])
+def test_damage_in_what_slurm_has_pending_keeps_no_gpu_empty(action, trigger):
+    node = laid_out("7g.141gb@0")
+    join_slurm(node, "gpu:7g.141gb:1,gpu:h200:1")
+    node.converge(mig('["7g"]'))
+    stored = json.loads(node.host.read(SNAPSHOT))
+    stored["pending"] = [{"resource": "slurm", "action": action, "subject": "", "fields": 5}]
+    node.machine.put_file(SNAPSHOT, json.dumps(stored))
+    node.reboot()
+    if trigger == "restore":
+        node.restore()
+    else:
+        node.apply(mig('["7g"]'), trigger=trigger)
+    assert node.layout(0) == "7g.141gb@0"
+
+
+def test_two_files_with_one_content_have_unlike_digests():
+    node = Node()
+    node.converge(FILE + FILE.replace("/etc/x", "/etc/y") + 'mode = "0600"\n')
+    records = node.store.load_ledger().records
+    assert len({records[f"file[/etc/{name}]"]["keyed_digest"] for name in "xy"}) == 2
 
 
 def with_backoff(**more):

@@ -118,7 +118,7 @@ class _GpuJudge:
         layouts = [new for new in every if gres.scheduled([new.card], context)]
         if not self.slurmd or not layouts or (node and not gres.has_gpus(node, context)):
             return Answer()
-        pending = context.ledger.find(PendingSlurmdRestart, RESOURCE)
+        pending = context.ledger.find_sound(PendingSlurmdRestart, RESOURCE)
         if pending is None or pending.restored_under:
             pending = PendingSlurmdRestart(resource=RESOURCE, restored_under=self.slurmd)
         costs = (Cost(layouts, schedules=(pending,)),)

@@ -140,7 +140,7 @@ def _ask(host: Host, context: Context) -> Answer:
 def _is_in_mid_change(context: Context) -> bool:
     """The restart after a restore can wait for its consent for weeks, with the node in service."""
     pending = context.ledger.pending_ids(RESOURCE)
-    restart = context.ledger.find(PendingSlurmdRestart, RESOURCE)
+    restart = context.ledger.find_sound(PendingSlurmdRestart, RESOURCE)
     if restart and restart.restored_under:
         return pending != (restart.id,)
     return bool(pending)
