@@ -24,12 +24,12 @@ DISRUPTIONS = [
     ("an unmount", "kinds/storage/mount/steps.py", "(Unmount(state.path, for_good),)"),
     (
         "destroying a MIG instance",
-        "kinds/gpu/mig/geometry.py",
-        "(MigInstance(card, name, instance),)",
+        "kinds/gpu/mig/gpu_plan.py",
+        "(MigInstance(self.card, whole, instance, only.id if only else None),)",
     ),
     (
         "a change of MIG mode",
-        "kinds/gpu/mig/mode.py",
+        "kinds/gpu/mig/gpu_plan.py",
         "(GpuMode(card), GpuReset(card)) if resets else (GpuMode(card),)",
     ),
 ]

@@ -9,6 +9,8 @@ from gpud.host.base import Host
 from gpud.host.errors import MissingToolError
 from gpud.system.packages import package_manager_at_work
 
+RESET_DEADLINE = 300.0
+
 
 def loaded_driver(host: Host) -> str | None:
     return (host.read_text("/sys/module/nvidia/version") or "").strip() or None

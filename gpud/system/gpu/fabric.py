@@ -17,7 +17,7 @@ from gpud.host.nvml.changes import require_no_clients
 from gpud.host.nvml.survey import read_gpus
 from gpud.system.commands import Command
 from gpud.system.conditions import FabricUp, GpusChanged, LayoutManaged
-from gpud.system.gpu.actions import RESET_DEADLINE
+from gpud.system.gpu.driver import RESET_DEADLINE
 from gpud.system.gpu.layouts import layouts_by_address
 from gpud.system.gpu.monitors import is_monitor
 from gpud.system.gpu.probe import Card

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 from typing import NamedTuple
 
-from gpud.core.addresses import address, fold, name_of
 from gpud.core.context import Context
 from gpud.core.faults import NO_DRIVER, NotApplicableError
 from gpud.host.base import Host
@@ -98,12 +96,3 @@ def cards_to_check(host: Host, context: Context) -> tuple[Card, ...]:
     require_nvidia(host, context)
     cards = read_known_cards(host, context)
     return tuple(card for card in cards if not card.ignored_by(context.desired.of(GpuEntry)))
-
-
-def name_gpus(cards: Iterable[Card]) -> str:
-    """Like "GPU 0-3,6"."""
-    return f"GPU {numbers_of(cards)}"
-
-
-def numbers_of(cards: Iterable[Card]) -> str:
-    return name_of(fold(address("gpu", card.number) for card in cards))

@@ -37,7 +37,7 @@ def _export(host: Host, context: Context, declared: Collection[str]) -> Iterable
 
 def _restore(file: Desired, ledger: Ledger) -> Iterator[Entry]:
     """The layouts come from the ledger, so that a boot needs no valid file."""
-    from gpud.kinds.gpu.mig.restoring import last_applied
+    from gpud.kinds.gpu.mig.plan import last_applied
 
     yield from (each for each in last_applied(ledger).values() if isinstance(each, MigEntry))
     yield from file.of(GpuEntry)
@@ -45,10 +45,7 @@ def _restore(file: Desired, ledger: Ledger) -> Iterator[Entry]:
 
 KIND = Kind(
     "mig",
-    (
-        MigEntry,
-        GpuEntry,
-    ),
+    (MigEntry, GpuEntry),
     _propose,
     checks=_checks,
     export=_export,

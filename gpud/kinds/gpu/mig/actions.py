@@ -11,10 +11,11 @@ from gpud.host.errors import HostError
 from gpud.host.nvml import changes, errors
 from gpud.host.nvml.errors import NvmlError
 from gpud.host.nvml.model import AMPERE, Compute, Identity, Instance, Profile
-from gpud.kinds.gpu.mig.computes import Split, pack
 from gpud.kinds.gpu.mig.names import split_name
-from gpud.system.gpu.actions import RESET_DEADLINE, in_use_by
+from gpud.kinds.gpu.mig.placement import Split, pack
+from gpud.system.gpu.driver import RESET_DEADLINE
 from gpud.system.gpu.layouts import FailedReset, GpuRecord
+from gpud.system.gpu.nodes import gpu_node
 
 _DESTROY_TRIES = 3
 
@@ -32,7 +33,7 @@ class SetMode:
                 raise NvmlError(status)
         except NvmlError as error:
             if error.code == errors.IN_USE:
-                raise RefusedError(in_use_by(host, self.gpu.minor), errors.RELEASE) from error
+                raise _in_use(host, self.gpu) from error
             raise
         finally:
             # A mode change can unbind the GPU, which voids the session's handles.
@@ -58,7 +59,7 @@ class ResetForMode:
         answer = host.run(["nvidia-smi", "-r", "-i", self.gpu.pci], RESET_DEADLINE, killable=False)
         said = (answer.stdout + answer.stderr).lower()
         if answer.status and ("in use" in said or "being used" in said):
-            raise RefusedError(in_use_by(host, self.gpu.minor), errors.RELEASE)
+            raise _in_use(host, self.gpu)
         if answer.status == errors.NO_PERMISSION:
             raise NvmlError(errors.NO_PERMISSION)
         if answer.status and "not supported" not in said:
@@ -96,7 +97,7 @@ class Create:
 class Destroy:
     gpu: Identity
     instance: Instance
-    only: Compute | None = None
+    only: Compute | None
 
     def run(self, host: Host) -> None:
         for attempt in range(_DESTROY_TRIES):
@@ -108,7 +109,7 @@ class Destroy:
             except NvmlError as error:
                 if error.code != errors.IN_USE:
                     raise
-        raise RefusedError(in_use_by(host, self.gpu.minor), errors.RELEASE)
+        raise _in_use(host, self.gpu)
 
 
 @dataclass(frozen=True)
@@ -132,3 +133,10 @@ class MakeDeviceNodes:
         # status says nothing about the nodes.
         if host.has_program("nvidia-smi"):
             host.run(["nvidia-smi", "-L"], deadline=120, killable=False)
+
+
+def _in_use(host: Host, gpu: Identity) -> RefusedError:
+    node = gpu_node(gpu.minor)
+    if holders := ", ".join(map(str, host.holders(node))):
+        return RefusedError(f"it is in use; {node} is open in {holders}", errors.RELEASE)
+    return RefusedError(f"it is in use, though no process has {node} open", errors.RELEASE)

@@ -12,14 +12,14 @@ from gpud.core.faults import Check, Fault, snippet
 from gpud.host.base import Host
 from gpud.host.nvml.errors import NO_PERMISSION
 from gpud.host.nvml.model import Instance
-from gpud.kinds.gpu.mig.computes import split_of
+from gpud.kinds.gpu.mig.export import gpus_key
 from gpud.kinds.gpu.mig.handover import RIVAL, hands_over, rival_enabled
-from gpud.kinds.gpu.mig.mode import on_or_off
-from gpud.kinds.gpu.mig.names import placed_name
-from gpud.kinds.gpu.mig.plan import applies_to
+from gpud.kinds.gpu.mig.names import on_or_off, placed_name
+from gpud.kinds.gpu.mig.placement import split_of
+from gpud.kinds.gpu.mig.plan import entries_for
 from gpud.kinds.gpu.mig.spec import MigEntry
 from gpud.system.gpu.layouts import GpuRecord, layouts_by_address
-from gpud.system.gpu.presence import cards_to_check, name_gpus, numbers_of, require_nvidia
+from gpud.system.gpu.presence import cards_to_check, require_nvidia
 from gpud.system.gpu.probe import Card
 from gpud.system.systemd.probe import read_enablement, read_unit, systemd_runs
 
@@ -38,15 +38,13 @@ def layouts(host: Host, context: Context) -> Iterator[Fault]:
     if fleeting and _rival_layout(host) not in (None, _ALL_OFF) and not _manages_mig(context):
         fleeting = []
     # Two entries may not claim one GPU, so these faults share their lines.
-    ailing = [
-        card for card in cards if any(card in some for some in (pending, bare, empty, fleeting))
-    ]
-    lines = _as_they_are([card for card in ailing if not _entries(card, context)], context)
+    ailing = [card for card in cards if card in (*pending, *bare, *empty, *fleeting)]
+    lines = _as_they_are([card for card in ailing if not entries_for(card, context)], context)
     if pending:
         yield Fault(
             "mig-mode-pending",
             "a MIG mode change has not taken effect, and will at the next reset or reboot",
-            f"the mode of {name_gpus(pending)} was set while the GPU could not be reset",
+            f"the mode of GPU {_numbers(pending)} was set while the GPU could not be reset",
             tuple(
                 f"GPU {card.number}: MIG is {on_or_off(card.gpu.mig)}, "
                 f"and {on_or_off(card.gpu.pending_mig)} is pending"
@@ -60,7 +58,7 @@ def layouts(host: Host, context: Context) -> Iterator[Fault]:
         yield Fault(
             "mig-no-compute-instance",
             "`nvidia-smi mig -lgi` lists an instance that CUDA, Docker and Slurm do not see",
-            f"an instance on {name_gpus(bare)} has no compute instance, so it is no device",
+            f"an instance on GPU {_numbers(bare)} has no compute instance, so it is no device",
             tuple(
                 f"GPU {card.number}: {placed_name(each.profile, each.start)}"
                 for card in bare
@@ -73,7 +71,7 @@ def layouts(host: Host, context: Context) -> Iterator[Fault]:
         yield Fault(
             "mig-no-instances",
             "nvidia-smi lists the GPU, but CUDA finds no device on it",
-            f"MIG is on for {name_gpus(empty)}, and there is no instance",
+            f"MIG is on for GPU {_numbers(empty)}, and there is no instance",
             tuple(f"GPU {card.number}: {card.name} at {card.pci}" for card in empty),
             "declare the instances you want, or `enabled = false`, and run `gpud apply`",
             lines,
@@ -82,7 +80,8 @@ def layouts(host: Host, context: Context) -> Iterator[Fault]:
         yield Fault(
             "mig-not-persistent",
             _VANISH,
-            f"the driver forgets instances, and gpud did not apply those of {name_gpus(fleeting)}",
+            "the driver forgets instances, and gpud did not apply those of "
+            f"GPU {_numbers(fleeting)}",
             tuple(
                 f"GPU {card.number}: {', '.join(each.profile.name for each in card.gpu.instances)}"
                 for card in fleeting
@@ -146,12 +145,12 @@ def _manages_mig(context: Context) -> bool:
     return bool(context.desired.of(MigEntry) or layouts_by_address(context.ledger))
 
 
-def _entries(card: Card, context: Context) -> list[MigEntry]:
-    return [entry for entry in context.desired.of(MigEntry) if applies_to(entry, card)]
+def _numbers(cards: Sequence[Card]) -> int | str:
+    return gpus_key(card.number for card in cards)
 
 
 def _is_left_empty(card: Card, context: Context) -> bool:
-    meant = any(entry.enabled and not entry.requests for entry in _entries(card, context))
+    meant = any(entry.enabled and not entry.requests for entry in entries_for(card, context))
     return bool(card.gpu.mig) and not card.gpu.instances and not meant
 
 
@@ -178,12 +177,10 @@ def _as_they_are(cards: Sequence[Card], context: Context) -> str:
         if card.gpu.profiles and not words:
             whole = max(card.gpu.profiles, key=lambda each: (each.slices, -len(each.name)))
             words = [f'"{whole.name}"']
-        alike[f"instances = [{', '.join(words)}]" if card.gpu.mig else "enabled = false"].append(
-            card
-        )
+        line = f"instances = [{', '.join(words)}]" if card.gpu.mig else "enabled = false"
+        alike[line].append(card)
     return "\n".join(
-        snippet("mig", context, f'gpus = "{numbers_of(same)}"', line)
-        for line, same in alike.items()
+        snippet("mig", context, f'gpus = "{_numbers(same)}"', line) for line, same in alike.items()
     )
 
 

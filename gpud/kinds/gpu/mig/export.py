@@ -10,10 +10,9 @@ from gpud.core.context import Context
 from gpud.core.drafts import Draft, Omission
 from gpud.host.base import Host
 from gpud.host.nvml.errors import LIBRARY_NOT_FOUND, NvmlError
-from gpud.host.nvml.model import Instance
 from gpud.kinds.gpu.mig import catalog
-from gpud.kinds.gpu.mig.computes import Split, split_of
 from gpud.kinds.gpu.mig.handover import RIVAL, rival_enabled
+from gpud.kinds.gpu.mig.placement import Split, split_of
 from gpud.kinds.gpu.mig.spec import MigEntry
 from gpud.system.gpu.probe import Card, read_cards
 from gpud.system.gpu.spec import ALL, GpuEntry
@@ -44,8 +43,7 @@ def export(host: Host, context: Context, declared: Collection[str]) -> Iterator[
         if address("mig", card.number) in declared or card.ignored_by(context.desired.of(GpuEntry)):
             continue
         if fault := card.gpu.error:
-            text = f"GPU {card.number} is left out: {fault.with_fix}"
-            yield Omission(text, failed=True)
+            yield Omission(f"GPU {card.number} is left out: {fault.with_fix}", failed=True)
             continue
         # An unsettled GPU gets a table of its own, so that it does not hold back the others.
         unsettled = card.gpu.pending_mig != card.gpu.mig or not all(
@@ -77,11 +75,10 @@ def misfit(keys: Mapping[str, object]) -> str | None:
 
 
 def _layout(card: Card) -> _Layout:
-    def split(instance: Instance) -> Split:
-        found = split_of(instance)
-        return () if found == (instance.profile.slices,) else found
-
-    instances = [(each.profile.name, split(each)) for each in card.gpu.instances]
+    instances = []
+    for each in card.gpu.instances:
+        split = split_of(each)
+        instances.append((each.profile.name, () if split == (each.profile.slices,) else split))
     return tuple(sorted(instances, reverse=True))
 
 

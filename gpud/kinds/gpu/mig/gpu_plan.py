@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from gpud.core.addresses import address
 from gpud.core.context import Context
-from gpud.core.steps import Blocker, ResourcePlan, Step
+from gpud.core.figures import Figure
+from gpud.core.records import Pending
+from gpud.core.steps import Blocker, Effect, Requirement, ResourcePlan, Step
 from gpud.core.targets import Workload
-from gpud.host.nvml.model import Identity, Profile
-from gpud.kinds.gpu.mig import catalog, geometry, mode
-from gpud.kinds.gpu.mig.computes import Split, split_of
-from gpud.kinds.gpu.mig.names import parse_name, placed_name
+from gpud.host.nvml.model import Compute, Identity, Instance
+from gpud.kinds.gpu.mig import actions
+from gpud.kinds.gpu.mig.fit import UnfitError
+from gpud.kinds.gpu.mig.names import on_or_off, placed_name, slots, split_name
 from gpud.kinds.gpu.mig.picture import draw_card, draw_change
-from gpud.kinds.gpu.mig.reshape import Reshape, reshape
+from gpud.kinds.gpu.mig.placement import span, split_of
+from gpud.kinds.gpu.mig.reshape import Goal, Reshape, reshape
 from gpud.kinds.gpu.mig.spec import MigEntry
-from gpud.kinds.gpu.mig.wants import UnfitError, resolve_any
-from gpud.system.conditions import FabricUp, GpusChanged, LayoutManaged
-from gpud.system.gpu.layouts import GpuRecord, PlacedInstance, layouts_by_address
+from gpud.system.conditions import DeviceNodesMade, FabricUp, GpusChanged, LayoutManaged
+from gpud.system.gpu.layouts import GpuRecord, PlacedInstance
 from gpud.system.gpu.probe import Card, name_users
-from gpud.system.targets import NewLayout
+from gpud.system.targets import GpuMode, GpuReset, MigInstance, NewLayout
 
 
 @dataclass(frozen=True)
@@ -38,64 +39,44 @@ class Observed:
     makes_device_nodes: bool = False
 
 
+class PendingDeviceNodes(Pending):
+    action = "make-device-nodes"
+
+
+DEVICE_NODES = PendingDeviceNodes.id_for("mig")
+MAKE_DEVICE_NODES = Step(
+    "mig",
+    DEVICE_NODES.action,
+    "make the device nodes",
+    "new instances have none yet",
+    actions.MakeDeviceNodes(),
+    disrupts=(),
+    provides=(DeviceNodesMade(),),
+    completes=(DEVICE_NODES,),
+    always=True,
+)
+
+
 def plan_gpu(card: Card, entry: MigEntry, found: Observed, context: Context) -> ResourcePlan:
-    resource = address("mig", card.number)
-    if card.gpu.error or not card.gpu.identity:
-        assert card.gpu.error
-        return _blocked(card, Blocker.from_error(card.gpu.error))
+    resource, gpu = address("mig", card.number), card.gpu.identity
+    if card.gpu.error:
+        return blocked(card, Blocker.from_error(card.gpu.error))
+    assert gpu
     if card.gpu.mig is None:
         if not entry.enabled:
             return ResourcePlan(resource, title=card.name)
         cure = 'leave it out of `gpus`; "all" skips such GPUs'
-        return _blocked(card, Blocker(f"{card.name} does not support MIG", cure))
-    identity = card.gpu.identity
+        return blocked(card, Blocker(f"{card.name} does not support MIG", cure))
     try:
-        change, table = _change(card, identity, entry, found, context)
+        change = reshape(card, entry, found.cards, found.work, context.ledger)
     except UnfitError as error:
-        return _blocked(card, Blocker(error.reason, error.fix))
-    return _GpuPlanner(
-        resource, card, identity, entry.enabled, change, table, found, context
-    ).plan()
+        return blocked(card, Blocker(error.reason, error.fix), draw_card(card))
+    return _GpuPlanner(resource, card, gpu, entry.enabled, change, found, context).plan()
 
 
-def _blocked(card: Card, *blockers: Blocker) -> ResourcePlan:
-    figure = () if card.gpu.error else draw_card(card)
-    return ResourcePlan(
-        address("mig", card.number), blockers=blockers, title=card.name, figure=figure
-    )
-
-
-def _known_splits(
-    gpu: Identity, cards: Sequence[Card], context: Context
-) -> Iterator[tuple[int, Split]]:
-    """Those that any GPU of the same model has now, or was last given."""
-    layouts = layouts_by_address(context.ledger)
-    for card in cards:
-        if card.gpu.identity and card.gpu.identity.device_id == gpu.device_id:
-            yield from ((each.profile.slices, split_of(each)) for each in card.gpu.instances)
-            for name, _, split in layouts.get(card.gpu.identity.pci, GpuRecord()).placements:
-                with suppress(ValueError):
-                    yield parse_name(name).slices, split
-
-
-def _change(
-    card: Card, gpu: Identity, entry: MigEntry, found: Observed, context: Context
-) -> tuple[Reshape, tuple[Profile, ...]]:
-    model = catalog.model_of(gpu)
-    # While MIG is off a driver may answer wrongly or not at all, so the built-in table leads.
-    tables = [*(model.tables if model and not card.gpu.mig else ()), card.gpu.profiles]
-    tables = [table for table in tables if any(profile.starts for profile in table)]
-    if not entry.enabled or (not tables and not card.gpu.mig):
-        return Reshape((), card.gpu.instances), tables[0] if tables else ()
-    if not tables:
-        raise UnfitError(
-            "MIG is on, but the driver offers no profiles", "see `nvidia-smi mig -lgip`"
-        )
-    resolved = resolve_any(entry.requests, tables)
-    last_applied = layouts_by_address(context.ledger).get(gpu.pci, GpuRecord())
-    known = set(_known_splits(gpu, found.cards, context))
-    change = reshape(card, resolved, last_applied.placements, found.work, known)
-    return change, resolved.table
+def blocked(card: Card, blocker: Blocker, figure: Figure = ()) -> ResourcePlan:
+    resource = address("mig", card.number)
+    return ResourcePlan(resource, blockers=(blocker,), title=card.name, figure=figure)
 
 
 @dataclass(frozen=True)
@@ -105,7 +86,6 @@ class _GpuPlanner:
     gpu: Identity
     enabled: bool
     change: Reshape
-    table: tuple[Profile, ...]
     found: Observed
     context: Context
 
@@ -114,8 +94,8 @@ class _GpuPlanner:
         return self.card.gpu.mig != self.enabled
 
     @property
-    def wrongly_pending(self) -> bool:
-        return not self.switching and self.card.gpu.pending_mig != self.enabled
+    def needs_fabric(self) -> bool:
+        return self.switching and (self.card.resets_to_change_mode or not self.enabled)
 
     @cached_property
     def record(self) -> GpuRecord:
@@ -127,74 +107,186 @@ class _GpuPlanner:
         return GpuRecord(pci=card.pci, uuid=card.uuid, enabled=self.enabled, instances=instances)
 
     def plan(self) -> ResourcePlan:
-        layout = NewLayout(self.card, self.record, self.change.adds)
-        steps = [replace(step, disrupts=(layout, *step.disrupts)) for step in self._steps()]
-        if steps:
-            if blocker := self._blocker():
-                return _blocked(self.card, blocker)
-            if self.change.adds and self.found.makes_device_nodes:
-                steps.append(geometry.make_device_nodes())
-            # A restart of Fabric Manager resets the GPUs, so it goes first.
-            steps[0] = replace(steps[0], after=(FabricUp(),))
-            steps[-1] = replace(
-                steps[-1], provides=(*steps[-1].provides, GpusChanged()), replan=True
-            )
-        needs = mode.requirements(self.card, self.enabled, self.found.fabric_down)
-        return ResourcePlan(
+        card, change = self.card, self.change
+        plan = ResourcePlan(
             self.resource,
-            tuple(steps),
-            blockers=tuple(self._pending_under_users()),
-            requires=tuple(needs) if self.switching else (),
-            provides=(LayoutManaged(self.card.uuid),),
+            requires=tuple(self._requirements()),
+            provides=(LayoutManaged(card.uuid),),
             record=self.record,
             warnings=tuple(self._warnings()),
-            title=self.card.name,
-            figure=draw_change(self.card, self.change, self.enabled, self.table) if steps else (),
-            figure_if_blocked=draw_card(self.card) if steps else (),
+            title=card.name,
+        )
+        steps = [*self._removals(), *self._switch(), *self._additions()]
+        if not self.switching and card.gpu.pending_mig != self.enabled:
+            # Whether cancelling is safe under running work is not established, so it waits.
+            if card.users:
+                plan = replace(plan, blockers=(self._pending_under_users(),))
+            else:
+                steps.insert(0, self._cancel_pending())
+        if not steps:
+            return plan
+        if blocker := self._blocker():
+            return blocked(card, blocker, draw_card(card))
+        layout = NewLayout(card, self.record, change.adds)
+        steps = [replace(step, disrupts=(layout, *step.disrupts)) for step in steps]
+        if change.adds and self.found.makes_device_nodes:
+            steps.append(MAKE_DEVICE_NODES)
+        # A restart of Fabric Manager resets the GPUs, so it goes first.
+        steps[0] = replace(steps[0], after=(FabricUp(),))
+        steps[-1] = replace(steps[-1], provides=(*steps[-1].provides, GpusChanged()), replan=True)
+        figure = draw_change(card, change, self.enabled)
+        return replace(plan, steps=tuple(steps), figure=figure, figure_if_blocked=draw_card(card))
+
+    def _removals(self) -> Iterator[Step]:
+        for instance in self.change.destroyed:
+            reason = _why_destroyed(instance, self.change) if self.enabled else "MIG is to be off"
+            yield self._destroy(instance, None, reason)
+        for goal in self.change.goals:
+            for compute in goal.dropped:
+                assert goal.existing
+                yield self._destroy(goal.existing, compute, _why_resplit(goal))
+
+    def _destroy(self, instance: Instance, only: Compute | None, reason: str) -> Step:
+        whole = placed_name(instance.profile, instance.start)
+        name = f"compute instance {only.id} ({only.profile.slices}c) of {whole}" if only else whole
+        return Step(
+            self.resource,
+            "destroy-compute" if only else "destroy-instance",
+            f"destroy {name}",
+            reason,
+            actions.Destroy(self.gpu, instance, only),
+            undo=actions.PutBack(self.gpu, instance),
+            disrupts=(MigInstance(self.card, whole, instance, only.id if only else None),),
+            subject=name,
         )
 
-    def _steps(self) -> Iterator[Step]:
-        # Whether this is safe under running work is not established, so it waits for none.
-        if self.wrongly_pending and not self.card.users:
-            yield mode.cancel_pending(self.resource, self.card)
-        yield from geometry.removals(self.resource, self.card, self.change, self.enabled)
-        if self.switching:
-            intent = None if self.context.trigger == "restore" else self.record
-            yield mode.switch(self.resource, self.card, self.enabled, intent)
-        yield from geometry.additions(
-            self.resource, self.gpu, self.change, self.found.makes_device_nodes
+    def _switch(self) -> Iterator[Step]:
+        if not self.switching:
+            return
+        card, enabled, resets = self.card, self.enabled, self.card.resets_to_change_mode
+        effect: Effect
+        if resets and card.gpu.pending_mig == enabled:
+            told = "reset-gpu", "reset the GPU", f"MIG {on_or_off(enabled)} is pending"
+            effect, undo = actions.ResetForMode(self.gpu), None
+        else:
+            summary = f"turn MIG {on_or_off(enabled)}{', which resets the GPU' if resets else ''}"
+            action = "enable-mig" if enabled else "disable-mig"
+            told = action, summary, f"it is {on_or_off(not enabled)}"
+            effect = actions.SetMode(self.gpu, enabled)
+            undo = actions.WithdrawMode(self.gpu, enabled)
+        yield Step(
+            self.resource,
+            *told,
+            effect,
+            undo=undo,
+            disrupts=(GpuMode(card), GpuReset(card)) if resets else (GpuMode(card),),
+            needs=(FabricUp(),) if self.needs_fabric else (),
+            # It is stored first, so that a reboot finishes the switch instead of undoing it.
+            remember=None if self.context.trigger == "restore" else self.record,
+            replan=True,
+        )
+
+    def _additions(self) -> Iterator[Step]:
+        nodes = (PendingDeviceNodes(resource="mig"),) if self.found.makes_device_nodes else ()
+        for goal in self.change.goals:
+            if goal.existing is None:
+                summary = f"create {goal.name}"
+                if not goal.whole:
+                    summary += f" as {split_name(goal.split)}"
+                told = "create-instance", summary, _counts(goal.profile.name, self.change)
+            elif goal.missing:
+                summary = f"create {split_name(goal.missing)} in {goal.name}"
+                told = "create-compute", summary, _why_resplit(goal)
+            else:
+                continue
+            effect = actions.Create(self.gpu, goal.profile, goal.start, goal.split)
+            yield Step(
+                self.resource, *told, effect, disrupts=(), subject=goal.name, schedules=nodes
+            )
+
+    def _cancel_pending(self) -> Step:
+        return Step(
+            self.resource,
+            "cancel-pending-mode",
+            f"cancel the pending switch to MIG {on_or_off(not self.enabled)}",
+            "it would take effect at the next reset or reboot",
+            actions.SetMode(self.gpu, self.enabled),
+            disrupts=(),
+            replan=True,
+        )
+
+    def _pending_under_users(self) -> Blocker:
+        return Blocker(
+            f"MIG {on_or_off(not self.enabled)} is pending, and the GPU is used by "
+            f"{name_users(self.card.users)}",
+            "apply again when it is idle, and before the next reset or reboot",
         )
 
     def _blocker(self) -> Blocker | None:
         if self.found.wait:
             return self.found.wait
-        if self.context.trigger == "restore" and self.change.losses():
+        if self.context.trigger == "restore" and self.change.destroys:
             reason = "it has instances that were not last applied, and `restore` destroys nothing"
             return Blocker(reason, "see `gpud plan`, then run `gpud apply`")
         if not self.switching:
             return None
-        record = self.context.ledger.record(GpuRecord, self.resource)
-        return mode.reboot_required(self.card, self.enabled, record, self.context.boot_id)
-
-    def _pending_under_users(self) -> Iterator[Blocker]:
-        if self.wrongly_pending and self.card.users:
-            yield Blocker(
-                f"MIG {mode.on_or_off(not self.enabled)} is pending, and the GPU is used by "
-                f"{name_users(self.card.users)}",
-                "apply again when it is idle, and before the next reset or reboot",
+        failed = self.context.ledger.record(GpuRecord, self.resource).reset_failed
+        is_pending = self.card.gpu.pending_mig == self.enabled
+        if failed and failed.boot == self.context.boot_id and is_pending:
+            return Blocker(
+                f"reboot required: MIG {on_or_off(self.enabled)} is pending, and a reset did not "
+                f"activate it ({failed.detail})",
+                "reboot the node once its jobs have ended; gpud carries on from there",
             )
+        return None
+
+    def _requirements(self) -> Iterator[Requirement]:
+        if self.needs_fabric and self.found.fabric_down:
+            if self.card.resets_to_change_mode:
+                harm = "the mode change would have to reset every GPU on the NVSwitch board"
+            else:
+                harm = "NVLink would not come back with MIG off"
+            reason = f"Fabric Manager is not running, so {harm}"
+            cure = "add [fabricmanager] to the file, and gpud starts it; or see `gpud doctor`"
+            yield Requirement(FabricUp(), Blocker(reason, cure))
 
     def _warnings(self) -> Iterator[str]:
-        if self.switching and self.enabled and not self.table:
+        if self.switching and self.enabled and not self.change.table:
             yield f"{self.card.name} lists no profiles yet; instances are planned once MIG is on"
         for goal in self.change.goals:
-            if goal.existing and goal.reached and goal.split == (goal.profile.slices,):
+            if goal.existing and goal.reached and goal.whole:
                 has = goal.kept[0].profile.sms
                 most = max(profile.sms for profile in goal.existing.compute_profiles)
                 if has < most:
                     yield (
-                        f"{self.resource}: the compute instance of "
-                        f"{placed_name(goal.profile, goal.start)} has {has} of {most} SMs; once "
-                        "no job or container uses it, destroy it with `nvidia-smi mig -dci`, and "
-                        "gpud makes a full one"
+                        f"{self.resource}: the compute instance of {goal.name} has {has} of {most} "
+                        "SMs; once no job or container uses it, destroy it with "
+                        "`nvidia-smi mig -dci`, and gpud makes a full one"
                     )
+
+
+def _why_destroyed(instance: Instance, change: Reshape) -> str:
+    new = [goal for goal in change.goals if goal.existing is None]
+    again = [goal for goal in new if goal.profile == instance.profile]
+    if not again:
+        return _counts(instance.profile.name, change)
+    covered = span(instance.start, instance.profile.size)
+    for goal in new:
+        if covered & span(goal.start, goal.profile.size):
+            return f"it is in the way of {goal.name}"
+    return f"the file needs it at {slots(again[0].profile, again[0].start)}"
+
+
+def _counts(name: str, change: Reshape) -> str:
+    goals = [goal for goal in change.goals if goal.profile.name == name]
+    destroyed = sum(instance.profile.name == name for instance in change.destroyed)
+    present = destroyed + sum(goal.existing is not None for goal in goals)
+    if present == len(goals):
+        return "it moves here"
+    return f"{len(goals) or 'none'} wanted, {present or 'none'} there"
+
+
+def _why_resplit(goal: Goal) -> str:
+    assert goal.existing
+    there = split_name(split_of(goal.existing)) or "no compute instance"
+    return f"{split_name(goal.split)} wanted, {there} there"

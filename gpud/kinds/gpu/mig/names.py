@@ -79,3 +79,7 @@ def placed_name(profile: Profile, start: int) -> str:
 
 def split_name(compute: Sequence[int]) -> str:
     return "+".join(f"{slices}c" for slices in compute)
+
+
+def on_or_off(enabled: bool | None) -> str:
+    return "on" if enabled else "off"

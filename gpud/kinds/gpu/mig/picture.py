@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from gpud.core.figures import Figure, Line, Span, Tone
 from gpud.host.nvml.model import Instance, Profile
-from gpud.kinds.gpu.mig.computes import Split, split_of
 from gpud.kinds.gpu.mig.fit import slot_count
 from gpud.kinds.gpu.mig.names import short_name, split_name
+from gpud.kinds.gpu.mig.placement import Split, split_of
 from gpud.kinds.gpu.mig.reshape import Goal, Reshape
 from gpud.system.gpu.probe import Card
 
@@ -39,8 +39,8 @@ def draw_card(card: Card) -> Figure:
     return _ruler(slots), *_row("now", boxes, slots)
 
 
-def draw_change(card: Card, change: Reshape, enabled: bool, table: Sequence[Profile]) -> Figure:
-    slots = slot_count(table)
+def draw_change(card: Card, change: Reshape, enabled: bool) -> Figure:
+    slots = slot_count(change.table)
     if not slots:
         return ()
     goals = {goal.existing: goal for goal in change.goals if goal.existing}

@@ -1,14 +1,18 @@
-"""The search for the best placement of a set of instances on one GPU."""
+"""The searches for the best places: of instances on a GPU, and of computes in an instance."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from itertools import combinations
+from itertools import combinations, product
 from typing import NamedTuple
 
-from gpud.host.nvml.model import Profile
-from gpud.kinds.gpu.mig.computes import Split, span
+from gpud.host.nvml.model import Compute, ComputeProfile, Instance, Profile
+
+Split = tuple[int, ...]
+"""The slices of each compute in an instance, largest first."""
+
+Packing = tuple[tuple[ComputeProfile, int], ...]
 
 
 class Want(NamedTuple):
@@ -25,6 +29,11 @@ class Arrangement(NamedTuple):
 
 
 Worth = Callable[[Want, int], int]
+
+
+def span(start: int, size: int) -> int:
+    """The covered slots, as bits."""
+    return ((1 << size) - 1) << start
 
 
 def arrange(
@@ -59,12 +68,8 @@ def arrange(
 
 
 def _largest_first(want: Want) -> tuple[int, str, Split, int]:
-    return (
-        -want.profile.size,
-        want.profile.name,
-        want.split,
-        -1 if want.start is None else want.start,
-    )
+    start = -1 if want.start is None else want.start
+    return -want.profile.size, want.profile.name, want.split, start
 
 
 def _choices(want: Want, count: int, worth: Worth) -> Iterator[tuple[int, int, tuple[int, ...]]]:
@@ -77,3 +82,72 @@ def _choices(want: Want, count: int, worth: Worth) -> Iterator[tuple[int, int, t
             gain += gains[start]
         if covered.bit_count() == size * count:
             yield covered, gain, starts
+
+
+def split_of(instance: Instance) -> Split:
+    return tuple(sorted((compute.profile.slices for compute in instance.computes), reverse=True))
+
+
+def pack(instance: Instance, kept: Sequence[Compute], split: Split) -> Packing | None:
+    """The computes to create beside `kept` so that the instance has `split`, if that can be."""
+    missing = list(split)
+    taken = 0
+    for compute in kept:
+        if compute.profile.slices not in missing:
+            return None
+        missing.remove(compute.profile.slices)
+        taken |= span(compute.start, compute.profile.size)
+    profiles = []
+    for slices in missing:
+        profile = _compute_profile(instance, slices)
+        if profile is None or split.count(slices) > profile.most:
+            return None
+        profiles.append(profile)
+    return _place(profiles, taken)
+
+
+def best_to_keep(
+    instance: Instance, split: Split, worth: Callable[[Compute], int]
+) -> tuple[Compute, ...] | None:
+    """The most valuable of the instance's computes that can stay on the way to `split`."""
+    if split_of(instance) == split:
+        return instance.computes
+    worths = {compute.id: worth(compute) for compute in instance.computes}
+
+    def rank(kept: tuple[Compute, ...]) -> tuple[int, list[int]]:
+        return -sum([worths[compute.id] for compute in kept]), [compute.start for compute in kept]
+
+    candidates = sorted(_subsets(instance.computes, split), key=rank)
+    return next((kept for kept in candidates if pack(instance, kept, split) is not None), None)
+
+
+def _subsets(computes: Sequence[Compute], split: Split) -> Iterator[tuple[Compute, ...]]:
+    per_size = []
+    for slices in sorted(set(split)):
+        same = [compute for compute in computes if compute.profile.slices == slices]
+        counts = range(split.count(slices) + 1)
+        per_size.append([chosen for count in counts for chosen in combinations(same, count)])
+    return (sum(parts, ()) for parts in product(*per_size))
+
+
+def _compute_profile(instance: Instance, slices: int) -> ComputeProfile | None:
+    offered = [profile for profile in instance.compute_profiles if profile.slices == slices]
+    if slices == instance.profile.slices:
+        # A double-memory 1g offers two full-size computes, and the first leaves SMs unused.
+        return max(offered, key=lambda profile: profile.sms, default=None)
+    return max(offered, key=lambda profile: profile.most, default=None)
+
+
+def _place(profiles: Sequence[ComputeProfile], taken: int, after: int = -1) -> Packing | None:
+    if not profiles:
+        return ()
+    first, *rest = profiles
+    if not first.starts:
+        return tuple((profile, 0) for profile in profiles)
+    for start in first.starts:
+        covered = span(start, first.size)
+        if start > after and not covered & taken:
+            others = _place(rest, taken | covered, start if rest[:1] == [first] else -1)
+            if others is not None:
+                return ((first, start), *others)
+    return None

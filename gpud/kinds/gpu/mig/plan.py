@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from pydantic import ValidationError
+
 from gpud.core.addresses import address, name_of
 from gpud.core.context import Context
+from gpud.core.ledger import Ledger, damaged_entry
 from gpud.core.steps import Blocker, Nothing, Requirement, ResourcePlan, Step, forget
-from gpud.kinds.gpu.mig import catalog, geometry, restoring
-from gpud.kinds.gpu.mig.gpu_plan import Observed, plan_gpu
+from gpud.host.errors import HostError
+from gpud.kinds.gpu.mig import catalog, gpu_plan
+from gpud.kinds.gpu.mig.gpu_plan import Observed, blocked, plan_gpu
 from gpud.kinds.gpu.mig.handover import RIVAL, RIVAL_DISABLED, hands_over
 from gpud.kinds.gpu.mig.spec import MigEntry
 from gpud.system.gpu.layouts import GpuRecord
@@ -21,20 +25,22 @@ def plan(observed: Observed, context: Context) -> list[ResourcePlan]:
     planned = [
         resource for card in observed.cards if (resource := _plan_card(card, observed, context))
     ]
-
     planned += _absent_gpus(observed.cards, context)
     if context.trigger == "restore":
-        planned = restoring.as_recorded(planned, context.ledger)
+        planned = _as_recorded(planned, context.ledger)
     else:
-        planned += _left_behind(planned, context)
-    pending = (
-        (geometry.make_device_nodes(),) if geometry.DEVICE_NODES in context.ledger.pending else ()
-    )
+        planned += list(_left_behind(planned, context))
+    unmade = gpu_plan.DEVICE_NODES in context.ledger.pending
+    pending = (gpu_plan.MAKE_DEVICE_NODES,) if unmade else ()
     warnings = tuple(_idle_entries(observed.cards, context))
     return [*planned, ResourcePlan("mig", pending, declared=False, warnings=warnings)]
 
 
-def applies_to(entry: MigEntry, card: Card) -> bool:
+def entries_for(card: Card, context: Context) -> list[MigEntry]:
+    return [entry for entry in context.desired.of(MigEntry) if _applies_to(entry, card)]
+
+
+def _applies_to(entry: MigEntry, card: Card) -> bool:
     identity = card.gpu.identity
     if not card.named_by(entry.gpus):
         return False
@@ -44,8 +50,7 @@ def applies_to(entry: MigEntry, card: Card) -> bool:
 
 
 def _plan_card(card: Card, observed: Observed, context: Context) -> ResourcePlan | None:
-    resource = address("mig", card.number)
-    entries = [entry for entry in context.desired.of(MigEntry) if applies_to(entry, card)]
+    resource, entries = address("mig", card.number), entries_for(card, context)
     ignore = card.ignored_by(context.desired.of(GpuEntry))
     if ignore:
         note = f"GPU {card.number} is ignored: {ignore.ignore}"
@@ -55,8 +60,8 @@ def _plan_card(card: Card, observed: Observed, context: Context) -> ResourcePlan
         return None
     if len(entries) > 1 and not card.gpu.error:
         origins = " and ".join(sorted(entry.origin for entry in entries))
-        blocker = Blocker(f"{origins} both claim this GPU", "name it in only one of them")
-        return ResourcePlan(resource, blockers=(blocker,), title=card.name)
+        reason = f"{origins} both claim this GPU"
+        return blocked(card, Blocker(reason, "name it in only one of them"))
     found = plan_gpu(card, entries[0], observed, context)
     if observed.rival_enabled:
         found = _contested(found, context)
@@ -87,21 +92,18 @@ def _pinned(
 ) -> ResourcePlan:
     """Indexes can shift between boots, and only a person may say that the new ones are right."""
     moved = _moved_pins(cards, context)
-    mine = moved.get(str(card.number)) if str(card.number) in entry.gpus else None
-    if str(card.number) in entry.gpus and card.pci:
-        found = replace(
-            found, record=(found.record or GpuRecord()).model_copy(update={"pin": card.pci})
-        )
+    own = str(card.number)
+    if own in entry.gpus and card.pci:
+        record = (found.record or GpuRecord()).model_copy(update={"pin": card.pci})
+        found = replace(found, record=record)
     if context.trigger == "apply":
-        if not mine:
+        if own not in entry.gpus or own not in moved:
             return found
-        summary = f"pin index {card.number} to {card.pci}"
-        reason = f"it meant {mine} when it was last applied"
         repin = Step(
             found.resource,
             "pin-index",
-            summary,
-            reason,
+            f"pin index {own} to {card.pci}",
+            f"it meant {moved[own]} when it was last applied",
             Nothing(),
             disrupts=(),
             remember=GpuRecord(pin=card.pci),
@@ -114,7 +116,7 @@ def _pinned(
                 f"GPU indexes have moved: {index} no longer means {pci}",
                 "check `gpud show gpus` and `gpud plan`, then run `gpud apply` by hand",
             )
-            return ResourcePlan(found.resource, blockers=(blocker,), title=card.name)
+            return blocked(card, blocker)
     return found
 
 
@@ -136,48 +138,66 @@ def _absent_gpus(cards: Sequence[Card], context: Context) -> list[ResourcePlan]:
     lost = [str(card.number) for card in cards if card.gpu.identity is None]
     has = f"it has {len(cards)}" + (f", and cannot read GPU {', '.join(lost)}" if lost else "")
     cure = "compare with `gpud show gpus`; correct `gpus`, or `[[gpu]] ignore` it"
+    blocker = Blocker(f"this node has no such GPU ({has})", cure)
     return [
-        ResourcePlan(
-            address("mig", selector),
-            blockers=(Blocker(f"this node has no such GPU ({has})", cure),),
-        )
+        ResourcePlan(address("mig", selector), blockers=(blocker,))
         for selector in sorted(named - ignored - {ALL})
         if ALL not in ignored and not any(card.named_by([selector]) for card in cards)
     ]
 
 
-def _left_behind(planned: Sequence[ResourcePlan], context: Context) -> list[ResourcePlan]:
+def _left_behind(planned: Sequence[ResourcePlan], context: Context) -> Iterator[ResourcePlan]:
     taken = {each.resource for each in planned}
     rewritten = {
         each.record.pci for each in planned if each.in_sync and isinstance(each.record, GpuRecord)
     }
     ignored = ignored_selectors(context)
-
-    def outdated(resource: str, record: GpuRecord) -> bool:
+    for resource, record in context.ledger.records_of(GpuRecord, "mig").items():
+        if resource in taken:
+            continue
         names = {ALL, name_of(resource), record.pci, record.uuid}
-        return not record.pci or record.pci in rewritten or bool(names & ignored)
-
-    return [
-        ResourcePlan(resource, declared=False)
-        if outdated(resource, record)
-        else ResourcePlan(
-            resource,
-            (forget(resource, "the GPU as it is"),),
-            orphan="the layout stays, and `restore` still brings it back",
-        )
-        for resource, record in context.ledger.records_of(GpuRecord, "mig").items()
-        if resource not in taken
-    ]
+        if not record.pci or record.pci in rewritten or names & ignored:
+            yield ResourcePlan(resource, declared=False)
+        else:
+            stays = "the layout stays, and `restore` still brings it back"
+            yield ResourcePlan(resource, (forget(resource, "the GPU as it is"),), orphan=stays)
 
 
 def _idle_entries(cards: Sequence[Card], context: Context) -> Iterator[str]:
     names = ", ".join(sorted({card.name for card in cards})) or "none"
     for entry in context.desired.of(MigEntry):
         broad = entry.model or ALL in entry.gpus
-        if broad and not any(applies_to(entry, card) for card in cards):
+        if broad and not any(_applies_to(entry, card) for card in cards):
             wanted = entry.model or "MIG-capable GPU"
             yield f"{entry.origin}: [[mig]] matches no {wanted} here; this node has {names}"
     for ignore in context.desired.of(GpuEntry) if cards else ():
         for selector in ignore.gpus:
             if not any(card.named_by([selector]) for card in cards):
                 yield f"{ignore.origin}: [[gpu]] ignores {selector}, which is no GPU of this node"
+
+
+def last_applied(ledger: Ledger) -> dict[str, MigEntry | HostError]:
+    """What `restore` goes by. One GPU's damaged record must not leave the others empty."""
+    found: dict[str, MigEntry | HostError] = {}
+    for resource in sorted(ledger.resources_of("mig")):
+        try:
+            record = ledger.record(GpuRecord, resource)
+            if record.pci:
+                layout = record.model_dump(mode="json", include={"enabled", "instances"})
+                found[record.pci] = MigEntry.model_validate({"gpus": record.pci, **layout})
+        except ValidationError as error:
+            found[resource] = damaged_entry(resource, error)
+        except HostError as error:
+            found[resource] = error
+    return found
+
+
+def _as_recorded(planned: Sequence[ResourcePlan], ledger: Ledger) -> list[ResourcePlan]:
+    """A restore follows the ledger, and so must not rewrite it."""
+    records = ledger.sound_records_of(GpuRecord, "mig")
+    plans = {each.resource: replace(each, record=records.get(each.resource)) for each in planned}
+    for resource, error in last_applied(ledger).items():
+        if isinstance(error, HostError):
+            failure = ResourcePlan(resource, blockers=(Blocker.from_error(error),))
+            plans[resource] = plans[resource].then(failure) if resource in plans else failure
+    return list(plans.values())

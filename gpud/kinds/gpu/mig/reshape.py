@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+from gpud.core.ledger import Ledger
 from gpud.core.targets import Workload, of_type
-from gpud.host.nvml.model import AMPERE, Compute, Instance, Profile
-from gpud.kinds.gpu.mig.computes import Split, best_to_keep, pack
-from gpud.kinds.gpu.mig.names import split_name
-from gpud.kinds.gpu.mig.placement import Want, arrange
-from gpud.kinds.gpu.mig.wants import Resolved, UnfitError, require_room_when_aligned
+from gpud.host.nvml.model import AMPERE, Compute, Identity, Instance, Profile
+from gpud.kinds.gpu.mig import catalog
+from gpud.kinds.gpu.mig.fit import Resolved, UnfitError, require_room_when_aligned, resolve_any
+from gpud.kinds.gpu.mig.names import parse_name, placed_name, split_name
+from gpud.kinds.gpu.mig.placement import Split, Want, arrange, best_to_keep, pack, split_of
+from gpud.kinds.gpu.mig.spec import MigEntry
+from gpud.system.gpu.layouts import GpuRecord, layouts_by_address
 from gpud.system.gpu.probe import Card
 from gpud.system.targets import GpuPart
 
@@ -37,6 +42,19 @@ class Goal:
     kept: tuple[Compute, ...] = ()
 
     @property
+    def name(self) -> str:
+        return placed_name(self.profile, self.start)
+
+    @property
+    def whole(self) -> bool:
+        return self.split == (self.profile.slices,)
+
+    @property
+    def missing(self) -> Split:
+        there = Counter(compute.profile.slices for compute in self.kept)
+        return tuple((Counter(self.split) - there).elements())
+
+    @property
     def dropped(self) -> tuple[Compute, ...]:
         computes = self.existing.computes if self.existing else ()
         return tuple(compute for compute in computes if compute not in self.kept)
@@ -50,12 +68,11 @@ class Goal:
 class Reshape:
     goals: tuple[Goal, ...]
     destroyed: tuple[Instance, ...]
+    table: tuple[Profile, ...]
 
-    def losses(self) -> list[tuple[Instance, Compute | None]]:
-        resplit = [
-            (goal.existing, each) for goal in self.goals if goal.existing for each in goal.dropped
-        ]
-        return [*((instance, None) for instance in self.destroyed), *resplit]
+    @property
+    def destroys(self) -> bool:
+        return bool(self.destroyed) or any(goal.dropped for goal in self.goals)
 
     @property
     def adds(self) -> bool:
@@ -63,13 +80,34 @@ class Reshape:
 
 
 def reshape(
-    card: Card,
-    resolved: Resolved,
-    last_applied: Collection[Placed],
-    work: Collection[Workload] = (),
-    known: Collection[tuple[int, Split]] = (),
+    card: Card, entry: MigEntry, cards: Sequence[Card], work: Collection[Workload], ledger: Ledger
 ) -> Reshape:
-    """`known` has the splits that GPUs of this model have taken, with their instances' slices."""
+    gpu = card.gpu.identity
+    assert gpu
+    model = catalog.model_of(gpu)
+    # While MIG is off a driver may answer wrongly or not at all, so the built-in table leads.
+    tables = [*(model.tables if model and not card.gpu.mig else ()), card.gpu.profiles]
+    tables = [table for table in tables if any(profile.starts for profile in table)]
+    if not entry.enabled or (not tables and not card.gpu.mig):
+        return Reshape((), card.gpu.instances, tables[0] if tables else ())
+    if not tables:
+        reason = "MIG is on, but the driver offers no profiles"
+        raise UnfitError(reason, "see `nvidia-smi mig -lgip`")
+    resolved = resolve_any(entry.requests, tables)
+    layouts = layouts_by_address(ledger)
+    change = _least_harmful(card, resolved, layouts.get(gpu.pci, GpuRecord()).placements, work)
+    known = set(_known_splits(gpu, cards, layouts))
+    for goal in change.goals:
+        is_known = (goal.profile.slices, goal.split) in known
+        # What has worked is tried again, unless the driver says no and trying would destroy.
+        if not goal.reached and (change.destroys or not is_known):
+            _require_split(card, goal, is_known)
+    return change
+
+
+def _least_harmful(
+    card: Card, resolved: Resolved, last_applied: Collection[Placed], work: Collection[Workload]
+) -> Reshape:
     live = {(instance.profile.name, instance.start): instance for instance in card.gpu.instances}
     keepable: dict[Placed, tuple[Compute, ...] | None] = {}
 
@@ -108,13 +146,19 @@ def reshape(
         assert start is not None
         kept = keepable.get((profile.name, start, split)) or ()
         goals.append(Goal(profile, start, split, live.pop((profile.name, start), None), kept))
-    change = Reshape(tuple(goals), tuple(live.values()))
-    for goal in goals:
-        is_known = (goal.profile.slices, goal.split) in known
-        # What has worked is tried again, unless the driver says no and trying would destroy.
-        if not goal.reached and (change.losses() or not is_known):
-            _require_split(card, goal, is_known)
-    return change
+    return Reshape(tuple(goals), tuple(live.values()), resolved.table)
+
+
+def _known_splits(
+    gpu: Identity, cards: Sequence[Card], layouts: Mapping[str, GpuRecord]
+) -> Iterator[tuple[int, Split]]:
+    """Those that a GPU of this model has, or was last given, each with its instance's slices."""
+    for card in cards:
+        if card.gpu.identity and card.gpu.identity.device_id == gpu.device_id:
+            yield from ((each.profile.slices, split_of(each)) for each in card.gpu.instances)
+            for name, _, split in layouts.get(card.gpu.identity.pci, GpuRecord()).placements:
+                with suppress(ValueError):
+                    yield parse_name(name).slices, split
 
 
 def _require_split(card: Card, goal: Goal, is_known: bool) -> None:

@@ -8,10 +8,8 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
 from gpud.core.spec import Count, Entry, Finding, Flag, Table, listed, nearest, one_or_many
-from gpud.kinds.gpu.mig import catalog
-from gpud.kinds.gpu.mig.computes import split_problem
+from gpud.kinds.gpu.mig import catalog, fit
 from gpud.kinds.gpu.mig.names import Name, parse_name
-from gpud.kinds.gpu.mig.wants import Request, UnfitError, require_room_when_aligned, resolve_any
 from gpud.system.gpu.spec import ALL, Gpus
 
 _MOST_INSTANCES = 64
@@ -36,7 +34,7 @@ class InstanceTable(Table):
                 f'"{name}" is a compute instance; with `compute`, write "{name.instance}"'
             )
         split = (name.compute,) if name.compute else self.compute
-        if split is not None and (problem := split_problem(name.slices, split)):
+        if split is not None and (problem := fit.split_problem(name.slices, split)):
             raise ValueError(problem)
         return self
 
@@ -80,10 +78,10 @@ class MigEntry(Entry):
     )
 
     @property
-    def requests(self) -> tuple[Request, ...]:
+    def requests(self) -> tuple[fit.Request, ...]:
         """Sorted, because the order in the file means nothing."""
         requests = [
-            Request(table.profile, table.start, table.compute)
+            fit.Request(table.profile, table.start, table.compute)
             for table in self.instances or ()
             for _ in range(table.count)
         ]
@@ -125,15 +123,15 @@ class MigEntry(Entry):
             return
         try:
             tables = [table for model in models for table in model.tables]
-            resolved = resolve_any(self.requests, tables)
-        except UnfitError as error:
+            resolved = fit.resolve_any(self.requests, tables)
+        except fit.UnfitError as error:
             yield Finding("instances", f"on {models[0].name}, {error.reason}; {error.fix}")
             return
         try:
             if not any(model.ampere for model in models):
                 for want in resolved.options[0]:
-                    require_room_when_aligned(want.profile, want.split)
-        except UnfitError as error:
+                    fit.require_room_when_aligned(want.profile, want.split)
+        except fit.UnfitError as error:
             sure = not any(model.hopper for model in models)
             doubt = "" if sure else " (unconfirmed for this model, so the node decides)"
             message = f"on {models[0].name}, {error.reason}{doubt}; {error.fix}"
