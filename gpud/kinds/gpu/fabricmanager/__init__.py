@@ -21,9 +21,9 @@ def _propose(host: Host, context: Context) -> Iterable[ResourcePlan]:
 
 
 def _checks() -> dict[str, tuple[Check, ...]]:
-    from gpud.kinds.gpu.fabricmanager import checks, package_checks
+    from gpud.kinds.gpu.fabricmanager import checks
 
-    return {"fabricmanager": checks.CHECKS, "packages": package_checks.CHECKS}
+    return {"fabricmanager": checks.CHECKS, "packages": checks.PACKAGE_CHECKS}
 
 
 def _export(host: Host, context: Context, declared: Collection[str]) -> Iterable[Draft | Omission]:

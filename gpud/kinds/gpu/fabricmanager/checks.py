@@ -1,7 +1,8 @@
-"""Doctor's checks of Fabric Manager. Only the fabric's own state needs NVML."""
+"""Doctor's checks of Fabric Manager and its packages. Only the fabric's own state needs NVML."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,8 +11,8 @@ from gpud.core.context import Context
 from gpud.core.faults import Check, Fault, NotApplicableError, snippet
 from gpud.host.base import Host
 from gpud.host.errors import HostError
-from gpud.kinds.gpu.fabricmanager import health, packages
-from gpud.kinds.gpu.fabricmanager.observed import Observed
+from gpud.kinds.gpu.fabricmanager import packages
+from gpud.kinds.gpu.fabricmanager.observed import Observed, faults
 from gpud.kinds.gpu.fabricmanager.probe import program_version, read_installation
 from gpud.kinds.gpu.fabricmanager.spec import RESOURCE, UNIT_COPY, FabricManagerEntry
 from gpud.system.gpu.fabric import Lifecycle
@@ -21,9 +22,15 @@ from gpud.system.gpu.switches import Switches, find_switches
 from gpud.system.systemd import dropins
 from gpud.system.systemd.probe import systemd_runs
 from gpud.system.systemd.spec import FABRIC_MANAGER
+from gpud.system.wording import abridged
 
 NO_CUDA = 'CUDA fails with error 802, "system not yet initialized", while nvidia-smi works'
 _HANGS = "Fabric Manager hangs at its start after an upgrade, and holds up the boot"
+_PREFIXES = "nvidia-", "libnvidia-", "cuda-"
+_BLACKLIST = "/etc/apt/apt.conf.d/51unattended-upgrades-nvidia"
+# Tools such as the container toolkit have small version numbers, and may move freely.
+_DRIVER_VERSION = re.compile(r"\d{3}\.\d+(\.\d+)?")
+_PINNING = re.compile(r"nvidia-driver-pinning-\d+\.\d+.*")
 
 
 @dataclass(frozen=True)
@@ -39,10 +46,6 @@ class _Installation:
     @property
     def mismatched(self) -> bool:
         return self.next_driver is not None and self.found.version != self.next_driver
-
-    @property
-    def shadowed(self) -> bool:
-        return self.found.unit_copy is not None and self.found.vendor_unit is not None
 
 
 def version(host: Host, context: Context) -> Iterator[Fault]:
@@ -78,7 +81,7 @@ def service(host: Host, context: Context) -> Iterator[Fault]:
     if unit.active == "activating":
         cause = "Fabric Manager has not finished starting"
         cure = f"give it a minute; if it stays so, see `journalctl -u {FABRIC_MANAGER}`"
-        remedy = _cure(here, host, context) if here.shadowed else (cure, "")
+        remedy = _cure(here, host, context) if here.found.shadowed else (cure, "")
         yield Fault("fabric-manager-starting", NO_CUDA, cause, state, *remedy)
     # Without its own driver it cannot run, and that is reported as such.
     elif not unit.running and here.found.version == here.found.driver == here.next_driver:
@@ -91,13 +94,13 @@ def unit_files(host: Host, context: Context) -> Iterator[Fault]:
     if not here:
         return
     found = here.found
-    if here.shadowed:
+    if found.shadowed:
         cure, lines = _cure(here, host, context)
         yield Fault(
             "fabric-manager-unit-copy",
             _HANGS,
             "a copy of its unit hides the vendor's, whose start arguments change between releases",
-            (f"{UNIT_COPY}: {health.shadowing(found)}",),
+            (f"{UNIT_COPY}: {found.shadowing}",),
             f"move what you need of the copy to `override`, and {cure}",
             lines,
         )
@@ -119,7 +122,7 @@ def fabric(host: Host, context: Context) -> Iterator[Fault]:
     here = _installation(host, context)
     if not here or here.found.service.unit.active != "active":
         return
-    for blocker in health.faults(replace(here.found, cards=cards_to_check(host, context)), context):
+    for blocker in faults(replace(here.found, cards=cards_to_check(host, context)), context):
         yield Fault(
             "fabric-not-ready",
             NO_CUDA,
@@ -129,20 +132,51 @@ def fabric(host: Host, context: Context) -> Iterator[Fault]:
         )
 
 
+def unattended_upgrades(host: Host, context: Context) -> Iterator[Fault]:
+    """Nothing may upgrade NVIDIA's packages behind the administrator's back."""
+    require_nvidia(host, context)
+    if not packages.upgrades_unattended(host):
+        return
+    installed = packages.read_debs(host, *(f"{prefix}*" for prefix in _PREFIXES))
+    # A held meta-package accepts newer parts, so each part counts.
+    free = [
+        each for each in installed if _DRIVER_VERSION.fullmatch(each.upstream) and not each.held
+    ]
+    if not free or any(_PINNING.fullmatch(each.name) for each in installed):
+        return
+    named = abridged((f"{each.name} {each.version}" for each in free), 4)
+    patterns = " ".join(f'"{prefix}";' for prefix in _PREFIXES)
+    yield Fault(
+        "packages-upgrade-unattended",
+        "CUDA stops working overnight or at the next boot, though nobody changed anything",
+        "unattended upgrades can move the driver and Fabric Manager apart",
+        (
+            "APT::Periodic::Unattended-Upgrade is on, and its Package-Blacklist leaves NVIDIA out",
+            f"not held: {named}",
+        ),
+        "run `gpud apply`; upgrades by hand still work",
+        snippet(
+            "file",
+            context,
+            f'path = "{_BLACKLIST}"',
+            f"content = 'Unattended-Upgrade::Package-Blacklist {{ {patterns} }};'",
+        ),
+    )
+
+
 def _installation(host: Host, context: Context) -> _Installation | None:
     """None where the board needs no Fabric Manager."""
     require_nvidia(host, context)
     if any(entry.state == "stopped" for entry in context.desired.of(FabricManagerEntry)):
         raise NotApplicableError("cluster.toml wants Fabric Manager stopped")
-    if find_switches(host, context) is Switches.NONE:
-        return None
-    return context.read_once(_read, host)
+    switches = find_switches(host, context)
+    return None if switches is Switches.NONE else context.read_once(_read, host, switches)
 
 
-def _read(host: Host) -> _Installation:
+def _read(host: Host, switches: Switches) -> _Installation:
     if not systemd_runs(host):
         raise NotApplicableError("systemd is not running here")
-    found, works_with = read_installation(host, needed=True), program_version(host)
+    found, works_with = read_installation(host, switches), program_version(host)
     next_driver = driver_after_reboot(host) or found.driver
     if works_with and next_driver and packages.branch_of(next_driver) >= packages.OWN_VERSION_FROM:
         library = packages.read_installed(host, next_driver).installed
@@ -155,11 +189,8 @@ def _cure(here: _Installation, host: Host, context: Context) -> tuple[str, str]:
     found, unit = here.found, here.found.service.unit
     with suppress(HostError):
         found = replace(found, cards=context.read_once(read_cards, host))
-    starts = here.mismatched or unit.active != "active"
-    restarts = starts and (
-        unit.running or Lifecycle(found.service.unit, found.cards, context).start_needs_reset
-    )
-    restarts = restarts and not here.reboot_pending
+    starts = (here.mismatched or unit.active != "active") and not here.reboot_pending
+    restarts = starts and (unit.running or Lifecycle(unit, found.cards, context).start_needs_reset)
     needed = {"packages": here.mismatched, "restart": restarts}
     consents = ",".join(name for name in needed if needed[name])
     command = f"run `gpud apply{f' --allow {consents}' if consents else ''}`"
@@ -171,7 +202,7 @@ def _cure(here: _Installation, host: Host, context: Context) -> tuple[str, str]:
 
     entry = context.desired.one(FabricManagerEntry)
     keys = []
-    if here.shadowed and not (entry and entry.retire_unit_copy):
+    if found.shadowed and not (entry and entry.retire_unit_copy):
         keys.append("retire_unit_copy = true")
     if entry and here.mismatched and not entry.match_driver:
         command = f"remove `match_driver = false`, and {command}"
@@ -188,3 +219,4 @@ def _takes_flags(command: list[str]) -> bool:
 
 
 CHECKS: tuple[Check, ...] = (version, service, unit_files, fabric)
+PACKAGE_CHECKS: tuple[Check, ...] = (unattended_upgrades,)

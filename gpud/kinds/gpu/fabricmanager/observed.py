@@ -1,19 +1,33 @@
-"""What the probe finds."""
+"""What the probe finds, and what is wrong with it, in words."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
+from gpud.core.context import Context
 from gpud.core.steps import Blocker
+from gpud.kinds.gpu.fabricmanager import config_file
 from gpud.kinds.gpu.fabricmanager.packages import Packages
+from gpud.kinds.gpu.fabricmanager.spec import UNIT_COPY
 from gpud.system.gpu.probe import Card
+from gpud.system.gpu.spec import GpuEntry
+from gpud.system.gpu.switches import Switches
 from gpud.system.modules import Module
+from gpud.system.systemd import dropins
 from gpud.system.systemd.probe import Configured
+from gpud.system.systemd.steps import waiting_for
+
+_RETIRE = "set retire_unit_copy = true, and move what you need of it to `override`"
+_RESTART = (
+    "see /var/log/fabricmanager.log; to start afresh, drain the node and wait until no GPU is in "
+    "use, then stop the unit, run `nvidia-smi -r`, and apply"
+)
 
 
 @dataclass(frozen=True)
 class Observed:
-    needed: bool
+    switches: Switches
     service: Configured
     driver: str | None
     config: str | None
@@ -21,8 +35,6 @@ class Observed:
     vendor_unit: str | None
     umad: Module | None = None
     """Only on boards whose switches are managed over InfiniBand."""
-    port_missing: bool = False
-    """Such a board, without the InfiniBand device through which that is done."""
     upgrades_unattended: bool = False
     version: str | None = None
     """The driver version that the installed Fabric Manager works with."""
@@ -30,3 +42,56 @@ class Observed:
     cards: tuple[Card, ...] = ()
     wait: Blocker | None = None
     """The driver is being replaced."""
+
+    @property
+    def shadowed(self) -> bool:
+        return self.unit_copy is not None and self.vendor_unit is not None
+
+    @property
+    def mismatch(self) -> str:
+        if self.version is None:
+            return f"Fabric Manager is not installed, and driver {self.driver} needs it here"
+        return f"Fabric Manager {self.version} does not work with the loaded driver {self.driver}"
+
+    @property
+    def shadowing(self) -> str:
+        changed = dropins.changed_keys(self.vendor_unit, self.unit_copy) if self.vendor_unit else []
+        differs = f", from which it differs in {', '.join(changed)}" if changed else ""
+        return f"it is a full copy that hides every update of the vendor's unit{differs}"
+
+
+def warnings(found: Observed, *, retiring: bool, holding: bool) -> Iterator[str]:
+    package = found.packages.installed
+    if found.upgrades_unattended and package and not package.held and not holding:
+        yield f"unattended upgrades could move {package.name} away from the driver; set hold = true"
+    if found.shadowed and not retiring:
+        yield f"{UNIT_COPY}: {found.shadowing}; {_RETIRE}"
+    if found.switches is Switches.NONE:
+        yield 'this board has no NVSwitch, so Fabric Manager will exit; use state = "auto"'
+
+
+def faults(found: Observed, context: Context) -> Iterator[Blocker]:
+    """An active unit and a good fabric state are separate facts, and both are needed."""
+    unit = found.service.unit
+    if unit.active != "active":
+        waiting = waiting_for(unit)
+        if found.unit_copy is not None:
+            waiting = replace(waiting, fix=f"if it hangs, {_RETIRE}")
+        yield waiting
+        return
+    ignored = context.desired.of(GpuEntry)
+    failed, absent = [], []
+    for card in found.cards:
+        fabric = card.gpu.fabric
+        if fabric is None or card.ignored_by(ignored):
+            continue
+        if not fabric.completed:
+            absent.append(str(card.number))
+        elif fabric.status:
+            failed.append(f"{card.number} (status {fabric.status})")
+    if failed:
+        yield Blocker(f"it runs, but the fabric has failed on GPU {', '.join(failed)}", _RESTART)
+    # In the shared and vGPU modes a GPU registers only once its partition is activated.
+    elif absent and config_file.parse(found.config).get("FABRIC_MODE", "0") == "0":
+        reason = f"it runs, but GPU {', '.join(absent)} has not joined the fabric"
+        yield Blocker(reason, _RESTART, waiting=True)

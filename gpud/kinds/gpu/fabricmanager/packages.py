@@ -74,11 +74,8 @@ def upgrades_unattended(host: Host) -> bool:
     """apt upgrades by itself here, and has not been told to leave NVIDIA's packages alone."""
     folder = "/etc/apt/apt.conf.d"
     files = [name for name in host.listdir(folder) if "upgrade" in name or "periodic" in name]
-    text = re.sub(
-        r"(?m)^\s*(//|#).*",
-        "",
-        "\n".join(host.read_text(f"{folder}/{name}") or "" for name in files),
-    )
+    text = "\n".join(host.read_text(f"{folder}/{name}") or "" for name in files)
+    text = re.sub(r"(?m)^\s*(//|#).*", "", text)
     periods = re.findall(r'APT::Periodic::Unattended-Upgrade\s+"(\w+)"', text)
     return periods[-1:] not in ([], ["0"]) and "nvidia" not in text
 
@@ -127,11 +124,8 @@ def _read_rpms(host: Host, *patterns: str) -> list[Package]:
 def find_candidate(host: Host, known: Packages, driver: str) -> Packages:
     """From the package lists as they are: planning never refreshes them."""
     if not known.manager:
-        obstacle = Blocker(
-            "neither apt nor dnf is here",
-            f"install Fabric Manager {driver} by hand, once the node is idle",
-        )
-        return replace(known, obstacle=obstacle)
+        cure = f"install Fabric Manager {driver} by hand, once the node is idle"
+        return replace(known, obstacle=Blocker("neither apt nor dnf is here", cure))
     branch = branch_of(driver)
     names = [f"nvidia-fabricmanager-{branch}", "nvidia-fabricmanager", "nvidia-fabric-manager"]
     if branch >= OWN_VERSION_FROM:
@@ -140,36 +134,22 @@ def find_candidate(host: Host, known: Packages, driver: str) -> Packages:
         listing = Command(("apt-cache", "madison", *names), _SEE_WHY).output(host)
         offered = re.findall(r"(?m)^\s*(\S+) \|\s*(\S+) \|.*Packages$", listing)
     else:
-        query = (
-            "dnf",
-            "-q",
-            "-C",
-            "--disableplugin=versionlock",
-            "repoquery",
-            "--qf",
-            "%{name} %{version}-%{release}\n",
-        )
-        offered = _rows(Command((*query, *names), "run `dnf makecache`").output(host), 2)
-    matching = [
-        each for name, version in offered if (each := Package(name, version)).upstream == driver
-    ]
+        query = "dnf", "-q", "-C", "--disableplugin=versionlock", "repoquery"
+        form = "--qf", "%{name} %{version}-%{release}\n"
+        offered = _rows(Command((*query, *form, *names), "run `dnf makecache`").output(host), 2)
+    every = [Package(name, version) for name, version in offered]
+    matching = [each for each in every if each.upstream == driver]
     if not matching:
         refresh = "apt-get update" if known.manager == "apt" else "dnf makecache"
         cure = (
             f"run `{refresh}`; if it is still missing, change to a driver that has one, once the "
             "node is idle"
         )
-        return replace(
-            known, obstacle=Blocker(f"no repository offers Fabric Manager {driver}", cure)
-        )
+        reason = f"no repository offers Fabric Manager {driver}"
+        return replace(known, obstacle=Blocker(reason, cure))
     # Staying with the installed name keeps to its repository.
-    candidate = min(
-        matching,
-        key=lambda each: (
-            not known.installed or each.name != known.installed.name,
-            names.index(each.name),
-        ),
-    )
+    present = known.installed and known.installed.name
+    candidate = min(matching, key=lambda each: (each.name != present, names.index(each.name)))
     side_effects = _side_effects(host, candidate) if known.manager == "apt" else None
     return replace(known, candidate=candidate, obstacle=side_effects)
 
@@ -186,11 +166,9 @@ def _side_effects(host: Host, package: Package) -> Blocker | None:
         for verb, name in re.findall(r"(?m)^(Inst|Remv) (\S+)", trial.stdout)
         if not _COMPANION.fullmatch(name) and (verb == "Remv" or _DRIVER.fullmatch(name))
     ]
-    return (
-        Blocker(f"installing {wanted} would also change {', '.join(others)}", cure)
-        if others
-        else None
-    )
+    if others:
+        return Blocker(f"installing {wanted} would also change {', '.join(others)}", cure)
+    return None
 
 
 def _change(*argv: str) -> Command:

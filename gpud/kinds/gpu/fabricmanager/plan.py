@@ -8,11 +8,12 @@ from functools import cached_property
 
 from gpud.core.context import Context
 from gpud.core.steps import Blocker, Effect, InTurn, ResourcePlan, Step, forget
-from gpud.kinds.gpu.fabricmanager import config_file, health
-from gpud.kinds.gpu.fabricmanager.observed import Observed
+from gpud.kinds.gpu.fabricmanager import config_file
+from gpud.kinds.gpu.fabricmanager.observed import Observed, faults, warnings
 from gpud.kinds.gpu.fabricmanager.spec import CONFIG_FILE, RESOURCE, UNIT_COPY, FabricManagerEntry
 from gpud.system.conditions import FabricManaged, GpusChanged
 from gpud.system.gpu.fabric import RESET, START, Lifecycle
+from gpud.system.gpu.switches import Switches
 from gpud.system.modules import loading
 from gpud.system.systemd import actions, steps
 from gpud.system.systemd.settings import Settings, UnitRecord, enabling, veto
@@ -35,8 +36,8 @@ def plan(found: Observed | None, context: Context) -> list[ResourcePlan]:
     return [_Planner(entry, found, life, context).plan()]
 
 
-def _only(*own: Step) -> ResourcePlan:
-    return ResourcePlan(RESOURCE, own)
+def _only(step: Step) -> ResourcePlan:
+    return ResourcePlan(RESOURCE, (step,))
 
 
 def _blocked(*blockers: Blocker) -> ResourcePlan:
@@ -47,9 +48,9 @@ def _pending_start(found: Observed, life: Lifecycle) -> ResourcePlan:
     """Whatever else is wrong, a Fabric Manager that gpud stopped is not left stopped."""
     if found.service.unit.running:
         return ResourcePlan(RESOURCE, drops=(START,))
-    return (
-        _only(life.start("gpud stopped it")) if life.start_pending and not found.wait else _NOTHING
-    )
+    if life.start_pending and not found.wait:
+        return _only(life.start("gpud stopped it"))
+    return _NOTHING
 
 
 def _stopped(found: Observed, life: Lifecycle) -> ResourcePlan:
@@ -72,11 +73,8 @@ def _left_behind(found: Observed, life: Lifecycle, context: Context) -> Resource
     if pending.steps or RESOURCE not in context.ledger.records:
         return pending
     if found.service.dropin is None:
-        return replace(
-            pending,
-            steps=(forget(RESOURCE, "Fabric Manager as it is"),),
-            orphan="it stays as it is",
-        )
+        forgetting = forget(RESOURCE, "Fabric Manager as it is")
+        return replace(pending, steps=(forgetting,), orphan="it stays as it is")
     removal = Settings(RESOURCE, found.service, None, context).plan()
     return replace(pending.then(removal), orphan="gpud's drop-in is still in place")
 
@@ -109,14 +107,15 @@ class _Planner:
             record=self.settings.record,
             provides=(FabricManaged(),),
             drops=() if self.life.reset_pending else (RESET,),
-            warnings=tuple(health.warnings(found, retiring=self.retiring, holding=self.entry.hold)),
+            warnings=tuple(warnings(found, retiring=self.retiring, holding=self.entry.hold)),
             watches=(UNIT_COPY, CONFIG_FILE, *unit.watches),
         )
         module = loading(found.umad) if found.umad else _NOTHING
         if blockers := (*self._vetoes(), *module.blockers):
             return base.then(_blocked(*blockers), _pending_start(found, self.life))
         files = module.then(
-            self._package(),
+            self._install(),
+            self._hold(),
             self._copy(),
             self._config(),
             self.settings.plan(reload_anyway=self.retiring),
@@ -127,36 +126,34 @@ class _Planner:
             void = [steps.pending_restart(RESOURCE, unit).id]
             if unit.running:
                 void.append(START)
-            judged = _blocked(*health.faults(found, self.context))
+            judged = _blocked(*faults(found, self.context))
             return base.then(files, judged, ResourcePlan(RESOURCE, drops=tuple(void)))
         whole = base.then(self._with_start(files, reason))
         return replace(whole, purpose=reason, usable=unit.active == "active")
 
     def _vetoes(self) -> Iterator[Blocker]:
-        found = self.found
+        found, unit = self.found, self.found.service.unit
         if found.driver is None:
             yield Blocker(
                 "the NVIDIA driver is not loaded", "run `modprobe nvidia`; if that fails, see dmesg"
             )
         elif found.wait:
             yield found.wait
-        elif found.port_missing:
+        elif found.switches is Switches.PORT_MISSING:
             yield Blocker(
                 "this board's NVSwitches are managed over InfiniBand, and there is no InfiniBand "
                 "device for their port, as happens without the module mlx5_ib",
                 'add a [[kernel_module]] with name = "mlx5_ib"; if it is loaded, see dmesg',
             )
-        elif (blocker := veto(found.service.unit)) and (
-            found.service.unit.exists or not self.installing
-        ):
+        elif (blocker := veto(unit)) and (unit.exists or not self.installing):
             yield blocker
         elif self.installing and (obstacle := found.packages.obstacle):
-            yield replace(obstacle, reason=f"{health.mismatch(found)}, and {obstacle.reason}")
+            yield replace(obstacle, reason=f"{found.mismatch}, and {obstacle.reason}")
 
     def _why_start(self) -> str | None:
         unit = self.found.service.unit
         if self.installing:
-            return health.mismatch(self.found)
+            return self.found.mismatch
         if not unit.running:
             return None if unit.in_transition else unit.why_down
         if self.settings.needs_restart:
@@ -172,9 +169,9 @@ class _Planner:
         if unit.active == "active" and not self.installing and "restart" not in self.context.allow:
             cure = "once the node is idle, apply with --allow restart, which resets every GPU"
             obstacles = obstacles or [Blocker(f"it needs a restart: {reason}", cure)]
+        # The files can go first, and count from the next start. A package may stop the service.
+        harmless = _NOTHING if self.installing else files
         if obstacles:
-            # The files can go first, and count from the next start. A package may stop the service.
-            harmless = _NOTHING if self.installing else files
             explained = [
                 each if reason in each.reason else replace(each, reason=f"{reason}; {each.reason}")
                 for each in obstacles
@@ -185,57 +182,39 @@ class _Planner:
             cycle += files.steps
         if resets:
             cycle.append(life.reset())
+        cycle = [replace(step, can_wait=True) for step in cycle]
         # If gpud stopped it, it starts it again whatever holds up the rest.
         start = replace(life.start(reason), can_wait=unit.running or not life.start_pending)
-        return replace(
-            files,
-            steps=(
-                *(() if self.installing else files.steps),
-                *(replace(step, can_wait=True) for step in cycle),
-                start,
-            ),
-            requires=tuple(life.reset_requirements()) if resets else (),
-        )
+        requires = tuple(life.reset_requirements()) if resets else ()
+        return replace(files, steps=(*harmless.steps, *cycle, start), requires=requires)
 
-    def _package(self) -> ResourcePlan:
+    def _install(self) -> ResourcePlan:
+        package = self.found.packages.candidate
+        if not self.installing or package is None:
+            return _NOTHING
+        step = Step(
+            RESOURCE,
+            "install-package",
+            f"install {package.name} {package.version}",
+            self.found.mismatch,
+            self.found.packages.install(package),
+            # Its scripts reload systemd.
+            disrupts=(SystemdReload(),),
+            consent="packages",
+            replan=True,
+        )
+        return _only(step)
+
+    def _hold(self) -> ResourcePlan:
         known = self.found.packages
         package = known.candidate if self.installing else known.installed
-        if package is None:
+        if not self.entry.hold or package is None or package.held:
             return _NOTHING
-        own = []
-        if self.installing:
-            summary = f"install {package.name} {package.version}"
-            own.append(
-                Step(
-                    RESOURCE,
-                    "install-package",
-                    summary,
-                    health.mismatch(self.found),
-                    known.install(package),
-                    # Its scripts reload systemd.
-                    disrupts=(SystemdReload(),),
-                    consent="packages",
-                    replan=True,
-                )
-            )
-        if self.entry.hold and not package.held:
-            if not self.installing and "packages" not in self.context.allow:
-                # As a step it would also hold up a start that needs no consent.
-                return _blocked(
-                    Blocker(f"{package.name} is not held", "apply with --allow packages")
-                )
-            own.append(
-                Step(
-                    RESOURCE,
-                    "hold-package",
-                    f"hold {package.name}",
-                    "an upgrade could part it from the driver",
-                    known.hold(package),
-                    disrupts=(),
-                    consent="packages",
-                )
-            )
-        return _only(*own)
+        if not self.installing and "packages" not in self.context.allow:
+            # As a step it would also hold up a start that needs no consent.
+            return _blocked(Blocker(f"{package.name} is not held", "apply with --allow packages"))
+        told = "hold-package", f"hold {package.name}", "an upgrade could part it from the driver"
+        return _only(Step(RESOURCE, *told, known.hold(package), disrupts=(), consent="packages"))
 
     def _copy(self) -> ResourcePlan:
         if not self.retiring:
@@ -251,7 +230,7 @@ class _Planner:
                 RESOURCE,
                 "retire-unit-copy",
                 f"move {UNIT_COPY} to {self.context.state_dir}/backups",
-                health.shadowing(self.found),
+                self.found.shadowing,
                 InTurn(tuple(effects)),
                 disrupts=(),
                 undo=InTurn((Replace(UNIT_COPY, self.found.unit_copy), actions.RELOAD)),

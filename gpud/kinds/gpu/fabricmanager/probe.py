@@ -28,14 +28,10 @@ def probe(host: Host, context: Context) -> Observed | None:
     """None where there is nothing to manage."""
     entry = context.desired.one(FabricManagerEntry)
     switches = find_switches(host, context)
-    needed = switches is not Switches.NONE
-    if entry and entry.state == "auto" and not needed:
+    if entry and entry.state == "auto" and switches is Switches.NONE:
         return None
-    observed = replace(
-        read_installation(host, needed=needed),
-        upgrades_unattended=packages.upgrades_unattended(host),
-        port_missing=switches is Switches.PORT_MISSING,
-    )
+    observed = read_installation(host, switches)
+    observed = replace(observed, upgrades_unattended=packages.upgrades_unattended(host))
     if switches is Switches.OVER_INFINIBAND:
         observed = replace(observed, umad=read_infiniband_module(host, "ib_umad"))
     if observed.driver is None:
@@ -53,11 +49,11 @@ def probe(host: Host, context: Context) -> Observed | None:
     return replace(observed, wait=driver_in_flux(host))
 
 
-def read_installation(host: Host, *, needed: bool) -> Observed:
+def read_installation(host: Host, switches: Switches) -> Observed:
     """The part that takes no NVML and no package manager."""
     copy = host.stat(UNIT_COPY)
     return Observed(
-        needed,
+        switches,
         read_configured(host, [FABRIC_MANAGER])[FABRIC_MANAGER],
         driver=loaded_driver(host),
         config=host.read_text(CONFIG_FILE),
@@ -72,11 +68,9 @@ def _with_versions(
     version = program_version(host)
     own_version = packages.branch_of(driver) >= packages.OWN_VERSION_FROM
     observed = replace(observed, version=version)
-    if (
-        not entry
-        or entry.state == "stopped"
-        or (version == driver and not entry.hold and not observed.upgrades_unattended)
-    ):
+    if not entry or entry.state == "stopped":
+        return observed
+    if version == driver and not entry.hold and not observed.upgrades_unattended:
         return observed
     known = packages.read_installed(host, driver)
     if own_version and version is None:
