@@ -10,7 +10,7 @@ from typing import TypeVar
 from gpud.host.nvml import errors
 from gpud.host.nvml.driver import Driver, Handle
 from gpud.host.nvml.errors import NvmlError
-from gpud.host.nvml.model import Client, Compute, ComputeProfile, Gpu, Instance, Profile
+from gpud.host.nvml.model import Compute, ComputeProfile, Gpu, Instance, Profile
 
 T = TypeVar("T")
 
@@ -61,7 +61,9 @@ def _read_gpu(driver: Driver, number: int) -> Gpu:
     try:
         handle = driver.gpu(number)
         gpu = gpu._replace(identity=driver.identity(handle))
-        gpu = gpu._replace(clients=_clients(driver, handle), fabric=driver.fabric(handle))
+        with suppress(NvmlError):
+            gpu = gpu._replace(clients=tuple(dict.fromkeys(driver.clients(handle))))
+        gpu = gpu._replace(fabric=driver.fabric(handle))
         try:
             current, pending = driver.mig_mode(handle)
         except NvmlError as error:
@@ -78,13 +80,6 @@ def _read_gpu(driver: Driver, number: int) -> Gpu:
         return gpu._replace(instances=tuple(instances), devices=tuple(driver.devices(handle)))
     except NvmlError as error:
         return gpu._replace(error=error)
-
-
-def _clients(driver: Driver, gpu: Handle) -> tuple[Client, ...] | None:
-    try:
-        return tuple(dict.fromkeys(driver.clients(gpu)))
-    except NvmlError:
-        return None
 
 
 def _instances(driver: Driver, gpu: Handle, profiles: tuple[Profile, ...]) -> Iterator[Instance]:
