@@ -21,7 +21,7 @@ from gpud.host.nvml.model import Compute, Instance
 from gpud.kinds.gpu.mig.names import device_name, on_or_off, placed_name
 from gpud.kinds.gpu.mig.picture import draw_card
 from gpud.system.containers.bindings import bindings
-from gpud.system.containers.engines import Container, read_containers
+from gpud.system.containers.engines import Containers, read_containers
 from gpud.system.gpu.probe import Card, User, read_cards
 from gpud.system.gpu.spec import ALL, GpuEntry, parse_gpus
 from gpud.system.slurm.jobs import Slurm, read_slurm
@@ -36,16 +36,16 @@ def show(call: Invocation) -> int:
         raise UsageError(f"--gpus: {error}") from error
     with call.store() as store:
         context = _context(call, store)
-        cards = [
-            card for card in context.read_once(read_cards, store.host) if card.named_by(wanted)
-        ]
+        every = context.read_once(read_cards, store.host)
+        cards = [card for card in every if card.named_by(wanted)]
         containers = read_containers(store.host)
         slurm = read_slurm(store.host, context)
         try:
-            cards = [_with_pods(card, pods_on_gpus(store.host, context)) for card in cards]
+            pods = pods_on_gpus(store.host, context) if cards else []
         except HostError as error:
+            pods = []
             terminal.note(f"pods are not shown: {error.reason}")
-    cards = [_with_jobs(_with_containers(card, containers.running), slurm) for card in cards]
+    cards = [_with_work(card, slurm, pods, containers) for card in cards]
     ignored = {
         card.number: entry.ignore
         for card in cards
@@ -57,10 +57,9 @@ def show(call: Invocation) -> int:
         terminal.note(f"Slurm's jobs are not shown: {slurm.error.reason}")
     placed = {job.name for job, devices in slurm.holdings.items() if devices}
     unplaced = [name for name in slurm.jobs if name not in placed]
-    if absent := [
-        name for name in wanted if name != ALL and not any(card.named_by([name]) for card in cards)
-    ]:
-        raise UsageError(f"this node has no GPU {absent[0]}; see `gpud show gpus`")
+    for name in wanted:
+        if name != ALL and not any(card.named_by([name]) for card in cards):
+            raise UsageError(f"this node has no GPU {name}; see `gpud show gpus`")
     if call.json:
         gpus = [{**_describe(card), "ignored": ignored.get(card.number)} for card in cards]
         terminal.print_json({**call.json_heading, "gpus": gpus, "jobs_on_unknown_gpus": unplaced})
@@ -86,34 +85,24 @@ def _context(call: Invocation, store: Store) -> Context:
     return Context(Desired(call.node), Ledger(), frozenset(), "apply", "")
 
 
-def _with_jobs(card: Card, slurm: Slurm) -> Card:
-    jobs = [
+def _with_work(card: Card, slurm: Slurm, pods: Iterable[Workload], containers: Containers) -> Card:
+    """Its users are then its jobs, its pods, its processes and its containers."""
+    users = [
         User(job.name, None, *device.ids, job=job.id, owner=job.user)
         for job, devices in slurm.holdings.items()
         for device in devices
         if device.gpu == card.number
     ]
-    return replace(card, users=(*jobs, *card.users))
-
-
-def _with_containers(card: Card, running: Iterable[Container]) -> Card:
-    users = list(card.users)
-    for binding in bindings(running, card):
+    for pod in pods:
+        parts = [part for part in of_type(GpuPart, pod.holds) if part.gpu == card.number]
+        users += [User(pod.name, None, part.instance_id, part.compute_id) for part in parts]
+    users += card.users
+    for binding in bindings(containers.running, card):
         label = f"container {binding.container.name}"
         users += [User(label, None, *ids) for ids in binding.devices]
         if not card.gpu.mig:
             users.append(User(label))
     return replace(card, users=tuple(users))
-
-
-def _with_pods(card: Card, pods: Iterable[Workload]) -> Card:
-    users = [
-        User(pod.name, None, part.instance_id, part.compute_id)
-        for pod in pods
-        for part in of_type(GpuPart, pod.holds)
-        if part.gpu == card.number
-    ]
-    return replace(card, users=(*users, *card.users))
 
 
 def _describe(card: Card) -> dict[str, Any]:
@@ -186,11 +175,8 @@ def _lines(card: Card, ignored: str | None) -> Iterator[Line | str]:
         for instance in gpu.instances:
             if not instance.computes:
                 name = placed_name(instance.profile, instance.start)
-                yield (
-                    Span(
-                        f"  {name} has no compute instance, so nothing can run on it", "attention"
-                    ),
-                )
+                text = f"  {name} has no compute instance, so nothing can run on it"
+                yield (Span(text, "attention"),)
             for compute in instance.computes:
                 device = _device(card, instance, compute)
                 yield from _device_lines(f"{device['name']} at {instance.start}", device)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
 
 from gpud.core.context import Context
 from gpud.core.faults import NO_DRIVER, NotApplicableError
@@ -28,28 +27,23 @@ _ACCELERATORS = "0x0302", "0x0380", "0x1200"
 _ALSO = (_NVIDIA, "0x0300"), (_HYGON, "0x0b40")
 
 
-class Accelerator(NamedTuple):
-    pci: str
-    vendor: str
-
-
-def read_accelerators(host: Host) -> tuple[Accelerator, ...]:
-    """From the PCI bus, so without any driver. Those given to virtual machines are left out."""
+def _read_accelerators(host: Host) -> dict[str, str]:
+    """Their vendors by PCI address, read without any driver. Those of virtual machines stay out."""
     passed_through = host.listdir("/sys/bus/pci/drivers/vfio-pci")
-    found = []
+    found = {}
     for pci in host.listdir("/sys/bus/pci/devices"):
         vendor, kind = (
             (host.read_text(f"/sys/bus/pci/devices/{pci}/{name}") or "")[:6]
             for name in ("vendor", "class")
         )
         if (kind in _ACCELERATORS or (vendor, kind) in _ALSO) and pci not in passed_through:
-            found.append(Accelerator(pci, vendor))
-    return tuple(found)
+            found[pci] = vendor
+    return found
 
 
 def nvidia_addresses(host: Host, context: Context) -> list[str]:
-    on_bus = context.read_once(read_accelerators, host)
-    return [each.pci for each in on_bus if each.vendor == _NVIDIA]
+    on_bus = context.read_once(_read_accelerators, host)
+    return [pci for pci, vendor in on_bus.items() if vendor == _NVIDIA]
 
 
 def require_nvidia(host: Host, context: Context) -> None:
@@ -57,8 +51,8 @@ def require_nvidia(host: Host, context: Context) -> None:
         raise NotApplicableError("cluster.toml ignores every GPU of this node")
     if loaded_driver(host) or nvidia_addresses(host, context):
         return
-    if others := context.read_once(read_accelerators, host):
-        vendors = {_VENDORS.get(each.vendor, f"PCI vendor {each.vendor}") for each in others}
+    if others := context.read_once(_read_accelerators, host):
+        vendors = {_VENDORS.get(each, f"PCI vendor {each}") for each in others.values()}
         raise NotApplicableError(
             f"this node's accelerators are from {' and '.join(sorted(vendors))}, not NVIDIA"
         )

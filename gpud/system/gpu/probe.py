@@ -120,13 +120,11 @@ def _users(host: Host, gpu: Gpu, gpus: tuple[Gpu, ...]) -> tuple[User, ...]:
         else:
             label = f"Slurm job process {process}" if process.slurm_job else str(process)
         placed = client.instance_id in instance_ids
-        instance_id, compute_id = (
-            (client.instance_id, client.compute_id) if placed else (None, None)
-        )
+        ids = (client.instance_id, client.compute_id) if placed else (None, None)
         others = [
             each.number
             for each in gpus
             if each is not gpu and any(c.pid == client.pid for c in each.clients or ())
         ]
-        users.append(User(label, process, instance_id, compute_id, tuple(others)))
+        users.append(User(label, process, *ids, tuple(others)))
     return tuple(users)

@@ -45,14 +45,12 @@ def driver_loaded(host: Host, context: Context) -> Iterator[Fault]:
             "install the driver; after a kernel upgrade, see `dkms status`, or boot the old kernel "
             "once the node's jobs have ended"
         )
+    on_bus = ", ".join(presence.nvidia_addresses(host, context))
     yield Fault(
         "driver-not-loaded",
         "nvidia-smi cannot communicate with the driver, and CUDA finds no device",
         cause,
-        (
-            f"NVIDIA GPUs on PCI: {', '.join(presence.nvidia_addresses(host, context))}",
-            "/sys/module/nvidia is missing",
-        ),
+        (f"NVIDIA GPUs on PCI: {on_bus}", "/sys/module/nvidia is missing"),
         cure,
         lines,
     )
@@ -113,14 +111,12 @@ def driver_answers(host: Host, context: Context) -> Iterator[Fault]:
 
 
 def gpus_answer(host: Host, context: Context) -> Iterator[Fault]:
-    cards = presence.cards_to_check(host, context)
-    for card in cards:
+    for card in presence.cards_to_check(host, context):
         error = card.gpu.error
         if error is None or error.code == errors.NO_PERMISSION:
             continue
-        evidence = (
-            f"GPU {card.number} at {card.pci or 'an unknown address'}: NVML error {error.code}",
-        )
+        place = card.pci or "an unknown address"
+        evidence = (f"GPU {card.number} at {place}: NVML error {error.code}",)
         if error.code == errors.GPU_IS_LOST:
             yield Fault(
                 "gpu-lost",
