@@ -126,8 +126,15 @@ class PynvmlDriver:
         info = _profile_info(pynvml.nvmlDeviceGetGpuInstanceProfileInfo, gpu, enum)
         lister = pynvml.nvmlDeviceGetGpuInstancePossiblePlacements
         size, starts = _placements(lister, pynvml.c_nvmlGpuInstancePlacement_t, gpu, info)
-        name, most = getattr(info, "name", ""), info.instanceCount
-        return Profile(name, info.id, info.sliceCount, info.memorySizeMB, most, size, starts)
+        return Profile(
+            name=getattr(info, "name", ""),
+            id=info.id,
+            slices=info.sliceCount,
+            memory_mib=info.memorySizeMB,
+            most=info.instanceCount,
+            size=size,
+            starts=starts,
+        )
 
     def instances(self, gpu: Handle, profile: Profile) -> list[Placed]:
         return _placed(
@@ -151,8 +158,14 @@ class PynvmlDriver:
         info = _profile_info(query, instance, enum, shared)
         lister = pynvml.nvmlGpuInstanceGetComputeInstancePossiblePlacements
         size, starts = _placements(lister, pynvml.c_nvmlComputeInstancePlacement_t, instance, info)
-        sms, most = info.multiprocessorCount, info.instanceCount
-        return ComputeProfile(info.id, info.sliceCount, sms, most, size, starts)
+        return ComputeProfile(
+            id=info.id,
+            slices=info.sliceCount,
+            sms=info.multiprocessorCount,
+            most=info.instanceCount,
+            size=size,
+            starts=starts,
+        )
 
     def computes(self, instance: Handle, profile: ComputeProfile) -> list[Placed]:
         return _placed(
