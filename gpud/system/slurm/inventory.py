@@ -81,6 +81,10 @@ class Inventory:
             f"{str(Gres(self.wanted.gpus)) or 'none'}"
         )
 
+    @property
+    def mended_file(self) -> str:
+        return self.file.mended(dict(zip(self.devices, self.types, strict=True)))
+
     @cached_property
     def obstacle(self) -> Blocker | None:
         """Why no `Gres=` would give Slurm these devices."""

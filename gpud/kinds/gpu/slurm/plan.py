@@ -168,8 +168,7 @@ class _Planner:
     def _write(self, inventory: Inventory) -> tuple[Step, ...]:
         if not settings(self.context).gres_conf:
             return ()
-        file = inventory.file
-        text = file.mended(dict(zip(inventory.devices, inventory.types, strict=True)))
+        file, text = inventory.file, inventory.mended_file
         if text == file.text:
             return ()
         step = write_gres_conf(file.path, replacing(self.context, file.path, text))
