@@ -106,7 +106,8 @@ def notice_unmount(machine: Machine, path: str) -> None:
     """No job of systemd's did it, so a unit that only requires the mount runs on."""
     name = mount_unit(path)
     if loaded(machine.state, name).active != "active":
-        for each in Graph(machine.state).along(name, "BoundBy"):
+        graph = Graph(machine.state)
+        for each in filter(graph.runs, graph.along(name, "BoundBy")):
             stop(machine, each)
 
 

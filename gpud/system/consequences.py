@@ -65,13 +65,13 @@ def _of_stop(host: Host, context: Context, stop: UnitStop) -> Iterator[Target]:
     name = unit.real_name
     if stop.how == "restart":
         yield UnitStart(name)
-    if not unit.running:
-        return
     yield from (UnitStop(each, stop.how) for each in unit.dependents)
     if stop.how != "restart":
         # Only a restart ends at the first unit that does not run.
         left = _left_over(host, context, {UnitStop(name)})
         yield from (UnitStop(job.name, stop.how) for job in left if job.name != name)
+    if not unit.running:
+        return
     if name == FABRIC_MANAGER:
         yield Fabric()
     elif name == SLURMD and not (stop.how == "restart" and unit.spares_children):

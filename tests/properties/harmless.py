@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
 from gpud.cli.plan_text import plan_lines
+from gpud.cli.terminal import spans
 from gpud.sim import cachefilesd, docker, slurm
 from gpud.sim.units import FABRIC_MANAGER
 from tests.properties import harmless_cases as cases
@@ -21,11 +22,8 @@ from tests.work.nodes import held_devices
 
 
 def printed(plan):
-    lines = plan_lines(plan, "dgx01")
-    return "".join(
-        f"{line if isinstance(line, str) else ''.join(span.text for span in line)}\n"
-        for line in lines
-    )
+    lines = map(spans, plan_lines(plan, "dgx01"))
+    return "".join(f"{''.join(span.text for span in line)}\n" for line in lines)
 
 
 class Witness:
@@ -62,8 +60,8 @@ class Witness:
             *sorted({*self._faults(warned)} - self.faults),
         ]
 
-    def _named(self, name, before=""):
-        return bool(re.search(rf"{before}(?<![\w.-]){re.escape(str(name))}(?![\w-])", self.text))
+    def _named(self, name):
+        return bool(re.search(rf"(?<![\w.-]){re.escape(str(name))}(?![\w-])", self.text))
 
     def _agreed(self, name, consent):
         return self._named(name) and consent in self.allow
@@ -74,7 +72,7 @@ class Witness:
             runs = unit.active == "active"
             if runs and unit.invocation == invocation:
                 continue
-            if name in STOCK_MONITORS and self._named(name, before="pause "):
+            if name in STOCK_MONITORS and f"unit[{name}]: pause it" in self.text:
                 if not runs and not self._stopped_on_purpose(name):
                     yield f"{name} was paused, and not started again"
             elif name in STOCK_MONITORS and runs and self._named(name):

@@ -336,6 +336,12 @@ SCENES = {
         _QUIETER, edges=((B, "PartOf", FABRIC_MANAGER),)
     ),
     "replace Fabric Manager": Scene(_QUIETER, _ON_GPUS, earlier=_old_fabric_manager),
+    "replace a Fabric Manager that is down under a service": Scene(
+        _QUIETER, edges=((B, "PartOf", FABRIC_MANAGER),), earlier=_old_fabric_manager
+    ),
+    "unmount what a service that is down is bound to": Scene(
+        _NO_DATA, _CONTAINERS, ((B, "BindsTo", DATA), (docker.UNIT, "Requires", B)), _stop_b
+    ),
     **{name: scene for kind in FOLLOWS for name, scene in _through(kind, B).items()},
     **{
         name: scene

@@ -153,7 +153,7 @@ class Lifecycle:
 
     def stop_obstacles(self) -> Iterator[Blocker]:
         needing = [name for name in self.unit.dependents if not is_monitor(name, self.context)]
-        if needing:
+        if needing and self.unit.running:
             reason = f"stopping Fabric Manager would also stop {', '.join(needing)}"
             cure = "once their work has ended, stop those, apply, and start them again"
             yield Blocker(reason, cure)

@@ -98,11 +98,11 @@ def read_units(host: Host, names: Collection[str]) -> dict[str, Unit]:
     if names and not systemd_runs(host):
         raise HostError("systemd is not running here", "limit the entry with `nodes`, or --skip it")
     units = show_units(host, names)
-    known = dict(units)
-    while unread := {
-        name for unit in known.values() if unit.running for name in unit.dependents
-    } - {*known}:
+    # The stop of a unit reaches its dependents even if the unit itself is down already.
+    known, passing_on = dict(units), [*units.values()]
+    while unread := {name for unit in passing_on for name in unit.dependents} - {*known}:
         known |= show_units(host, sorted(unread))
+        passing_on = [unit for unit in known.values() if unit.running]
     return {
         name: replace(unit, dependents=_running_dependents(unit, known))
         for name, unit in units.items()
@@ -160,7 +160,7 @@ def show_units(host: Host, names: Collection[str]) -> dict[str, Unit]:
 
 
 def _running_dependents(unit: Unit, known: dict[str, Unit]) -> tuple[str, ...]:
-    reached = [unit.name] if unit.running else []
+    reached = [unit.name]
     for name in reached:
         reached += [
             each

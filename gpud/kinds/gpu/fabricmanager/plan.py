@@ -18,7 +18,7 @@ from gpud.system.modules import loading
 from gpud.system.systemd import actions, steps
 from gpud.system.systemd.settings import Settings, UnitRecord, enabling, veto
 from gpud.system.systemd.spec import FABRIC_MANAGER
-from gpud.system.targets import SystemdReload
+from gpud.system.targets import SystemdReload, UnitStop
 from gpud.system.writing import Replace, backup_path, replacing
 
 _NOTHING = ResourcePlan(RESOURCE)
@@ -192,14 +192,19 @@ class _Planner:
         package = self.found.packages.candidate
         if not self.installing or package is None:
             return _NOTHING
+        # Its scripts reload systemd. They also stop the service, which gpud does first if it runs.
+        stop = (
+            ()
+            if self.found.service.unit.running
+            else (UnitStop(FABRIC_MANAGER, "pause", consent=None),)
+        )
         step = Step(
             RESOURCE,
             "install-package",
             f"install {package.name} {package.version}",
             self.found.mismatch,
             self.found.packages.install(package),
-            # Its scripts reload systemd.
-            disrupts=(SystemdReload(),),
+            disrupts=(SystemdReload(), *stop),
             consent="packages",
             replan=True,
         )
