@@ -79,7 +79,8 @@ def _of_stop(host: Host, context: Context, stop: UnitStop) -> Iterator[Target]:
         yield SlurmJobs()
     elif name in _DOCKER or name == "containerd.service":
         yield from _containers_ended(host, context, unit)
-    elif name.endswith(".mount") and unit.where:
+    elif name.endswith((".mount", ".automount")) and unit.where:
+        # An automount that stops detaches what is mounted on it, even if that is busy.
         yield Unmount(unit.where, for_good=stop.how == "stop")
     elif name in (*_ISCSI, *_NETWORK):
         luns = devices_behind(context.read_once(read_sessions, host))

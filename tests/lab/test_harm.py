@@ -254,3 +254,17 @@ def test_a_stop_goes_through_an_inactive_unit_only_to_units_that_hold_each_other
     [step] = node.apply("restart")["steps"]
     guest.wait_for(lambda: running(guest) == {"top", "base", "alone"})
     assert "also stops lab-above.service, lab-ping.service, lab-pong.service" in step["reason"]
+
+
+def test_an_automount_is_not_stopped_over_files_that_are_only_in_memory(guest, node, services):
+    guest.run(
+        "mkdir -p /mnt/scratch; echo 'tmpfs /mnt/scratch tmpfs x-systemd.automount' >>/etc/fstab;"
+        " systemctl daemon-reload; systemctl start mnt-scratch.automount; touch /mnt/scratch/batch"
+    )
+    node.configure('[[unit]]\nname = "mnt-scratch.automount"\nstate = "stopped"\n')
+    [blocked] = node.apply("restart", status=3)["blocked"]
+    assert "only in memory, such as /mnt/scratch/batch" in blocked["reason"]
+    guest.run("rm /mnt/scratch/batch")
+    [step] = node.apply("restart")["steps"]
+    assert "the mount on /mnt/scratch" in step["disrupts"]["targets"]
+    assert "/mnt/scratch" not in guest.read("/proc/1/mounts")
