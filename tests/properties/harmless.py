@@ -49,11 +49,11 @@ class Witness:
         self.devices, self.mounts = held_devices(node), self._mounts()
         self.faults = {*self._faults(warned=False)}
 
-    def harms(self):
+    def harms(self, failures):
         # Whoever agrees to leave Fabric Manager stopped must have been told what that means.
         warned = not active(self.node, FABRIC_MANAGER) and self._named("NCCL")
         return [
-            *self._to_units(),
+            *self._to_units(failures),
             *self._to_containers(),
             *self._to_processes(),
             *self._to_jobs(),
@@ -66,14 +66,16 @@ class Witness:
     def _agreed(self, name, consent):
         return self._named(name) and consent in self.allow
 
-    def _to_units(self):
+    def _to_units(self, failures):
         for name, invocation in self.units.items():
             unit = self.node.state.units[name]
             runs = unit.active == "active"
             if runs and unit.invocation == invocation:
                 continue
             if name in STOCK_MONITORS and f"unit[{name}]: pause it" in self.text:
-                if not runs and not self._stopped_on_purpose(name):
+                # The file's own override may keep it from starting, and then the apply fails.
+                tried = f"monitor[{name}]" in failures and f'name = "{name}"' in self.file
+                if not runs and not tried and not self._stopped_on_purpose(name):
                     yield f"{name} was paused, and not started again"
             elif name in STOCK_MONITORS and runs and self._named(name):
                 continue
@@ -166,7 +168,7 @@ def apply_watched(node, file, allow, late=()):
     witness = Witness(node, file, text, allow)
     node.forget_changes()
     outcome = node.apply(file, approved=plan, allow=allow)
-    harms = witness.harms()
+    harms = witness.harms(outcome.failures)
     assert not harms, f"{harms} with {sorted(allow)}\n{file}\n{text}\n{node.changes()}"
     return outcome
 

@@ -19,8 +19,8 @@ def test_a_scene_harms_only_what_was_named_and_agreed(name, work):
     scene.prepare(node)
     WORK[work](node)
     everything = CONSENTS if scene.file else CONSENTS | {"prune"}
-    if consent:
-        apply_until_quiet(node, scene.file, everything - {consent})
+    # Twice in any case: Fabric Manager restarts only once gpud has recorded the layout.
+    apply_until_quiet(node, scene.file, everything - {consent})
     apply_until_quiet(node, scene.file, everything)
 
 

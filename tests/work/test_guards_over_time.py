@@ -8,6 +8,7 @@ from gpud.host.base import Completed
 from gpud.sim import dgx_os, docker
 from gpud.sim import slurm as sim
 from gpud.sim.units import FABRIC_MANAGER
+from tests.properties import harmless_cases as cases
 from tests.support import scenes
 from tests.support.node import H200, QUIET, Node, mig
 from tests.work.nodes import holding, join_slurm, laid_out, reasons
@@ -173,3 +174,13 @@ def test_an_apply_that_joins_a_drain_makes_the_change():
     sim.end_jobs(node.state)
     left = node.reconciler(body, allow=allow).apply(QUIET, earlier=joined).remaining
     assert node.layout() == "3g.71gb@4", (node.changes(), reasons(left))
+
+
+def test_a_monitor_that_stops_before_its_pause_still_comes_back():
+    """The package's scripts stop a Fabric Manager that is down, and so all that is part of it."""
+    node, scene = cases.new_node(), cases.SCENES["replace Fabric Manager"]
+    node.converge(mig("{ 3g = 2 }"))
+    scene.prepare(node)
+    cases.wire(node, cases.DCGM, "PartOf", cases.FABRIC_MANAGER)
+    node.converge(scene.file, allow=cases.CONSENTS)
+    assert node.state.units[cases.DCGM].active == "active"

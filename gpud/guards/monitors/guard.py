@@ -8,7 +8,7 @@ from functools import partial
 
 from gpud.core.addresses import address, name_of
 from gpud.core.context import Context
-from gpud.core.guards import Answer, Judge
+from gpud.core.guards import Answer, Cost, Judge
 from gpud.core.records import Pending, Stored
 from gpud.core.steps import Effect, Expected, ResourcePlan, Step
 from gpud.core.targets import Target, of_type
@@ -44,8 +44,11 @@ def _answer(running: Sequence[Unit], context: Context, plan: ResourcePlan) -> An
     resets = bool(of_type(GpuReset, plan.targets))
     paused = [unit for unit in running if resets or unit.name != NVSM]
     back = [unit for unit in sorted(paused, key=_start_order) if not _wanted_stopped(unit, context)]
+    pauses = tuple(map(_pause, paused))
     return Answer(
-        before=tuple(map(_pause, paused)),
+        before=pauses,
+        # An earlier step may already take a monitor along, which must come back all the same.
+        costs=tuple(Cost(pause.disrupts, schedules=pause.schedules) for pause in pauses),
         after=tuple(_resume(unit, Expected()) for unit in back),
     )
 
