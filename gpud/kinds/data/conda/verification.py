@@ -27,15 +27,22 @@ for gpud_name in "${gpud_modules[@]}"; do
         { echo "module $gpud_name does not load"; exit 97; }
 done
 """
-_VERIFY = rf"""
-gpud_activation=$1 gpud_python=$2 gpud_code=$3 gpud_modules=("${{@:4}}")
+_VERIFY = r"""
+gpud_activation=$1 gpud_python=$2 gpud_code=$3 gpud_modules=("${@:4}")
 set --
-if ((${{#gpud_modules[@]}})); then {_LOAD_MODULES} fi
+if ((${#gpud_modules[@]})); then
+    LOAD_MODULES
+fi
 eval "$gpud_activation"
-[ -x "$gpud_python" ] || {{ echo "the env has no Python"; exit 98; }}
+[ -x "$gpud_python" ] || { echo "the env has no Python"; exit 98; }
 exec "$gpud_python" -s -B -c "$gpud_code"
 """
-_SHOW_MODULE_PATH = rf'gpud_modules=("$@"); set --; {_LOAD_MODULES} printf "\n%s" "$MODULEPATH"'
+_SHOW_MODULE_PATH = r"""
+gpud_modules=("$@")
+set --
+LOAD_MODULES
+printf '\n%s' "$MODULEPATH"
+"""
 _CURES = {97: "check `modules` against `module avail`", 98: "add `python` to the entry"}
 
 
@@ -73,6 +80,7 @@ class Verification:
                 checked.add(folder)
 
     def _bash(self, host: Host, script: str, *words: str) -> str:
+        script = script.replace("LOAD_MODULES", _LOAD_MODULES)
         try:
             answer = host.envs.run(["bash", "-c", script, *words], {}, self.deadline)
         except DeadlineError as error:
