@@ -70,6 +70,8 @@ class Executor:
         self._should_stop = should_stop
         self._is_as_planned = is_as_planned
         self._attempts: list[_Attempt] = []
+        self._undone: dict[str, set[PendingId]] = {}
+        """The resources that were put back, with the pending actions that this made needless."""
         self._watched: list[tuple[Result, float, Effect]] = []
         self._expected = 0
         self._done: dict[str, set[StepId]] = defaultdict(set)
@@ -270,17 +272,21 @@ class Executor:
         return names
 
     def _put_back(self, refused: Step, resources: set[str]) -> None:
+        # A restart that was begun stays pending for as long as its service may be down.
+        begun = {each for attempt in self._attempts for each in attempt.step.completes}
         own = [attempt for attempt in self._attempts if attempt.step.resource in resources]
         self._attempts = [each for each in self._attempts if each.step.resource not in resources]
-        undone: list[PendingId] = []
         for attempt in reversed(own):
-            if attempt.step.undo and self._try_undo(attempt.step, attempt.step.undo):
-                self._unremember(attempt, {*attempt.scheduled} - {*refused.completes})
-                undone += attempt.scheduled
-        recovers = refused.recover if any(attempt.step.undo for attempt in own) else None
-        # The refused restart stays pending for as long as the service is down.
-        if not recovers or self._try_undo(refused, recovers):
-            self._write_down(Change(pending=dict.fromkeys(undone)), required=False)
+            if attempt.step.undo:
+                void = self._undone.setdefault(attempt.step.resource, set())
+                if self._try_undo(attempt.step, attempt.step.undo):
+                    self._unremember(attempt, {*attempt.scheduled} - begun)
+                    void.update(attempt.scheduled)
+        # One file may have broken several services, and is put back for the first.
+        undone = [self._undone[name] for name in resources if name in self._undone]
+        if undone and (not refused.recover or self._try_undo(refused, refused.recover)):
+            over = [each for each in refused.completes if any(each in void for void in undone)]
+            self._write_down(Change(pending=dict.fromkeys(over)), required=False)
 
     def _try_undo(self, step: Step, undo: Effect) -> bool:
         log = self._log.bind(resource=step.resource, action=step.action, summary=step.summary)

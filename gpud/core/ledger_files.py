@@ -53,7 +53,10 @@ class LedgerFiles:
 
     def _parse_snapshot(self) -> Ledger:
         if isinstance(self._data, str):
-            return self._last_good_one(self._data)
+            with suppress(HostError):
+                return self._last_good_one(self._data)
+            # Without a copy, the read's own error says what to do. The ledger may well be whole.
+            self._data = self._host.read(self._snapshot)
         try:
             return Ledger() if self._data is None else self._parse(self._data)
         except ValueError as error:

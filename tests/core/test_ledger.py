@@ -174,6 +174,12 @@ def test_either_file_serves_while_the_other_cannot_be_read(unreadable):
     assert (outcome.remaining.converged, node.layout(1)) == (True, "7g.141gb@0")
     assert ("Input/output error" in str(outcome.warnings)) == (unreadable == SNAPSHOT)
 
+    unreadable = SNAPSHOT
+    node.host.remove(COPY)
+    with pytest.raises(HostError) as raised:
+        node.restore()
+    assert raised.value.fix == "see dmesg"
+
 
 @pytest.mark.parametrize("edit", [None, '{"format":2,"records":{},"pending":[],"backoff":{}}'])
 def test_the_copy_does_not_bring_back_what_was_forgotten_by_hand(edit):

@@ -125,6 +125,22 @@ def test_a_service_that_dies_after_its_restart_gets_its_old_file_back(node, poli
     assert running_with(node, "/etc/default/demo") == ["good"]
 
 
+def test_every_service_that_one_file_broke_is_brought_back(node):
+    dgx_os.add_service(node.machine, "b.service", running=False)
+    node.machine.put_file(
+        "/etc/systemd/system/b.service.d/site.conf",
+        "[Service]\nEnvironmentFile=/etc/default/demo\n",
+    )
+    node.converge(file("good"), allow=RESTART)
+    node.systemctl("daemon-reload")
+    node.systemctl("start", "b.service")
+    bad = file("sleep 3; exit 1").replace('restart = "demo"', 'restart = ["demo", "b"]')
+    assert sum(bool(each.error) for each in node.apply(bad, allow=RESTART).results) == 2
+    node.host.sleep(10)
+    assert [node.state.units[name].active for name in (NAME, "b.service")] == ["active"] * 2
+    assert node.converge(file("good")) == []
+
+
 def running(command):
     return unit(override=f'ExecStart = "{command}"')
 
