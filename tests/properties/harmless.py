@@ -73,8 +73,7 @@ class Witness:
             if runs and unit.invocation == invocation:
                 continue
             if name in STOCK_MONITORS and f"unit[{name}]: pause it" in self.text:
-                # The file's own override may keep it from starting, and then the apply fails.
-                tried = f"monitor[{name}]" in failures and f'name = "{name}"' in self.file
+                tried = f"monitor[{name}]" in failures and self._cannot_start(name)
                 if not runs and not tried and not self._stopped_on_purpose(name):
                     yield f"{name} was paused, and not started again"
             elif name in STOCK_MONITORS and runs and self._named(name):
@@ -85,6 +84,10 @@ class Witness:
                 continue
             elif not self._agreed(name, "restart"):
                 yield f"{name} was {'restarted' if runs else 'stopped'}"
+
+    def _cannot_start(self, name):
+        """Not even by hand, as when it has come to require a unit that is not there."""
+        return self.node.twin().systemctl("start", name).status != 0
 
     def _stopped_on_purpose(self, name):
         if cases.unit(name, "stopped") in self.file:
