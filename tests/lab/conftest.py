@@ -120,7 +120,9 @@ def pytest_runtest_makereport(
             journal = guest.run("journalctl -b -n 80 -o short-monotonic", False, 20).stdout
         except (OSError, LabError) as error:
             journal = f"unavailable: {error}"
-        console = guest.console_log.read_text(errors="replace").splitlines()[-20:]
+        # The last test's teardown has removed the guest's folder, and kept a copy of this.
+        log = guest.console_log if guest.console_log.exists() else _last_console_log(guest.release)
+        console = log.read_text(errors="replace").splitlines()[-20:]
         report.sections.append(("guest journal", journal))
         title = f"guest console ({_last_console_log(guest.release)})"
         report.sections.append((title, "\n".join(console)))

@@ -154,8 +154,10 @@ def services(guest, node):
             guest.write(f"{UNITS}/lab-{name}.service", text)
 
     yield write
+    # Left as a pattern, lab-*.service would also match the guest's own agent.
     guest.run(
-        f"cd {UNITS}; systemctl stop lab-*.service; rm lab-*.service;"
+        f"cd {UNITS}; for unit in lab-*.service; do"
+        ' if [ -e "$unit" ]; then systemctl stop "$unit"; rm "$unit"; fi; done;'
         " umount /mnt/scratch; rm -rf /mnt/scratch; sed -i '\\|/mnt/scratch|d' /etc/fstab"
     )
 
