@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from gpud.core import room
 from gpud.core.addresses import kind_of
 from gpud.core.ledger import Change
 from gpud.core.ordering import Task
@@ -20,9 +21,6 @@ from gpud.host.errors import DriverHungError, HostError
 
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
-
-# For a step's framing in the journal, and for the fields that its effect returns.
-_BYTES_PER_STEP = 2048
 
 
 @dataclass(frozen=True)
@@ -103,22 +101,14 @@ class Executor:
         at_risk = [name for task in plan.tasks if task.step.harms for name in task.serves]
         if not at_risk or not self._needs_ledger:
             return {}
-        final = {each.resource: each.record.stored() for each in plan.resources if each.record}
-        size = len(Change(final).dump())
-        for step in plan.steps:
-            record = {step.resource: self.ledger.records.get(step.resource)}
-            pending = {each.id: each.stored() for each in step.schedules}
-            change = Change(
-                record | self._with_fields(step.resource, step.remember),
-                dict.fromkeys(step.completes) | pending,
-            )
-            # Before it, after it, and once more if it is put back.
-            size += 3 * len(change.dump()) + _BYTES_PER_STEP
         try:
-            self.files.reserve(size)
+            self.files.reserve(room.for_the_ledger(plan, self.ledger))
         except HostError as error:
             return dict.fromkeys(at_risk, error)
-        return {}
+        # What is torn down already is better built up again, even if its last file then fails.
+        begun = {name for result in self.results if result.step.harms for name in result.serves}
+        unable = room.unable_to_write(plan, self._store)
+        return {name: error for name, error in unable.items() if name not in begun}
 
     def _with_fields(self, resource: str, fields: Record | None) -> dict[str, Stored | None]:
         if fields is None:

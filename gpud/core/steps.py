@@ -76,6 +76,8 @@ class Step:
     """What it stops, destroys or changes under running work. It has no default on purpose."""
     subject: str = ""
     """Tells a resource's steps with one action apart."""
+    writes: tuple[str, ...] = ()
+    """Files that it writes after a harmful step, which is not begun unless they can be written."""
     undo: Effect | None = None
     """Puts the change back after a refusal. Must be safe when the change was not made."""
     recover: Effect | None = None

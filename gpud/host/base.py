@@ -146,6 +146,10 @@ class Host(ABC):
         """Makes or extends a file with zeros, whose blocks no other process can then take."""
 
     @abstractmethod
+    def try_writing(self, path: str, size: int) -> None:
+        """Raises if `write` could not put that many bytes there now. The file stays as it is."""
+
+    @abstractmethod
     def overwrite(self, path: str, offset: int, data: bytes) -> None:
         """Writes within what `reserve` took, and syncs it. A crash can leave any part of it."""
 

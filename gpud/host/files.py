@@ -90,6 +90,17 @@ def write(path: str, data: bytes, mode: int | None = None, uid: int = -1, gid: i
         _sync(folder)
 
 
+def try_writing(path: str, size: int) -> None:
+    with explained("write", path), _parent(path, create=True) as (folder, name):
+        draft = _fresh_draft(folder, name)
+        handle = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+        try:
+            with open(handle, "wb") as file:
+                file.write(bytes(size))
+        finally:
+            os.unlink(draft, dir_fd=folder)
+
+
 def make_folder(path: str, mode: int | None = None, uid: int = -1, gid: int = -1) -> None:
     with explained("make", path), _parent(path, create=True) as (folder, name):
         _make_folder(name, folder, 0o755 if mode is None else mode)

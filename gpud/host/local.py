@@ -67,6 +67,7 @@ class LocalHost(Host):
     set_attributes = staticmethod(files.set_attributes)
     append = staticmethod(files.append)
     reserve = staticmethod(files.reserve)
+    try_writing = staticmethod(files.try_writing)
     overwrite = staticmethod(files.overwrite)
     remove = staticmethod(files.remove)
     rename = staticmethod(files.rename)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gpud.host.base import Completed
+from gpud.host.errors import HostError
 from gpud.sim.driver import device_nodes, mig_devices
 from gpud.sim.machine import Machine
 from gpud.sim.state import NodeState, SimProcess
@@ -188,6 +189,10 @@ def nvidia_ctk(machine: Machine, args: Sequence[str]) -> Completed:
     match args:
         case ["cdi", "generate", output, *_]:
             path = output.removeprefix("--output=")
+            try:
+                machine.take_room(path, len(cdi_spec(machine.state)))
+            except HostError as error:
+                return Completed(1, stderr=f"{error.reason}\n")
             machine.mutate(f"generate-cdi {path}", refresh_cdi, machine, path)
             return Completed(0)
     return Completed(3, stderr="No help topic\n")

@@ -38,7 +38,6 @@ from gpud.sim.machine import Machine
 from gpud.sim.state import SimFile, SimProcess
 
 _ACCOUNTS = {"root": 0, "alice": 1000, "mlops": 1001}
-_BLOCK = 4096
 _INIT_ERRORS = {
     "unloaded": errors.DRIVER_NOT_LOADED,
     "missing": errors.LIBRARY_NOT_FOUND,
@@ -104,14 +103,14 @@ class SimHost(Host):
             raise HostError(f"cannot write {path}: Is a directory", "check that path")
         owner = old.uid if uid < 0 else uid, old.gid if gid < 0 else gid
         mode = old.mode if mode is None else mode
-        self._take_room(path, len(data))
+        self.machine.take_room(path, len(data))
         content = as_text(data)
         self.machine.mutate(f"write {path}", self.machine.put_file, path, content, mode, *owner)
 
     def make_folder(self, path: str, mode: int | None = None, uid: int = -1, gid: int = -1) -> None:
         path = self._real_folder(path)
         if path not in self._state.files:
-            self._take_room(path, 0)
+            self.machine.take_room(path, 0)
             self.machine.mutate(f"mkdir {path}", self.machine.put_file, path, None, 0o755)
         self.set_attributes(path, mode, uid, gid)
 
@@ -134,32 +133,23 @@ class SimHost(Host):
         old = self.read(path)
         if old is None:
             self.write(path, old := b"")
-        self._take_room(path, size - len(old))
+        self.machine.take_room(path, size - len(old))
         self._in_place("reserve", path, old.ljust(size, b"\0"))
+
+    def try_writing(self, path: str, size: int) -> None:
+        self.machine.require_room(self._real_folder(path), size)
 
     def overwrite(self, path: str, offset: int, data: bytes) -> None:
         old = self.read(path)
         if old is None:
             raise HostError(f"cannot write {path}: No such file or directory", "check that path")
         if offset + len(data) > len(old):
-            self._take_room(path, offset + len(data) - len(old))
+            self.machine.take_room(path, offset + len(data) - len(old))
         self._in_place("overwrite", path, old[:offset] + data + old[offset + len(data) :])
 
     def _in_place(self, verb: str, path: str, data: bytes) -> None:
         file = self._state.files[self._real(path)]
         self.machine.mutate(f"{verb} {path}", setattr, file, "content", as_text(data))
-
-    def _take_room(self, path: str, size: int) -> None:
-        """All but /run is one disk, on which some other process takes whatever gpud frees."""
-        if path.startswith("/run/"):
-            return
-        needed = (size // _BLOCK + 1) * _BLOCK
-        if needed > self._state.free_bytes:
-            raise HostError(
-                f"cannot write {path}: No space left on device",
-                "free some space on that filesystem",
-            )
-        self._state.free_bytes -= needed
 
     def remove(self, path: str) -> None:
         path = self._real_folder(path)
@@ -182,7 +172,7 @@ class SimHost(Host):
 
     def link(self, path: str, target: str) -> None:
         path = self._real_folder(path)
-        self._take_room(path, 0)
+        self.machine.take_room(path, 0)
         self.machine.mutate(f"link {path}", self.machine.put_link, path, target)
 
     def usage(self, path: str) -> Usage:

@@ -7,7 +7,10 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 
 from gpud.host.base import Completed, P
+from gpud.host.errors import HostError
 from gpud.sim.state import NodeState, SimFile, SimGpu, SimInstance, SimProcess
+
+_BLOCK = 4096
 
 
 class Machine:
@@ -29,6 +32,20 @@ class Machine:
         change(*args, **kwargs)
         self.journal.append(what)
         self.after_change(what)
+
+    def require_room(self, path: str, size: int) -> int:
+        """Returns what it would take of the one disk, which holds all but /run."""
+        needed = 0 if path.startswith(("/run/", "/var/run/")) else (size // _BLOCK + 1) * _BLOCK
+        if needed > self.state.free_bytes:
+            raise HostError(
+                f"cannot write {path}: No space left on device",
+                "free some space on that filesystem",
+            )
+        return needed
+
+    def take_room(self, path: str, size: int) -> None:
+        """For good: some other process takes whatever gpud frees."""
+        self.state.free_bytes -= self.require_room(path, size)
 
     def put_file(
         self, path: str, content: str | None, mode: int = 0o644, uid: int = 0, gid: int = 0

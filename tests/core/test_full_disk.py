@@ -1,13 +1,16 @@
 """The real command, with its state folder on a small filesystem that another process fills."""
 
+import os
 import shutil
 import signal
 import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
+from gpud.host.local import LocalHost
 from tests.support.node import mig
 
 OLD, NEW = mig('["3g", "3g"]'), mig('["7g"]')
@@ -68,3 +71,20 @@ def test_the_room_that_an_apply_took_serves_to_finish_it(gpud, nvml, fill):
     nvml.set_layout(0, "")
     gpud.run("restore")
     assert nvml.layout(0) == [("7g.141gb", 0, (7,))]
+
+
+def test_a_trial_write_leaves_the_file_and_its_folder_as_they_were(tmp_path):
+    path = tmp_path / "gres.conf"
+    path.write_text("old")
+    LocalHost().try_writing(str(path), 4096)
+    assert ([*tmp_path.iterdir()], path.read_text()) == ([path], "old")
+
+
+def test_a_trial_write_that_does_not_fit_says_so_and_frees_what_it_took(gpud, fill):
+    filler = fill()
+    os.truncate(filler, filler.stat().st_size - 8192)
+    code = "import sys, gpud.host.files as files; files.try_writing(sys.argv[1], 1 << 20)"
+    nsenter = gpud.program[: gpud.program.index(sys.executable)]
+    argv = [*nsenter, sys.executable, "-c", code, gpud.state / "gres.conf"]
+    assert "No space left" in subprocess.run(argv, capture_output=True, text=True).stderr
+    assert ([*filler.parent.iterdir()], shutil.disk_usage(filler).free) == ([filler], 8192)

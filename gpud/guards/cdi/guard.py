@@ -55,9 +55,9 @@ def probe(host: Host, context: Context) -> Observed:
 
 
 def _regenerate_step(specs: Sequence[Spec], effect: Effect | Expected) -> Step:
-    summary = f"regenerate {', '.join(spec.path for spec in specs)}"
-    reason = "containers find devices there"
-    return Step("cdi", "regenerate-cdi", summary, reason, effect, disrupts=())
+    paths = tuple(spec.path for spec in specs)
+    summary, reason = f"regenerate {', '.join(paths)}", "containers find devices there"
+    return Step("cdi", "regenerate-cdi", summary, reason, effect, disrupts=(), writes=paths)
 
 
 def follow_up(found: Observed, context: Context) -> Iterator[ResourcePlan]:

@@ -49,6 +49,7 @@ def _writing(state: MountState) -> ResourcePlan:
         _reason(state),
         actions.PutLine(paths, text, backup),
         disrupts=(),
+        writes=(fstab.PATH,),
         undo=InTurn((put_back, RELOAD)) if systemd else put_back,
         remember=None if absent else record,
         schedules=(units.pending_reload(state.resource, state.context),) if systemd else (),
