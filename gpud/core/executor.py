@@ -98,17 +98,14 @@ class Executor:
 
     def _secure_room(self, plan: Plan) -> dict[str, HostError]:
         """Returns the resources that must not be begun, since they might be left torn down."""
-        at_risk = [name for task in plan.tasks if task.step.harms for name in task.serves]
+        at_risk = [name for task in plan.tasks if room.is_needed(task.step) for name in task.serves]
         if not at_risk or not self._needs_ledger:
             return {}
         try:
             self.files.reserve(room.for_the_ledger(plan, self.ledger))
         except HostError as error:
             return dict.fromkeys(at_risk, error)
-        # What is torn down already is better built up again, even if its last file then fails.
-        begun = {name for result in self.results if result.step.harms for name in result.serves}
-        unable = room.unable_to_write(plan, self._store)
-        return {name: error for name, error in unable.items() if name not in begun}
+        return room.unable_to_write(plan, self._host)
 
     def _with_fields(self, resource: str, fields: Record | None) -> dict[str, Stored | None]:
         if fields is None:

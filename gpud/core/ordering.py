@@ -97,6 +97,7 @@ def _merged(copies: Sequence[Step]) -> Step:
         disrupts=_union(first.disrupts, second.disrupts),
         consequences=_union(first.consequences, second.consequences),
         interrupts=_union(first.interrupts, second.interrupts),
+        writes=_union(first.writes, second.writes),
         provides=_union(first.provides, second.provides),
         needs=_union(first.needs, second.needs),
         after=_union(first.after, second.after),

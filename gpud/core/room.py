@@ -7,7 +7,8 @@ from functools import partial
 
 from gpud.core.ledger import Change, Ledger
 from gpud.core.plan import Plan
-from gpud.core.store import Store
+from gpud.core.steps import Step
+from gpud.host.base import Host
 from gpud.host.errors import HostError
 
 # For a step's framing in the journal, and for the fields that its effect returns.
@@ -15,6 +16,11 @@ _BYTES_PER_STEP = 2048
 # A file's content may be known only after the change. This is ample for it and its backup.
 _BYTES_PER_FILE = 1 << 20
 _DEADLINE = 30.0
+
+
+def is_needed(step: Step) -> bool:
+    """Whether a change that fails after this step leaves the node worse off, as a drain does."""
+    return bool(step.harms or step.consent)
 
 
 def for_the_ledger(plan: Plan, ledger: Ledger) -> int:
@@ -31,20 +37,25 @@ def for_the_ledger(plan: Plan, ledger: Ledger) -> int:
     return size
 
 
-def unable_to_write(plan: Plan, store: Store) -> dict[str, HostError]:
-    """The resources that would fail to write a file, or its backup, after a harmful step."""
-    harmed: set[str] = set()
+def unable_to_write(plan: Plan, host: Host) -> dict[str, HostError]:
+    """The resources that would fail to write a file once they have begun."""
+    begun: set[str] = set()
     writers: dict[str, set[str]] = defaultdict(set)
     for task in plan.tasks:
-        if task.step.writes and (names := harmed.intersection(task.serves)):
-            for path in (*task.step.writes, f"{store.folder}/backups"):
-                writers[path] |= names
-        if task.step.harms:
-            harmed.update(task.serves)
+        for path in task.step.writes:
+            writers[path] |= begun.intersection(task.serves)
+        if is_needed(task.step):
+            begun.update(task.serves)
+    unable: dict[str, HostError] = {}
+    # One at a time, since two paths may lead to one file.
+    for path, names in writers.items():
+        try:
+            if names:
+                host.isolated(path, _DEADLINE, partial(_try_writing, host, path))
+        except HostError as error:
+            unable = dict.fromkeys(names, error) | unable
+    return unable
 
-    def try_writing(path: str) -> None:
-        store.host.try_writing(store.host.resolve(path), _BYTES_PER_FILE)
 
-    trials = {path: partial(try_writing, path) for path in writers}
-    errors = store.host.isolated_each(trials, _DEADLINE) if trials else {}
-    return {name: error for path, error in errors.items() if error for name in writers[path]}
+def _try_writing(host: Host, path: str) -> None:
+    host.try_writing(host.resolve(path, trusted=True), _BYTES_PER_FILE)

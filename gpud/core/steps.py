@@ -77,7 +77,7 @@ class Step:
     subject: str = ""
     """Tells a resource's steps with one action apart."""
     writes: tuple[str, ...] = ()
-    """Files that it writes after a harmful step, which is not begun unless they can be written."""
+    """A harmful step or a drain before it is not begun unless these files can be written."""
     undo: Effect | None = None
     """Puts the change back after a refusal. Must be safe when the change was not made."""
     recover: Effect | None = None

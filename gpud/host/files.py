@@ -94,11 +94,10 @@ def try_writing(path: str, size: int) -> None:
     with explained("write", path), _parent(path, create=True) as (folder, name):
         draft = _fresh_draft(folder, name)
         handle = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
-        try:
-            with open(handle, "wb") as file:
-                file.write(bytes(size))
-        finally:
+        with open(handle, "wb") as file:
+            # Without a name, it cannot outlast a kill.
             os.unlink(draft, dir_fd=folder)
+            file.write(bytes(size))
 
 
 def make_folder(path: str, mode: int | None = None, uid: int = -1, gid: int = -1) -> None:

@@ -101,6 +101,10 @@ class SimHost(Host):
         old = self._file(path) or SimFile("")
         if old.content is None:
             raise HostError(f"cannot write {path}: Is a directory", "check that path")
+        if old.target:
+            raise HostError(
+                f"cannot write {path}: Too many levels of symbolic links", "check that path"
+            )
         owner = old.uid if uid < 0 else uid, old.gid if gid < 0 else gid
         mode = old.mode if mode is None else mode
         self.machine.take_room(path, len(data))

@@ -165,7 +165,7 @@ def start_slurmd(machine: Machine) -> bool:
     slurm = machine.state.slurm
     if slurm is None:
         return True
-    text = re.sub("#.*", "", machine.text(f"{slurm.folder}/gres.conf") or "")
+    text = re.sub("#.*", "", machine.text(machine.follow(f"{slurm.folder}/gres.conf")) or "")
     text = re.sub(r"\\[^\S\n]*\n", "", text)
     slurm.detected = "AutoDetect=nvml" in text
     has_empty_gpu = any(gpu.mig and not mig_devices(gpu) for gpu in machine.state.gpus)

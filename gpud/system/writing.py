@@ -37,22 +37,26 @@ class Replace:
     mode: int | None = None
     uid: int = -1
     gid: int = -1
+    follows_symlink: bool = False
 
     def run(self, host: Host) -> None:
         host.isolated(self.path, _DEADLINE, partial(self._replace, host))
 
     def _replace(self, host: Host) -> None:
-        found = host.stat(self.path)
+        path = host.resolve(self.path, trusted=True) if self.follows_symlink else self.path
+        found = host.stat(path)
+        if found and found.type == "symlink" and self.content is not None:
+            raise HostError(f"{path} is a symlink to {found.target}", "make it a plain file")
         if self.backup and found and found.type == "file":
-            back_up(host, self.backup, host.read(self.path) or b"")
+            back_up(host, self.backup, host.read(path) or b"")
         elif self.backup and found and found.type == "symlink":
             back_up(host, f"{self.backup}.symlink", as_bytes(found.target))
         elif found and found.type == "other":
-            raise HostError(f"{self.path} has become a special file", "move it away")
+            raise HostError(f"{path} has become a special file", "move it away")
         if self.content is None:
-            host.remove(self.path)
+            host.remove(path)
         else:
-            host.write_text(self.path, self.content, self.mode, self.uid, self.gid)
+            host.write_text(path, self.content, self.mode, self.uid, self.gid)
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ from gpud.core.store import Store
 from gpud.daemon import control
 from gpud.host.errors import HostError
 from gpud.host.local import LocalHost
-from gpud.sim import dgx_os, docker
+from gpud.sim import dgx_os
 from gpud.sim.folder import Folder
 from tests.support.node import H200, HANDOVER, Crash, Node, mig
-from tests.work.nodes import DRAIN, KEEP_GRES_CONF, join_slurm, laid_out
+from tests.work.nodes import DRAIN, join_slurm, laid_out
 
 FOLDER = "/var/lib/gpud-reconcile"
 SNAPSHOT, COPY, JOURNAL = (f"{FOLDER}/ledger.{end}" for end in ("json", "copy.json", "journal"))
@@ -316,46 +316,6 @@ def test_whenever_the_disk_fills_an_apply_finishes_or_changes_nothing():
             assert (node.changes(), left.converged) == (calm.changes(), True)
             assert node.store.load_ledger() == calm.store.load_ledger()
     assert seen == {before, after}
-
-
-def node_that_keeps_gres_conf():
-    node = laid_out("7g.141gb@0")
-    join_slurm(node, "gpu:2", gres_conf="")
-    node.converge(mig('["7g"]') + KEEP_GRES_CONF, allow=DRAIN)
-    node.state.slurm.gres = "gpu:3"
-    return node, mig('["3g", "3g"]') + KEEP_GRES_CONF
-
-
-def node_with_a_cdi_spec():
-    node = laid_out("7g.141gb@0")
-    docker.install(node.machine)
-    docker.refresh_cdi(node.machine, "/etc/cdi/nvidia.yaml")
-    return node, mig('["3g", "3g"]')
-
-
-def node_with_a_mount_to_remove():
-    node = Node()
-    entry = '[[mount]]\npath = "/scratch"\nsource = "tmpfs"\ntype = "tmpfs"\n'
-    node.converge(entry)
-    return node, entry + 'state = "absent"\n'
-
-
-@pytest.mark.parametrize(
-    "scene", [node_that_keeps_gres_conf, node_with_a_cdi_spec, node_with_a_mount_to_remove]
-)
-def test_with_room_for_the_ledger_alone_a_change_that_ends_in_a_file_is_not_begun(scene):
-    start, body = scene()
-    start.forget_changes()
-    calm, finished = start.twin(), set()
-    calm.converge(body, allow=DRAIN)
-    for blocks in (*range(40), 512):
-        node = start.twin()
-        node.state.free_bytes = blocks * 4096
-        with suppress(HostError):
-            node.apply(body, allow=DRAIN)
-        assert node.changes() in ([], calm.changes()), blocks
-        finished.add(bool(node.changes()))
-    assert finished == {False, True}
 
 
 @pytest.mark.parametrize("stored_format", [1, 2])

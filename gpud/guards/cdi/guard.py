@@ -28,14 +28,18 @@ class PendingRegeneration(Pending):
 
 
 def read(host: Host, context: Context, targets: Sequence[Target]) -> Judge:
-    return partial(_answer, context.read_once(read_specs, host))
+    return partial(_answer, context.read_once(read_specs, host), context)
 
 
-def _answer(specs: Sequence[Spec], plan: ResourcePlan) -> Answer:
+def _answer(specs: Sequence[Spec], context: Context, plan: ResourcePlan) -> Answer:
     if not specs or not impacts_of(plan.targets):
         return Answer()
     cost = Cost(of_type(OnGpu, plan.targets), schedules=(PendingRegeneration(resource="cdi"),))
-    return Answer(after=(_regenerate_step(specs, Expected()),), costs=(cost,))
+    step = _regenerate_step(specs, Expected())
+    # A change that has begun is better finished.
+    if PendingRegeneration.id_for("cdi") not in context.ledger.pending:
+        step = replace(step, writes=tuple(spec.path for spec in specs))
+    return Answer(after=(step,), costs=(cost,))
 
 
 @dataclass(frozen=True)
@@ -55,9 +59,9 @@ def probe(host: Host, context: Context) -> Observed:
 
 
 def _regenerate_step(specs: Sequence[Spec], effect: Effect | Expected) -> Step:
-    paths = tuple(spec.path for spec in specs)
-    summary, reason = f"regenerate {', '.join(paths)}", "containers find devices there"
-    return Step("cdi", "regenerate-cdi", summary, reason, effect, disrupts=(), writes=paths)
+    summary = f"regenerate {', '.join(spec.path for spec in specs)}"
+    reason = "containers find devices there"
+    return Step("cdi", "regenerate-cdi", summary, reason, effect, disrupts=())
 
 
 def follow_up(found: Observed, context: Context) -> Iterator[ResourcePlan]:

@@ -40,6 +40,7 @@ from gpud.system.targets import (
     SlurmJobs,
 )
 from gpud.system.wording import abridged
+from gpud.system.writing import backup_path
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ class _GpuJudge:
             return Answer()
         drain, after = Drain(slurm.node, slurm, context), []
         if registers and (path := settings(context).gres_conf):
-            after.append(write_gres_conf(path, Expected()))
+            after.append(self._expected_write(path, plan))
         after += self._back_into_service(drain, registers=registers)
         whole = replace(plan, steps=(*plan.steps, *after))
         answer = drained_for(whole, drain, disruption.why, registers=registers)
@@ -110,6 +111,14 @@ class _GpuJudge:
             return replace(answer, warnings=outlook.warnings)
         # A change that would leave the node drained for good does not begin.
         return replace(answer, after=tuple(after)).also(outlook)
+
+    def _expected_write(self, path: str, plan: ResourcePlan) -> Step:
+        step = write_gres_conf(path, Expected())
+        pending = self.context.ledger.find_sound(PendingSlurmdRestart, RESOURCE)
+        # A change that has begun is better finished. After a mere reset, the same devices return.
+        if (pending and not pending.restored_under) or not of_type(NewLayout, plan.targets):
+            return step
+        return replace(step, writes=(path, backup_path(self.context, path)))
 
     def _restoring(self, plan: ResourcePlan) -> Answer:
         """The devices come back at once, but a slurmd that started without them must restart."""

@@ -136,8 +136,8 @@ def drain_node(resource: str, reason: str, effect: Effect | Expected) -> Step:
 
 
 def write_gres_conf(path: str, effect: Effect | Expected) -> Step:
-    summary, reason = f"write {path}", "it lists each device"
-    return Step(RESOURCE, "write-gres-conf", summary, reason, effect, disrupts=(), writes=(path,))
+    reason = "it lists each device"
+    return Step(RESOURCE, "write-gres-conf", f"write {path}", reason, effect, disrupts=())
 
 
 def restart_slurmd(effect: Effect | Expected) -> Step:

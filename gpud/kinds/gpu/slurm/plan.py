@@ -31,7 +31,7 @@ from gpud.system.slurm.drain import (
 from gpud.system.slurm.inventory import Inventory
 from gpud.system.slurm.records import RESTART_SLURMD, PendingSlurmdRestart, SlurmRecord
 from gpud.system.slurm.spec import RESOURCE, SlurmEntry, settings
-from gpud.system.writing import replacing
+from gpud.system.writing import Replace, backup_path
 
 
 def plan(found: Observed, context: Context) -> list[ResourcePlan]:
@@ -171,7 +171,10 @@ class _Planner:
         file, text = inventory.file, inventory.mended_file
         if text == file.text:
             return ()
-        step = write_gres_conf(file.path, replacing(self.context, file.path, text))
+        effect = Replace(
+            file.path, text, backup_path(self.context, file.path), follows_symlink=True
+        )
+        step = write_gres_conf(file.path, effect)
         return (replace(step, schedules=(self.drain.pending_restart,)),)
 
     def _disagreements(self, inventory: Inventory, due: bool) -> Iterator[Blocker]:

@@ -40,7 +40,7 @@ class PutLine:
         if self.checked and self.text:
             self._check(host, new, fstab.parse(self.text)[0])
         if new != old:
-            Replace(host.resolve(fstab.PATH), new, self.backup).run(host)
+            Replace(fstab.PATH, new, self.backup, follows_symlink=True).run(host)
 
     def _check(self, host: Host, text: str, line: fstab.Line) -> None:
         host.write_text(_TRIAL, text, mode=0o600)

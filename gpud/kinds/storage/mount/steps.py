@@ -49,7 +49,7 @@ def _writing(state: MountState) -> ResourcePlan:
         _reason(state),
         actions.PutLine(paths, text, backup),
         disrupts=(),
-        writes=(fstab.PATH,),
+        writes=(fstab.PATH, backup),
         undo=InTurn((put_back, RELOAD)) if systemd else put_back,
         remember=None if absent else record,
         schedules=(units.pending_reload(state.resource, state.context),) if systemd else (),
