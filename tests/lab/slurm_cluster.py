@@ -120,6 +120,6 @@ def running_cluster(guest, node, detected_as=None):
             guest.run(
                 f"systemctl stop {DAEMON} applying slurmd slurmctld munge;"
                 " systemctl kill -s KILL slurmd '*slurmstepd.scope'; ip link del slurm0;"
-                " rm -rf /{run,opt}/lab-slurm /etc/slurm/{slurm,gres}.conf /run/slurm/conf",
+                " rm -rf /{run,opt}/lab-slurm /etc/slurm/{slurm.conf,gres.*} /run/slurm/conf",
                 timeout=240,
             )

@@ -60,6 +60,7 @@ def test_a_job_without_a_gpu_process_finishes_untouched_though_the_daemon_is_kil
 
 
 def test_apply_waits_and_an_administrators_drain_made_meanwhile_stays(guest, node, slurm):
+    guest.run("cd /etc/slurm && mv gres.conf gres.site && ln -s gres.site gres.conf")
     job = slurm.start_job()
     node.configure(KEEP_GRES_CONF + mig(AFTER))
     guest.run(
@@ -74,6 +75,8 @@ def test_apply_waits_and_an_administrators_drain_made_meanwhile_stays(guest, nod
     assert slurm.state_of(job) == "COMPLETED"
     assert (node.show("applying", "ExecMainStatus"), guest.nvml.layout(0)) == ("0", AFTER)
     assert slurm.settled_state() == ("IDLE+DRAIN", "fan 3 is failing")
+    written = guest.read("/etc/slurm/gres.site").splitlines()
+    assert sorted(written) == sorted(node.gpud("show gres")["gres_conf"])
 
 
 def test_the_node_stays_drained_until_the_controller_has_the_line_that_the_plan_gave(
