@@ -152,7 +152,7 @@ class Executor:
                     harmed.update(serves if step.harms else ())
             self._end_watches()
         finally:
-            self._host.close_nvml()
+            self._host.end_helpers()
 
     def _effect_now(self, step: Step) -> Effect | None:
         """None if the step has to be planned anew first."""

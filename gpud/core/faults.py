@@ -67,7 +67,7 @@ def diagnose(host: Host, context: Context, checks: Mapping[str, Iterable[Check]]
             reason = f"gpud did not understand what it read ({error!r})"
             skipped.append(Skipped(name, reason, REPORT_BUG, failed=True))
         finally:
-            host.close_nvml()
+            host.end_helpers()
     return Diagnosis(tuple(faults), tuple(skipped))
 
 

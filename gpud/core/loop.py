@@ -162,7 +162,7 @@ class Reconciler:
         ]
         stage = GuardStage(self.registry.guards, self.registry.follows, host, context)
         guarded = stage.protect(selected)
-        host.close_nvml()
+        host.end_helpers()
 
         def held(plan: ResourcePlan) -> Blocker | None:
             if blocker := hold(plan):
@@ -201,7 +201,7 @@ class Reconciler:
         except Exception as error:
             return [ResourcePlan(kind.name, blockers=(Blocker.from_error(error),))]
         finally:
-            self.store.host.close_nvml()
+            self.store.host.end_helpers()
 
     def _settled(self, executor: Executor, plan: Plan) -> Ledger:
         ledger = executor.ledger.copy()

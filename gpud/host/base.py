@@ -214,8 +214,8 @@ class Host(ABC):
         """Runs a function of `nvml.survey` or `nvml.changes`, opening a session if none is open."""
 
     @abstractmethod
-    def close_nvml(self) -> None:
-        """Ends the session: an open one goes stale, and holds the GPUs against a reset."""
+    def end_helpers(self) -> None:
+        """Ends those of `nvml` and `change_file`. An open NVML goes stale, and blocks a reset."""
 
     @abstractmethod
     def process(self, pid: int) -> Process | None: ...
@@ -246,6 +246,10 @@ class Host(ABC):
             except HostError as error:
                 outcomes[subject] = error
         return outcomes
+
+    def change_file(self, path: str, deadline: float, change: Callable[[Host], None]) -> None:
+        """Like `isolated`, for a change that can be pickled. A run of them may share a helper."""
+        self.isolated(path, deadline, lambda: change(self))
 
     def resolve(self, path: str, *, trusted: bool = False, untouched: Collection[str] = ()) -> str:
         """Follows symlinks as far as the path exists; if `trusted`, only those that root made.

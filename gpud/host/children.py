@@ -11,6 +11,7 @@ import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from gpud.host.base import Completed
@@ -83,7 +84,7 @@ class Children:
         for subject, work in works.items():
             try:
                 self.refuse_if_stuck(subject)
-                started[subject] = _fork(work)
+                started[subject] = fork(partial(answer, work))
             except HostError as error:
                 outcomes[subject] = error
         end = time.monotonic() + deadline
@@ -100,18 +101,21 @@ class Children:
         try:
             outcome = self.receive(reader, left)
         except TimeoutError:
-            os.kill(pid, signal.SIGKILL)
-            self._stuck[subject] = pid, lambda: os.waitpid(pid, os.WNOHANG)[0] != 0
-            return DeadlineError(
-                f"{subject} did not answer within {deadline:g} s",
-                "check the server or disk that it is on",
-            )
+            return self.give_up(subject, pid, deadline)
         except EOFError:
-            outcome = HostError(f"the helper for {subject} died", "look for the cause in dmesg")
+            outcome = died(subject)
         finally:
             os.close(reader)
         os.waitpid(pid, 0)
         return outcome
+
+    def give_up(self, subject: str, pid: int, deadline: float) -> DeadlineError:
+        os.kill(pid, signal.SIGKILL)
+        self._stuck[subject] = pid, lambda: os.waitpid(pid, os.WNOHANG)[0] != 0
+        return DeadlineError(
+            f"{subject} did not answer within {deadline:g} s",
+            "check the server or disk that it is on",
+        )
 
     def receive(self, descriptor: int, deadline: float) -> Any:
         """Reads what `send` wrote. Raises TimeoutError or EOFError."""
@@ -148,25 +152,30 @@ class Children:
             )
 
 
-def _fork(work: Callable[[], object]) -> tuple[int, int]:
+def died(subject: str) -> HostError:
+    return HostError(f"the helper for {subject} died", "look for the cause in dmesg")
+
+
+def fork(life: Callable[[int], None]) -> tuple[int, int]:
+    """The child is given one end of a pipe for its answers. Returns its pid and the other end."""
     reader, writer = os.pipe()
     pid = os.fork()
     if pid == 0:
-        _work_and_exit(work, writer)
+        try:
+            # If this child gets stuck, it must not keep a pipe to gpud's caller open.
+            nowhere = os.open(os.devnull, os.O_RDWR)
+            os.dup2(nowhere, 1)
+            os.dup2(nowhere, 2)
+            life(writer)
+        finally:
+            os._exit(0)
     os.close(writer)
     return pid, reader
 
 
-def _work_and_exit(work: Callable[[], object], writer: int) -> None:
+def answer(work: Callable[[], object], writer: int) -> None:
     try:
-        # If this child gets stuck, it must not keep a pipe to gpud's caller open.
-        nowhere = os.open(os.devnull, os.O_RDWR)
-        os.dup2(nowhere, 1)
-        os.dup2(nowhere, 2)
-        try:
-            outcome = work()
-        except Exception as error:
-            outcome = error
-        send(writer, outcome)
-    finally:
-        os._exit(0)
+        outcome = work()
+    except Exception as error:
+        outcome = error
+    send(writer, outcome)

@@ -17,6 +17,7 @@ from gpud.host import files
 from gpud.host.base import Completed, FileInfo, Host, MountUsers, P, Process, T
 from gpud.host.children import Children, find_program
 from gpud.host.errors import HostError
+from gpud.host.file_helper import FileHelper
 from gpud.host.nvml.driver import Driver
 from gpud.host.nvml.session import DEFAULT_DEADLINE, Session
 
@@ -30,6 +31,7 @@ class LocalHost(Host):
         """Called about once a second during any wait."""
         self._children = Children(lambda: self.heartbeat())
         self._session = Session(self._children, nvml_deadline)
+        self._file_helper = FileHelper(self._children, self)
 
     @cached_property
     def envs(self) -> LocalEnvTools:
@@ -137,7 +139,7 @@ class LocalHost(Host):
         killable: bool = True,
         variables: Mapping[str, str] | None = None,
     ) -> Completed:
-        self.close_nvml()
+        self.end_helpers()
         return self._children.run(argv, deadline, killable, variables or {})
 
     def isolated(self, subject: str, deadline: float, work: Callable[[], T]) -> T:
@@ -149,15 +151,20 @@ class LocalHost(Host):
     def isolated_each(
         self, works: Mapping[str, Callable[[], T]], deadline: float
     ) -> dict[str, T | HostError]:
-        self.close_nvml()
+        self.end_helpers()
         return self._children.isolated_each(works, deadline)
+
+    def change_file(self, path: str, deadline: float, change: Callable[[Host], None]) -> None:
+        self._session.close()
+        self._file_helper.call(path, deadline, change)
 
     def nvml(
         self, operation: Callable[Concatenate[Driver, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         return self._session.call(operation, args, kwargs)
 
-    def close_nvml(self) -> None:
+    def end_helpers(self) -> None:
+        self._file_helper.close()
         self._session.close()
 
     def process(self, pid: int) -> Process | None:
@@ -173,7 +180,7 @@ class LocalHost(Host):
     def holders(self, path: str) -> list[Process]:
         from gpud.host import processes
 
-        self.close_nvml()
+        self.end_helpers()
         return processes.holders(path)
 
     def mount_users(self, path: str) -> MountUsers:

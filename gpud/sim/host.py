@@ -212,7 +212,7 @@ class SimHost(Host):
         killable: bool = True,
         variables: Mapping[str, str] | None = None,
     ) -> Completed:
-        self.close_nvml()
+        self.end_helpers()
         program = dgx_os.programs(self._state).get(argv[0])
         if program is None:
             raise MissingToolError(f"{argv[0]} is not installed", f"install {argv[0]}")
@@ -237,7 +237,7 @@ class SimHost(Host):
         self.nvml_open = True
         return operation(SimDriver(self.machine), *args, **kwargs)
 
-    def close_nvml(self) -> None:
+    def end_helpers(self) -> None:
         self.nvml_open = False
 
     def process(self, pid: int) -> Process | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 from dataclasses import dataclass, field
-from functools import partial
 
 from gpud.core.context import Context
 from gpud.core.steps import Effect
@@ -40,7 +39,7 @@ class Replace:
     follows_symlink: bool = False
 
     def run(self, host: Host) -> None:
-        host.isolated(self.path, _DEADLINE, partial(self._replace, host))
+        host.change_file(self.path, _DEADLINE, self._replace)
 
     def _replace(self, host: Host) -> None:
         path = host.resolve(self.path, trusted=True) if self.follows_symlink else self.path
@@ -65,7 +64,10 @@ class Link:
     target: str
 
     def run(self, host: Host) -> None:
-        host.isolated(self.path, _DEADLINE, partial(host.link, self.path, self.target))
+        host.change_file(self.path, _DEADLINE, self._link)
+
+    def _link(self, host: Host) -> None:
+        host.link(self.path, self.target)
 
 
 @dataclass(frozen=True)
@@ -77,10 +79,11 @@ class SetAttributes:
     make_folder: bool = False
 
     def run(self, host: Host) -> None:
+        host.change_file(self.path, _DEADLINE, self._set)
+
+    def _set(self, host: Host) -> None:
         change = host.make_folder if self.make_folder else host.set_attributes
-        host.isolated(
-            self.path, _DEADLINE, partial(change, self.path, self.mode, self.uid, self.gid)
-        )
+        change(self.path, self.mode, self.uid, self.gid)
 
 
 def replacing(context: Context, path: str, content: str | None) -> Effect:

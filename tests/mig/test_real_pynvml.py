@@ -68,7 +68,7 @@ def test_profile_names_are_read_or_worked_out_for_every_model(host, nvml, model,
     nvml.replace_gpus([model])
     nvml.set_mode(0, mig_on)
     [gpu] = host.nvml(read_gpus)
-    host.close_nvml()
+    host.end_helpers()
     read = {each.name: (each.id, each.size, list(each.starts)) for each in gpu.profiles}
     assert read == {
         name: (row["id"], row["size"], row["starts"])
@@ -172,7 +172,7 @@ def test_no_second_worker_starts_while_one_is_stuck(host, nvml):
             return None
 
     assert len(eventually(answers)) == 2
-    host.close_nvml()
+    host.end_helpers()
 
 
 def test_show_gpus_lists_uuids_users_and_docker_strings(gpud, nvml, job):
@@ -241,7 +241,7 @@ def test_profiles_and_devices_beyond_a_gap_that_is_an_invalid_argument_are_found
     usual = host.nvml(read_gpus)
     nvml.make_gaps_invalid()
     assert host.nvml(read_gpus) == usual
-    host.close_nvml()
+    host.end_helpers()
     assert (len(usual[0].instances), len(usual[0].devices), usual[0].error) == (3, 4, None)
 
 
@@ -256,7 +256,7 @@ def test_a_refusal_to_list_placements_hides_nothing(host, nvml, call):
     nvml.set_layout(0, START)
     nvml.fail(call, fake.INVALID_ARGUMENT)
     gpu = host.nvml(read_gpus)[0]
-    host.close_nvml()
+    host.end_helpers()
     assert [len(instance.computes) for instance in gpu.instances] == [1, 1, 1, 1]
 
 

@@ -290,4 +290,4 @@ def test_the_fabric_state_is_read_on_drivers_before_and_after_550(
         monkeypatch.setenv(name, value)
     host = LocalHost()
     assert [gpu.fabric for gpu in host.nvml(read_gpus)] == [(True, fake.UNKNOWN), None]
-    host.close_nvml()
+    host.end_helpers()

@@ -67,7 +67,7 @@ class LocalEnvTools(EnvTools):
     def start_job(
         self, account: Account, work: Work, files: JobFiles, header: Mapping[str, object]
     ) -> None:
-        self._host.close_nvml()
+        self._host.end_helpers()
         self._started = [child for child in self._started if child.poll() is None]
         # The job gets this process's modules, but never the working directory's.
         paths = [*filter(os.path.isabs, sys.path), str(Path(__file__).parents[3])]

@@ -70,7 +70,7 @@ def read_cards(host: Host) -> tuple[Card, ...]:
     try:
         gpus = host.nvml(read_gpus)
     finally:
-        host.close_nvml()
+        host.end_helpers()
     lost = _lost_addresses(host, gpus)
     cards = []
     for gpu in gpus:

@@ -37,7 +37,7 @@ class SetMode:
             raise
         finally:
             # A mode change can unbind the GPU, which voids the session's handles.
-            host.close_nvml()
+            host.end_helpers()
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class WithdrawMode:
 
     def run(self, host: Host) -> None:
         host.nvml(changes.withdraw_mode, self.gpu, self.enabled)
-        host.close_nvml()
+        host.end_helpers()
 
 
 @dataclass(frozen=True)
