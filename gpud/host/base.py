@@ -269,7 +269,7 @@ class Host(ABC):
             if trusted and folder and (folder.uid or folder.mode & 0o022):
                 raise HostError(
                     f"{path} leads through the symlink {inner}, in a folder that others can write",
-                    "name the real path instead",
+                    "name the real path instead, or let only root write to that folder",
                 )
             ahead[:0] = info.target.split("/")
             found = "/" if info.target.startswith("/") else found

@@ -9,18 +9,26 @@ import os
 import pickle
 import signal
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from gpud.host.base import Host
 from gpud.host.children import Children, answer, died, fork
-from gpud.host.messages import send
+
+if TYPE_CHECKING:
+    from socket import socket
 
 
 class _Child(NamedTuple):
     pid: int
     answers: int
-    requests: int
+    requests: socket
+    """Unlike a pipe, it can give a write a deadline."""
+
+    def hang_up(self) -> None:
+        self.requests.close()
+        os.close(self.answers)
 
 
 class FileHelper:
@@ -34,18 +42,18 @@ class FileHelper:
         # It is kept only once it has answered, so that no one waits for one that is stuck.
         child, self._child = self._child or self._start(), None
         try:
-            send(child.requests, change)
+            child.requests.settimeout(deadline)
+            child.requests.sendall(pickle.dumps(change))
             error: Exception | None = self._children.receive(child.answers, deadline)
             self._child = child
         except TimeoutError:
             raise self._children.give_up(path, child.pid, deadline) from None
-        except (EOFError, BrokenPipeError):
+        except (EOFError, ConnectionError):
             os.waitpid(child.pid, 0)
             raise died(path) from None
         finally:
             if self._child is None:
-                os.close(child.requests)
-                os.close(child.answers)
+                child.hang_up()
         if error:
             raise error
 
@@ -54,20 +62,20 @@ class FileHelper:
         if child:
             # It is idle, so nothing is cut short.
             os.kill(child.pid, signal.SIGKILL)
-            os.close(child.requests)
-            os.close(child.answers)
+            child.hang_up()
             os.waitpid(child.pid, 0)
 
     def _start(self) -> _Child:
-        reader, requests = os.pipe()
+        from socket import socketpair
+
+        requests, other_end = socketpair()
 
         def serve(answers: int) -> None:
-            # Then the pipe, and with it this child, ends with gpud, even a killed one.
-            os.close(requests)
-            with open(reader, "rb") as pipe:
-                while size := int.from_bytes(pipe.read(8), "big"):
-                    answer(partial(pickle.loads(pipe.read(size)), self._host), answers)
+            # Then this child meets the end of its input when gpud ends, even by a kill.
+            requests.close()
+            with other_end.makefile("rb") as stream, suppress(EOFError):
+                while True:
+                    answer(partial(pickle.load(stream), self._host), answers)
 
-        child = _Child(*fork(serve), requests)
-        os.close(reader)
-        return child
+        with other_end:
+            return _Child(*fork(serve), requests)

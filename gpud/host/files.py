@@ -272,5 +272,5 @@ def _require_trusted(folder: int, link: str, path: str, symlinks: int) -> None:
     if found.st_uid not in (0, os.geteuid()) or found.st_mode & 0o022:
         raise HostError(
             f"{path} leads through the symlink {link}, in a folder that others can write",
-            "name the real path instead",
+            "name the real path instead, or let only root write to that folder",
         )

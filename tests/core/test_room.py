@@ -123,6 +123,17 @@ def test_a_symlink_that_others_could_have_made_is_refused_before_the_change():
     assert node.changes() == []
 
 
+def test_a_symlink_into_the_cache_of_a_configless_slurmd_is_refused_before_the_change():
+    node, body = reshape_under_slurm()
+    cached = "/var/spool/slurmd/conf-cache/gres.conf"
+    node.machine.put_file(cached, node.host.read_text(slurm.GRES_CONF))
+    node.machine.put_link(slurm.GRES_CONF, cached)
+    node.forget_changes()
+    blocked = dict(node.apply(body, allow=DRAIN).remaining.blocked)
+    assert "a cache of the controller's file" in blocked["slurm"].reason
+    assert node.changes() == []
+
+
 def test_any_other_file_that_is_a_symlink_is_refused_by_name():
     node = Node()
     node.machine.put_file("/srv/modules.conf", "")

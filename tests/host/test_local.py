@@ -116,6 +116,12 @@ def test_a_change_that_hangs_or_dies_fails_alone(host, tmp_path, change, deadlin
     host.end_helpers()
 
 
+def test_a_helper_that_does_not_read_a_large_change_is_given_up(host, tmp_path):
+    psutil.Process(helper_of(host, tmp_path)).suspend()
+    with pytest.raises(DeadlineError):
+        host.change_file("b", 0.1, partial(note_pid, "a" * 4_000_000))
+
+
 def test_the_helper_ends_with_a_killed_gpud(tmp_path):
     code = (
         "from gpud.host.local import LocalHost; from gpud.system.writing import Replace\n"

@@ -64,7 +64,7 @@ class SlurmEntry(Entry):
     @classmethod
     def _is_a_file_of_this_node(cls, value: str) -> str:
         path = _full_path(value, 'a file, like "/etc/slurm/gres.conf"')
-        if path.removeprefix("/var").startswith(f"{CONFIGLESS_CACHE}/") or "/conf-cache/" in path:
+        if is_cached(path):
             raise ValueError(
                 "that is a cache of the controller's files; leave `gres_conf` out, and put the "
                 "lines of `gpud show gres` on the controller"
@@ -81,6 +81,11 @@ class SlurmEntry(Entry):
 
     def claims(self) -> list[str]:
         return [self.gres_conf] if self.gres_conf else []
+
+
+def is_cached(path: str) -> bool:
+    """Whether a configless slurmd overwrites it with the controller's file."""
+    return path.removeprefix("/var").startswith(f"{CONFIGLESS_CACHE}/") or "/conf-cache/" in path
 
 
 def _full_path(value: str, of_what: str) -> str:

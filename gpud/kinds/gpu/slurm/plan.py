@@ -30,7 +30,7 @@ from gpud.system.slurm.drain import (
 )
 from gpud.system.slurm.inventory import Inventory
 from gpud.system.slurm.records import RESTART_SLURMD, PendingSlurmdRestart, SlurmRecord
-from gpud.system.slurm.spec import RESOURCE, SlurmEntry, settings
+from gpud.system.slurm.spec import RESOURCE, SlurmEntry, is_cached, settings
 from gpud.system.writing import Replace, backup_path
 
 
@@ -145,8 +145,13 @@ class _Planner:
 
     def _why_not_write(self, inventory: Inventory) -> Blocker | None:
         file = inventory.file
-        if not settings(self.context).gres_conf:
+        if not self.found.gres_conf:
             return None
+        if is_cached(self.found.gres_conf):
+            return Blocker(
+                f"{file.path} leads to {self.found.gres_conf}, a cache of the controller's file",
+                "leave `gres_conf` out, and put the lines of `gpud show gres` on the controller",
+            )
         if file.detection:
             return Blocker(
                 f"{file.path} has AutoDetect, which Slurm cannot combine with lines for MIG",

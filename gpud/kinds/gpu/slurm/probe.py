@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 from gpud.core.context import Context
 from gpud.core.steps import Blocker
@@ -11,6 +12,7 @@ from gpud.host.base import Host
 from gpud.system.gpu.fabric import half_restarted
 from gpud.system.gpu.probe import read_cards
 from gpud.system.packages import package_manager_at_work
+from gpud.system.slurm.conf_lines import DEADLINE
 from gpud.system.slurm.installation import SLURMD, slurmd_processes
 from gpud.system.slurm.inventory import Inventory
 from gpud.system.slurm.jobs import (
@@ -21,7 +23,7 @@ from gpud.system.slurm.jobs import (
     running_slurmd,
     stray_name,
 )
-from gpud.system.slurm.spec import RESOURCE
+from gpud.system.slurm.spec import RESOURCE, settings
 from gpud.system.systemd.probe import Unit, read_unit, systemd_runs
 
 
@@ -36,6 +38,8 @@ class Observed:
     apply_waits: bool = False
     """An apply by hand may have consents that this daemon lacks."""
     running_slurmd: tuple[str, ...] = ()
+    gres_conf: str | None = None
+    """Without symlinks."""
 
 
 def probe(host: Host, context: Context) -> Observed:
@@ -52,7 +56,9 @@ def probe(host: Host, context: Context) -> Observed:
     upgrading = package_manager_at_work(host)
     strays = _strays(host, slurm, context) if isinstance(inventory, Inventory) else ()
     slurmd = None if by_hand else unit
-    return Observed(slurm, slurmd, upgrading, unfinished, strays, waits, running_slurmd(host))
+    if path := settings(context).gres_conf:
+        path = host.isolated(path, DEADLINE, partial(host.resolve, path))
+    return Observed(slurm, slurmd, upgrading, unfinished, strays, waits, running_slurmd(host), path)
 
 
 def _is_at_rest(slurm: Slurm, context: Context) -> bool:
