@@ -22,6 +22,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Nearly every object comes from an import and lasts until exit, so a search is futile.
         gc.set_threshold(20_000)
         atexit.register(gc.freeze)
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:
+            # It was closed, as by `>&-`, and the next file that is opened would take its place.
+            setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
     words = sys.argv[1:] if argv is None else argv
     as_json = "--json" in words
     try:

@@ -39,6 +39,10 @@ class FileHelper:
 
     def call(self, path: str, deadline: float, change: Callable[[Host], None]) -> None:
         self._children.refuse_if_stuck(path)
+        if self._child and os.waitpid(self._child.pid, os.WNOHANG)[0]:
+            # It died while idle, which says nothing about this file.
+            self._child.hang_up()
+            self._child = None
         # It is kept only once it has answered, so that no one waits for one that is stuck.
         child, self._child = self._child or self._start(), None
         try:

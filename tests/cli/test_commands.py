@@ -221,6 +221,14 @@ def test_on_a_terminal_apply_asks_first(gpud, nvml, answer, status, no_color):
     os.close(theirs)
 
 
+@pytest.mark.parametrize("descriptor", [0, 1, 2])
+def test_a_closed_stream_is_like_dev_null(gpud, nvml, descriptor):
+    gpud.write(mig('["7g"]'))
+    process = gpud.start("apply", "--yes", preexec_fn=lambda: os.close(descriptor))
+    assert "Traceback" not in process.communicate()[1]
+    assert (process.returncode, nvml.layout(0)) == (0, [("7g.141gb", 0, (7,))])
+
+
 def test_bash_completes_commands_and_options(run, tmp_path):
     (tmp_path / "completion").write_text(run("completion", "bash").out)
     script = """source completion; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))

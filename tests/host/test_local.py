@@ -116,6 +116,14 @@ def test_a_change_that_hangs_or_dies_fails_alone(host, tmp_path, change, deadlin
     host.end_helpers()
 
 
+def test_a_helper_that_was_killed_while_idle_fails_no_change(host, tmp_path):
+    helper = psutil.Process(helper_of(host, tmp_path))
+    helper.kill()
+    eventually(lambda: helper.status() == psutil.STATUS_ZOMBIE)
+    assert helper_of(host, tmp_path) != helper.pid
+    host.end_helpers()
+
+
 def test_a_helper_that_does_not_read_a_large_change_is_given_up(host, tmp_path):
     psutil.Process(helper_of(host, tmp_path)).suspend()
     with pytest.raises(DeadlineError):
