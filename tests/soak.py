@@ -11,6 +11,7 @@ from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis.stateful import run_state_machine_as_test
 
+from tests.properties.approval import Approval
 from tests.properties.harmless import Harmless
 from tests.properties.whole_node import COUNTS, WholeNode
 
@@ -24,6 +25,7 @@ _BATCH = settings(
 )
 # Edges pile up on its node, until nearly every change is blocked.
 _SHORT_LIVES = settings(_BATCH, max_examples=30, stateful_step_count=8)
+_APPROVALS = settings(_BATCH, stateful_step_count=15)
 
 
 def run_batch(number):
@@ -31,6 +33,7 @@ def run_batch(number):
     try:
         run_state_machine_as_test(seed(number)(lambda: WholeNode()), settings=_BATCH)
         run_state_machine_as_test(seed(number)(lambda: Harmless()), settings=_SHORT_LIVES)
+        run_state_machine_as_test(seed(number)(lambda: Approval()), settings=_APPROVALS)
     except Exception:
         return number, Counter(COUNTS), traceback.format_exc()
     return number, Counter(COUNTS), None

@@ -14,8 +14,9 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
 from gpud.adopt import rendering
-from gpud.config import cluster, document, hostlists
+from gpud.config import bundle, cluster, document, hostlists
 from gpud.config.problems import ConfigError, Path, Problem
+from gpud.config.tree import Tree
 from gpud.config.validation import heading
 from gpud.core.drafts import Draft
 from gpud.core.spec import listed, lower_keys
@@ -25,23 +26,22 @@ class EditedFile:
     """A valid file. What would make it invalid raises ConfigError."""
 
     def __init__(self, source: bytes, file: str) -> None:
-        self.source = source
+        """Of a revision with several files, only the main one is edited."""
         self.cluster = cluster.parse(source, file)
-        top, self._report = document.parse(source, file)
-        self._top = lower_keys(top)
-        self._lists = hostlists.Hostlists(lower_keys(self._top.get("groups", {})))
-        self._lines = tuple(source.splitlines(keepends=True))
-
-    @classmethod
-    def read(cls, source: bytes, file: str) -> EditedFile:
-        if b"\0" in source:
+        self._files = bundle.unpack(source)
+        self.source = self._files[bundle.MAIN]
+        if b"\0" in self.source:
             raise ConfigError([Problem(file, None, "this is not UTF-8; save it as UTF-8")])
-        return cls(source, file)
+        top, self._places = document.parse(self.source, file)
+        self._top = lower_keys(top)
+        self._included = [*map(lower_keys, Tree(source, file).documents[1:])]
+        self._lists = hostlists.Hostlists({k: sorted(v) for k, v in self.cluster.groups.items()})
+        self._lines = tuple(self.source.splitlines(keepends=True))
 
     @classmethod
     def blank(cls, file: str, title: str) -> EditedFile:
         lines = [*rendering.comment(title), f"version = {cluster.VERSION}", ""]
-        return cls.read("\n".join(lines).encode(), file)
+        return cls("\n".join(lines).encode(), file)
 
     def nodes_in(self, hostlist: str) -> frozenset[str]:
         """Raises ValueError."""
@@ -51,10 +51,11 @@ class EditedFile:
         """A table that says the same for other nodes is extended instead of repeated."""
         section = draft.model.section
         wanted = self.nodes_in(nodes) if nodes else None
-        twins = self._twins(draft)
-        if any(given is None for _, given in twins):
+        twins = _twins(draft, self._top)
+        said = [given for top in (self._top, *self._included) for _, given in _twins(draft, top)]
+        if None in said:
             return self
-        covered = frozenset().union(*(self._lists.resolve(given) for _, given in twins))
+        covered = frozenset().union(*map(self._lists.resolve, said))
         if wanted and wanted <= covered:
             return self
         if wanted and wanted & covered:
@@ -66,32 +67,32 @@ class EditedFile:
             lines = rendering.table(draft, nodes, repeated=section in self._top)
             return self._followed_by(self._repeatable(section), lines)
         except ConfigError as error:
-            raise ConfigError(map(_about_the_new_table, error.problems)) from None
+            raise ConfigError(map(self._about_the_new_table, error.problems)) from None
 
     def with_comment(self, lines: Sequence[str]) -> EditedFile:
         return self._followed_by(self._lines, lines)
 
     def _reread(self, lines: Sequence[bytes]) -> EditedFile:
-        return self.read(b"".join(lines), self.cluster.file)
+        return EditedFile(
+            bundle.pack({**self._files, bundle.MAIN: b"".join(lines)}), self.cluster.file
+        )
 
-    def _twins(self, draft: Draft) -> list[tuple[Path, object]]:
-        """Where the tables with the draft's meaning stand, and their `nodes`."""
-        section = draft.model.section
-        value = self._top.get(section, [])
-        meaning = _meaning(draft, dict(draft.keys))
-        found: list[tuple[Path, object]] = []
-        for index, item in enumerate(listed(value)):
-            table = lower_keys(item)
-            nodes = table.pop("nodes", None)
-            if meaning is not None and _meaning(draft, table) == meaning:
-                found.append(((section, index) if isinstance(value, list) else (section,), nodes))
-        return found
+    def _about_the_new_table(self, problem: Problem) -> Problem:
+        """Its line is in a text that will not be written."""
+        file, line, message = problem
+        if file != self.cluster.file:
+            rival = rf"and the (\S+) at {re.escape(self.cluster.file)}:\d+ both"
+            return Problem(file, line, re.sub(rival, r"and the new \1 both", message))
+        for model in cluster.SECTIONS.values():
+            if message.startswith((f"this {heading(model)}", heading(model))):
+                return Problem(file, None, f"the new {message.removeprefix('this ')}")
+        return problem
 
     def _widened(self, path: Path, given: object, more: frozenset[str]) -> EditedFile | None:
         # Groups and differences are the owner's way of thinking, and are not rewritten.
         if not isinstance(given, str) or re.search("[@!&]", given):
             return None
-        lines, row = [*self._lines], self._report.line((*path, "nodes")) - 1
+        lines, row = [*self._lines], self._places.line((*path, "nodes")) - 1
         try:
             line = tomlkit.parse(lines[row].decode())
         except TOMLKitError:
@@ -107,7 +108,7 @@ class EditedFile:
         lines = [*self._lines]
         if section not in self._top:
             return lines
-        row = self._report.line((section,)) - 1
+        row = self._places.line((section,)) - 1
         found = re.match(rb"(?is)(\s*)\[?\[(\s*%b\s*)\]\]?(.*)" % section.encode(), lines[row])
         if found is None or found[2].strip() != section.encode():
             cure = f"start it with the line [[{section}]], so that tables can be added to it"
@@ -132,9 +133,15 @@ def _meaning(draft: Draft, table: dict[str, Any]) -> dict[str, Any] | None:
         return None
 
 
-def _about_the_new_table(problem: Problem) -> Problem:
-    for model in cluster.SECTIONS.values():
-        if problem.message.startswith((f"this {heading(model)}", heading(model))):
-            # Its line is in a text that will not be written.
-            return Problem(problem.file, None, f"the new {problem.message.removeprefix('this ')}")
-    return problem
+def _twins(draft: Draft, top: dict[str, Any]) -> list[tuple[Path, object]]:
+    """Where one file's tables with the draft's meaning stand, and their `nodes`."""
+    section = draft.model.section
+    value = top.get(section, [])
+    meaning = _meaning(draft, dict(draft.keys))
+    found: list[tuple[Path, object]] = []
+    for index, item in enumerate(listed(value)):
+        table = lower_keys(item)
+        nodes = table.pop("nodes", None)
+        if meaning is not None and _meaning(draft, table) == meaning:
+            found.append(((section, index) if isinstance(value, list) else (section,), nodes))
+    return found

@@ -67,17 +67,22 @@ class Invocation:
         return cluster.load(self.local, self.config)
 
     def desired_or_kept(self, store: Store) -> tuple[Desired, Problem | None]:
-        """If the file has a problem, goes by the last one taken up, or else by none."""
+        """If the file has a problem or was set aside, goes by the one in force, or else by none."""
         from gpud.config import cluster
         from gpud.core.context import Desired
 
+        problem = None
         try:
-            return self.cluster().desired(self.node), None
+            loaded = self.cluster()
+            desired = loaded.desired(self.node)
+            if not _is_set_aside(store, loaded.revision):
+                return desired, None
         except ConfigError as error:
-            problem = error.problems[0]
-        with suppress(ConfigError):
-            return cluster.load(store.host, store.kept_config).desired(self.node), problem
-        return Desired(self.node), problem
+            desired, problem = Desired(self.node), error.problems[0]
+        with suppress(ConfigError, HostError):
+            if kept := store.revisions.in_force():
+                return cluster.parse(kept, self.config).desired(self.node), problem
+        return desired, problem
 
     def context(self, store: Store) -> Context:
         """For a command that only reads, and needs no file."""
@@ -177,3 +182,9 @@ def _default_state_dir() -> str:
         return SYSTEM_FOLDER
     base = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
     return f"{base}/gpud-reconcile"
+
+
+def _is_set_aside(store: Store, revision: str) -> bool:
+    with suppress(HostError):
+        return bool(store.revisions.why_set_aside(revision))
+    return False

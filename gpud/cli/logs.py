@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import logging
 import os
+import re
+import sys
 from typing import Any
 
 import structlog
 from structlog.typing import EventDict, FilteringBoundLogger, Processor
 
 from gpud.cli import terminal
+from gpud.cli.wrapping import columns, filled
 
 _PROGRESS = {
     "lock-wait": "waiting for another gpud to finish its pass",
@@ -34,6 +37,7 @@ _JOURNAL = {
     "notice": "{text}",
     "state": "{text}",
 }
+_FOLDERS = re.compile(r"(?<![^ ])/[^ ]+/")
 _PRIORITIES = {"info": 6, "warning": 4, "error": 3}
 _JSON_LINES: list[Processor] = [
     structlog.processors.add_log_level,
@@ -43,23 +47,27 @@ _JSON_LINES: list[Processor] = [
 
 
 class _Stderr:
+    def __init__(self, wraps: bool) -> None:
+        self._wraps = wraps
+
     def debug(self, text: str) -> None:
-        terminal.note(text)
+        terminal.note(text if self._wraps else terminal.verbatim(text))
 
     info = warning = error = debug
 
 
 def progress_log(as_json: bool) -> FilteringBoundLogger:
-    return _logger(logging.DEBUG, _JSON_LINES if as_json else [_progress_line])
+    return _logger(logging.DEBUG, as_json, _progress_line)
 
 
 def journal_log(as_json: bool) -> FilteringBoundLogger:
-    return _logger(logging.INFO, _JSON_LINES if as_json else [_journal_line])
+    return _logger(logging.INFO, as_json, _journal_line)
 
 
-def _logger(level: int, processors: list[Processor]) -> FilteringBoundLogger:
+def _logger(level: int, as_json: bool, as_text: Processor) -> FilteringBoundLogger:
     wrapper = structlog.make_filtering_bound_logger(level)
-    log: FilteringBoundLogger = structlog.wrap_logger(_Stderr(), processors, wrapper).bind()
+    output, processors = _Stderr(wraps=not as_json), _JSON_LINES if as_json else [as_text]
+    log: FilteringBoundLogger = structlog.wrap_logger(output, processors, wrapper).bind()
     return log
 
 
@@ -74,4 +82,15 @@ def _journal_line(logger: Any, level: str, event: EventDict) -> str:
 def _progress_line(logger: Any, level: str, event: EventDict) -> str:
     if event["event"] not in _PROGRESS:
         raise structlog.DropEvent
-    return _PROGRESS[event["event"]].format_map(event)
+    text = _PROGRESS[event["event"]].format_map(event)
+    width = terminal.width_of(sys.stderr)
+    if event["event"] == "step-started" and width and columns(text) > width:
+        lead = text.removesuffix(event["summary"])
+        return lead + _shortened(event["summary"], width - columns(lead))
+    return text
+
+
+def _shortened(summary: str, room: int) -> str:
+    """Keeps a step to one row. The plan above has said it in full."""
+    first, *rest = filled(_FOLDERS.sub(".../", summary), room)
+    return f"{filled(first, room - 4)[0]} ..." if rest else first

@@ -11,9 +11,11 @@ from collections.abc import Callable, Sequence
 from gpud.cli import exits, terminal
 from gpud.cli.exits import UsageError
 from gpud.cli.invocation import Invocation
-from gpud.cli.parser import build_parser
+from gpud.cli.parser import build_parser, parse
 from gpud.config.problems import ConfigError
 from gpud.core.addresses import SelectionError
+from gpud.core.revisions import RevisionError
+from gpud.core.saved import SavedPlanError
 from gpud.host.errors import HostError
 
 
@@ -31,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         status = _run(words)
         sys.stdout.flush()
-    except (UsageError, SelectionError) as error:
+    except (UsageError, SelectionError, RevisionError, SavedPlanError) as error:
         _complain([f"gpud: {error}"], [{"message": str(error)}], as_json)
         return exits.USAGE
     except ConfigError as error:
@@ -56,10 +58,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(words: Sequence[str]) -> int:
     parser = build_parser()
-    args = parser.parse_args(words)
+    args = parse(parser, words)
     if "command" not in args:
         parser.print_help(sys.stderr)
         return exits.USAGE
+    for file in args.overruled_configs:
+        terminal.note(f"gpud: reading {args.config}, and not {file}: the later --config counts")
     return _handler(args.command)(Invocation(args))
 
 
@@ -76,6 +80,10 @@ def _handler(command: str) -> Callable[[Invocation], int]:  # noqa: C901
             from gpud.cli.commands.reconcile import plan as handler
         case "apply":
             from gpud.cli.commands.reconcile import apply as handler
+        case "rollback":
+            from gpud.cli.commands.reconcile import rollback as handler
+        case "diff":
+            from gpud.cli.commands.diff import show as handler
         case "restore":
             from gpud.cli.commands.reconcile import restore as handler
         case "show gpus":
@@ -116,6 +124,14 @@ def _handler(command: str) -> Callable[[Invocation], int]:  # noqa: C901
             from gpud.cli.fleet.commands import apply as handler
         case "fleet doctor":
             from gpud.cli.fleet.commands import doctor as handler
+        case "fleet rollback":
+            from gpud.cli.fleet.commands import rollback as handler
+        case "fleet history":
+            from gpud.cli.fleet.commands import history as handler
+        case "fleet pause":
+            from gpud.cli.fleet.commands import pause as handler
+        case "fleet resume":
+            from gpud.cli.fleet.commands import resume as handler
         case "demo":
             from gpud.cli.commands.demo import run as handler
         case "sim start-job":

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import textwrap
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from gpud import __version__
@@ -15,7 +17,8 @@ exit status:
   0  done
   1  a step or a probe failed
   2  bad usage or a bad file; nothing was changed
-  3  not in sync: `plan --check` found work, or something is blocked after `apply`"""
+  3  not in sync: `plan --check` found work, something is blocked after `apply`,
+     or the plan that was approved has gone stale"""
 
 _FIRST_STEPS = """\
 first steps:
@@ -23,11 +26,38 @@ first steps:
   gpud show gpus              this node's GPUs and their MIG layout
   gpud plan -c cluster.toml   what would change, and why"""
 
-_CONSENTS = "consents:\n" + "\n".join(f"  {name:<11} {what}" for name, what in CONSENTS.items())
+_CONSENTS = "consents:\n" + "\n".join(
+    textwrap.fill(what, 78, initial_indent=f"  {name:<12}", subsequent_indent=" " * 14)
+    for name, what in CONSENTS.items()
+)
 _PLAN_EPILOG = f"{_CONSENTS}\n\n{_EXIT_STATUS}"
+
+_CURES = {
+    "--config": "name one file, and list others in its `include`",
+    "--gpus": "give it once, with a list like 0,1",
+}
 
 _FILE = {"bash": "_shtab_compgen_files", "zsh": "_files"}
 _FOLDER = {"bash": "_shtab_compgen_dirs", "zsh": "_files -/"}
+
+
+# A command's parser fills a namespace of its own, which then overwrites its parent's. So each
+# parser lists what it was given under a name of its own, which begins with this.
+_GIVEN = "given to "
+
+
+class _SingleValue(argparse.Action):
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        value: Any,
+        option_string: str | None = None,
+    ) -> None:
+        setattr(namespace, self.dest, value)
+        if option_string:
+            given = vars(namespace).setdefault(_GIVEN + parser.prog, [])
+            given.append((self.option_strings[-1], value))
 
 
 class _Parser(argparse.ArgumentParser):
@@ -36,6 +66,7 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(
             allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **settings
         )
+        self.register("action", None, _SingleValue)
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}; see `{self.prog} --help`")
@@ -60,6 +91,24 @@ class _Commands:
 
     def group(self, name: str, summary: str) -> _Commands:
         return _Commands(self.add(name, summary), self._shared, name)
+
+
+def parse(parser: argparse.ArgumentParser, words: Sequence[str]) -> argparse.Namespace:
+    """Refuses two values for one option: argparse would drop the first without a word.
+
+    One after the command's name may overrule one before it, which a wrapper or an alias gave.
+    """
+    args = parser.parse_args(words)
+    args.overruled_configs = []
+    for name in [name for name in vars(args) if name.startswith(_GIVEN)]:
+        first: dict[str, object] = {}
+        for option, value in vars(args).pop(name):
+            if first.setdefault(option, value) != value:
+                cure = _CURES.get(option, "give it once")
+                raise UsageError(f'{option} is both "{first[option]}" and "{value}"; {cure}')
+        if "--config" in first and first["--config"] != args.config:
+            args.overruled_configs.append(first["--config"])
+    return args
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -120,14 +169,19 @@ def _add_reconciling(commands: _Commands) -> None:
     plan.add_argument("--check", action="store_true", help="exit with 3 unless the node is in sync")
     apply = commands.add("apply", "show the plan, ask, apply it and verify", _PLAN_EPILOG)
     _add_yes(apply)
-    apply.add_argument(
-        "--no-wait", action="store_true", help="do not stay for the end of a drain or a build"
-    )
-    apply.add_argument(
-        "--approved",
-        metavar="LIST",
-        help="destroy and stop nothing unless the plan's `approval` is listed; see `gpud fleet`",
-    )
+    _add_saved_plans(plan, apply)
+    rollback = commands.add("rollback", "go back to an earlier revision of the file", _PLAN_EPILOG)
+    _add_rollback(rollback)
+    for parser in (apply, rollback):
+        _add_reason(parser)
+        parser.add_argument(
+            "--no-wait", action="store_true", help="do not stay for the end of a drain or a build"
+        )
+        parser.add_argument(
+            "--approved",
+            metavar="LIST",
+            help="change nothing unless the plan's `approval` is listed; see `gpud fleet`",
+        )
     for parser in (plan, apply):
         _add_choices(parser)
         _add_stdin(parser)
@@ -137,15 +191,39 @@ def _add_reconciling(commands: _Commands) -> None:
     )
 
 
+def _add_saved_plans(plan: _Parser, apply: _Parser) -> None:
+    out = plan.add_argument("--out", metavar="FILE", help="save the plan, with its consents")
+    saved = apply.add_argument(
+        "--plan", metavar="FILE", help="apply exactly this saved plan, without asking"
+    )
+    vars(out)["complete"] = vars(saved)["complete"] = _FILE
+
+
+def _add_rollback(parser: _Parser) -> None:
+    parser.add_argument("revision", metavar="REV", nargs="?", help="default: the previous one")
+    _add_yes(parser)
+    parser.add_argument("--dry-run", action="store_true", help="show the plan; change nothing")
+    _add_allow(parser)
+
+
+def _add_reason(parser: _Parser) -> None:
+    parser.add_argument("--reason", metavar="R", default="", help="why; shown by `gpud history`")
+
+
+def _add_allow(parser: _Parser) -> None:
+    text = "give a consent, see below; repeatable"
+    parser.add_argument("--allow", metavar="CONSENT", action="append", default=[], help=text)
+
+
 def _add_choices(parser: _Parser) -> None:
     for option, metavar, text in (
         ("--only", "SEL", "only this kind or resource, like mig or 'mig[0]'"),
         ("--skip", "SEL", "leave this kind or resource out"),
-        ("--allow", "CONSENT", "give a consent, see below"),
     ):
         parser.add_argument(
             option, metavar=metavar, action="append", default=[], help=f"{text}; repeatable"
         )
+    _add_allow(parser)
 
 
 def _add_yes(parser: _Parser) -> None:
@@ -168,19 +246,29 @@ def _add_fleet(commands: _Commands) -> None:
     plan = fleet.add("plan", "show each node's plan for this file", _PLAN_EPILOG)
     apply = fleet.add("apply", "install and apply this file: one node, then batches", _PLAN_EPILOG)
     doctor = fleet.add("doctor", "diagnose each node")
-    for parser in (status, plan, apply, doctor):
+    rollback = fleet.add("rollback", "go back a revision: one node, then batches", _PLAN_EPILOG)
+    history = fleet.add("history", "who changed what on each node, when and why")
+    pause = fleet.add("pause", "hold each node's daemon")
+    resume = fleet.add("resume", "end each node's pause")
+    for parser in (status, plan, apply, doctor, rollback, history, pause, resume):
         _add_reach(parser)
+    _add_saved_plans(plan, apply)
+    _add_rollback(rollback)
+    _add_history(history)
+    _add_pause(pause)
     for parser in (plan, apply):
         _add_choices(parser)
     plan.add_argument("--check", action="store_true", help="exit with 3 unless all are in sync")
     _add_yes(apply)
-    apply.add_argument(
-        "--batch",
-        metavar="N",
-        type=int,
-        default=8,
-        help="nodes at a time, after the first (default: 8)",
-    )
+    for parser in (apply, rollback):
+        _add_reason(parser)
+        parser.add_argument(
+            "--batch",
+            metavar="N",
+            type=int,
+            default=8,
+            help="nodes at a time, after the first (default: 8)",
+        )
 
 
 def _add_reach(parser: _Parser) -> None:
@@ -220,7 +308,15 @@ def _add_looking(commands: _Commands) -> None:
         "exit status:\n  0  no fault\n  1  no fault, but a check could not look\n  3  a fault",
     )
     _add_stdin(doctor)
-    history = commands.add("history", "what changed, when and why")
+    _add_history(commands.add("history", "who changed what, when and why"))
+    diff = commands.add("diff", "compare two revisions of the file, as they bear on this node")
+    diff.add_argument("old", metavar="REV", nargs="?", help="default: the one in force")
+    diff.add_argument("new", metavar="REV", nargs="?", help="default: the file on disk")
+
+
+def _add_history(history: _Parser) -> None:
+    history.add_argument("--since", metavar="T", help='like 2h, 2026-03-01 or "2026-03-01 14:00"')
+    history.add_argument("--steps", action="store_true", help="list each step")
     history.add_argument(
         "--only", metavar="SEL", action="append", default=[], help="only this kind or resource"
     )
@@ -230,7 +326,7 @@ def _add_looking(commands: _Commands) -> None:
         type=int,
         default=50,
         metavar="N",
-        help="the last N steps; 0 for all (default: 50)",
+        help="only the last N; 0 for all (default: 50)",
     )
 
 
@@ -249,13 +345,16 @@ def _add_service(commands: _Commands) -> None:
             help="reload systemd even if that could take the GPUs from running containers",
         )
     commands.add("status", "the daemon, and the last pass")
-    pause = commands.add("pause", "hold the daemon, also across reboots")
+    _add_pause(commands.add("pause", "hold the daemon, also across reboots"))
+    commands.add("resume", "end a pause")
+    commands.add("daemon", "keep the node in sync; what gpud-reconcile.service runs")
+
+
+def _add_pause(pause: _Parser) -> None:
     pause.add_argument(
         "--for", dest="duration", metavar="T", help="like 30m or 2h; default: until `gpud resume`"
     )
     pause.add_argument("--reason", metavar="R", default="", help="shown by `gpud status`")
-    commands.add("resume", "end a pause")
-    commands.add("daemon", "keep the node in sync; what gpud-reconcile.service runs")
 
 
 def _add_adopting(commands: _Commands) -> None:

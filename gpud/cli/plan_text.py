@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from gpud.cli.terminal import Text, indented, plural, warning_lines
+from gpud.cli.terminal import Text, diff_lines, indented, picture_lines, plural, warning_lines
 from gpud.core.addresses import fold, kind_of, name_of
+from gpud.core.edits import Edit
 from gpud.core.figures import Line, Span, Tone
 from gpud.core.loop import Outcome
 from gpud.core.plan import Plan
@@ -20,14 +21,22 @@ _MARKS: dict[str, tuple[str, Tone]] = {
         ("destroy", "kill", "remove", "stop", "forget", "unmount", "logout"), ("-", "removed")
     ),
 }
+_MARGIN = 2
 _SUMMARY_WIDTH = 48
+# Of 80 columns, what a step's mark and the space and brackets around its reason leave.
+_STEP_WIDTH = 74
 
 
-def plan_lines(plan: Plan, heading: str) -> Iterator[Text]:
+def plan_lines(
+    plan: Plan, heading: str, more: Iterable[Text] = (), *, file_differs: bool = False
+) -> Iterator[Text]:
+    """`more` comes between the details and the total, and brings its own blank lines."""
     yield Span(f"Plan for {heading}", "strong")
-    yield from _details(plan)
+    yield from detail_lines(plan)
+    yield from stays_lines(plan.stays)
+    yield from more
     yield ""
-    yield Span(_totals(plan), "strong")
+    yield Span(_totals(plan, file_differs), "strong")
 
 
 def outcome_lines(outcome: Outcome) -> Iterator[Text]:
@@ -39,7 +48,7 @@ def outcome_lines(outcome: Outcome) -> Iterator[Text]:
         if each.steps or any((each.resource, why) not in shown.blocked for why in each.blockers)
     )
     warnings = tuple(warning for warning in left.warnings if warning not in shown.warnings)
-    yield from _details(replace(left, resources=news, orphans=(), warnings=warnings))
+    yield from detail_lines(replace(left, resources=news, orphans=(), warnings=warnings))
     done = sum(result.error is None for result in outcome.results)
     yield ""
     if left.converged:
@@ -53,24 +62,50 @@ def step_line(action: str, summary: str, reason: str) -> Line:
     return Span(f"{mark} {summary}", tone), Span(f"  ({reason})", "faint")
 
 
+def routine_line(summaries: Iterable[str]) -> Line:
+    return (Span(f"routine: {'; '.join(summaries)}", "faint"),)
+
+
+def change_lines(diff: str | None, hidden: str | None) -> Iterator[Line]:
+    """What goes under a step: its diff, and why some or all of that is left out."""
+    yield from diff_lines(diff or "")
+    if hidden:
+        yield Span("hidden: ", "attention"), Span(hidden)
+
+
+def stays_lines(stays: Sequence[tuple[str, str]]) -> Iterator[Text]:
+    """Each is a resource, and what stays of it."""
+    if stays:
+        yield ""
+        yield Span("A rollback cannot bring these back:", "attention")
+    for (_, what), alike in groupby(stays, lambda each: (kind_of(each[0]), each[1])):
+        yield f"  {fold(resource for resource, _ in alike)}: {what}"
+
+
 def blocker_label(failed: bool, waiting: bool) -> str:
     if failed:
         return "failed"
     return "waiting" if waiting else "blocked"
 
 
-def _details(plan: Plan) -> Iterator[Text]:
+def detail_lines(plan: Plan) -> Iterator[Text]:
     position = {step.id: number for number, step in enumerate(plan.steps)}
     shown = {step.id for each in plan.resources if each.declared for step in each.steps}
     alike: dict[tuple[str, str, tuple[Line, ...]], list[str]] = defaultdict(list)
     for each in sorted(plan.resources, key=lambda each: _turn(each, position)):
-        if each.blockers or (each.steps and (each.declared or each.steps[0].id not in shown)):
-            body = (*each.figure, *_step_lines(each.resource, each.steps), *_blocker_lines(each))
+        unshown = any(each.declared or step.id not in shown for step in each.steps)
+        if each.blockers or each.postponed or unshown:
+            body = (
+                *picture_lines(each.figure),
+                *_step_lines(each.resource, each.steps),
+                *_blocker_lines(each),
+                *_postponed_lines(each),
+            )
             alike[kind_of(each.resource), each.title, body].append(each.resource)
     for (_, title, body), names in alike.items():
         yield ""
         yield Span(fold(names), "strong"), Span(f"  {title}")
-        yield from indented(body)
+        yield from indented(body, _MARGIN)
     if plan.orphans:
         yield ""
         yield "No longer in the file, and left in place (see --allow prune):"
@@ -87,17 +122,45 @@ def _turn(resource: ResourcePlan, position: dict[StepId, int]) -> int:
     return min(own, default=len(position))
 
 
-def _step_lines(resource: str, steps: Sequence[Step]) -> Iterator[Line]:
+def _step_lines(resource: str, steps: Sequence[Step], margin: int = 0) -> Iterator[Line]:
     """A step that several resources share is shown in each, and runs once."""
-    summaries = [
-        f"{step.resource}: {step.summary}"
-        if name_of(step.resource) and step.resource != resource
-        else step.summary
-        for step in steps
-    ]
-    width = max((len(text) for text in summaries if len(text) <= _SUMMARY_WIDTH), default=0)
-    for step, text in zip(steps, summaries, strict=True):
-        yield step_line(step.action, text.ljust(width), step.reason)
+    listed = [(step, _summary(step, resource)) for step in steps if step.needs_approval]
+    sizes = [(len(text), len(step.reason)) for step, text in listed]
+    width = _summary_width(sizes, _STEP_WIDTH - _MARGIN - margin)
+    for step, text in listed:
+        yield from indented([step_line(step.action, text.ljust(width), step.reason)], margin)
+        for edit in step.edits:
+            yield from indented(change_lines(edit.diff, _hidden(edit)), margin + 2)
+    if routine := [_summary(step, resource) for step in steps if not step.needs_approval]:
+        yield from indented([routine_line(routine)], margin)
+
+
+def _summary_width(sizes: Sequence[tuple[int, int]], room: int) -> int:
+    """The one that lines up the most reasons which then still fit. Each pair is a step's sizes."""
+
+    def lined_up(width: int) -> tuple[int, int]:
+        return sum(summary <= width <= room - reason for summary, reason in sizes), -width
+
+    return max({size for size, _ in sizes if size <= _SUMMARY_WIDTH}, key=lined_up, default=0)
+
+
+def _summary(step: Step, resource: str) -> str:
+    if name_of(step.resource) and step.resource != resource:
+        return f"{step.resource}: {step.summary}"
+    return step.summary
+
+
+def _hidden(edit: Edit) -> str | None:
+    if not edit.secret:
+        return None
+    if not edit.masked:
+        what = "the text"
+    elif edit.diff or edit.before == edit.after:
+        what = "secrets"
+    else:
+        what = "all the changes"
+    where = "" if edit.subject in edit.secret else f" in {edit.subject}"
+    return f"{what}{where}: {edit.secret}"
 
 
 def _blocker_lines(resource: ResourcePlan) -> Iterator[Line]:
@@ -105,18 +168,40 @@ def _blocker_lines(resource: ResourcePlan) -> Iterator[Line]:
         label = blocker_label(blocker.failed, blocker.waiting or blocker.awaited)
         reason = "needs consent to take these steps" if blocker.unconsented else blocker.reason
         yield Span(f"{label}: ", "removed"), Span(reason)
-        yield from indented(_step_lines(resource.resource, blocker.unconsented), len(label) + 2)
+        yield from _step_lines(resource.resource, blocker.unconsented, len(label) + 2)
         yield (Span(f"{'fix':>{len(label)}}: {blocker.fix}"),)
 
 
-def _totals(plan: Plan) -> str:
+def _postponed_lines(resource: ResourcePlan) -> Iterator[Line]:
+    told = [why for why in resource.blockers if why.awaited]
+    steps = [
+        step
+        for step in resource.postponed
+        if step.edits
+        or not step.harms
+        or not any(step.summary in why.reason and {*step.harms} <= {*why.harms} for why in told)
+    ]
+    if steps:
+        yield (Span("after the wait:"),)
+        yield from _step_lines(resource.resource, steps, 2)
+
+
+def _totals(plan: Plan, file_differs: bool) -> str:
     in_sync = sum(each.in_sync and each.declared for each in plan.resources)
+    if plan.converged and file_differs:
+        return f"Total: no steps, {in_sync} in sync; the file in force changes."
     if plan.converged:
         return f"Nothing to do: {plural(in_sync, 'resource')} in sync."
-    actions = Counter(step.action for step in plan.steps)
+    actions = Counter(step.action for step in plan.steps if step.needs_approval)
+    if routine := len(plan.steps) - actions.total():
+        actions["routine"] = routine
     counts = ", ".join(f"{count} {action}" for action, count in actions.items())
-    steps = f"{plural(len(plan.steps), 'step')} ({counts})" if actions else "no steps"
-    return f"Total: {', '.join([steps, *_gaps(replace(plan, tasks=()))])}, {in_sync} in sync."
+    parts = [f"{plural(len(plan.steps), 'step')} ({counts})" if actions else "no steps"]
+    postponed = {step.id for each in plan.resources for step in each.postponed}
+    if postponed:
+        parts.append(f"{len(postponed)} after a wait")
+    parts += [*_gaps(replace(plan, tasks=())), f"{in_sync} in sync"]
+    return f"Total: {', '.join(parts)}."
 
 
 def _gaps(plan: Plan) -> Iterator[str]:

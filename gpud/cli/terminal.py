@@ -8,20 +8,33 @@ import re
 import select
 import sys
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import groupby
 from typing import TextIO
 
-from gpud.core.figures import Line, Span, Tone
+from gpud.cli.wrapping import columns, filled, part, words, wrapped
+from gpud.core.figures import VERBATIM, Line, Span, Tone, plain
 
 JSON_FORMAT = 1
 
 Text = Line | Span | str
 """One line: in several tones, in one, or plain."""
 
-_COLOURS = {"faint": "2", "strong": "1", "added": "32", "removed": "31", "attention": "33"}
-# Process names and the file's text must not move the cursor or forge a line.
-_UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\ud800-\udfff]")
+_COLOURS = {
+    "faint": "2",
+    "strong": "1",
+    "added": "32",
+    "removed": "31",
+    "attention": "33",
+    "marked": "7",
+}
+# Process names and the file's text must not move the cursor, forge a line or reorder one.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_HUNK = re.compile(r"@@ -\d{1,9}(?:,(\d{1,9}))? \+\d{1,9}(?:,(\d{1,9}))? @@")
+_DIFF_TONES: dict[str, Tone] = {"+": "added", "-": "removed", " ": "plain"}
+_USUAL_WIDTH = 80
+_NARROWEST_COLUMN = 24
 
 
 def printable(text: str) -> str:
@@ -42,19 +55,114 @@ def warning_lines(warnings: Iterable[str], label: str = "warning: ") -> list[Lin
     return [(Span(label, "attention"), Span(text)) for text in warnings]
 
 
+def verbatim(line: Text) -> Line:
+    """For what wrapping would spoil: a picture, or a line to paste into a file or a shell."""
+    return (*spans(line), VERBATIM)
+
+
+def diff_lines(text: str) -> list[Line]:
+    """One or more unified diffs. Every line is kept whole, and every character can be seen."""
+    rows = text.removesuffix("\n").split("\n") if text else []
+    lines = []
+    # A removed "-- x" looks like a header, so only a hunk's counts tell where it ends.
+    old = new = 0
+    for row, following in zip(rows, [*rows[1:], ""], strict=False):
+        mark = row[:1]
+        if (old > 0 or new > 0) and mark in _DIFF_TONES:
+            old, new = old - (mark != "+"), new - (mark != "-")
+            lines.append(_diff_line(_visible(row)))
+            continue
+        if hunk := _HUNK.match(row):
+            old, new = (int(count or 1) for count in hunk.groups())
+        lines.append(verbatim(Span(_visible(row), "faint")))
+        if row.startswith("+++ ") and not following.startswith("@@"):
+            lines.append(verbatim(Span("(an empty file)", "faint")))
+    return lines
+
+
+def _diff_line(row: str) -> Line:
+    text, tone = row.rstrip(" \t"), _DIFF_TONES[row[0]]
+    if tone == "plain" or text == row:
+        return verbatim(Span(row, tone))
+    # The spaces at its end may be all that has changed.
+    return verbatim((Span(text, tone), Span(row[len(text) :], "marked")))
+
+
+def _visible(text: str) -> str:
+    """Stricter than `printable`: a no-break or zero-width space changes what a setting means."""
+    if text.isprintable():
+        return text
+    return "".join(
+        each if each.isprintable() or each == "\t" else ascii(each)[1:-1] for each in text
+    )
+
+
+def width_of(stream: TextIO) -> int | None:
+    """None for a pipe or a file, where lines stay whole for grep."""
+    if not stream.isatty():
+        return None
+    with suppress(ValueError):
+        if (chosen := int(os.environ.get("COLUMNS", ""))) > 0:
+            return chosen
+    with suppress(OSError, ValueError):
+        # A serial console has no size.
+        return os.get_terminal_size(stream.fileno()).columns or _USUAL_WIDTH
+    return _USUAL_WIDTH
+
+
 def print_lines(lines: Iterable[Text], stream: TextIO | None = None) -> None:
     stream = stream or sys.stdout
     colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    for line in lines:
-        text = "".join(
-            f"\x1b[{_COLOURS[tone]}m{printable(words)}\x1b[0m"
-            if colour and tone in _COLOURS
-            else printable(words)
-            for words, tone in spans(line)
+    for row in _rows(lines, stream):
+        texts = (
+            f"\x1b[{_COLOURS[tone]}m{text}\x1b[0m" if colour and tone in _COLOURS else text
+            for text, tone in row
         )
-        encoding = stream.encoding or "utf-8"
-        print(text.rstrip().encode(encoding, "backslashreplace").decode(encoding), file=stream)
+        text = "".join(texts)
+        print(text if VERBATIM in row else text.rstrip(), file=stream)
     stream.flush()
+
+
+def _rows(lines: Iterable[Text], stream: TextIO) -> Iterator[Line]:
+    width, encoding = width_of(stream), stream.encoding or "utf-8"
+    for line in lines if width is None else _moved_left(lines, width):
+        safe = tuple(
+            Span(printable(text).encode(encoding, "backslashreplace").decode(encoding), tone)
+            for text, tone in spans(line)
+        )
+        if width is None or VERBATIM in safe:
+            yield safe
+        else:
+            yield from wrapped(
+                tuple(Span(text.replace("\t", " "), tone) for text, tone in safe), width
+            )
+
+
+def _moved_left(lines: Iterable[Text], width: int) -> Iterator[Line]:
+    """A picture or a diff gives up some of its margin, if it then fits."""
+    for is_verbatim, each in groupby(map(spans, lines), lambda line: VERBATIM in line):
+        if not is_verbatim:
+            yield from each
+            continue
+        block = list(each)
+        texts = [*map(plain, block)]
+        excess = max(map(columns, texts)) - width
+        if excess > 0 and not any(text[:excess].strip(" ") for text in texts):
+            block = [verbatim(part(line, excess, len(plain(line)))) for line in block]
+        yield from block
+
+
+def picture_lines(figure: Iterable[Text]) -> list[Line]:
+    """Never wrapped, and without the padding at the end of each line."""
+    lines = []
+    for line in figure:
+        parts = list(spans(line))
+        while parts and not parts[-1].text.strip():
+            parts.pop()
+        if parts:
+            parts[-1] = Span(parts[-1].text.rstrip(), parts[-1].tone)
+        lines.append(verbatim(tuple(parts)))
+    return lines
 
 
 def print_json(result: Mapping[str, object]) -> None:
@@ -72,7 +180,9 @@ def can_ask() -> bool:
 
 
 def agrees(question: str) -> bool:
-    print(f"\n{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    # The answer needs room on the last row too.
+    *rows, last = map(plain, _rows(["", f"{question} [y/N] yes"], sys.stderr))
+    print(*rows, last.removesuffix("yes"), sep="\n", end="", file=sys.stderr, flush=True)
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
@@ -97,9 +207,50 @@ def size(count: int) -> str:
 def table(
     header: Sequence[str], rows: Sequence[Sequence[str]], indent: str = "", tone: Tone = "faint"
 ) -> list[Line]:
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    texts = [indent + "  ".join(map(str.ljust, row, widths)) for row in (header, *rows)]
-    return [(Span(texts[0].rstrip(), tone),), *((Span(text),) for text in texts[1:])]
+    """Fits the terminal, if need be by stacking each row's cells.
+
+    A row whose first cell is empty continues the one above it.
+    """
+    cells = [[printable(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(columns, column)) for column in zip(*cells, strict=True)]
+    before_last = len(indent) + sum(each + 2 for each in widths[:-1])
+    width = width_of(sys.stdout)
+    if rows and width is not None and before_last + widths[-1] > width:
+        room = width - before_last
+        longest = max((columns(word) for row in cells for word in words(row[-1])), default=0)
+        if room < max(longest, _NARROWEST_COLUMN):
+            return indented(_stacked(header, rows), len(indent))
+        blank = [""] * (len(header) - 1)
+        cells = [
+            [*(blank if number else row[:-1]), text]
+            for row in cells
+            for number, text in enumerate(filled(row[-1], room))
+        ]
+    texts = [indent + "  ".join(map(_padded, row, widths)) for row in cells]
+    return [
+        verbatim(Span(text.rstrip(), "plain" if number else tone))
+        for number, text in enumerate(texts)
+    ]
+
+
+def _padded(text: str, width: int) -> str:
+    return text + " " * (width - columns(text))
+
+
+def _stacked(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[Text]:
+    records: list[list[Sequence[str]]] = []
+    for row in rows:
+        if row[0] or not records:
+            records.append([])
+        records[-1].append(row)
+    width = max(map(columns, header))
+    for record in records:
+        if record is not records[0]:
+            yield ""
+        for place, (name, *cells) in enumerate(zip(header, *record, strict=True)):
+            for number, cell in enumerate(filter(None, cells)):
+                label = _padded("" if number else name, width + 2)
+                yield Span(label, "faint"), Span(cell, "plain" if place else "strong")
 
 
 def moment(seconds: float) -> str:

@@ -1,42 +1,54 @@
-"""A whole cluster.toml, checked for every node that it names."""
+"""A whole cluster.toml with the files that it names, checked for every node that they name."""
 
 from __future__ import annotations
 
-import hashlib
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
-from gpud.config import document
-from gpud.config.combine import ANY_OTHER_NODE, Placed, combine
+from gpud.config import contents, disk
+from gpud.config.bundle import MOST_SOURCE_BYTES as MOST_SOURCE_BYTES
+from gpud.config.combine import ANY_OTHER_NODE, Placed, Share, combine
+from gpud.config.disk import read_source as read_source
 from gpud.config.hostlists import BrokenGroupError, Hostlists
 from gpud.config.policy import Policy
 from gpud.config.problems import ConfigError, Path, Problem, Report
-from gpud.config.validation import heading, validate
+from gpud.config.tree import Tree
+from gpud.config.validation import MISPLACED_INCLUDE, heading, validate
+from gpud.config.variables import Vars
 from gpud.core.context import Desired
+from gpud.core.revisions import revision_of
 from gpud.core.spec import Entry, listed, lower_keys, nearest, shown
 from gpud.host.base import Host
 from gpud.host.errors import HostError
+from gpud.kinds.os.file.spec import FileEntry
 from gpud.registry import REGISTRY
 
 VERSION = 1
 _MODELS: list[type[Entry]] = [
     Policy,
+    Vars,
     *(model for kind in REGISTRY.kinds for model in kind.sections),
 ]
 SECTIONS = {model.section: model for model in _MODELS}
-_READ_DEADLINE = 10.0
 
 
 @dataclass(frozen=True)
 class Cluster:
     file: str
     source: bytes
+    """The whole revision: the file itself, or a bundle if it names others."""
     entry_count: int
     warnings: tuple[Problem, ...]
-    by_node: Mapping[str, tuple[Entry, ...]]
     groups: Mapping[str, frozenset[str]]
+    _shares: Mapping[str, Share] = field(compare=False, repr=False)
+    _tree: Tree = field(compare=False, repr=False)
+    _finished: dict[str, list[tuple[Placed, Entry]]] = field(
+        default_factory=dict, compare=False, repr=False
+    )
 
     @property
     def revision(self) -> str:
@@ -44,13 +56,77 @@ class Cluster:
 
     @property
     def nodes(self) -> list[str]:
-        return sorted(node for node in self.by_node if node != ANY_OTHER_NODE)
+        return sorted(node for node in self._shares if node != ANY_OTHER_NODE)
+
+    @property
+    def files(self) -> Mapping[str, bytes]:
+        """By absolute path, with the main file last."""
+        return self._tree.files
+
+    @property
+    def watched(self) -> list[str]:
+        """Its files, and the folders that its patterns list. Those end in a slash."""
+        return [*self.files, *sorted(f"{each.rstrip('/')}/" for each in self._tree.folders)]
+
+    @property
+    def outside(self) -> list[str]:
+        """Files and patterns beyond the main file's folder. With any, it must not be installed."""
+        return self._tree.outside
+
+    def strays(self, host: Host) -> list[str]:
+        """Files below the main file's folder that its patterns match, but that it does not have."""
+        if not self._tree.folders:
+            return []
+        try:
+            work = partial(self._tree.matches, disk.Disk(host))
+            matched = host.isolated(self.file, disk.DEADLINE, work)
+        except ValueError as error:
+            raise HostError(f"a pattern of {self.file} cannot be followed: {error}") from error
+        return sorted(filter(self._tree.home.holds, matched - self.files.keys()))
+
+    def includes(self, path: str) -> bool:
+        """Whether it reads that file as TOML, or would if the file were there."""
+        return self._tree.includes(path)
+
+    def exposed_sources(self, host: Host) -> list[Problem]:
+        """Sources that someone has closed to other users, but whose copies would be open."""
+        without_mode = {
+            placed.path: self._tree.sources[placed.path].file
+            for share in self._shares.values()
+            for placed in share.tables
+            if placed.path in self._tree.sources and "mode" not in placed.table
+        }
+        problems = []
+        for place, source in sorted(without_mode.items(), key=str):
+            problem = self._tree.report.problem(
+                place,
+                f"[[file]] source: not everyone may read {source}, but a new copy gets mode 0644 "
+                'and its text shows in plans; write mode = "0600", or "0644" if it is no secret',
+            )
+            # Where both are closed, that is the umask and says nothing of this source.
+            if disk.is_closed(host, source) and not disk.is_closed(host, problem.file):
+                problems.append(problem)
+        return problems
 
     def entries_for(self, node: str) -> tuple[Entry, ...]:
-        return self.by_node.get(node, self.by_node[ANY_OTHER_NODE])
+        """Raises ConfigError if a template fails for a node that the file does not name."""
+        return tuple(entry for _, entry in self._placed_entries(node))
+
+    def tables_for(self, node: str) -> list[tuple[str, dict[str, Any]]]:
+        """The heading and the written keys of each of `entries_for`, with a file's final text."""
+        tables = []
+        for placed, entry in self._placed_entries(node):
+            table = dict(self._share(node).written(placed))
+            if isinstance(entry, FileEntry):
+                table.pop("source", None)
+                table.pop("template", None)
+                if entry.content is not None:
+                    table["content"] = entry.content
+            tables.append((heading(placed.model), table))
+        return tables
 
     def is_idle(self, node: str) -> bool:
-        return all(isinstance(entry, Policy) for entry in self.entries_for(node))
+        return all(isinstance(entry, Policy | Vars) for _, entry in self._share(node).entries)
 
     def desired(self, node: str) -> Desired:
         warnings = [*map(str, self.warnings)]
@@ -60,17 +136,13 @@ class Cluster:
             )
         return Desired(node, self.entries_for(node), self.revision, tuple(warnings))
 
+    def _share(self, node: str) -> Share:
+        return self._shares.get(node, self._shares[ANY_OTHER_NODE])
 
-def revision_of(source: bytes) -> str:
-    return hashlib.sha256(source).hexdigest()[:12]
-
-
-def read_source(host: Host, file: str) -> bytes | None:
-    """None if there is no such file."""
-    try:
-        return host.isolated(file, _READ_DEADLINE, lambda: host.read(file, document.MOST_BYTES + 1))
-    except HostError as error:
-        raise ConfigError([Problem(file, None, error.with_fix)]) from error
+    def _placed_entries(self, node: str) -> list[tuple[Placed, Entry]]:
+        if node not in self._finished:
+            self._finished[node] = contents.finished(self._share(node), node, self._tree)
+        return self._finished[node]
 
 
 def load(host: Host, file: str) -> Cluster:
@@ -82,16 +154,28 @@ def load(host: Host, file: str) -> Cluster:
 
 
 def parse(source: bytes, file: str) -> Cluster:
-    raw, report = document.parse(source, file)
-    top = _lowered(raw, (), report)
-    _check_version(top.pop("version", None), report)
-    lists = _groups(top.pop("groups", {}), report)
-    tables = [placed for name in top for placed in _section(name, top[name], lists, report)]
-    by_node = combine(tables, lists.named, report)
-    if report.errors:
-        raise ConfigError(report.errors)
+    """`file` is where the main file is taken to stand. No disk is touched."""
+    tree = Tree(source, file)
+    report = tree.report
+    tops = [_lowered(raw, (number,), report) for number, raw in enumerate(tree.documents)]
+    for number, top in enumerate(tops):
+        top.pop("include", None)
+        _check_version(top.pop("version", VERSION if number else None), number, report)
+    lists = _groups([top.pop("groups", {}) for top in tops], report)
+    tables = [
+        placed
+        for number, top in enumerate(tops)
+        for name, value in top.items()
+        for placed in _section(number, name, value, lists, report)
+    ]
+    shares = combine(tables, lists.named, tree)
+    # After an error in one of these, names would look undefined that are not.
+    if not any(name in each.message for each in report.errors for name in ("[[vars]]", "[groups]")):
+        contents.check_templates(tables, shares, tree)
+    report.raise_errors()
     warnings = tuple(dict.fromkeys(report.warnings))
-    return Cluster(file, source, len(tables), warnings, by_node, lists.groups)
+    by_node = {node: share for share in shares for node in share.nodes}
+    return Cluster(file, source, len(tables), warnings, lists.groups, by_node, tree)
 
 
 def _lowered(table: dict[str, Any], path: Path, report: Report) -> dict[str, Any]:
@@ -102,48 +186,64 @@ def _lowered(table: dict[str, Any], path: Path, report: Report) -> dict[str, Any
         return {key.lower(): value for key, value in table.items()}
 
 
-def _check_version(version: object, report: Report) -> None:
+def _check_version(version: object, number: int, report: Report) -> None:
     if version is None:
-        report.error((), f"`version` is missing; start the file with `version = {VERSION}`")
+        cure = f"start the file with `version = {VERSION}`, or name the file that includes it"
+        report.error((number,), f"`version` is missing; {cure}")
     elif str(version).strip() not in (str(VERSION), f"{VERSION}.0"):
         message = f"this gpud reads version {VERSION}, not {shown(version)}"
-        report.error(("version",), f"{message}; correct it, or upgrade gpud")
+        report.error((number, "version"), f"{message}; correct it, or upgrade gpud")
 
 
-def _groups(table: object, report: Report) -> Hostlists:
-    if not isinstance(table, dict):
-        report.error(("groups",), 'write [groups] once, with lines like train = "dgx[01-08]"')
-        return Hostlists({})
-    groups = _lowered(table, ("groups",), report)
+def _groups(tables: list[object], report: Report) -> Hostlists:
+    """From each file's [groups]."""
+    groups: dict[str, object] = {}
+    places: dict[str, Path] = {}
+    for number, table in enumerate(tables):
+        path = number, "groups"
+        if not isinstance(table, dict):
+            report.error(path, 'write [groups] once, with lines like train = "dgx[01-08]"')
+            continue
+        for name, members in _lowered(table, path, report).items():
+            if name == "include" and re.search(r"\.toml\b|/", str(members)):
+                report.error((*path, name), f"[groups] {MISPLACED_INCLUDE}")
+            elif name in groups:
+                message = f"[groups] {name}: it is also defined at {report.where(places[name])}"
+                report.error((*path, name), f"{message}; neither takes precedence, so keep one")
+            else:
+                groups[name], places[name] = members, (*path, name)
     lists = Hostlists(groups)
-    for name in groups:
-        with _reporting(lists, ("groups", name), f"[groups] {name}", report):
+    for name, place in places.items():
+        with _reporting(lists, place, f"[groups] {name}", report):
             lists.group(name)
     return lists
 
 
-def _section(name: str, value: object, lists: Hostlists, report: Report) -> Iterator[Placed]:
+def _section(
+    number: int, name: str, value: object, lists: Hostlists, report: Report
+) -> Iterator[Placed]:
     model = SECTIONS.get(name)
     if model is None:
-        guess = nearest(name, ["version", "groups", *SECTIONS])
+        guess = nearest(name, ["version", "include", "groups", *SECTIONS])
         built = ", ".join(["groups", *SECTIONS])
         cure = f"did you mean `{guess}`?" if guess else f"the sections are {built}"
-        report.error((name,), f"there is no section or top-level key `{name}`; {cure}")
+        report.error((number, name), f"there is no section or top-level key `{name}`; {cure}")
         return
     for index, item in enumerate(listed(value)):
-        path: Path = (name, index) if isinstance(value, list) else (name,)
+        path: Path = (number, name, index) if isinstance(value, list) else (number, name)
         if not isinstance(item, dict):
             cure = f"write {heading(model)} on a line of its own"
             report.error(path, f"`{name}` is a section; {cure}")
             continue
         errors_before = len(report.errors)
         table = _lowered(item, path, report)
+        written = {key: each for key, each in table.items() if key != "nodes"}
         nodes = _take_nodes(model, table, path, lists, report)
         entry = validate(model, table, path, report, partial=model.single)
         if model.single and len(report.errors) == errors_before:
             yield Placed(model, table, path, nodes, None)
         elif entry and not model.single:
-            yield Placed(model, table, path, nodes, entry)
+            yield Placed(model, written, path, nodes, entry)
 
 
 def _take_nodes(

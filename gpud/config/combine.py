@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 
 from gpud.config import hostlists
 from gpud.config.problems import Path, Report
+from gpud.config.tree import Tree
 from gpud.config.validation import heading, validate
 from gpud.core.spec import Entry, Exclusive, Finding
 from gpud.core.store import RUNTIME_FOLDER, SYSTEM_FOLDER
@@ -26,6 +26,7 @@ class Placed:
 
     model: type[Entry]
     table: dict[str, Any]
+    """As written, less `nodes`."""
     path: Path
     nodes: frozenset[str] | None
     """None for every node."""
@@ -46,33 +47,43 @@ class _Claim(NamedTuple):
 
 
 _Entries = list[tuple[Placed, Entry]]
-_Group = tuple[list[str], _Entries]
-"""Nodes that are alike, and their entries."""
 
 
-def combine(tables: list[Placed], named: set[str], report: Report) -> dict[str, tuple[Entry, ...]]:
-    """The entries of each named node, and of any other."""
-    combiner = _Combiner(report)
-    by_node: dict[str, tuple[Entry, ...]] = {}
+class Share(NamedTuple):
+    """What the file has for some nodes that are alike."""
+
+    nodes: list[str]
+    tables: list[Placed]
+    entries: _Entries
+    """A merged section comes with the first of its tables."""
+
+    def written(self, placed: Placed) -> dict[str, Any]:
+        if not placed.model.single:
+            return placed.table
+        return reduce(_union, (part.table for part in self.tables if part.model is placed.model))
+
+
+def combine(tables: list[Placed], named: set[str], tree: Tree) -> list[Share]:
+    """Each named node is in one of them, and so is ANY_OTHER_NODE."""
+    combiner, report = _Combiner(tree), tree.report
     conflicts: dict[_Conflict, list[str]] = defaultdict(list)
-    groups: list[_Group] = []
+    groups: list[Share] = []
     for nodes, theirs in _alike(tables, named):
         entries, found = combiner.combine(theirs)
-        by_node.update(dict.fromkeys(nodes, tuple(entry for _, entry in entries)))
-        groups.append((nodes, entries))
+        groups.append(Share(nodes, theirs, entries))
         for conflict in found:
             conflicts[conflict] += nodes
     for conflict, nodes in conflicts.items():
-        first, second = sorted(conflict[:2], key=lambda placed: report.line(placed.path))
+        first, second = sorted(conflict[:2], key=lambda placed: report.position(placed.path))
         report.error(
             second.path,
-            f"this {heading(second.model)} and the {heading(first.model)} at {report.file}:"
-            f"{report.line(first.path)} both claim {conflict.subject} on {_named(nodes)}; "
+            f"this {heading(second.model)} and the {heading(first.model)} at "
+            f"{report.where(first.path)} both claim {conflict.subject} on {_named(nodes)}; "
             'neither takes precedence, so narrow one (`nodes` can subtract: "@train!dgx03")',
         )
     if not report.errors:
         _check_across(groups, {placed for placed in tables if _has_rules_across(placed)}, report)
-    return by_node
+    return groups
 
 
 def _alike(tables: list[Placed], named: set[str]) -> Iterator[tuple[list[str], list[Placed]]]:
@@ -97,11 +108,12 @@ def _named(nodes: Sequence[str]) -> str:
 
 
 class _Combiner:
-    def __init__(self, report: Report) -> None:
-        self._report = report
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self._report = tree.report
         self._merged: dict[tuple[Placed, ...], Entry | None] = {}
-        self._own = _own_paths(report.file)
-        self._refused: set[tuple[Placed, str]] = set()
+        self._own = _own_paths(tree)
+        self._judged: set[Placed] = set()
 
     def combine(self, tables: Sequence[Placed]) -> tuple[_Entries, list[_Conflict]]:
         entries = [(placed, placed.entry) for placed in tables if placed.entry]
@@ -115,36 +127,59 @@ class _Combiner:
         return entries, [*conflicts, *_same_claims(entries), *self._claims_on_edited_paths(entries)]
 
     def _claims_on_edited_paths(self, entries: _Entries) -> Iterator[_Conflict]:
-        """One on a path that gpud keeps for itself has no rival entry, so it is reported here."""
         editors = {path: placed for placed, entry in entries for path in entry.edits()}
         for placed, entry in entries:
-            for claim in entry.claims():
-                path = claim
-                while path.startswith("/"):
+            if placed not in self._judged or placed.model.single:
+                self._refuse_own_paths(placed, entry)
+            for claim in entry.claims() if editors else ():
+                for path in _upwards(claim):
                     if editors.get(path, placed) is not placed:
                         yield _Conflict(editors[path], placed, claim)
-                    if path in self._own and (placed, claim) not in self._refused:
-                        self._refused.add((placed, claim))
-                        self._report.error(
-                            placed.path,
-                            f"this {heading(placed.model)} claims {claim}, but {path} is "
-                            f"{self._own[path]}; remove the entry, or name another path",
-                        )
-                    path = path.rpartition("/")[0]
+
+    def _refuse_own_paths(self, placed: Placed, entry: Entry) -> None:
+        """A claim on a path that gpud keeps for itself has no rival entry to conflict with."""
+        self._judged.add(placed)
+        for claim in entry.claims():
+            causes = [
+                f"{path} is {self._own[path]}" for path in _upwards(claim) if path in self._own
+            ]
+            if not causes and self._tree.would_include(claim):
+                causes = ["`include` would then read it, as part of the next revision"]
+            for cause in causes:
+                message = f"this {heading(placed.model)} claims {claim}, but {cause}"
+                problem = self._report.problem(
+                    placed.path, f"{message}; remove the entry, or name another path"
+                )
+                if problem not in self._report.errors:
+                    self._report.add(problem)
 
     def _merge(self, parts: tuple[Placed, ...]) -> Entry | None:
         if parts not in self._merged:
             table = reduce(_union, (part.table for part in parts))
-            self._merged[parts] = validate(parts[0].model, table, parts[0].path, self._report)
+            owners: dict[str | int, Path] = {
+                key: part.path for part in reversed(parts) for key in part.table
+            }
+            self._merged[parts] = validate(
+                parts[0].model, table, parts[0].path, self._report, merged_from=owners
+            )
         return self._merged[parts]
 
 
-def _own_paths(file: str) -> dict[str, str]:
+def _upwards(path: str) -> Iterator[str]:
+    """A path and the folders above it. Nothing for a claim that is no path."""
+    while path.startswith("/"):
+        yield path
+        path = path.rpartition("/")[0]
+
+
+def _own_paths(tree: Tree) -> dict[str, str]:
     own = dict.fromkeys((SYSTEM_FOLDER, RUNTIME_FOLDER), "where gpud keeps its state")
     for unit in OWN_UNITS:
         for folder in (UNIT_FOLDER, f"{UNIT_FOLDER}/multi-user.target.wants"):
             own[f"{folder}/{unit}"] = "written by `gpud install`"
-    return {**own, os.path.abspath(file): "this very file"}
+    own.update(dict.fromkeys(tree.files, "one of this revision's own files"))
+    is_alone = len(tree.files) == 1
+    return {**own, tree.home.main: "this very file" if is_alone else "the main file"}
 
 
 def _union(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
@@ -192,11 +227,11 @@ def _has_rules_across(placed: Placed) -> bool:
     return (placed.model.findings_beside, placed.model.exclusives) != inherited
 
 
-def _check_across(groups: list[_Group], concerned: set[Placed], report: Report) -> None:
+def _check_across(groups: list[Share], concerned: set[Placed], report: Report) -> None:
     """The rules that span a node's entries, or the whole cluster."""
     findings: dict[tuple[Placed, Finding], list[str]] = defaultdict(list)
     claims = defaultdict(list)
-    for nodes, entries in groups if concerned else ():
+    for nodes, _, entries in groups if concerned else ():
         others = [entry for _, entry in entries]
         for placed, entry in (each for each in entries if each[0] in concerned):
             for finding in entry.findings_beside(others):

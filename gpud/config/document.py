@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from decimal import Decimal
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import tomlkit
 from tomlkit.exceptions import ParseError, TOMLKitError
 from tomlkit.items import Float, Item
 
-from gpud.config.problems import ConfigError, Path, Problem, Report
+from gpud.config.problems import ConfigError, Lines, Path, Problem
 from gpud.system.text import decode
 
 MOST_BYTES = 1 << 20
@@ -34,6 +35,7 @@ _VALUE_ENDS = "", "\n", ",", "]", "}"
 _HINTS = (
     (r"[\x00-\x08\x0e-\x1f]", "remove the control characters, such as pasted colour codes"),
     (r"^(<{7}|={7}|>{7})", "finish the merge that left this marker"),
+    (r"^\s*```", "remove the ``` lines that were pasted with it"),
     (r"[\u2018\u2019\u201c\u201d]", "use straight quotes"),
     (
         r"[\u00a0\u2000-\u200b\u202f\ufeff]",
@@ -50,11 +52,48 @@ _HINTS = (
 )
 
 
-def parse(data: bytes, file: str) -> tuple[dict[str, Any], Report]:
+class Document(NamedTuple):
+    top: dict[str, Any]
+    """It may be shared, so copy what you change."""
+    lines: Lines
+
+
+_Outcomes = dict[tuple[bytes, str], Document | list[Problem]]
+_remembered: _Outcomes = {}
+_being_remembered: list[_Outcomes] = []
+
+
+@contextmanager
+def remembering() -> Iterator[None]:
+    """What is parsed within is not parsed again, until a later such block has done without it.
+
+    The daemon reads its files at every pass. A cache of fixed length would fill with old edits.
+    """
+    _being_remembered.append({})
+    try:
+        yield
+    finally:
+        _remembered.clear()
+        _remembered.update(_being_remembered.pop())
+
+
+def parse(data: bytes, file: str) -> Document:
+    try:
+        outcome = _remembered.get((data, file)) or _parse(data, file)
+    except ConfigError as error:
+        outcome = error.problems
+    for outcomes in _being_remembered:
+        outcomes[data, file] = outcome
+    if isinstance(outcome, list):
+        raise ConfigError(outcome)
+    return outcome
+
+
+def _parse(data: bytes, file: str) -> Document:
     text = _text(data, file)
     outline = _Outline(text, file)
     try:
-        return _plain(tomlkit.parse(text)), Report(file, outline.lines)
+        return Document(_plain(tomlkit.parse(text)), Lines(outline.lines, outline.long_strings))
     except (TOMLKitError, ValueError, RecursionError) as error:
         raise ConfigError([_syntax_problem(error, text, file, outline)]) from None
 
@@ -90,6 +129,8 @@ def _syntax_problem(error: Exception, text: str, file: str, outline: _Outline) -
             "set it once; write [[section]] each time to repeat a section, and quote dotted names"
         )
         return Problem(file, outline.redefined or line or 1, f"{message}; {cure}")
+    # The line may be a secret that has lost its quotes, or a key file that a pattern matched.
+    message = re.sub(r'(?s)^(Invalid key) ".*', r"\1", message)
     source = "".join(text.split("\n")[line - 1 : line])[:1000] if line else ""
     hints = (hint for sign, hint in _HINTS if re.search(sign, source))
     cure = next(hints, "check its quotes and brackets")
@@ -106,6 +147,7 @@ class _Outline:
     def __init__(self, text: str, file: str) -> None:
         self.lines: dict[Path, int] = {}
         """Keys are in lower case."""
+        self.long_strings: dict[Path, str] = {}
         self.redefined: int | None = None
         """The first line that sets what already has a value."""
         self._tokens = (match[0] for match in _TOKEN.finditer(text) if match[0][0] != "#")
@@ -171,6 +213,8 @@ class _Outline:
         elif self._token in _VALUE_ENDS:
             raise _MalformedError
         else:
+            if self._token.startswith(("'''", '"""')):
+                self.long_strings[path] = self._token
             while self._token not in _VALUE_ENDS:
                 self._advance()
 

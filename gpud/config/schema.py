@@ -17,7 +17,11 @@ _HOSTLIST = {
 def json_schema() -> dict[str, Any]:
     references, schema = models_json_schema([(model, "validation") for model in SECTIONS.values()])
     properties: dict[str, Any] = {
-        "version": {"const": VERSION},
+        "version": {"const": VERSION, "description": "Required, except in an included file"},
+        "include": {
+            "description": 'Files or patterns like "conf.d/*.toml", from this file\'s folder',
+            "anyOf": _HOSTLIST["anyOf"],
+        },
         "groups": {"type": "object", "additionalProperties": _HOSTLIST},
     }
     for name, model in SECTIONS.items():
@@ -28,7 +32,6 @@ def json_schema() -> dict[str, Any]:
         "$schema": GenerateJsonSchema.schema_dialect,
         "title": "gpud cluster.toml",
         "type": "object",
-        "required": ["version"],
         "additionalProperties": False,
         "properties": properties,
         **schema,

@@ -1,4 +1,7 @@
-"""Keeps the daemon from hammering a resource that fails, or that something keeps changing."""
+"""Keeps the daemon from hammering a resource that fails, or that something keeps changing.
+
+Every `now` and `until` here is a steady time: see `clock.steady_now`.
+"""
 
 from __future__ import annotations
 
@@ -48,6 +51,6 @@ def after_pass(
 
 
 def _counts(backoff: Backoff, revision: str, now: float) -> bool:
-    # The upper bound keeps a clock that was set back from holding a resource for ever.
+    # The upper bound keeps a clock that a reboot set back from holding a resource for ever.
     recent = -_FORGIVEN_AFTER < backoff.until - now <= _LONGEST_WAIT
     return backoff.revision == revision and (recent or backoff.barred)

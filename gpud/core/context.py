@@ -56,6 +56,14 @@ class Desired:
         return next(iter(self.of(section)), None)
 
 
+@dataclass(frozen=True)
+class Rollback:
+    """The desired state is an earlier revision's, and what later ones did is to be undone."""
+
+    spared: frozenset[str] = frozenset()
+    """The orphans and the inherited settings that that revision began with."""
+
+
 @dataclass(frozen=True, eq=False)
 class Context:
     desired: Desired
@@ -66,6 +74,7 @@ class Context:
     state_dir: str = SYSTEM_FOLDER
     began: float = field(default=0, kw_only=True)
     """When this command or pass first planned. What has failed since is not tried again by it."""
+    rollback: Rollback | None = field(default=None, kw_only=True)
     selection: Selection = field(default_factory=Selection)
     recent: Recent = field(default_factory=Recent, repr=False, compare=False)
     workloads: Callable[[Host, Context], Sequence[Workload]] = field(
@@ -73,6 +82,14 @@ class Context:
     )
     """Asks every guard for the work on the GPUs."""
     _readings: dict[object, Any] = field(default_factory=dict, repr=False, compare=False)
+
+    def puts_back(self, resource: str) -> bool:
+        """Whether what the file does not say of it must again be as gpud first found it."""
+        return self.rollback is not None and resource not in self.rollback.spared
+
+    def prunes(self, resource: str) -> bool:
+        """Whether the steps for this orphan take effect."""
+        return "prune" in self.allow or self.puts_back(resource)
 
     def read_once(
         self,

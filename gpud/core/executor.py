@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from gpud.core import room
 from gpud.core.addresses import kind_of
+from gpud.core.history import Run
 from gpud.core.ledger import Change
 from gpud.core.ordering import Task
+from gpud.core.overwriting import FileTexts
 from gpud.core.plan import Plan
 from gpud.core.records import PendingId, Record, Stored
 from gpud.core.steps import Blocker, Condition, Effect, Expected, RefusedError, Step, StepId
@@ -53,7 +54,7 @@ class Executor:
         self,
         store: Store,
         log: FilteringBoundLogger,
-        stamp: dict[str, Any],
+        stamp: Run,
         should_stop: Callable[[], bool],
         is_as_planned: Callable[[Step], bool],
         *,
@@ -73,6 +74,7 @@ class Executor:
         self._watched: list[tuple[Result, float, Effect]] = []
         self._expected = 0
         self._done: dict[str, set[StepId]] = defaultdict(set)
+        self.texts = FileTexts(store.host)
         self.files = store.open_ledger()
         self.ledger = self.files.ledger.copy()
         """Ahead of the one in `files` by what could not be written."""
@@ -81,6 +83,7 @@ class Executor:
 
     def add_result(self, result: Result) -> None:
         self.results.append(result)
+        self.texts.rewritten.update(edit.subject for edit in result.step.edits)
         for resource in result.serves:
             self._done[resource].add(result.step.id)
 
@@ -121,6 +124,7 @@ class Executor:
         dropped = _Dropped(plan.tasks)
         no_room, stopping = self._secure_room(plan), False
         harmed: set[str] = set()
+        self.texts.begin_round(plan)
         # A round may not list the steps that a later one will, and the count should not jump back.
         self._expected = max(self._expected, len(self.results) + len(plan.tasks))
         try:
@@ -143,7 +147,7 @@ class Executor:
                     continue
                 elif (effect := self._effect_now(step)) is None:
                     unsettled.add(step.id)
-                elif error := self._run(step, effect, serves, no_room):
+                elif error := self._run(_for_only(serves, task), effect, serves, no_room):
                     dropped.add(task.serves)
                     if isinstance(error, DriverHungError):
                         dropped.add(self._give_up_on_kind(plan.tasks[position:], task, error))
@@ -159,7 +163,8 @@ class Executor:
         if isinstance(step.effect, Expected):
             return None
         try:
-            return step.effect if self._is_as_planned(step) else None
+            holds = self._is_as_planned(step) and self.texts.are_as_planned(step)
+            return step.effect if holds else None
         except HostError as error:
             return step.effect if self.must_run(step) else _Failure(error)
 
@@ -169,7 +174,7 @@ class Executor:
         failed: set[str] = set()
         for result, began, _ in watched:
             seconds = result.step.watch.seconds if result.step.watch else 0
-            self._host.sleep(max(0, seconds - abs(self._host.now() - began)))
+            self._host.sleep(max(0, seconds - (self._host.monotonic() - began)))
         # All are judged first, since putting one back may restart another.
         for result, failure in [(each, self._failure_of(check)) for each, _, check in watched]:
             if failure:
@@ -195,7 +200,7 @@ class Executor:
     ) -> HostError | None:
         log = self._log.bind(resource=step.resource, action=step.action, summary=step.summary)
         log.debug("step-started", number=len(self.results) + 1, of=self._expected)
-        began = self._host.now()
+        began = self._host.monotonic()
         scheduled = {each.id: each.stored() for each in step.schedules}
         new = tuple(each for each in scheduled if each not in self.ledger.pending)
         attempt = _Attempt(step, new, self.ledger.records.get(step.resource))
@@ -207,6 +212,7 @@ class Executor:
             self._write_down(ahead, required=self._needs_ledger)
             self._attempts.append(attempt)
             records = self._with_fields(step.resource, self._take_effect(attempt, effect))
+            self.texts.note(step)
             if step.forgets:
                 records[step.resource] = None
             # The step is done, and the end of the run tries again to write that down.
@@ -214,13 +220,13 @@ class Executor:
             completed = () if step.watch else step.completes
             self._write_down(Change(records, dict.fromkeys(completed)), required=False)
             if step.watch and (check := step.watch.begin(self._host)):
-                self._watched.append((Result(step, serves), self._host.now(), check))
+                self._watched.append((Result(step, serves), self._host.monotonic(), check))
             elif step.watch:
                 self._complete(step)
         except HostError as failure:
             self._fail(step, serves, failure)
             return failure
-        log.info("step-done", reason=step.reason, seconds=round(self._host.now() - began, 2))
+        log.info("step-done", reason=step.reason, seconds=round(self._host.monotonic() - began, 2))
         self._record(step, "done")
         self.add_result(Result(step, serves))
         return None
@@ -278,7 +284,9 @@ class Executor:
     def _try_undo(self, step: Step, undo: Effect) -> bool:
         log = self._log.bind(resource=step.resource, action=step.action, summary=step.summary)
         try:
+            self.texts.require_as_left(step)
             undo.run(self._host)
+            self.texts.note(step)
         except HostError as failure:
             log.error("put-back-failed", error=failure.reason, fix=failure.fix)
             self._record(step, "put-back-failed", failure.reason)
@@ -288,19 +296,7 @@ class Executor:
         return True
 
     def _record(self, step: Step, result: str, error: str | None = None) -> None:
-        event = {
-            "time": self._host.now(),
-            **self._stamp,
-            "resource": step.resource,
-            "action": step.action,
-            "summary": step.summary,
-            "reason": step.reason,
-            "result": result,
-            "error": error,
-        }
-        # A full disk must not stop a change halfway, and the log has the same event.
-        with suppress(HostError):
-            self._store.add_history(event)
+        self._store.history.add_step(self._stamp, step, result, error)
 
 
 class _Dropped:
@@ -339,3 +335,12 @@ class _Dropped:
 def _safe_to_leave(ahead: Sequence[Task], harmed: set[str]) -> set[str]:
     """All but a resource that has been torn down, and now only needs building up."""
     return {name for task in ahead for name in task.serves if name not in harmed or task.step.harms}
+
+
+def _for_only(serves: tuple[str, ...], task: Task) -> Step:
+    """A shared restart does not count for a resource whose reload has just failed."""
+    step, gone = task.step, {*task.serves} - {*serves}
+    if step.always or not gone:
+        return step
+    completes = tuple(each for each in step.completes if each.resource not in gone)
+    return replace(step, completes=completes)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-Tone = Literal["plain", "faint", "strong", "added", "removed", "attention"]
+Tone = Literal["plain", "faint", "strong", "added", "removed", "attention", "marked", "verbatim"]
 
 
 class Span(NamedTuple):
@@ -14,3 +14,10 @@ class Span(NamedTuple):
 
 Line = tuple[Span, ...]
 Figure = tuple[Line, ...]
+
+VERBATIM = Span("", "verbatim")
+"""A line that has this among its spans is printed as it is, however narrow the terminal."""
+
+
+def plain(line: Line) -> str:
+    return "".join(span.text for span in line)

@@ -109,11 +109,11 @@ class GuardStage:
     context: Context
 
     def protect(self, plans: Sequence[ResourcePlan]) -> list[ResourcePlan]:
-        pruning = "prune" in self.context.allow
         disruptive = [
             plan
             for plan in plans
-            if any(step.disrupts for step in plan.steps) and (pruning or not plan.orphan)
+            if any(step.disrupts for step in plan.steps)
+            and (not plan.orphan or self.context.prunes(plan.resource))
         ]
         guarded = self._through_guards(disruptive)
         objections = {

@@ -10,12 +10,15 @@ from typing import TYPE_CHECKING
 
 from gpud.core import backoff
 from gpud.core.addresses import Selection, SelectionError, fold, kind_of, name_of
-from gpud.core.context import Context, Desired, Trigger
+from gpud.core.binding import WithinApply
+from gpud.core.clock import steady_now
+from gpud.core.context import Context, Desired, Rollback, Trigger
 from gpud.core.executor import Executor, Result
 from gpud.core.guards import GuardStage, consequences
+from gpud.core.history import Run
 from gpud.core.kind import Kind, Registry
 from gpud.core.ledger import Change, Ledger
-from gpud.core.plan import Hold, Plan, assemble
+from gpud.core.plan import Plan, assemble
 from gpud.core.recent import Recent
 from gpud.core.steps import Blocker, ResourcePlan, Step
 from gpud.core.store import Store
@@ -47,6 +50,7 @@ class Reconciler:
     selection: Selection = field(default_factory=Selection)
     trigger: Trigger = "apply"
     recent: Recent = field(default_factory=Recent)
+    rollback: Rollback | None = None
 
     @cached_property
     def _began(self) -> float:
@@ -54,7 +58,7 @@ class Reconciler:
 
     def plan(self) -> Plan:
         """Changes nothing and takes no lock."""
-        return self._plan(self.store.load_ledger(), lambda plan: None, first=True)
+        return self._plan(self.store.load_ledger(), None, first=True)
 
     def apply(
         self,
@@ -64,13 +68,13 @@ class Reconciler:
         on_plan: Callable[[Plan], None] = lambda plan: None,
         should_stop: Callable[[], bool] = lambda: False,
         earlier: Outcome | None = None,
+        run: Run | None = None,
     ) -> Outcome:
         """The caller holds the store's lock. With no `approved` plan, the first one counts.
 
         `earlier` is this same apply up to a wait: what failed then is not tried again.
         """
-        host = self.store.host
-        stamp = {"by": self.trigger, "user": host.operator(), "revision": self.desired.revision}
+        stamp = run or Run(self.trigger, self.store.host.operator(), self.desired.revision)
         self._prepare()
         # A boot has no second chance, and what `restore` does follows from the ledger as it is.
         needs_ledger = self.trigger != "restore"
@@ -83,19 +87,20 @@ class Reconciler:
                 executor.add_result(result)
             executor.failures.update(earlier.failures)
 
-        def hold(resource: ResourcePlan) -> Blocker | None:
-            return _hold_within_apply(resource, executor, approved)
-
+        # No one approves what the daemon or a boot writes: the file in force covers that.
+        hold = WithinApply(executor, approved, binds_edits=self.trigger == "apply")
         plan = self._plan(executor.ledger, hold, first=True)
         if plan.tasks and self.recent.reused:
             self.recent.forget()
             plan = self._plan(executor.ledger, hold)
         if approved is None:
-            approved = plan
+            approved = hold.approved = plan
             on_plan(plan)
         tried: list[object] = []
         while plan.tasks and not should_stop():
-            outline = [(step.id, {*step.targets}, {*step.interrupts}) for step in plan.steps]
+            outline = [
+                (step.id, {*step.targets}, {*step.interrupts}, step.edits) for step in plan.steps
+            ]
             if outline in tried:
                 stuck = Blocker(
                     f'a fresh probe keeps leading back to "{plan.steps[0].summary}"',
@@ -113,16 +118,16 @@ class Reconciler:
             executor.run_round(plan, winding_up=True)
             self.recent.forget()
             plan = self._plan(executor.ledger, hold)
-        plan = _with_failures(plan, executor.failures)
+        plan = with_failures(plan, executor.failures)
         try:
             notes = executor.files.save(self._settled(executor, plan))
         except HostError as error:
             notes = (f"the ledger lacks some of this run: {error.with_fix}",)
             if needs_ledger:
-                plan, notes = _with_failures(plan, {"gpud": Blocker.from_error(error)}), ()
+                plan, notes = with_failures(plan, {"gpud": Blocker.from_error(error)}), ()
         plan = replace(plan, warnings=(*plan.warnings, *notes))
         if executor.results:
-            self.store.trim_history()
+            self.store.history.trim()
         return Outcome(approved, tuple(executor.results), plan, executor.failures)
 
     def _prepare(self) -> None:
@@ -141,14 +146,15 @@ class Reconciler:
             self.store.host.boot_id(),
             self.store.folder,
             began=self._began,
+            rollback=self.rollback,
             selection=self.selection,
             recent=self.recent,
             workloads=self.registry.workloads,
         )
 
-    def _plan(self, ledger: Ledger, hold: Hold, *, first: bool = False) -> Plan:
+    def _plan(self, ledger: Ledger, hold: WithinApply | None, *, first: bool = False) -> Plan:
         host, context = self.store.host, self._context(ledger)
-        self.recent.begin_plan(({**ledger.records}, {**ledger.pending}), host.now())
+        self.recent.begin_plan(({**ledger.records}, {**ledger.pending}), host.monotonic())
         proposals = [plan for kind in self.registry.kinds for plan in self._propose(kind, context)]
         if first:
             self._check_selection(proposals)
@@ -163,16 +169,19 @@ class Reconciler:
         stage = GuardStage(self.registry.guards, self.registry.follows, host, context)
         guarded = stage.protect(selected)
         host.end_helpers()
+        now = steady_now(self.store) if self.trigger == "daemon" and ledger.backoff else 0
 
         def held(plan: ResourcePlan) -> Blocker | None:
-            if blocker := hold(plan):
+            if hold and (blocker := hold(plan)):
                 return blocker
             if self.trigger != "daemon":
                 return None
-            return backoff.hold(ledger, plan, self.desired.revision, host.now())
+            return backoff.hold(ledger, plan, self.desired.revision, now)
 
         warnings = *ledger.warnings, *self.desired.warnings
-        return assemble(self.desired.node, guarded, self.allow, held, warnings)
+        last = hold.shown_as_blocked if hold else lambda plan: None
+        node = self.desired.node
+        return assemble(node, guarded, self.allow, held, warnings, context.prunes, last)
 
     def _is_as_planned(self, step: Step) -> bool:
         """Earlier steps, or someone else, may have changed what it would take along."""
@@ -218,37 +227,12 @@ class Reconciler:
         disrupted = {
             name for each in executor.results if each.step.consents for name in each.serves
         }
-        now, revision = self.store.host.now(), self.desired.revision
+        now, revision = steady_now(self.store), self.desired.revision
         waits = backoff.after_pass(ledger, declared, executor.failures, disrupted, revision, now)
         return replace(ledger, backoff=waits)
 
 
-def _hold_within_apply(
-    resource: ResourcePlan, executor: Executor, approved: Plan | None
-) -> Blocker | None:
-    if resource.resource in executor.failures:
-        return executor.failures[resource.resource]
-    if not executor.results and approved is None:
-        return None
-    for step in resource.steps:
-        repeated = executor.has_run(step, resource.resource)
-        if repeated and step.resource == resource.resource and not step.always:
-            executor.failures[resource.resource] = failure = Blocker(
-                f'"{step.summary}" reported success, but a fresh probe shows no change',
-                "look for something else that manages it",
-                failed=True,
-            )
-            return failure
-        if approved and (unseen := [harm for harm in step.harms if harm not in approved.harms]):
-            return Blocker(
-                f"it would now have to {step.summary}, and the approved plan did not show that "
-                f"this disrupts {', '.join(map(str, unseen))}",
-                "apply again to see the new plan",
-            )
-    return None
-
-
-def _with_failures(plan: Plan, failures: dict[str, Blocker]) -> Plan:
+def with_failures(plan: Plan, failures: dict[str, Blocker]) -> Plan:
     """A failed step is reported even where the last probe no longer shows its resource."""
     resources = {resource.resource: resource for resource in plan.resources}
     for name, failure in failures.items():

@@ -36,6 +36,25 @@ class Plan:
         announced = [harm for _, why in self.awaited for harm in why.harms]
         return frozenset([*announced, *(harm for step in self.steps for harm in step.harms)])
 
+    @cached_property
+    def left_alone(self) -> frozenset[str]:
+        """The resources with no step, and with a blocker that does not clear by itself."""
+        return frozenset(
+            plan.resource
+            for plan in self.resources
+            if not plan.steps and not all(why.waiting or why.awaited for why in plan.blockers)
+        )
+
+    @property
+    def stays(self) -> tuple[tuple[str, str], ...]:
+        return tuple((plan.resource, what) for plan in self.resources for what in plan.stays)
+
+    @property
+    def spared(self) -> frozenset[str]:
+        """What earlier revisions left behind, which a rollback to this one does not undo."""
+        inherited = (each for plan in self.resources for each in plan.inherited)
+        return frozenset([*inherited, *(plan.resource for plan in self.orphans)])
+
     @property
     def awaited(self) -> tuple[tuple[str, Blocker], ...]:
         return tuple((resource, why) for resource, why in self.blocked if why.awaited)
@@ -55,12 +74,15 @@ def assemble(
     allow: frozenset[str],
     hold: Hold = lambda plan: None,
     warnings: Iterable[str] = (),
+    prunes: Callable[[str], bool] = lambda resource: False,
+    last_hold: Hold = lambda plan: None,
 ) -> Plan:
+    """`last_hold` is asked only of what could otherwise run, so that it hides no better reason."""
     resources, orphans, unreadable = [], [], set()
     for plan in proposals:
         if any(blocker.failed for blocker in plan.blockers):
             unreadable.add(plan.resource)
-        if plan.orphan and "prune" not in allow:
+        if plan.orphan and not prunes(plan.resource):
             orphans.append(plan)
         elif plan.steps and (blocker := lacks_consent(plan, allow) or hold(plan)):
             resources.append(plan.blocked_by(blocker))
@@ -68,6 +90,12 @@ def assemble(
             resources.append(plan)
     while True:
         resources = _block_dependents(resources, unreadable)
+        if held := {plan.resource: why for plan in resources if (why := last_hold(plan))}:
+            resources = [
+                plan.blocked_by(held[plan.resource]) if plan.resource in held else plan
+                for plan in resources
+            ]
+            continue
         try:
             tasks = order(resources)
             break

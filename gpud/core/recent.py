@@ -1,6 +1,7 @@
 """Answers kept from one plan to the next, where asking again would burden a shared server.
 
 They serve only to find that nothing is due. No step runs on one: see `Reconciler.apply`.
+Every `now` here is `Host.monotonic`.
 """
 
 from __future__ import annotations

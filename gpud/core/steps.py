@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import traceback
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
+from gpud.core.edits import Edit
 from gpud.core.figures import Figure
 from gpud.core.records import Pending, PendingId, Record
 from gpud.core.targets import Harm, Target, Workload
@@ -76,6 +78,10 @@ class Step:
     """What it stops, destroys or changes under running work. It has no default on purpose."""
     subject: str = ""
     """Tells a resource's steps with one action apart."""
+    edits: tuple[Edit, ...] = ()
+    """The text that it changes. It runs only while each file is still as its edit found it."""
+    routine: bool = False
+    """Bookkeeping, such as a check or a reload. Unless it harms something, plans fold it."""
     writes: tuple[str, ...] = ()
     """A harmful step or a drain before it is not begun unless these files can be written."""
     undo: Effect | None = None
@@ -123,8 +129,16 @@ class Step:
         return *(target for target in self.targets if target.harmful), *self.interrupts
 
     @property
+    def needs_approval(self) -> bool:
+        return not self.routine or bool(self.harms or self.edits or self.consent)
+
+    @property
     def consents(self) -> set[str]:
         return {each for each in (self.consent, *(harm.consent for harm in self.harms)) if each}
+
+
+def file_edits(steps: Iterable[Step]) -> list[Edit]:
+    return [edit for step in steps for edit in step.edits if edit.is_of_file]
 
 
 @dataclass(frozen=True)
@@ -201,7 +215,13 @@ class ResourcePlan:
     drops: tuple[PendingId, ...] = ()
     """Pending actions that turn out to need no step."""
     orphan: str | None = None
-    """Says what is left behind. The steps and the record take effect only with `prune`."""
+    """Says what is left behind. The steps and the record take effect only if it is pruned."""
+    stays: tuple[str, ...] = ()
+    """In a rollback, what a later revision did that cannot be undone."""
+    inherited: tuple[str, ...] = ()
+    """What earlier revisions left, though it is not listed as an orphan. A rollback keeps it."""
+    postponed: tuple[Step, ...] = ()
+    """Steps that follow in the same apply, once what blocks them has cleared by itself."""
     declared: bool = True
     """False for housekeeping, which no selection leaves out and no total counts."""
     warnings: tuple[str, ...] = ()
@@ -231,6 +251,7 @@ class ResourcePlan:
             requires=tuple(each for part in every for each in part.requires),
             drops=tuple(each for part in every for each in part.drops),
             warnings=tuple(each for part in every for each in part.warnings),
+            stays=tuple(each for part in every for each in part.stays),
             watches=tuple(each for part in every for each in part.watches),
             figure=tuple(line for part in every for line in part.figure),
         )
@@ -239,9 +260,11 @@ class ResourcePlan:
         """Without its steps. What they would have provided is withheld."""
         undone = (condition for step in self.steps for condition in step.provides)
         awaited = any(blocker.awaited for blocker in blockers)
+        passing = all(blocker.awaited or blocker.waiting for blocker in blockers)
         return replace(
             self,
             steps=(),
+            postponed=(*self.postponed, *self.steps) if passing else (),
             blockers=(*blockers, *self.blockers),
             provides=(*self.provides, *undone),
             figure=self.figure if awaited else self.figure_if_blocked,

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import json
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from gpud.core.clock import Mark
 from gpud.core.store import Store
 from gpud.host.errors import HostError
+
+_LATEST_TIME = 1e11
+_OF_A_PASS = "time", "by", "revision", "converged", "steps", "blocked", "orphans", "warnings"
 
 
 @dataclass(frozen=True)
@@ -39,24 +43,64 @@ def _spare_pause_file(store: Store) -> str:
     return f"{store.runtime_folder}/pause.json"
 
 
+def _end_file(store: Store) -> str:
+    """Apart from the pause, since 0.2.0 takes a pause with any further key for a damaged one."""
+    return f"{store.folder}/pause-end.json"
+
+
 def current_pause(store: Store) -> Pause | None:
+    """Its `until` is by the clock as that is set now."""
+    pause = _stored_pause(store)
+    if pause is None or pause.until is None:
+        return pause
+    until, _ = _end_of(store, pause, pause.until)
+    return replace(pause, until=until) if until > store.host.now() else None
+
+
+def _end_of(store: Store, pause: Pause, until: float) -> tuple[float, bool]:
+    """When it ends, and whether that is written down as it now stands."""
+    mark = Mark.read(store.host, _end_file(store), _name_of(pause))
+    shift = mark.shift(store.host) if mark else None
+    if mark and shift is not None:
+        return mark.time + shift, not shift
+    # After a reboot there is only the time of day, but no pause has more left than it began with.
+    return min(mark.time if mark else until, store.host.now() + until - pause.since), False
+
+
+def _name_of(pause: Pause) -> str:
+    return f"the pause from {pause.since} until {pause.until}"
+
+
+def _keep_end_steady(store: Store) -> None:
+    """After a reboot, or once the clock has been set, so that the next of either does no harm."""
+    pause = _stored_pause(store)
+    if pause and pause.until is not None:
+        until, is_written = _end_of(store, pause, pause.until)
+        if not is_written:
+            Mark.at(store.host, until).write(store.host, _end_file(store), _name_of(pause))
+
+
+def _stored_pause(store: Store) -> Pause | None:
     data = store.host.read(_spare_pause_file(store)) or store.host.read(pause_file(store))
     if data is None:
         return None
     if not data:
         return Pause("someone", "the disk had no room for the details", 0, None)
-    try:
+    with suppress(ValueError, TypeError):
         pause = Pause(**json.loads(data))
-        return pause if pause.until is None or pause.until > store.host.now() else None
-    except (ValueError, TypeError):
-        return Pause("someone", f"{pause_file(store)} is damaged", 0, None)
+        if all(0 <= time < _LATEST_TIME for time in (pause.since, pause.until or 0)):
+            return pause
+    return Pause("someone", f"{pause_file(store)} is damaged", 0, None)
 
 
 def set_pause(store: Store, pause: Pause | None) -> str | None:
     """Returns a warning if the pause holds, but not quite as asked."""
     if pause is None:
         store.host.remove(pause_file(store))
+        store.host.remove(_end_file(store))
     else:
+        if pause.until is not None:
+            Mark.at(store.host, pause.until).write(store.host, _end_file(store), _name_of(pause))
         try:
             store.host.write_text(pause_file(store), json.dumps(asdict(pause)))
         except HostError as error:
@@ -81,26 +125,30 @@ def _pause_without_room(store: Store, pause: Pause) -> str:
 
 
 def announce(store: Store, config: str, mode: str) -> None:
+    """The daemon calls it at every pass, paused or not."""
     said = {"config": config, "mode": mode}
     with suppress(HostError):
+        _keep_end_steady(store)
         if _read(store, "daemon.json") != said:
             _write(store, "daemon.json", said)
 
 
 def running_daemon(store: Store) -> RunningDaemon | None:
     pid = store.host.lock_holder(daemon_lock(store))
-    said = _read(store, "daemon.json")
+    said = _read(store, "daemon.json", "config", "mode")
     return RunningDaemon(pid, said["config"], said["mode"]) if pid and said else None
 
 
 def report_pass(store: Store, by: str, revision: str, result: dict[str, Any]) -> None:
-    _write(
-        store, "status.json", {"time": store.host.now(), "by": by, "revision": revision, **result}
-    )
+    # Anyone can read this file, and the daemon writes it at every pass.
+    steps = [{key: each[key] for key in each if key != "diff"} for each in result["steps"]]
+    heading = {"time": store.host.now(), "by": by, "revision": revision}
+    _write(store, "status.json", {**heading, **result, "steps": steps})
+    store.history.note_pass(revision, set().union(*unsynced(result).values()))
 
 
 def last_pass(store: Store) -> dict[str, Any] | None:
-    return _read(store, "status.json")
+    return _read(store, "status.json", "in_sync", *_OF_A_PASS)
 
 
 def unsynced(result: dict[str, Any]) -> dict[str, list[str]]:
@@ -121,7 +169,9 @@ def _write(store: Store, name: str, content: dict[str, Any]) -> None:
         store.host.write_text(f"{store.runtime_folder}/{name}", json.dumps(content))
 
 
-def _read(store: Store, name: str) -> dict[str, Any] | None:
+def _read(store: Store, name: str, *keys: str) -> dict[str, Any] | None:
     with suppress(ValueError):
-        return dict(json.loads(store.host.read(f"{store.runtime_folder}/{name}") or b""))
+        found = json.loads(store.host.read(f"{store.runtime_folder}/{name}") or b"")
+        if isinstance(found, dict) and found.keys() >= {*keys}:
+            return found
     return None

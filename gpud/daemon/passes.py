@@ -11,6 +11,8 @@ from typing import Any
 from structlog.typing import FilteringBoundLogger
 
 from gpud.core import summary
+from gpud.core.clock import steady_now
+from gpud.core.context import Desired
 from gpud.core.loop import Reconciler
 from gpud.core.plan import Plan
 from gpud.core.recent import Recent
@@ -21,6 +23,7 @@ from gpud.daemon.metrics import Metrics, Reading
 from gpud.daemon.source import Choice, Source
 from gpud.host.errors import HostError
 from gpud.registry import REGISTRY
+from gpud.review.applying import note_orphans
 
 _LOOK_AGAIN = 10.0
 _Event = tuple[str, str, dict[str, Any]]
@@ -52,6 +55,7 @@ class Passes:
         self._said: set[tuple[str, str]] = set()
         self._metrics = Metrics()
         self._recent = Recent()
+        self._orphans_noted = ""
 
     def run(
         self, *, reloaded: bool = False, stopping: Callable[[], bool] = lambda: False
@@ -64,7 +68,7 @@ class Passes:
             self._recent.forget()
         with self._open_store() as store, store.lock(wait_unless_stopping):
             began = time.monotonic()
-            ours = {self.source.file, store.kept_config, control.pause_file(store)}
+            ours = {*self.source.watched, store.kept_config, control.pause_file(store)}
             if pause := control.current_pause(store):
                 control.announce(store, self.source.file, "paused")
                 state = f"paused by {pause.user}" + (f": {pause.reason}" if pause.reason else "")
@@ -78,24 +82,31 @@ class Passes:
                 plan, result = self._reconcile(store, choice, stopping)
                 sleep = _until_next_pass(store, choice, plan)
                 revision = choice.revision
+                if choice.cluster and revision != self._orphans_noted:
+                    note_orphans(store, revision, plan)
+                    self._orphans_noted = "" if plan.failed else revision
             except HostError as error:
                 plan = self._stalled(Blocker.from_error(error))
-                result, sleep, revision = summary.of_plan(plan), _LOOK_AGAIN, ""
+                result, sleep, revision = summary.of_plan(plan, diffs=False), _LOOK_AGAIN, ""
             notices = self._publish(store, choice, result, began)
             result["warnings"] += notices
             control.report_pass(store, "daemon", revision, result)
         state = _state(plan)
         self._say_once(state, [*plan.warnings, *notices], _findings(plan))
         watched = {path for resource in plan.resources for path in resource.watches}
-        return Passed(state, sleep, frozenset(ours | watched))
+        return Passed(state, sleep, frozenset(ours | watched | self.source.watched))
 
     def _reconcile(
         self, store: Store, choice: Choice, stopping: Callable[[], bool]
     ) -> tuple[Plan, dict[str, Any]]:
+        if choice.cluster is None and store.revisions.interrupted() and store.load_ledger().pending:
+            # The very first apply was killed. What it had stopped or drained must not stay so.
+            nothing = Desired(self.source.node)
+            Reconciler(store, REGISTRY, nothing, trigger="daemon").apply(self._log)
         if choice.cluster is None:
             fix = "see `gpud validate`, then run `gpud apply`"
             plan = self._stalled(Blocker(str(choice.notice), fix))
-            return plan, summary.of_plan(plan)
+            return plan, summary.of_plan(plan, diffs=False)
         desired = choice.cluster.desired(self.source.node)
         desired = replace(desired, warnings=(*filter(None, [choice.notice]), *desired.warnings))
         reconciler = Reconciler(
@@ -103,11 +114,11 @@ class Passes:
         )
         if choice.policy.mode == "report":
             plan = reconciler.plan()
-            return plan, summary.of_plan(plan)
+            return plan, summary.of_plan(plan, diffs=False)
         outcome = reconciler.apply(
             self._log, should_stop=lambda: stopping() or bool(control.current_pause(store))
         )
-        return outcome.remaining, summary.of_outcome(outcome)
+        return outcome.remaining, summary.of_outcome(outcome, diffs=False)
 
     def _publish(
         self, store: Store, choice: Choice | None, result: dict[str, Any] | None, began: float
@@ -136,7 +147,7 @@ class Passes:
 
 
 def _findings(plan: Plan) -> Iterator[_Event]:
-    result = summary.of_plan(plan)
+    result = summary.of_plan(plan, diffs=False)
     for step in result["steps"]:
         yield "warning", "drift", step
     for each in result["blocked"]:
@@ -146,12 +157,11 @@ def _findings(plan: Plan) -> Iterator[_Event]:
 
 
 def _until_next_pass(store: Store, choice: Choice, plan: Plan) -> float:
-    now = store.host.now()
-    moments = [
-        choice.take_up_at or 0,
-        *(each.until for each in store.load_ledger().backoff.values()),
-    ]
+    now = steady_now(store)
+    moments = [each.until for each in store.load_ledger().backoff.values()]
     waits = [choice.policy.interval, *(moment - now for moment in moments if moment > now)]
+    if choice.wait:
+        waits.append(choice.wait)
     if any(why.waiting or why.awaited for _, why in plan.blocked):
         waits.append(_LOOK_AGAIN)
     return min(waits)

@@ -12,8 +12,6 @@ from sdnotify import SystemdNotifier
 from structlog.typing import FilteringBoundLogger
 
 import gpud
-from gpud.core.store import Store
-from gpud.daemon import control
 from gpud.daemon.passes import Passed, Passes, StoppedError
 from gpud.host.errors import HostError
 from gpud.host.local import LocalHost
@@ -25,11 +23,11 @@ _SETTLE = 0.2
 _BURST, _BURST_SECONDS = 20, 30.0
 
 
-def serve(host: LocalHost, state_dir: str, passes: Passes, log: FilteringBoundLogger) -> None:
+def serve(host: LocalHost, lock: str, passes: Passes, log: FilteringBoundLogger) -> None:
     def refuse() -> None:
         raise HostError("a gpud daemon already runs here", "see `gpud status`")
 
-    with host.lock(control.daemon_lock(Store(host, state_dir)), refuse):
+    with host.lock(lock, refuse):
         service = _Service(host, passes)
         log.info(
             "started", version=gpud.__version__, config=passes.source.file, node=passes.source.node

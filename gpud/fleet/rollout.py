@@ -12,13 +12,17 @@ from itertools import takewhile
 from gpud.core.addresses import kind_of
 from gpud.fleet.answers import Answer, Answers
 
+_STATES = "in_sync", "pending", "blocked", "stale", "failed", "left_out"
+
 
 @dataclass
 class Rollout:
     plans: Answers
-    """Each node's `plan --stdin`."""
+    """Each node's `plan --stdin`, or its `rollback --dry-run`."""
     installs: bool = True
     """False with --only and --skip, which leave each node its file."""
+    passes_stale: bool = False
+    """A node that has moved on since its plan is passed over. Otherwise it ends the rollout."""
     applied: Answers = field(default_factory=dict)
     in_hand: Sequence[str] = ()
 
@@ -30,7 +34,7 @@ class Rollout:
     @property
     def pending(self) -> list[str]:
         """First those that an earlier run left unfinished, then those that can try it in full."""
-        due = [name for name, plan in self.plans.items() if self._needs_turn(plan)]
+        due = [name for name, plan in self.plans.items() if self.needs_turn(plan)]
         return sorted(
             (name for name in due if name not in self.applied),
             key=lambda name: _rank(self.plans[name]),
@@ -46,9 +50,7 @@ class Rollout:
     @property
     def states(self) -> dict[str, list[str]]:
         """Each node is in one."""
-        states: dict[str, list[str]] = {
-            state: [] for state in ("in_sync", "pending", "blocked", "failed", "left_out")
-        }
+        states: dict[str, list[str]] = {state: [] for state in _STATES}
         for name in self.plans:
             states[self._state(name)].append(name)
         return states
@@ -59,7 +61,21 @@ class Rollout:
             self.applied |= apply(self.in_hand)
             self.in_hand = ()
 
+    def take_lesser(self, plans: Answers) -> list[str]:
+        """Takes each new plan that is only a part of its node's first one. Returns those nodes."""
+        lesser = {name: new for name, new in plans.items() if _is_part_of(self.plans[name], new)}
+        self.plans |= lesser
+        return list(lesser)
+
+    def needs_turn(self, plan: Answer) -> bool:
+        if plan.trouble:
+            return False
+        work = plan.result["steps"] or is_under_way(plan)
+        return bool(work) or (self.installs and not has_the_file(plan))
+
     def _state(self, name: str) -> str:
+        if self._is_passed_over(self.applied.get(name) or self.plans[name]):
+            return "stale"
         if answer := self.applied.get(name):
             if answer.trouble or _has_failed(answer):
                 return "failed"
@@ -69,32 +85,37 @@ class Rollout:
                 return "failed"
             if answer.trouble:
                 return "left_out"
-            if self._needs_turn(answer):
+            if self.needs_turn(answer):
                 return "pending"
         return "in_sync" if answer.result["converged"] else "blocked"
 
     def _on_tried_ground(self, names: Sequence[str]) -> list[str]:
         """Up to the first with a new sort of step: a login node says nothing about MIG."""
+        reached = {name: each for name, each in self.applied.items() if not each.trouble}
         # A node that stays blocked has not shown that the file works.
-        if not any(answer.result["converged"] for answer in self.applied.values()):
+        if not any(answer.result["converged"] for answer in reached.values()):
             return []
-        tried = {sort for name in self.applied for sort in _work(self.plans[name])}
-        return [*takewhile(lambda name: _work(self.plans[name]) <= tried, names)]
+        tried = {sort for name in reached for sort in _work(self.plans[name])}
 
-    def _needs_turn(self, plan: Answer) -> bool:
-        if plan.trouble:
-            return False
-        work = plan.result["steps"] or _is_under_way(plan)
-        return bool(work) or (self.installs and not plan.result["installed"])
+        def may_join(name: str) -> bool:
+            plan = self.plans[name]
+            return _work(plan) <= tried and _command(plan) == _command(self.plans[names[0]])
+
+        return [*takewhile(may_join, names)]
+
+    def _is_passed_over(self, answer: Answer) -> bool:
+        return self.passes_stale and answer.cause == "stale"
 
     def _went_wrong(self, name: str) -> bool:
         """What the plan showed as blocked may stay so. Anything else left undone is a failure."""
         answer = self.applied[name]
+        if self._is_passed_over(answer):
+            return False
         if answer.trouble or _has_failed(answer):
             return True
         unfinished = any(step["result"] != "done" for step in answer.result["steps"])
         surprises = _blocked(answer) - _blocked(self.plans[name])
-        return unfinished or _is_under_way(answer) or bool(surprises)
+        return unfinished or is_under_way(answer) or bool(surprises)
 
 
 def _has_failed(answer: Answer) -> bool:
@@ -105,6 +126,13 @@ def _could_not_plan(plan: Answer) -> bool:
     return plan.trouble.cause in ("error", "no-answer") if plan.trouble else _has_failed(plan)
 
 
+def _is_part_of(old: Answer, new: Answer) -> bool:
+    if not new.is_whole_plan or new.trouble or _has_failed(new):
+        return False
+    facts = new.result["facts"].items()
+    return facts <= old.result["facts"].items() and _blocked(new) <= _blocked(old)
+
+
 def _work(plan: Answer) -> set[tuple[str, str]]:
     return {(kind_of(step["resource"]), step["action"]) for step in plan.result["steps"]}
 
@@ -113,11 +141,24 @@ def _blocked(answer: Answer) -> set[str]:
     return {each["resource"] for each in answer.result["blocked"] if not each["awaited"]}
 
 
-def _is_under_way(answer: Answer) -> bool:
+def is_under_way(answer: Answer) -> bool:
     return any(each["awaited"] for each in answer.result["blocked"])
 
 
-def _rank(plan: Answer) -> tuple[bool, ...]:
+def has_the_file(plan: Answer) -> bool:
+    """A rollback installs nothing, so there it is enough that the revision is in force."""
+    if "installed" in plan.result:
+        return bool(plan.result["installed"])
+    return not plan.result["file"]["changes"]
+
+
+def _command(plan: Answer) -> tuple[bool, str]:
+    """What the nodes of a batch must have in common, since they all get the same command."""
+    return plan.is_older, plan.result.get("file", {}).get("offered", "")
+
+
+def _rank(plan: Answer) -> tuple[object, ...]:
     # One that has the file and still has work may be where the last run failed.
-    new = not plan.result["installed"]
-    return not _is_under_way(plan), new, plan.result["converged"], bool(_blocked(plan))
+    resumed = not is_under_way(plan), not has_the_file(plan)
+    # An older gpud cannot roll back, so its nodes are the last to try a file.
+    return *resumed, _command(plan), plan.result["converged"], bool(_blocked(plan))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import configparser
 import json
 import math
+import os
 import shlex
 import sys
 from collections import defaultdict
@@ -20,7 +21,7 @@ from ClusterShell.Task import task_self
 from ClusterShell.Topology import TopologyError
 from ClusterShell.Worker.Tree import TreeWorker
 
-from gpud import __version__
+from gpud.fleet import versions
 from gpud.fleet.answers import (
     NO_GPUD,
     OTHER_VERSION,
@@ -84,17 +85,27 @@ class Simulated:
 
 
 def remote_command(programs: Sequence[str], sudo: bool, words: Sequence[str]) -> str:
-    """One line for any login shell. It runs no gpud of another version."""
+    """One line for any login shell. It prints gpud's version, and runs only a neighbour of ours."""
     search = " || ".join(f"command -v {shlex.quote(program)}" for program in programs)
-    run = f'"$gpud" --json {shlex.join(words)}'
+    run = f'"$gpud" --json {" ".join(map(_quoted, words))}'
+    known = "|".join(f'"gpud {series}."*' for series in versions.NEIGHBOURS)
     lines = [
         f"gpud=$({search}) || exit {NO_GPUD}",
         'said=$("$gpud" --version 2>&1 </dev/null | tail -n 1)',
-        f'[ "$said" = "gpud {__version__}" ] || {{ echo "$said"; exit {OTHER_VERSION}; }}',
+        'echo "$said"',
+        f'case "$said" in {known}) ;; *) exit {OTHER_VERSION} ;; esac',
         *([f'[ "$(id -u)" = 0 ] || exec sudo -n {run}'] if sudo else []),
         f"exec {run}",
     ]
     return shlex.join(["sh", "-c", "; ".join(lines)])
+
+
+def _quoted(word: str) -> str:
+    """Even within quotes, csh acts on `!` and on a newline, and fish on a backslash."""
+    if word.isprintable() and not {"!", "\\"} & {*word}:
+        return shlex.quote(word)
+    octal = "".join(f"\\{byte:03o}" for byte in os.fsencode(word))
+    return f"\"$(printf '{octal}')\""
 
 
 def _run(

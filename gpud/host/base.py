@@ -103,7 +103,12 @@ class Host(ABC):
         """Who runs gpud, looking through sudo."""
 
     @abstractmethod
-    def now(self) -> float: ...
+    def now(self) -> float:
+        """The time of day, for people to read. It can be set back."""
+
+    @abstractmethod
+    def monotonic(self) -> float:
+        """For waits. All processes share it, but it means nothing in another boot."""
 
     @abstractmethod
     def sleep(self, seconds: float) -> None: ...
@@ -230,6 +235,10 @@ class Host(ABC):
     @abstractmethod
     def mount_users(self, path: str) -> MountUsers:
         """Touches no file on the mount, but a stuck process can hold it up: use `isolated`."""
+
+    @abstractmethod
+    def folder_users(self, folders: Collection[str]) -> dict[str, tuple[Process, ...]]:
+        """Who works in each, has it open, or has it as a volume. Use `isolated` for this too."""
 
     @abstractmethod
     def end_process(self, process: Process, grace: float) -> None:

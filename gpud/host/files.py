@@ -196,7 +196,8 @@ def link(path: str, target: str) -> None:
 
 def _fresh_draft(folder: int, name: str) -> str:
     # A fixed name, so that what a crash leaves behind is removed by the next write.
-    draft = f".{name[:200]}.gpud-draft"
+    # The limit on a name counts bytes, of which a letter may have four.
+    draft = f".{os.fsdecode(os.fsencode(name)[:200])}.gpud-draft"
     with suppress(FileNotFoundError):
         os.unlink(draft, dir_fd=folder)
     return draft

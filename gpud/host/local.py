@@ -50,6 +50,9 @@ class LocalHost(Host):
     def now(self) -> float:
         return time.time()
 
+    def monotonic(self) -> float:
+        return time.monotonic()
+
     def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
         self.heartbeat()
@@ -187,6 +190,11 @@ class LocalHost(Host):
         from gpud.host import mount_users
 
         return mount_users.find(path)
+
+    def folder_users(self, folders: Collection[str]) -> dict[str, tuple[Process, ...]]:
+        from gpud.host import mount_users
+
+        return mount_users.of_folders(folders)
 
     def end_process(self, process: Process, grace: float) -> None:
         from gpud.host import processes

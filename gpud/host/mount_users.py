@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -53,6 +53,31 @@ def find(path: str) -> MountUsers:
             "change to another folder, and run it from there",
         )
     return MountUsers(_described(holders), _described(containers))
+
+
+def of_folders(folders: Collection[str]) -> dict[str, tuple[Process, ...]]:
+    own_table = _table(os.getpid())
+    places = {}
+    for folder in folders:
+        above = [each for each in reversed(own_table) if is_within(folder, each.path)]
+        if mount := max(above, key=lambda each: len(each.path), default=None):
+            place = os.path.normpath(f"/./{mount.root}/{folder.removeprefix(mount.path)}")
+            places[mount.device, place] = folder
+    users = defaultdict(list)
+    own = os.readlink("/proc/self/ns/mnt")
+    seen = {own}
+    for pid in psutil.pids():
+        with suppress(OSError):
+            namespace = os.readlink(f"/proc/{pid}/ns/mnt")
+            used = {path for path in _paths_used(pid) if path in folders}
+            # One process stands for its container.
+            for each in _table(pid) if namespace not in seen else ():
+                if folder_there := places.get((each.device, each.root)):
+                    used.add(folder_there)
+            seen.add(namespace)
+            for folder in used:
+                users[folder].append(pid)
+    return {folder: _described(pids) for folder, pids in users.items()}
 
 
 def _table(pid: int) -> Table:

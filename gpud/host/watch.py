@@ -24,6 +24,7 @@ _CHANGES = (
     | flags.CLOSE_WRITE
     | flags.ATTRIB
 )
+_ANY_NAME = "/"
 
 
 class Watcher:
@@ -58,14 +59,22 @@ class Watcher:
             os.read(self._signals, 512)
         events = self._inotify.read(timeout=0)
         return self._mounts in ready or any(
-            event.name in self._names.get(event.wd, ()) or event.mask & flags.Q_OVERFLOW
+            not {event.name, _ANY_NAME}.isdisjoint(self._names.get(event.wd, ()))
+            or event.mask & flags.Q_OVERFLOW
             for event in events
         )
 
     def _add(self, paths: Iterable[str]) -> dict[int, set[str]]:
-        """A file is watched through its folder, so that replacing it counts too."""
+        """A file is watched through its folder, so that replacing it counts too.
+
+        A path that ends in a slash also stands for every name in that folder.
+        """
         names = defaultdict(set)
-        for path in map(PurePath, paths):
+        for text in paths:
+            path = PurePath(text)
+            if text.endswith("/") and path.name:
+                with suppress(OSError):
+                    names[self._inotify.add_watch(path, _CHANGES | flags.ONLYDIR)].add(_ANY_NAME)
             for child in (path, *path.parents):
                 with suppress(OSError):
                     names[self._inotify.add_watch(child.parent, _CHANGES | flags.ONLYDIR)].add(

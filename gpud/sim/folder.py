@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from urllib.parse import quote, unquote
 
 from pydantic import TypeAdapter
 
@@ -16,6 +18,11 @@ from gpud.sim.state import NodeState
 _STATE = TypeAdapter(NodeState)
 
 
+def _dumped(state: NodeState) -> bytes:
+    """pydantic's own JSON has no way to keep a file that is not UTF-8."""
+    return json.dumps(_STATE.dump_python(state, mode="json")).encode()
+
+
 class Folder:
     def __init__(self, disk: Host, state_dir: str, board: str) -> None:
         self._disk = disk
@@ -26,11 +33,22 @@ class Folder:
     def open(self, *, writable: bool) -> Iterator[Machine]:
         with self._disk.lock(f"{self._path}/lock", lambda: None) if writable else nullcontext():
             machine = Machine(self._load())
+            self._show_lasting_locks(machine.state)
             try:
                 yield machine
             finally:
                 if writable:
-                    self._disk.write(f"{self._path}/node.json", _STATE.dump_json(machine.state))
+                    self._disk.write(f"{self._path}/node.json", _dumped(machine.state))
+
+    def lasting_lock(self, path: str) -> str:
+        """The file to lock on this machine, to hold `path` on the node from command to command."""
+        return f"{self._path}/locks/{quote(path, safe='')}"
+
+    def _show_lasting_locks(self, state: NodeState) -> None:
+        for path in map(unquote, self._disk.listdir(f"{self._path}/locks")):
+            state.locks.pop(path, None)
+            if pid := self._disk.lock_holder(self.lasting_lock(path)):
+                state.locks[path] = pid
 
     def discard(self) -> None:
         self._disk.remove(f"{self._path}/node.json")
@@ -38,7 +56,9 @@ class Folder:
     def _load(self) -> NodeState:
         data = self._disk.read(f"{self._path}/node.json")
         try:
-            return dgx_os.build(self._board) if data is None else _STATE.validate_json(data)
+            if data is None:
+                return dgx_os.build(self._board)
+            return _STATE.validate_python(json.loads(data))
         except ValueError as error:
             raise HostError(
                 f"the simulated node in {self._path} is damaged",

@@ -65,6 +65,9 @@ class SimHost(Host):
         return "root"
 
     def now(self) -> float:
+        return self.machine.clock + self.machine.clock_error
+
+    def monotonic(self) -> float:
         return self.machine.clock
 
     def sleep(self, seconds: float) -> None:
@@ -156,6 +159,8 @@ class SimHost(Host):
         self.machine.mutate(f"{verb} {path}", setattr, file, "content", as_text(data))
 
     def remove(self, path: str) -> None:
+        if any(each.path == path for each in self._state.storage.mounts):
+            raise HostError(f"cannot remove {path}: Device or resource busy", "check that path")
         path = self._real_folder(path)
         if self._real(path) == path and self.listdir(path):
             raise HostError(f"cannot remove {path}: Directory not empty", "empty the folder first")
@@ -262,6 +267,13 @@ class SimHost(Host):
             tuple(_describe(each) for each in self._state.processes if within(each.paths)),
             tuple(_describe(each) for each in self._state.processes if within(each.volumes)),
         )
+
+    def folder_users(self, folders: Collection[str]) -> dict[str, tuple[Process, ...]]:
+        processes = self._state.processes
+        return {
+            folder: tuple(_describe(p) for p in processes if folder in (*p.paths, *p.volumes))
+            for folder in folders
+        }
 
     def end_process(self, process: Process, grace: float) -> None:
         for doomed in [each for each in self._state.processes if each.pid == process.pid]:

@@ -55,7 +55,8 @@ def modprobe(machine: Machine, args: Sequence[str]) -> Completed:
 
 
 def load_boot_modules(state: NodeState) -> None:
-    lists = [file.content or "" for path, file in state.files.items() if "/modules-load.d/" in path]
+    folders = "/etc/modules-load.d/", "/usr/lib/modules-load.d/", "/lib/modules-load.d/"
+    lists = [file.content or "" for path, file in state.files.items() if path.startswith(folders)]
     listed = "\n".join(lists).split("\n")
     if DRM_RULE in state.files:
         listed.append("nvidia_drm")

@@ -17,6 +17,8 @@ class Machine:
     def __init__(self, state: NodeState) -> None:
         self.state = state
         self.clock = time.time()
+        self.clock_error = 0.0
+        """How far someone has set the time of day forward, or back."""
         self.journal: list[str] = []
         """Every change that gpud made, in order."""
         self.variables: Mapping[str, str] = {}

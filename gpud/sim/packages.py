@@ -106,6 +106,10 @@ def apt_get(machine: Machine, args: Sequence[str]) -> Completed:
 
 
 def apt_mark(machine: Machine, args: Sequence[str]) -> Completed:
+    if args[0] == "unhold":
+        held = [name for name in machine.state.held if name != args[-1]]
+        machine.mutate(f"unhold {args[-1]}", setattr, machine.state, "held", held)
+        return Completed(0, f"Canceled hold on {args[-1]}.\n")
     machine.mutate(f"hold {args[-1]}", machine.state.held.append, args[-1])
     return Completed(0, f"{args[-1]} set on hold.\n")
 

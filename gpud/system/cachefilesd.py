@@ -132,9 +132,14 @@ def is_accepted(text: str) -> bool:
     return text.endswith("\n") and "dir" in seen
 
 
-def with_settings(text: str, wanted: Mapping[str, str]) -> str:
+def merged(text: str, wanted: Mapping[str, str | None]) -> dict[str, str]:
+    """None removes a setting."""
+    return {key: value for key, value in {**parse(text), **wanted}.items() if value is not None}
+
+
+def with_settings(text: str, wanted: Mapping[str, str | None]) -> str:
     """Other lines stay. The thresholds go together, where the first of them stood."""
-    settings = parse(text) | dict(wanted)
+    settings = merged(text, wanted)
     block = []
     for unit in "bf":
         rising = _number((BUILT_IN | settings)[f"{unit}cull"]) > _number(BUILT_IN["bcull"])

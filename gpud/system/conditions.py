@@ -59,6 +59,22 @@ class UnitDisabled(Condition):
     unit: str
 
 
+@dataclass(frozen=True)
+class UnitReleased(Condition):
+    """A rollback has stopped and disabled the unit, as far as it was going to."""
+
+    unit: str
+
+
+class AccountsResolve(Condition):
+    """The directory's users and groups have ids, or will in the next round."""
+
+
+@dataclass(frozen=True)
+class ModuleLoaded(Condition):
+    name: str
+
+
 class UnitsRestarted(Condition):
     """A unit that was started before this would be restarted along with what it requires."""
 

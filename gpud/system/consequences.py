@@ -13,6 +13,7 @@ from gpud.system.containers.engines import PROGRAMS, read_containers
 from gpud.system.filesystems import is_network, read_mounts
 from gpud.system.iscsi.sessions import devices_behind, read_sessions
 from gpud.system.slurm.installation import SLURMD
+from gpud.system.systemd import dropins
 from gpud.system.systemd.entry import UnitEntry
 from gpud.system.systemd.probe import (
     Unit,
@@ -23,6 +24,7 @@ from gpud.system.systemd.probe import (
     systemd_runs,
 )
 from gpud.system.systemd.spec import FABRIC_MANAGER
+from gpud.system.systemd.unit_files import declared_for
 from gpud.system.targets import (
     ContainerRun,
     CutOff,
@@ -92,7 +94,7 @@ def _of_stop(host: Host, context: Context, stop: UnitStop) -> Iterator[Target]:
 
 def _of_start(host: Host, context: Context, name: str) -> Iterator[Target]:
     unit = context.read_once(read_unit, host, name)
-    # systemd may not have read the file's own drop-ins yet.
+    # systemd may not have read the file's own drop-ins and unit files yet.
     rivals, wanted = {*unit.conflicts}, {*unit.pulls_in}
     for entry in context.desired.of(UnitEntry):
         if name in entry.edges("Conflicts"):
@@ -100,6 +102,12 @@ def _of_start(host: Host, context: Context, name: str) -> Iterator[Target]:
         if entry.name == name:
             rivals.update(entry.edges("Conflicts"))
             wanted.update(entry.edges("Requires", "Wants", "BindsTo"))
+    for text in declared_for(host, context, name).values():
+        for _, key, value in dropins.parse(text):
+            # A specifier is known only once systemd has read the file.
+            named = [word for word in value.split() if "%" not in word]
+            rivals.update(named if key == "Conflicts" else ())
+            wanted.update(named if key in ("Requires", "Wants", "BindsTo") else ())
     kept_running = context.desired.running_units
     others = context.read_once(show_units, host, tuple(sorted(rivals | wanted)))
     for other in others.values():

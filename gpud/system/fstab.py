@@ -6,9 +6,12 @@ import posixpath
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
+from gpud.core.edits import Edit
 from gpud.host.base import Host
 from gpud.host.mountinfo import is_within, unescape
+from gpud.system.secrecy import why_secret
 
 PATH = "/etc/fstab"
 
@@ -18,6 +21,9 @@ _SECRET_OPTION = re.compile(
 )
 # In a URL, or bare as curlftpfs takes it. Lustre's `a@tcp:b@tcp:/fs` holds none.
 _SECRET_IN_SOURCE = re.compile(r"(?<=//)[^/]*:.*@|(?:^|(?<=#))[^/:@#]+:[^/]*@(?![^/]*:/)")
+# In a password, two commas stand for one.
+_WORD = re.compile(r'(?:"[^"]*"|,,|[^,\s])+')
+_MASK = "***"
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,7 @@ class Line:
     remark: str = field(default="", compare=False)
     """What follows the sixth field."""
 
-    @property
+    @cached_property
     def path(self) -> str:
         return normal_path(self.target)
 
@@ -44,6 +50,31 @@ class Line:
         return " ".join(
             [*map(_escape, words), str(self.dump), str(self.check), self.remark]
         ).rstrip(" ")
+
+
+@dataclass(frozen=True)
+class File:
+    """All of fstab as one probe found it. Every mount's edit starts from it."""
+
+    text: str | None = field(repr=False)
+    secret: str = ""
+    """Why none of it may be shown."""
+
+    @cached_property
+    def lines(self) -> tuple[Line, ...]:
+        return parse(self.text or "")
+
+    def edit(self, paths: Collection[str], new: str | None) -> Edit:
+        after = _with_line(self.text or "", self.lines, paths, new)
+        shown = new and masked(new)
+        if self.secret or (self._masked == (self.text or "") and shown == new):
+            return Edit(PATH, self.text, after, self.secret)
+        texts = self._masked, _with_line(self._masked, self.lines, paths, shown)
+        return Edit(PATH, self.text, after, f"the passwords in {PATH} are masked", texts)
+
+    @cached_property
+    def _masked(self) -> str:
+        return masked(self.text or "")
 
 
 def normal_path(path: str) -> str:
@@ -64,6 +95,23 @@ def holds_secret(source: str, options: Sequence[str]) -> bool:
     return public_source(source) != source or any(map(_SECRET_OPTION.match, options))
 
 
+def masked(text: str) -> str:
+    """Comments too: a line that was commented out keeps its password."""
+
+    def option(found: re.Match[str]) -> str:
+        secret = _SECRET_OPTION.match(unescape(found[0]))
+        return f"{found[0].partition('=')[0]}={_MASK}" if secret else found[0]
+
+    def word(found: re.Match[str]) -> str:
+        return _WORD.sub(option, _SECRET_IN_SOURCE.sub(f"{_MASK}@", found[0]))
+
+    return re.sub(r"[^ \t\n]+", word, text)
+
+
+def read_file(host: Host) -> File:
+    return File(host.read_text(PATH), why_secret(host, PATH))
+
+
 def read(host: Host) -> tuple[Line, ...]:
     return parse(host.read_text(PATH) or "")
 
@@ -75,8 +123,11 @@ def parse(text: str) -> tuple[Line, ...]:
 
 def with_line(text: str, paths: Collection[str], new: str | None) -> str:
     """Replaces the lines for these mount points, or adds one ahead of any mount within it."""
+    return _with_line(text, parse(text), paths, new)
+
+
+def _with_line(text: str, lines: Sequence[Line], paths: Collection[str], new: str | None) -> str:
     rows: list[str | None] = [*text.split("\n")]
-    lines = parse(text)
     own = [line.number - 1 for line in lines if line.path in paths]
     for index in own:
         rows[index] = None

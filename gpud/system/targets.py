@@ -143,6 +143,12 @@ class SlurmJobs(Target):
         return "Slurm's jobs"
 
 
+class DirectoryAccounts(Target):
+    """Their names no longer resolve, which fails a job that looks its own user up."""
+
+    harmful = False
+
+
 class SystemdReload(Target):
     harmful = False
 

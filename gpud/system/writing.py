@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import hashlib
+import posixpath
 from dataclasses import dataclass, field
 
 from gpud.core.context import Context
+from gpud.core.edits import Edit
 from gpud.core.steps import Effect
-from gpud.host.base import Host, as_bytes
+from gpud.host.base import FileInfo, Host, as_bytes
 from gpud.host.errors import HostError
 
 _DEADLINE = 120.0
+_LONGEST_NAME = 255
 
 
 def digest(text: str) -> str:
@@ -22,9 +25,23 @@ def backup_path(context: Context, path: str) -> str:
     return f"{context.state_dir}/backups{path}"
 
 
-def back_up(host: Host, backup: str, old: bytes) -> None:
-    suffix = "previous" if host.stat(f"{backup}.first") else "first"
-    host.write(f"{backup}.{suffix}", old, mode=0o600)
+def backup_file(backup: str, suffix: str) -> str:
+    """A name with no room for the suffix is cut, and a digest tells it from others like it."""
+    folder, name = posixpath.split(backup)
+    if len(as_bytes(f"{name}.{suffix}")) > _LONGEST_NAME:
+        name = f"{as_bytes(name)[:200].decode(errors='ignore')}~{digest(name)}"
+    return f"{folder}/{name}.{suffix}"
+
+
+def back_up(host: Host, backup: str, old: bytes, *, of_original: bool = False) -> None:
+    """Where `.first` is taken, as by an earlier time that gpud had the path, `.found` serves."""
+    first = backup_file(backup, "first")
+    if not host.stat(first):
+        host.write(first, old, mode=0o600)
+    elif of_original and host.read(first) != old:
+        host.write(backup_file(backup, "found"), old, mode=0o600)
+    else:
+        host.write(backup_file(backup, "previous"), old, mode=0o600)
 
 
 @dataclass(frozen=True)
@@ -37,6 +54,8 @@ class Replace:
     uid: int = -1
     gid: int = -1
     follows_symlink: bool = False
+    of_original: bool = False
+    """The file is as gpud first found it, so no later backup may take the place of this one."""
 
     def run(self, host: Host) -> None:
         host.change_file(self.path, _DEADLINE, self._replace)
@@ -47,9 +66,11 @@ class Replace:
         if found and found.type == "symlink" and self.content is not None:
             raise HostError(f"{path} is a symlink to {found.target}", "make it a plain file")
         if self.backup and found and found.type == "file":
-            back_up(host, self.backup, host.read(path) or b"")
+            back_up(host, self.backup, host.read(path) or b"", of_original=self.of_original)
         elif self.backup and found and found.type == "symlink":
-            back_up(host, f"{self.backup}.symlink", as_bytes(found.target))
+            back_up(
+                host, f"{self.backup}.symlink", as_bytes(found.target), of_original=self.of_original
+            )
         elif found and found.type == "other":
             raise HostError(f"{path} has become a special file", "move it away")
         if self.content is None:
@@ -84,6 +105,33 @@ class SetAttributes:
     def _set(self, host: Host) -> None:
         change = host.make_folder if self.make_folder else host.set_attributes
         change(self.path, self.mode, self.uid, self.gid)
+
+
+def attributes_text(mode: int | None, owner: int | str, group: int | str) -> str:
+    """A line for each that is given."""
+    lines = [] if mode is None else [f"mode {mode:04o}\n"]
+    lines += [f"{key} {who}\n" for key, who in (("owner", owner), ("group", group)) if who != -1]
+    return "".join(lines)
+
+
+def attribute_edits(
+    path: str,
+    info: FileInfo | None,
+    mode: int | None,
+    uid: int,
+    gid: int,
+    owner: str | None = None,
+    group: str | None = None,
+) -> tuple[Edit, ...]:
+    """What these would change, if anything. A new owner goes by name, as its id may be unknown."""
+    before, user, team = "", owner or uid, group or gid
+    if info:
+        before = attributes_text(info.mode, info.uid, info.gid)
+        mode = info.mode if mode is None else mode
+        user = info.uid if user == -1 or uid == info.uid else user
+        team = info.gid if team == -1 or gid == info.gid else team
+    after = attributes_text(mode, user, team)
+    return () if before == after else (Edit(f"owner and mode of {path}", before or None, after),)
 
 
 def replacing(context: Context, path: str, content: str | None) -> Effect:

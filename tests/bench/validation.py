@@ -28,6 +28,11 @@ def scattered(number, nodes):
     return f"dgx[{number // len(_STRIDES) % stride:05}-{nodes - 1:05}/{stride}]"
 
 
+def templated(number, nodes):
+    """Racks again, in which every file is a template that is expanded for each of its nodes."""
+    return racks(number, nodes)
+
+
 def cluster_file(nodes, hostlist):
     eighth = nodes // 8
     tables = [
@@ -42,6 +47,8 @@ def cluster_file(nodes, hostlist):
             if number % 2
             else f'[[unit]]\nname = "site-{number}.service"\noverride.Service.Restart = "always"\n'
         )
+        if hostlist is templated and number % 2:
+            entry = entry.replace('content = "', 'template = true\ncontent = "{{ node }} ')
         tables.append(f'{entry}nodes = "{hostlist(number, nodes)}"\n')
     return "version = 1\n" + "\n".join(tables)
 
@@ -67,7 +74,7 @@ def seconds(nodes, hostlist, folder):
 def main():
     missed = False
     print(f"CPU time of `gpud validate` on {ENTRIES} entries, as the median of {RUNS} runs:")
-    for hostlist in (racks, scattered):
+    for hostlist in (racks, scattered, templated):
         with tempfile.TemporaryDirectory() as folder:
             small, large = (seconds(nodes, hostlist, folder) for nodes in (NODES, 10 * NODES))
         print(

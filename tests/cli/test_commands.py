@@ -8,8 +8,9 @@ import subprocess
 
 import pytest
 
+from gpud.cli.exits import UsageError
 from gpud.cli.main import _handler, main
-from gpud.cli.parser import build_parser
+from gpud.cli.parser import build_parser, parse
 from gpud.sim.boards import BOARDS
 from gpud.sim.host import SimHost
 from tests.support.node import HANDOVER, mig
@@ -27,7 +28,8 @@ def run(tmp_path, monkeypatch, capsys):
     def run(*words, body=None, status=0):
         if body is not None:
             (tmp_path / "cluster.toml").write_text(f"version = 1\n{body}")
-        returned = main([*SIMULATE, "--node", "DGX01.example.org", *words])
+        board = [] if "--simulate" in words else SIMULATE
+        returned = main([*board, "--node", "DGX01.example.org", *words])
         printed = capsys.readouterr()
         assert returned == status, printed.out + printed.err
         return printed
@@ -35,17 +37,58 @@ def run(tmp_path, monkeypatch, capsys):
     return run
 
 
-def commands_of(parser):
-    groups = [each for each in parser._actions if isinstance(each, argparse._SubParsersAction)]
-    if not groups:
-        return [parser.get_default("command")]
-    return [command for below in groups[0].choices.values() for command in commands_of(below)]
+def parsers_of(parser):
+    yield parser
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            for below in action.choices.values():
+                yield from parsers_of(below)
 
 
 def test_every_command_has_a_function_of_its_own():
-    commands = commands_of(build_parser())
+    leaves = [parser for parser in parsers_of(build_parser()) if not parser._subparsers]
+    commands = [parser.get_default("command") for parser in leaves]
     assert "show gpus" in commands
     assert len({_handler(command) for command in commands}) == len(commands)
+
+
+def test_the_help_of_every_command_fits_80_columns(width):
+    width(80)
+    lines = [line for each in parsers_of(build_parser()) for line in each.format_help().split("\n")]
+    assert [line for line in lines if len(line) > 80] == []
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "plan -c A -c B",
+        "-c A --config=B plan",
+        "show --node A --node B gpus",
+        "show gpus --state-dir A --state-dir B",
+        "plan --out A --out B",
+        "fleet apply --plan A --plan B",
+        "pause --for A --for B",
+        "show gpus --gpus A --gpus B",
+    ],
+)
+def test_an_option_with_one_value_refuses_a_second_unless_it_is_the_same(line):
+    parser = build_parser()
+    with pytest.raises(UsageError, match='is both "A" and "B"'):
+        parse(parser, line.split())
+    assert "A" in vars(parse(parser, line.replace("B", "A").split())).values()
+
+
+def test_two_boards_are_refused_but_not_two_spellings_of_one(run):
+    run("show", "gpus", "--simulate", "A30", "--simulate", "a30")
+    refused = run("show", "gpus", "--simulate", "a30", "--simulate", "gh200", status=2)
+    assert refused.err == 'gpud: --simulate is both "a30" and "gh200"; give it once\n'
+
+
+def test_a_file_after_the_command_overrules_that_of_an_alias_and_says_so(tmp_path, capsys):
+    mine = tmp_path / "mine.toml"
+    mine.write_text("version = 1\n")
+    assert main(["-c", "missing.toml", "validate", "-c", str(mine)]) == 0
+    assert f"reading {mine}, and not missing.toml" in capsys.readouterr().err
 
 
 def test_the_plan_draws_each_gpu_and_folds_equal_ones(run):
@@ -63,12 +106,12 @@ mig[0-1]  NVIDIA A100-SXM4-40GB
   after  .        .       [1g.5gb ][1g.5gb ][3g.20gb                           ]
                            keep     create   keep
   - unit[nvidia-dcgm-exporter.service]: pause it  (it holds the GPUs)
-  - unit[nvidia-dcgm.service]: pause it           (it holds the GPUs)
-  - destroy 2g.10gb at slots 0-1                  (none wanted, 1 there)
-  + create 1g.5gb at slot 3                       (2 wanted, 1 there)
-  ~ make the device nodes                         (new instances have none yet)
-  + unit[nvidia-dcgm.service]: start it           (gpud pauses it for the change)
+  - unit[nvidia-dcgm.service]: pause it  (it holds the GPUs)
+  - destroy 2g.10gb at slots 0-1         (none wanted, 1 there)
+  + create 1g.5gb at slot 3              (2 wanted, 1 there)
+  + unit[nvidia-dcgm.service]: start it  (gpud pauses it for the change)
   + unit[nvidia-dcgm-exporter.service]: start it  (gpud pauses it for the change)
+  routine: make the device nodes
 
 mig[2]  NVIDIA A100-SXM4-40GB
   slot   0        1        2        3        4        5        6        7
@@ -77,15 +120,15 @@ mig[2]  NVIDIA A100-SXM4-40GB
   after  .        .       [1g.5gb ][1g.5gb ][3g.20gb                           ]
                            keep     create   busy
   - unit[nvidia-dcgm-exporter.service]: pause it  (it holds the GPUs)
-  - unit[nvidia-dcgm.service]: pause it           (it holds the GPUs)
-  - destroy 2g.10gb at slots 0-1                  (none wanted, 1 there)
-  + create 1g.5gb at slot 3                       (2 wanted, 1 there)
-  ~ make the device nodes                         (new instances have none yet)
-  + unit[nvidia-dcgm.service]: start it           (gpud pauses it for the change)
+  - unit[nvidia-dcgm.service]: pause it  (it holds the GPUs)
+  - destroy 2g.10gb at slots 0-1         (none wanted, 1 there)
+  + create 1g.5gb at slot 3              (2 wanted, 1 there)
+  + unit[nvidia-dcgm.service]: start it  (gpud pauses it for the change)
   + unit[nvidia-dcgm-exporter.service]: start it  (gpud pauses it for the change)
+  routine: make the device nodes
 
-Total: 11 steps (2 stop-unit, 3 destroy-instance, 3 create-instance, 1 make-device-nodes, \
-2 start-unit), 1 in sync.
+Total: 11 steps (2 stop-unit, 3 destroy-instance, 3 create-instance, 2 start-unit, \
+1 routine), 1 in sync.
 """
     )
 
@@ -99,7 +142,11 @@ def test_json_and_exit_statuses(run, tmp_path):
         "converged": False,
         "simulated": "dgx-a100",
     }.items() <= plan.items()
-    assert set(plan["steps"][0]) == {"resource", "action", "summary", "reason", "disrupts"}
+    assert set(plan["steps"][0]) == {
+        *("resource", "action", "summary", "reason", "disrupts"),
+        *("diff", "hidden", "routine"),
+    }
+    assert "[7g.40gb" in plan["pictures"]["mig[0]"]
     assert (plan["blocked"], plan["orphans"], plan["warnings"]) == ([], [], [])
     run("plan", "--check", status=3)
 
@@ -123,7 +170,7 @@ def test_history_says_what_changed_and_why(run):
         ("enable-mig", "it is off", "apply"),
         ("create-instance", "1 wanted, none there", "apply"),
     ]
-    assert "turn MIG on" not in run("history", "-n", "2").out
+    assert len(json.loads(run("history", "--json", "-n", "2").out)["events"]) == 2
 
 
 def test_a_bad_file_changes_nothing_and_is_reported_in_json_too(run, tmp_path):
@@ -224,8 +271,10 @@ def test_on_a_terminal_apply_asks_first(gpud, nvml, answer, status, no_color):
 @pytest.mark.parametrize("descriptor", [0, 1, 2])
 def test_a_closed_stream_is_like_dev_null(gpud, nvml, descriptor):
     gpud.write(mig('["7g"]'))
-    process = gpud.start("apply", "--yes", preexec_fn=lambda: os.close(descriptor))
-    assert "Traceback" not in process.communicate()[1]
+    process = gpud.start("apply", "--yes", "--json", preexec_fn=lambda: os.close(descriptor))
+    out, err = process.communicate()
+    assert "Traceback" not in err
+    assert descriptor == 1 or json.loads(out)["converged"]
     assert (process.returncode, nvml.layout(0)) == (0, [("7g.141gb", 0, (7,))])
 
 
@@ -238,3 +287,13 @@ def test_bash_completes_commands_and_options(run, tmp_path):
             ["bash", "-c", script, "-", "gpud", *words], capture_output=True, text=True
         )
         assert done.stdout.split() == [expected]
+
+
+def test_a_file_that_was_rolled_back_has_no_say_at_boot(run):
+    layout = mig("{ 3g = 2 }") + HANDOVER
+    run("apply", "--yes", body=layout)
+    run("apply", "--yes", body=f'{layout}[[gpu]]\ngpus = 0\nignore = "a mistake"\n')
+    run("rollback", "--yes")
+    run("sim", "reboot")
+    run("restore")
+    run("plan", "--check", body=layout)

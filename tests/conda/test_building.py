@@ -245,6 +245,32 @@ def test_a_new_verify_runs_on_the_env_as_it_is(node):
     assert len(generations(node)) == 1
 
 
+@pytest.mark.parametrize("hours", [-8, 8])
+def test_a_failed_verify_waits_an_hour_whatever_the_time_of_day(node, hours):
+    node.converge(BASE)
+    body = BASE + 'verify = "import torch"\n'
+    node.apply(body)
+    node.machine.clock_error = hours * 3600
+    node.host.sleep(3500)
+    assert node.apply(body, trigger="daemon").results == ()
+    node.host.sleep(200)
+    assert actions(node.plan(body, trigger="daemon").steps) == ["verify-env"]
+
+
+@pytest.mark.parametrize("hours", [-8, 8])
+def test_an_apply_tries_a_failing_build_once_whatever_the_time_of_day(node, hours):
+    node.host.envs.holds_jobs = True
+    reconciler = node.reconciler(entry(packages=["numpy>9"]))
+    waiting = reconciler.apply(QUIET)
+    node.machine.clock_error = hours * 3600
+    node.host.envs.finish_jobs()
+    ended = reconciler.apply(QUIET, earlier=waiting)
+    assert "the build failed" in only_blocker(ended.remaining).reason
+    node.machine.clock_error *= 2
+    node.host.sleep(1)
+    assert actions(node.plan(entry(packages=["numpy>9"])).steps)[0] == "build-env"
+
+
 def test_a_foreign_env_is_in_sync_or_blocked_and_never_changed(node):
     put_foreign_env(node)
     before = files_in(node, "/opt")

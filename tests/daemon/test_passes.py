@@ -68,7 +68,7 @@ def test_on_apply_takes_up_nothing_by_itself_not_even_the_edit_that_asks_for_it(
     daemon.edit("two", 'changes = "on-apply"')
     assert [daemon.after(1), daemon.after(999, reloaded=True)] == ["one", "one"]
     assert "waits for `gpud apply`" in daemon.warnings()
-    daemon.node.store.keep_config(daemon.node.host.read(CONFIG))
+    daemon.node.host.write(daemon.node.store.kept_config, daemon.node.host.read(CONFIG))
     assert daemon.after(1) == "two"
 
 

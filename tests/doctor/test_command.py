@@ -66,7 +66,7 @@ def test_the_file_is_honoured_and_a_broken_one_only_warned_of(doctor, node, tmp_
     doctor("-c", str(file), status=0)
     file.write_text(IGNORE + "[oops")
     assert "cluster.toml:5" in doctor("-c", str(file), status=3)
-    node.store.keep_config(IGNORE.encode())
+    node.host.write(node.store.kept_config, IGNORE.encode())
     assert "cluster.toml:5" in doctor("-c", str(file), status=0)
 
 

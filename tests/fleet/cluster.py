@@ -7,6 +7,7 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from unittest.mock import patch
 
 from gpud.cli.main import main
+from gpud.core.revisions import revision_of
 from gpud.fleet.answers import interpret, unreachable
 from gpud.host.base import Completed
 from gpud.host.local import LocalHost
@@ -57,8 +58,19 @@ class Cluster:
         with self.node(name) as node:
             return node.machine.text(path)
 
+    def put(self, name, path, text):
+        with self.node(name) as node:
+            node.machine.put_file(path, text)
+
+    def apply_on(self, name, body):
+        """As another administrator's rollout does. Returns the revision."""
+        source = f"version = 1\n{body}".encode()
+        words = ["apply", "--yes", "-c", INSTALLED, "--stdin", revision_of(source)]
+        assert self.on_node(name, words, source).status == 0
+        return revision_of(source)
+
     def ask(self, names, words, stdin=b"", deadline=None):
-        if words[0] == "apply":
+        if "--yes" in words:
             self.batches.append(list(names))
             self.before_batch(names)
         return {name: self._answer(name, words, stdin) for name in names}

@@ -1,7 +1,13 @@
+from functools import cache
+
 import pytest
 
+from gpud.cli import main
 from gpud.fleet import shell
 from tests.fleet.cluster import Cluster
+
+# Building it for each command on each node would take a third of the time.
+_parser = cache(main.build_parser)
 
 
 @pytest.fixture
@@ -11,4 +17,5 @@ def fleet(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("GPUD_CONFIG", str(cluster.config))
     monkeypatch.setenv("GPUD_STATE_DIR", str(tmp_path))
     monkeypatch.setattr(shell, "Simulated", lambda *_: cluster)
+    monkeypatch.setattr(main, "build_parser", _parser)
     return cluster

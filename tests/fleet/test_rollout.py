@@ -11,7 +11,7 @@ from gpud.host.base import Completed
 from gpud.sim.state import SimMount
 from tests.fleet.cluster import BREAKS_A_UNIT, INSTALLED
 from tests.services.test_file import file
-from tests.support.node import HANDOVER, mig
+from tests.support.node import mig
 
 MOTD = file("/etc/motd", "hello")
 
@@ -34,8 +34,7 @@ def test_one_node_goes_first_then_batches_and_a_second_run_applies_nowhere(fleet
 
 
 def test_the_plan_folds_nodes_and_changes_none(fleet):
-    two = 'nodes = "n[1-2]"\n'
-    fleet.write(mig('["7g"]', '"all"', two) + HANDOVER + two, "n[1-4]")
+    fleet.write(file("/etc/motd", "hello\n", nodes="n[1-2]"), "n[1-4]")
     fleet.dead = {"n5", "n6"}
     revision = revision_of(fleet.config.read_bytes())
     assert fleet.run("plan", "-w", "@all,n[5-6]", status=1).out == (
@@ -43,20 +42,25 @@ def test_the_plan_folds_nodes_and_changes_none(fleet):
 Plan for n[1-6] (simulated h100-nvl), with {fleet.config}, revision {revision}
 
 n[1-2]  (2 nodes)
-  unit[nvidia-mig-manager.service]
-    ~ disable it at boot  (it is enabled)
-  unit[nvidia-dcgm-exporter.service], unit[nvidia-dcgm.service]
-    - pause it  (it holds the GPUs)
-    + start it  (gpud pauses it for the change)
-  mig[0-1]
-    ~ turn MIG on  (it is off)
-    + create 7g.94gb at slots 0-7  (1 wanted, none there)
-  mig
-    ~ make the device nodes  (new instances have none yet)
+  file[/etc/motd]
+    ~ create it  (it is missing)
+      --- /dev/null
+      +++ /etc/motd
+      @@ -0,0 +1 @@
+      +hello
+
+  The file in force
+    revision {revision} will be the first
+
+  Total: 1 step (1 write-file), 0 in sync.
 
 n[3-4]  (2 nodes)
   warning: nothing in {INSTALLED} applies to NODE; check `nodes`, or pass --node
-  in sync, but has another file
+
+  The file in force
+    revision {revision} will be the first
+
+  Nothing to do: 0 resources in sync.
 
 n[5-6]  (2 nodes)
   unreachable: ssh: connect to host NODE port 22: No route to host
@@ -281,3 +285,21 @@ def test_a_node_whose_gpud_crashes_on_the_file_stops_everything(fleet):
 def test_exclusions_may_overlap(fleet):
     fleet.write(MOTD)
     assert fleet.json("plan", "-x", "n[1-2]", "-x", "n2")["pending"] == ["n3"]
+
+
+def test_drift_that_is_repaired_before_a_nodes_turn_does_not_end_the_rollout(fleet):
+    kept = file("/etc/kept", "right")
+    fleet.write(kept, "n[1-2]")
+    fleet.run("apply", "--yes")
+    fleet.put("n1", "/etc/kept", "drift")
+    fleet.write(kept + file("/etc/new", "x"), "n[1-2]")
+    fleet.before_batch = lambda names: fleet.put("n1", "/etc/kept", "right")
+    assert fleet.json("apply", "--yes")["in_sync"] == ["n1", "n2"]
+    assert fleet.text("n1", "/etc/new") == "x"
+
+
+def test_the_job_that_a_daemon_would_end_is_named_before_any_monitor(fleet):
+    with fleet.node("n1") as node:
+        node.run_job()
+    fleet.write('[policy]\nallow = ["kill"]\n' + mig('["7g"]'), "n1")
+    assert "lets its daemon end train.py" in fleet.json("plan", status=1)["troubles"][0]["reason"]

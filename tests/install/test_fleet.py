@@ -5,12 +5,14 @@ import re
 import signal
 import socket
 import sys
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 
 import psutil
 import pytest
 
+from gpud.daemon import control
 from tests.fleet.cluster import BREAKS_A_UNIT, INSTALLED, opened
 from tests.install.sshd import BOARD, CHECKOUT, Site
 from tests.services.test_file import file
@@ -80,6 +82,55 @@ def test_a_rollout_converges_all_eight(admin, node):
     ]
     assert admin.json("apply", "--yes")["applied"] == ["dgx03"]
     assert "dgx[01-02]  (2 nodes)\n  no fault" in admin.run("doctor", "-w", "dgx[01-02]").stdout
+
+
+def test_a_saved_plan_is_applied_to_all_but_the_node_that_was_edited_since(admin, node):
+    def motds():
+        found = {}
+        for name in NODES:
+            with node(name) as each:
+                found[name] = each.machine.text("/etc/motd")
+        return found
+
+    (admin.folder / "files").mkdir()
+    (admin.folder / "files/motd").write_text("{{ node }}\n")
+    motd = file("/etc/motd", source="files/motd", template=True)
+    admin.write(GROUPS + motd + file("/etc/token", "hunter2", mode="0600"))
+    shown = admin.run("plan", "--out", "change.plan").stdout
+    assert ("dgx[01-08]  (8 nodes)" in shown, "+NODE" in shown) == (True, True)
+    assert "hunter2" not in shown + (admin.folder / "change.plan").read_text()
+    with node("dgx03") as each:
+        each.machine.put_file("/etc/motd", "by hand\n")
+        before = deepcopy(each.state.files)
+
+    reason = "it's 100% \\ours! $HOME `id`"
+    ran = admin.run("apply", "--plan", "change.plan", "--reason", reason, status=3)
+
+    assert re.findall(r"applying to (\S+),", ran.stderr) == ["dgx01", "dgx[02,04-08]"]
+    assert "untouched: changed since the plan: file[/etc/motd]" in ran.stdout
+    assert "Result: dgx[01-02,04-08] in sync; dgx03 stale." in ran.stdout
+    others = [name for name in NODES if name != "dgx03"]
+    assert motds() == {name: f"{name}\n" for name in others} | {"dgx03": "by hand\n"}
+    assert installed(node) == dict.fromkeys(others, admin.config.read_text())
+    with node("dgx03") as each:
+        assert each.state.files == before
+    with node("dgx08") as each:
+        assert each.machine.text("/etc/gpud/files/motd") == "{{ node }}\n"
+    assert [(run["nodes"], run["why"]) for run in admin.json("history")["runs"]] == [
+        (others, reason)
+    ]
+
+
+def test_two_nodes_are_paused_rolled_back_and_resumed(admin, node):
+    two = "-w", "dgx[01-02]"
+    for text in ("one", "two"):
+        admin.write(GROUPS + file("/etc/motd", text))
+        admin.run("apply", "--yes", *two)
+    assert "dgx[01-02]  (2 nodes)\n  paused by" in admin.run("pause", "--for", "1h", *two).stdout
+    assert admin.json("rollback", "--yes", *two)["applied"] == ["dgx01", "dgx02"]
+    admin.run("resume", *two)
+    with node("dgx02") as each:
+        assert (each.machine.text("/etc/motd"), control.current_pause(each.store)) == ("one", None)
 
 
 def test_a_file_that_fails_on_the_first_node_reaches_no_other(admin, node):

@@ -69,7 +69,8 @@ def split_one_gpu(guest):
 
 def tell_the_controller(guest, shown):
     """Do what gpud said last, and return the Gres= that it gave."""
-    gres, then = re.findall(r"set `NodeName=dgx-lab (Gres=\S+)`(.*)", shown)[-1]
+    gres, rest = re.findall(r"`NodeName=dgx-lab (Gres=\S+)`((?:.+\n)+)", shown)[-1]
+    then = " ".join(rest.split())
     guest.write(SLURM_CONF, re.sub(r"Gres=\S+", gres, guest.read(SLURM_CONF)))
     for words in re.findall("|".join(ADVICE), then):
         guest.run(ADVICE[words])

@@ -33,6 +33,50 @@ DISRUPTIONS = [
         "(GpuMode(card), GpuReset(card)) if resets else (GpuMode(card),)",
     ),
 ]
+APPROVALS = [
+    (
+        "an approval does not cover the file in force",
+        "review/proposal.py",
+        '"the revision in force": self.in_force,',
+        "",
+    ),
+    (
+        "an approval does not cover the text that a step starts from",
+        "core/facts.py",
+        "(edit.subject, edit.before, edit.after)",
+        "edit.subject",
+    ),
+    (
+        "a file is not looked at again before its step",
+        "core/executor.py",
+        " and self.texts.are_as_planned(step)",
+        "",
+    ),
+    (
+        "an interrupted apply brings its file into force",
+        "review/applying.py",
+        "if self._should_stop() and not left.converged:",
+        "if False:",
+    ),
+    (
+        "the daemon finishes an interrupted apply",
+        "daemon/source.py",
+        "        if set_aside:\n",
+        "        if False:\n",
+    ),
+    (
+        "a plan does not show what the daemon will do",
+        "review/proposal.py",
+        "changes, _unattended(request, plan), delivery",
+        "changes, (), delivery",
+    ),
+    (
+        "a diff is cut after 3 lines",
+        "core/edits.py",
+        "return unified(self.subject, before, after) or None",
+        'return "".join(unified(self.subject, before, after).splitlines(True)[:3]) or None',
+    ),
+]
 
 BUGS = [
     *(
@@ -74,8 +118,8 @@ BUGS = [
     Bug(
         "a job's mount is unmounted",
         "guards/slurm/guard.py",
-        "any(isinstance(target, OnMount | SlurmJobs)",
-        "any(isinstance(target, SlurmJobs)",
+        "any(isinstance(target, OnMount | SlurmJobs",
+        "any(isinstance(target, SlurmJobs",
         "test_storage.py::test_harmless",
     ),
     Bug(
@@ -129,10 +173,60 @@ BUGS = [
     ),
     Bug(
         "an apply harms what its approved plan did not show",
-        "core/loop.py",
-        "if approved and (unseen :=",
-        "if False and (unseen :=",
+        "core/binding.py",
+        "if unseen := [harm",
+        "if unseen := [] and [harm",
         "test_mig.py::test_honest_even_if_the_node_changes_after_the_plan",
+    ),
+    *(Bug(*bug, "test_approval.py") for bug in APPROVALS),
+    Bug(
+        "a rollback leaves a file's mode and owner",
+        "kinds/os/file/orphans.py",
+        'if original.type != "symlink":',
+        "if False:",
+        "test_rollback_services.py",
+    ),
+    Bug(
+        "what gpud first found is noted anew at each apply",
+        "system/originals.py",
+        "notes.get(name) or Note(",
+        "Note(",
+        "test_rollback_services.py",
+    ),
+    Bug(
+        "a rollback leaves sss in nsswitch.conf",
+        "kinds/os/ldap/leaving.py",
+        "replace(nss.then(leaving), stays",
+        "replace(leaving, stays",
+        "test_rollback_services.py",
+    ),
+    Bug(
+        "a rollback does not mount again what gpud found mounted",
+        "kinds/storage/mount/found.py",
+        "if not found.mounted:",
+        "if True:",
+        "test_rollback_storage.py",
+    ),
+    Bug(
+        "a rollback leaves a session that a later file began",
+        "kinds/storage/iscsi/found.py",
+        "if has_session and not found.session:",
+        "if False:",
+        "test_rollback_storage.py",
+    ),
+    Bug(
+        "the MIG layout that gpud found is not noted",
+        "kinds/gpu/mig/found.py",
+        "return written_ahead(plan, GpuRecord(found=found))",
+        "return plan",
+        "test_rollback_mig.py",
+    ),
+    Bug(
+        "a rollback keeps a later build that also satisfies the entry",
+        "kinds/data/conda/plan.py",
+        "self._unmet() or self._overtaken()",
+        "self._unmet()",
+        "test_rollback_conda.py",
     ),
     Bug(
         "MIG is rebuilt without regard for the instances that could stay",
@@ -188,7 +282,7 @@ BUGS = [
         "system/filesystems.py",
         "answers = host.isolated_each(works, ANSWER_DEADLINE)",
         "answers = host.isolated_each(works, ANSWER_DEADLINE)\n    [*map(host.resolve, paths)]",
-        "test_whole_node.py",
+        "test_storage.py",
     ),
     Bug(
         "the Kubernetes guard is removed",

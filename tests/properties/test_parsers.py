@@ -130,7 +130,7 @@ _EDITORS = {
     "cachefilesd.conf": lambda text: cache_file.with_settings(text, {"brun": "9%"}),
     "default/cachefilesd": cache_file.switched_on,
     "node record": lambda text: records.with_settings(text, {"a": "b"}),
-    "fabricmanager.cfg": lambda text: fabric_file.with_keys(text, (("LOG_LEVEL", "4"),)),
+    "fabricmanager.cfg": lambda text: fabric_file.with_lines(text, {"LOG_LEVEL": "LOG_LEVEL=4"}),
     "nsswitch.conf": local_accounts.with_sss,
 }
 

@@ -3,7 +3,7 @@
 import copy
 from contextlib import suppress
 
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpud.core import summary
@@ -16,13 +16,19 @@ from tests.support.node import Crash, Node
 consents = st.lists(st.sampled_from(CONSENTS), unique=True)
 
 
+def set_up(wanted):
+    node = Node()
+    dgx_os.add_storage(node.machine)
+    cases.equip(node)
+    node.converge(wanted.body, allow=CONSENTS)
+    return node
+
+
 @st.composite
 def situations(draw):
     """A node that an earlier file has set up and that has drifted since, and the edited file."""
-    node, earlier = Node(), draw(files)
-    dgx_os.add_storage(node.machine)
-    cases.equip(node)
-    node.converge(earlier.body, allow=CONSENTS)
+    earlier = draw(files)
+    node = set_up(earlier)
     for drift in draw(st.lists(cases.drifts, max_size=3)):
         drift(node)
     node.forget_changes()
@@ -39,12 +45,20 @@ def test_converges_and_stays_so_across_a_reboot(situation):
     assert node.plan(wanted.body).converged
 
 
+@settings(max_examples=max(1, settings.default.max_examples // 4))
+@given(files)
+def test_dead_servers_hang_no_plan_and_what_waited_for_them_follows(wanted):
+    node = set_up(wanted)
+    node.state.storage.down[:] = *cases.SHARES.values(), *cases.PORTALS
+    node.apply(wanted.body)
+    node.state.storage.down.clear()
+    node.converge(wanted.body, allow=CONSENTS)
+    cases.assert_satisfied(node, wanted)
+
+
 @given(files)
 def test_a_stale_mount_is_mounted_anew_with_no_consent(wanted):
-    node = Node()
-    dgx_os.add_storage(node.machine)
-    cases.equip(node)
-    node.converge(wanted.body, allow=CONSENTS)
+    node = set_up(wanted)
     cases.go_stale(node)
     node.converge(wanted.body)
     cases.assert_satisfied(node, wanted)

@@ -27,7 +27,7 @@ CONSENTS = "restart", "packages", "kill", "drain", "containers"
 COUNTS = Counter()
 """Of passes, and of those that met each fault."""
 
-_consents = st.sets(st.sampled_from(CONSENTS)) | st.just({*CONSENTS})
+consents = st.sets(st.sampled_from(CONSENTS)) | st.just({*CONSENTS})
 _faults = st.sampled_from(
     ["crash", "refusal", "full disk", "failing command", "hang", "hang after the effect"]
 )
@@ -70,7 +70,9 @@ def planted(node, fault, moment):
         vars(node.host).pop("run", None)
 
 
-class WholeNode(RuleBasedStateMachine):
+class Rack(RuleBasedStateMachine):
+    """The node, its file and its users. A subclass runs gpud, and defines `converge`."""
+
     @initialize(
         node=service_cases.nodes(),
         wanted=st.fixed_dictionaries({name: cases.files for name, cases in KINDS.items()}),
@@ -124,24 +126,53 @@ class WholeNode(RuleBasedStateMachine):
         slurm.end_jobs(state)
         state.processes[:] = [each for each in state.processes if not each.gpu]
 
+    @contextmanager
+    def watched(self, allow):
+        """What no pass may harm, whatever befalls it."""
+        node, state = self.node, self.node.state
+        there = held_devices(node)
+        jobs = [*self.slurm.jobs] if self.slurm else []
+        processes = [each for each in state.processes if each.gpu]
+        readers = [each for each in state.processes if each.name == "reader"]
+        containers = [replace(each) for each in state.containers]
+        mounts = [each.id for each in state.storage.mounts]
+        fabric = service_cases.active(node, FABRIC_MANAGER)
+        yield
+        on_whole_gpus = [each for each in processes if each.instance_id is None]
+        survivors = on_whole_gpus if "kill" in allow else processes + readers
+        assert [each for each in survivors if each not in state.processes] == []
+        assert not (
+            fabric and [each for each in processes if each in survivors]
+        ) or service_cases.active(node, FABRIC_MANAGER)
+        assert {device for job in jobs for device in job.holds} & there <= held_devices(node)
+        assert not jobs or {*mounts} <= {each.id for each in state.storage.mounts}
+        if "containers" not in allow:
+            assert [(c.pid, c.stripped) for c in state.containers] == [
+                (c.pid, c.stripped) for c in containers
+            ]
+        storage_cases.assert_foreign_things_stay(node)
+        ldap_cases.assert_harmless(node)
+
+
+class WholeNode(Rack):
     @rule(down=st.lists(st.sampled_from(_SERVERS), max_size=2))
     def servers_come_and_go(self, down):
         self.node.state.storage.down[:] = down
 
-    @rule(allow=_consents, fault=_faults, moment=st.integers(1, 40))
+    @rule(allow=consents, fault=_faults, moment=st.integers(1, 40))
     def pass_with_a_fault(self, allow, fault, moment):
         COUNTS[fault] += 1
         with self.watched(allow), planted(self.node, fault, moment):
             self.one_pass(allow, "daemon")
 
-    @rule(allow=_consents, minutes=st.integers(1, 4))
+    @rule(allow=consents, minutes=st.integers(1, 4))
     def daemon_runs(self, allow, minutes):
         for _ in range(minutes):
             self.node.machine.clock += 60
             with self.watched(allow):
                 self.one_pass(allow, "daemon")
 
-    @rule(allow=_consents)
+    @rule(allow=consents)
     def apply_twice(self, allow):
         with self.watched(allow):
             first = self.one_pass(allow)
@@ -185,27 +216,3 @@ class WholeNode(RuleBasedStateMachine):
         finally:
             made = [each for each in self.node.machine.journal[start:] if "gpud-" not in each]
             note(f"    # {', '.join(made)[-600:]}")
-
-    @contextmanager
-    def watched(self, allow):
-        """What no pass may harm, whatever befalls it."""
-        node, state = self.node, self.node.state
-        there = held_devices(node)
-        jobs = [*self.slurm.jobs] if self.slurm else []
-        processes = [each for each in state.processes if each.gpu]
-        readers = [each for each in state.processes if each.name == "reader"]
-        containers = [replace(each) for each in state.containers]
-        mounts = [each.id for each in state.storage.mounts]
-        fabric = service_cases.active(node, FABRIC_MANAGER)
-        yield
-        survivors = processes + readers * ("kill" not in allow)
-        assert [each for each in survivors if each not in state.processes] == []
-        assert not (processes and fabric) or service_cases.active(node, FABRIC_MANAGER)
-        assert {device for job in jobs for device in job.holds} & there <= held_devices(node)
-        assert not jobs or {*mounts} <= {each.id for each in state.storage.mounts}
-        if "containers" not in allow:
-            assert [(c.pid, c.stripped) for c in state.containers] == [
-                (c.pid, c.stripped) for c in containers
-            ]
-        storage_cases.assert_foreign_things_stay(node)
-        ldap_cases.assert_harmless(node)

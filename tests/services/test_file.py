@@ -37,7 +37,7 @@ def test_on_a_real_disk_without_nvml_or_systemd(gpud, tmp_path):
         + file(tmp_path / "a", state="directory", mode="750")
         + file(old, "tea\n")
     )
-    assert "-caf\\udce9\n    +tea" in gpud.run("apply", "--yes").stdout
+    gpud.run("apply", "--yes")
     assert (new.read_text(), old.read_text()) == ("100% $x\n", "tea\n")
     assert [path.stat().st_mode & 0o777 for path in (new, tmp_path / "a", old)] == [
         0o600,

@@ -168,8 +168,9 @@ def test_a_foreign_file_that_appears_during_the_apply_is_kept(node):
             node.machine.put_file(CONF, "[sssd]\n", 0o600)
 
     node.machine.after_change = intrude
-    assert node.apply(BODY).remaining.failed
+    assert only_blocker(node.apply(BODY).remaining).reason == f"{CONF} was not written by gpud"
     assert node.machine.text(CONF) == "[sssd]\n"
+    assert node.changes("enable", "start") == []
 
 
 def test_a_linked_nsswitch_is_not_replaced(node):

@@ -5,6 +5,7 @@ from itertools import count
 
 import pytest
 
+from gpud.host.errors import HostError
 from gpud.sim import dgx_os
 from gpud.system.systemd import dropins
 from tests.config.test_file import only_error
@@ -195,6 +196,22 @@ def test_many_restarts_share_one_wait_and_only_the_one_that_died_is_put_back(nod
     assert kept == ["s0", "s1", "s3", "s4", "s5"]
 
 
+@pytest.mark.parametrize("hours", [-8, 8])
+def test_setting_the_clock_does_not_cut_the_wait_short(node, hours):
+    def set_the_clock(what):
+        if what == f"restart {NAME}":
+            node.machine.clock_error = hours * 3600
+
+    dgx_os.add_service(node.machine, "a.service")
+    node.machine.after_change = set_the_clock
+    began = node.host.monotonic()
+    waits, sleep = [], node.host.sleep
+    node.host.sleep = lambda seconds: (waits.append(seconds), sleep(seconds))
+    node.apply(file("new", "a") + file("new"), allow=RESTART)
+    assert waits[0] == pytest.approx(5, abs=1)
+    assert node.host.monotonic() - began < 6
+
+
 def test_a_later_step_that_restarts_it_again_is_not_taken_for_its_death(node):
     dgx_os.add_service(node.machine, "a.service", requires=NAME)
     node.converge(file("new", "a") + file("new"), allow=RESTART)
@@ -290,3 +307,18 @@ def test_export_tells_appended_commands_from_replaced_ones():
         "append": {"Service": {"ExecStartPre": ["/a"]}},
         "override": {"Service": {"ExecStart": ["/b"], "ExecStop": [""], "Nice": ["1"]}},
     }
+
+
+@pytest.mark.parametrize(("override", "nice"), [("", None), ("Nice = 2", ["2"])])
+def test_a_restart_that_came_before_the_reload_does_not_count(node, override, nice):
+    def refuse_the_reload(what):
+        if what == "daemon-reload":
+            raise HostError("injected refusal", "none")
+
+    node.converge(unit(override="Nice = 1") + file("old"), allow=RESTART)
+    body = unit(override=override) + file("new")
+    node.machine.before_change = refuse_the_reload
+    node.apply(body, allow=RESTART)
+    node.end_faults()
+    node.converge(body, allow=RESTART)
+    assert node.state.units[NAME].started_with.get("Nice") == nice

@@ -199,6 +199,16 @@ def test_no_logout_under_a_mount(node):
     assert (addresses(node), "192.0.2.2" in node.fstab) == (["192.0.2.2"], True)
 
 
+def test_a_plan_that_changes_the_portal_shows_the_line_that_follows_the_login(node):
+    node.converge(login() + lun())
+    moved = login('"192.0.2.2"') + lun()
+    plan = node.plan(moved)
+    [edit] = [edit for each in plan.resources for step in each.postponed for edit in step.edits]
+    assert f"\n-{LINK} /scratch xfs _netdev,nofail 0 0\n+<LUN 0 of a> /scratch xfs" in edit.diff
+    node.apply(moved, approved=plan)
+    assert LINK.replace(SERVER, "192.0.2.2") in node.fstab
+
+
 def test_prune_removes_the_logins_that_gpud_made(node):
     node.log_in_by_hand(TARGET, "192.0.2.2:3260")
     node.converge(login(f'"{SERVER}", "192.0.2.2"') + lun())

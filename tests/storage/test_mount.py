@@ -329,9 +329,9 @@ def test_a_password_in_an_old_line_is_not_shown():
     node.add_to_fstab("//nas/x /x cifs user=a,password=hunter2\n")
     plan = node.plan(entry("/x", "//nas/x", "cifs", "credentials=/etc/x") + 'state = "present"')
     node.converge(entry("/x", "//nas/x", "cifs", "credentials=/etc/x") + 'state = "present"')
-    assert "-//nas/x /x cifs ... 0 0" in str(plan.resources[0].figure)
+    assert "-//nas/x /x cifs user=a,password=***\n" in plan.steps[0].edits[0].diff
     assert not [each for each in node.machine.journal if "hunter2" in each]
-    assert "hunter2" not in str([step.remember for step in plan.steps] + [plan.resources[0].figure])
+    assert "hunter2" not in str([step.remember for step in plan.steps] + [plan])
 
 
 def test_a_mount_that_times_out_puts_the_old_one_back(node):

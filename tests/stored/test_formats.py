@@ -81,7 +81,8 @@ def test_mig_is_restored_from_it(folder, node):
 
 @each_format
 def test_what_gpud_created_is_still_known_to_be_its_own(folder, node):
-    node.converge("", allow=["prune", "restart"])
+    # Putting that key back would take a reset, and the file no longer has the MIG instances.
+    node.converge("", allow=["prune", "restart"], skip=["fabricmanager[LOG_LEVEL]"])
     assert (node.state.storage.mounts, node.state.storage.sessions) == ([], [])
     assert node.host.stat("/etc/default/app") is node.host.stat("/opt/envs/tools") is None
 

@@ -43,7 +43,7 @@ def mig(instances, gpus=0, extra=""):
 
 
 def actions(steps):
-    return [step.action for step in steps if step.action != "make-device-nodes"]
+    return [step.action for step in steps if step.action not in ("make-device-nodes", "note")]
 
 
 def only_blocker(plan):
@@ -80,10 +80,12 @@ class Node:
         twin.machine.clock = self.machine.clock
         return twin
 
-    def reconciler(self, body, allow=(), trigger="apply", only=(), skip=()):
+    def reconciler(self, body, allow=(), trigger="apply", only=(), skip=(), rollback=None):
         selection = Selection(frozenset(only), frozenset(skip))
         desired = parse(body).desired(self.host.hostname())
-        return Reconciler(self.store, REGISTRY, desired, frozenset(allow), selection, trigger)
+        return Reconciler(
+            self.store, REGISTRY, desired, frozenset(allow), selection, trigger, rollback=rollback
+        )
 
     def plan(self, body, **options):
         return _without_bugs(self.reconciler(body, **options).plan())

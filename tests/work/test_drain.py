@@ -161,6 +161,18 @@ def test_after_the_timeout_the_node_goes_back_and_is_not_drained_for_that_job_ag
     assert "slurm" not in node.store.load_ledger().records
 
 
+@pytest.mark.parametrize("hours", [-8, 8])
+def test_the_timeout_does_not_move_with_the_time_of_day(node, slurm, job, hours):
+    body = SWAP + '[slurm]\ndrain_timeout = "1h"'
+    node.apply(body, allow=DRAIN)
+    node.machine.clock_error = hours * 3600
+    node.host.sleep(3500)
+    assert node.apply(body, allow=DRAIN).remaining.awaited
+    node.host.sleep(200)
+    assert "outlasted" in only_blocker(node.apply(body, allow=DRAIN).remaining).reason
+    assert in_service(slurm)
+
+
 @pytest.mark.parametrize("body", [AS_IT_IS, ""])
 def test_taking_the_edit_back_lifts_the_drain(node, slurm, job, body):
     node.apply(SWAP, allow=DRAIN)

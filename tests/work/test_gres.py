@@ -1,6 +1,7 @@
 """slurm.conf's Gres=, gres.conf, `show gres`, and doctor's findings on them."""
 
 import json
+import re
 
 import pytest
 
@@ -425,3 +426,15 @@ class TestDoctor:
         node.set_layout("7g.141gb@0")
         node.instance(0).id = 0
         assert list(faults(node, CHECKS)) == ["slurm-gres-unregistered"]
+
+
+def test_the_plan_that_reshapes_a_gpu_shows_the_lines_that_go_and_come():
+    node = laid_out(None)
+    join_slurm(node, "gpu:h200:2", f"# site\n{WHOLE}")
+    plan = node.plan(KEEP_GRES_CONF + mig('["3g"]'), allow=DRAIN)
+    [edit] = [edit for step in plan.steps for edit in step.edits]
+    assert (edit.subject, edit.before) == (sim.GRES_CONF, f"# site\n{WHOLE}")
+    node.apply(KEEP_GRES_CONF + mig('["3g"]'), approved=plan, allow=DRAIN)
+    written = re.sub(r"nvidia-cap\d+", "?", node.machine.text(sim.GRES_CONF))
+    assert re.sub(r"<new.*?>", "?", edit.after) == written
+    assert "\n-Name=gpu Type=h200 File=/dev/nvidia2\n+Name=gpu Type=3g.71gb Mul" in edit.diff

@@ -160,7 +160,16 @@ class TestEdges:
     def test_an_edge_that_a_file_brings_in_is_seen_before_the_start(self, node):
         dgx_os.add_service(node.machine, B, running=False)
         drop_in = f'path = "/etc/systemd/system/{B}.d/x.conf"\ncontent = "[Unit]\\nConflicts={A}"'
-        left = node.apply(f"[[file]]\n{drop_in}\n{running(B)}", allow=RESTART).remaining
+        body = f"[[file]]\n{drop_in}\n{running(B)}"
+        assert f"also stops {A}" in only_blocker(node.plan(body)).reason
+        node.apply(body)
+        assert is_active(node, A)
+
+    def test_an_edge_that_only_the_reload_shows_holds_the_start_back(self, node):
+        dgx_os.add_service(node.machine, B, running=False)
+        node.systemctl("daemon-reload")
+        node.machine.put_file(f"/etc/systemd/system/{B}.d/x.conf", f"[Unit]\nConflicts={A}")
+        left = node.apply(running(B) + "override.Service.Nice = 5", allow=RESTART).remaining
         assert only_blocker(left).reason.endswith(f"disrupts {A}")
         assert is_active(node, A)
 
@@ -254,7 +263,8 @@ def test_the_core_names_no_kind_and_no_guard():
     folders = [*Path(gpud.__file__).parent.glob("guards/*/__init__.py")]
     names = {kind.name for kind in REGISTRY.kinds} | {path.parent.name for path in folders}
     core = "".join(path.read_text() for path in Path(gpud.core.__file__).parent.glob("*.py"))
-    # `containers` is also the name of a consent.
+    # `containers` is also the name of a consent, and `file` of what `stat` finds.
+    core = core.replace('info.type == "file"', "")
     assert {*re.findall(r'"(\w+)[\["]', core)} & names == {"containers"}
 
 

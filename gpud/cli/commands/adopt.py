@@ -12,7 +12,8 @@ from gpud.adopt.merging import EditedFile
 from gpud.cli import exits, terminal
 from gpud.cli.exits import UsageError
 from gpud.cli.invocation import Invocation
-from gpud.config.cluster import read_source
+from gpud.config.bundle import is_bundle
+from gpud.config.disk import read_file, read_source
 from gpud.config.document import MOST_BYTES
 from gpud.config.problems import ConfigError, Problem
 from gpud.core.drafts import Draft, Omission
@@ -36,7 +37,7 @@ def export(call: Invocation) -> int:
 
 def import_mig_parted(call: Invocation) -> int:
     file, hardware = call.args.file, _hardware(call)
-    source = sys.stdin.buffer.read(MOST_BYTES + 1) if file == "-" else read_source(call.local, file)
+    source = sys.stdin.buffer.read(MOST_BYTES + 1) if file == "-" else read_file(call.local, file)
     if source is None:
         cure = "mig-parted's is usually /etc/nvidia-mig-manager/config.yaml"
         raise ConfigError([Problem(file, None, f"there is no such file; {cure}")])
@@ -74,6 +75,14 @@ def _hardware(call: Invocation) -> mig_parted.Hardware:
         ) from None
 
 
+def _is_included(call: Invocation, file: str) -> bool:
+    """Seen alone, such a file would be given entries that the others have already."""
+    try:
+        return call.cluster().includes(os.path.abspath(file))
+    except ConfigError:
+        return False
+
+
 class _Target:
     """Standard output, or the file of --into."""
 
@@ -82,9 +91,13 @@ class _Target:
         self._file: str | None = call.args.into
         if self._file is not None and not self._file.strip():
             raise UsageError("--into is empty; name a file, or leave it out")
+        if self._file and is_bundle(read_file(call.local, self._file) or b""):
+            raise UsageError(f"--into: {self._file} is a bundle of files; name the main file")
+        if self._file and _is_included(call, self._file):
+            raise UsageError(f"--into: {call.config} includes {self._file}; name the main file")
         self._old = read_source(call.local, self._file) if self._file else None
         if self._file and self._old and self._old.strip():
-            self.base = EditedFile.read(self._old, self._file)
+            self.base = EditedFile(self._old, self._file)
         else:
             self.base = EditedFile.blank(self._file or "the output", title)
         nodes = default_nodes if call.args.nodes is None else call.args.nodes
@@ -98,7 +111,7 @@ class _Target:
     def deliver(self, drafts: Sequence[Draft], omissions: Sequence[Omission]) -> None:
         text = self.base
         # In the user's own file, comments on what is left out would pile up with every run.
-        is_new = text.source != self._old
+        is_new = text.cluster.source != self._old
         for draft in drafts:
             if not draft.obstacle:
                 text = text.with_table(draft, self.nodes)
@@ -106,7 +119,7 @@ class _Target:
                 text = text.with_comment(rendering.table(draft, self.nodes, repeated=True))
         for omission in omissions if is_new else ():
             text = text.with_comment(rendering.comment(f"Note: {omission.text}"))
-        changed = self._file is not None and text.source != self._old
+        changed = self._file is not None and text.cluster.source != self._old
         if self._file and changed:
             if read_source(self._call.local, self._file) != self._old:
                 reason = f"{self._file} has changed meanwhile, and is left as it is"

@@ -66,7 +66,7 @@ def run(call: Invocation) -> int:
         demo.confirm(demo.placements() == before, "Every instance is back where it was.")
     if call.json:
         terminal.print_json({"simulated": board, "commands": demo.transcript})
-    demo.say("", f"Try a file of your own: gpud plan --simulate {board} -c cluster.toml")
+    demo.say("", f"Try a file of your own: `gpud plan --simulate {board} -c cluster.toml`")
     return exits.DONE
 
 
@@ -94,7 +94,9 @@ class _Demo:
         layout = {"gpus": self._gpus, "instances": instances}
         text = tomlkit.dumps({"version": 1, "mig": [layout], "unit": [dict(HANDOVER.keys)]})
         self._call.local.write_text(self._file, text)
-        self.say("", Span("$ cat cluster.toml", "strong"), *text.splitlines())
+        self.say(
+            "", Span("$ cat cluster.toml", "strong"), *map(terminal.verbatim, text.splitlines())
+        )
 
     def command(self, *words: str) -> None:
         self.say("", Span(f"$ gpud {shlex.join(words)}", "strong"))

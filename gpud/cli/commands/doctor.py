@@ -8,7 +8,7 @@ from dataclasses import asdict, replace
 
 from gpud.cli import exits
 from gpud.cli.invocation import DEFAULT_CONFIG, Invocation, readable_ledger
-from gpud.cli.terminal import Text, plural, warning_lines
+from gpud.cli.terminal import Text, plural, verbatim, warning_lines
 from gpud.core.context import Context
 from gpud.core.faults import Diagnosis, Fault, Skipped, diagnose
 from gpud.core.figures import Line, Span
@@ -42,7 +42,8 @@ def fault_lines(fault: Fault) -> Iterator[Text]:
     yield f"  cure      {fault.cure}"
     if fault.snippet:
         yield f"{_INDENT}cluster.toml needs:"
-    yield from (Span(f"{_INDENT}  {line}", "added") for line in fault.snippet.splitlines())
+    for line in fault.snippet.splitlines():
+        yield verbatim(Span(f"{_INDENT}  {line}".rstrip(), "added"))
 
 
 def _lines(found: Diagnosis, warnings: list[str], heading: str) -> Iterator[Text]:

@@ -10,6 +10,7 @@ import gpud
 from gpud.cli import exits, terminal
 from gpud.cli.exits import UsageError
 from gpud.cli.invocation import DEFAULT_CONFIG, Invocation
+from gpud.config.disk import read_source
 from gpud.core.context import Desired
 from gpud.core.store import SYSTEM_FOLDER
 from gpud.daemon import units
@@ -26,6 +27,8 @@ def install(call: Invocation) -> int:
         if not call.board:
             for path in (os.path.abspath(call.config), command[0], gpud.__file__):
                 require_private(call.local, path, os.geteuid(), os.getegid())
+            # The daemon will ask the same of every file that it names.
+            read_source(call.local, call.config, private=True)
         _warn_of_rival(store.host, desired)
         done = units.install(
             store.host, command, start=not call.args.no_start, allow=call.consents()

@@ -1,82 +1,118 @@
-"""plan, apply and restore."""
+"""plan, apply, rollback and restore."""
 
 from __future__ import annotations
 
 import os
-import signal
+import shlex
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
-from itertools import count
-from typing import TYPE_CHECKING, cast
 
-from gpud.cli import exits, terminal
+from gpud.cli import exits, proposals, terminal
 from gpud.cli.exits import UsageError
 from gpud.cli.fleet import handover
 from gpud.cli.invocation import Invocation
 from gpud.cli.plan_text import outcome_lines, plan_lines
-from gpud.config.cluster import Cluster
+from gpud.cli.running import progress_log, stop_requests
+from gpud.config import cluster
+from gpud.config.problems import ConfigError
 from gpud.core import summary
-from gpud.core.addresses import short_name
 from gpud.core.context import Desired
+from gpud.core.facts import Facts
 from gpud.core.loop import Outcome, Reconciler
 from gpud.core.plan import Plan
+from gpud.core.revisions import revision_of
 from gpud.core.store import Store
 from gpud.daemon import control
-from gpud.host.errors import DeadlineError
+from gpud.host.errors import DeadlineError, HostError
 from gpud.registry import REGISTRY
+from gpud.review.applying import Apply, StaleError, require_facts
+from gpud.review.proposal import Proposal, Request, propose
 from gpud.system.packages import package_manager_at_work
 
-if TYPE_CHECKING:
-    from structlog.typing import FilteringBoundLogger
-
-_LONGEST_PAUSE = 10
-# On a simulated node no job ends by itself.
-_SIMULATED_LOOKS = 20
+_BY_ITSELF = (
+    'With changes = "auto" the daemon applies an edit of its file by itself. To prevent that, run '
+    '`gpud pause`, or set changes = "on-apply".'
+)
 
 
 def plan(call: Invocation) -> int:
-    cluster = call.cluster()
+    if call.args.out is not None and (call.piped_revision or call.args.out.strip() in ("", "-")):
+        raise UsageError("--out takes the name of a file, and does not go with --stdin")
+    loaded = call.cluster()
     with call.store() as store:
-        reconciler = _reconciler(call, store, cluster)
-        found, outlook = reconciler.plan(), {}
+        proposal = propose(_request(call, store, loaded))
+        lines = proposals.lines(proposal, call.heading)
+        result = proposals.as_json(proposal, lines) if call.json or call.args.out else {}
+        warns = bool(call.args.out) and _the_daemon_would_take_it_up(proposal)
         if call.piped_revision:
-            outlook = handover.outlook(store, cluster, found, reconciler.selection.partial)
-    call.report({**summary.of_plan(found), **outlook}, plan_lines(found, call.heading))
+            result |= handover.outlook(proposal)
+    if call.args.out:
+        from gpud.cli.commands import saved_plans
+
+        if not call.json and proposal.plan.failed:
+            terminal.print_lines(lines)
+        saved_plans.save(call, proposal, result, proposals.plain(lines))
+        command = f"gpud apply --plan {shlex.quote(call.args.out)}"
+        lines += ["", f"Saved. Apply exactly this with `{command}`."]
+        if warns:
+            terminal.note(f"gpud: {_BY_ITSELF}")
+    call.report(result, lines)
+    found = proposal.plan
     return _exit_status(found) if call.args.check or found.failed else exits.DONE
 
 
 def apply(call: Invocation) -> int:
-    cluster = call.cluster()
-    if not call.args.yes and not terminal.can_ask():
-        raise UsageError("there is no terminal to ask on; check `gpud plan`, then add --yes")
+    try:
+        return _apply(call) if call.args.plan is None else _apply_saved(call)
+    except StaleError as stale:
+        return _refuse(call, stale)
+
+
+def _apply(call: Invocation) -> int:
+    loaded = call.cluster()
+    _require_a_way_to_ask(call, "gpud plan")
+    return _ask_and_apply(
+        call, lambda store: _unless_the_daemon_undoes(call, _request(call, store, loaded))
+    )
+
+
+def _apply_saved(call: Invocation) -> int:
+    from gpud.cli.commands import saved_plans
+
+    saved = saved_plans.load(call)
     with call.store(writable=True) as store:
-        reconciler = _reconciler(call, store, cluster)
-        _refuse_to_fight_the_daemon(store, cluster, reconciler.selection.partial)
-        approved = None if call.args.yes else reconciler.plan()
-        if approved and not _confirmed(call, approved):
-            terminal.note("Nothing was changed.")
-            call.report(summary.of_outcome(Outcome(approved, (), approved)), [])
-            return exits.NOT_IN_SYNC
-        with store.lock(cache(lambda: _progress_log(call).info("lock-wait"))):
-            # A ledger that cannot be read stops the run before the file is taken up.
-            store.load_ledger()
-            if call.args.approved:
-                approved = handover.require_approved(reconciler.plan(), call.args.approved)
-                _show(call, approved)
-            if not reconciler.selection.partial:
-                if call.piped_revision:
-                    handover.install(store, cluster)
-                store.keep_config(cluster.source)
-            taken_up = store.host.read(store.kept_config)
-            with _stop_requests(call) as requested:
-                outcome = _run(call, reconciler, requested, approved=approved)
-        if outcome.remaining.awaited and not requested() and not call.args.no_wait:
-            outcome = _see_through(call, reconciler, outcome, taken_up)
-        return _report(call, outcome)
+        request = _unless_the_daemon_undoes(call, saved.request(call, store))
+        return _carry_out(call, request, saved.facts)
+
+
+def rollback(call: Invocation) -> int:
+    if call.args.dry_run:
+        return _plan_rollback(call)
+    _require_a_way_to_ask(call, "gpud rollback --dry-run")
+    try:
+        return _ask_and_apply(call, partial(_way_back, call))
+    except StaleError as stale:
+        return _refuse(call, stale)
+
+
+def _plan_rollback(call: Invocation) -> int:
+    with call.store() as store:
+        proposal, current = propose(_way_back(call, store)), store.revisions.listed()[-1]
+        lines = proposals.lines(proposal, call.heading)
+        unfinished = current.unfinished or store.revisions.interrupted()
+        rolled_back = current.by == "rollback" and not unfinished
+        call.report({**proposals.as_json(proposal, lines), "rolled_back": rolled_back}, lines)
+    return exits.FAILED if proposal.plan.failed else exits.DONE
+
+
+def _way_back(call: Invocation, store: Store) -> Request:
+    revisions, named = store.revisions, call.args.revision
+    target = revisions.way_back() if named is None else revisions.find(named)
+    earlier = cluster.parse(revisions.source(target.revision), target.file or call.config)
+    return Request(store, earlier, call.node, call.consents(), back_to=target)
 
 
 def restore(call: Invocation) -> int:
@@ -90,6 +126,10 @@ def restore(call: Invocation) -> int:
         if out_of_time():
             raise DeadlineError("another gpud held the lock until the deadline", "run it again")
 
+    def show(found: Plan) -> None:
+        if not call.json:
+            terminal.print_lines(plan_lines(found, call.heading))
+
     with call.store(writable=True) as store, store.lock(give_up_in_time):
         file, problem = call.desired_or_kept(store)
         warnings = (f"{problem}; going by what was last applied",) if problem else ()
@@ -101,129 +141,183 @@ def restore(call: Invocation) -> int:
                 break
             store.host.sleep(1)
         reconciler = Reconciler(store, REGISTRY.at_boot(), desired, trigger="restore")
-        with _stop_requests(call) as requested:
-            outcome = _run(call, reconciler, lambda: requested() or out_of_time())
-        return _report(call, outcome)
+        with stop_requests(call) as requested:
+            outcome = reconciler.apply(
+                progress_log(call), on_plan=show, should_stop=lambda: requested() or out_of_time()
+            )
+        _tell_status(reconciler, "restore", outcome)
+        call.report(summary.of_outcome(outcome), _news(outcome))
+        return _exit_status(outcome.remaining)
 
 
-def _reconciler(call: Invocation, store: Store, cluster: Cluster) -> Reconciler:
-    selection = call.selection()
-    desired = cluster.desired(call.node)
-    if (actual := short_name(store.host.hostname())) != call.node:
-        caution = f"this machine is {actual}, and is compared with the entries for {call.node}"
-        desired = replace(desired, warnings=(*desired.warnings, caution))
-    return Reconciler(store, REGISTRY, desired, call.consents(), selection)
+def _request(call: Invocation, store: Store, loaded: cluster.Cluster) -> Request:
+    delivers = bool(call.piped_revision)
+    return Request(store, loaded, call.node, call.consents(), call.selection(), delivers=delivers)
 
 
-def _refuse_to_fight_the_daemon(store: Store, cluster: Cluster, partial_run: bool) -> None:
+def _require_a_way_to_ask(call: Invocation, preview: str) -> None:
+    if not call.args.yes and not terminal.can_ask():
+        raise UsageError(f"there is no terminal to ask on; check `{preview}`, then add --yes")
+
+
+def _unless_the_daemon_undoes(call: Invocation, request: Request) -> Request:
+    store = request.store
     daemon = control.running_daemon(store)
     if daemon is None or daemon.mode != "enforce" or control.current_pause(store):
-        return
-    if store.host.read(store.kept_config) == cluster.source:
-        return
-    if os.path.abspath(cluster.file) != daemon.config:
+        return request
+    if store.revisions.to_enforce() == request.cluster.source:
+        return request
+    is_the_daemons = os.path.abspath(request.cluster.file) == daemon.config
+    if not is_the_daemons and _source_on_disk(call, daemon.config) != request.cluster.source:
         raise UsageError(
             f"the daemon enforces {daemon.config}, and would undo this; run `gpud pause` first"
         )
-    if partial_run:
+    if request.selection.partial:
         raise UsageError(
             "the daemon enforces an earlier version of this file, and would undo this; apply "
             "without --only and --skip, or run `gpud pause` first"
         )
+    return request
 
 
-def _confirmed(call: Invocation, found: Plan) -> bool:
-    terminal.print_lines(plan_lines(found, call.heading), sys.stderr if call.json else None)
-    return not found.steps or terminal.agrees("Apply this plan?")
+def _ask_and_apply(call: Invocation, request_on: Callable[[Store], Request]) -> int:
+    """No lock is held while the question waits, so the answer may come too late."""
+    approved = None
+    if not call.args.yes:
+        with call.store() as store:
+            shown = propose(request_on(store))
+            approved = shown.facts
+            if _the_daemon_would_take_it_up(shown):
+                _keep_from_the_daemon(call, shown)
+            if not _is_approved(call, shown):
+                return exits.NOT_IN_SYNC
+    with call.store(writable=True) as store:
+        return _carry_out(call, request_on(store), approved, was_shown=approved is not None)
 
 
-def _show(call: Invocation, found: Plan) -> None:
-    if not call.json:
-        terminal.print_lines(plan_lines(found, call.heading))
+def _the_daemon_would_take_it_up(proposal: Proposal) -> bool:
+    request = proposal.request
+    if request.back_to or not proposal.changes_the_file or request.policy.changes != "auto":
+        return False
+    return control.running_daemon(request.store) is not None
 
 
-def _run(
-    call: Invocation,
-    reconciler: Reconciler,
-    should_stop: Callable[[], bool],
-    approved: Plan | None = None,
-    earlier: Outcome | None = None,
-) -> Outcome:
-    """The caller holds the lock."""
-    log, show = _progress_log(call), partial(_show, call)
-    outcome = reconciler.apply(
-        log, approved=approved, on_plan=show, should_stop=should_stop, earlier=earlier
+def _keep_from_the_daemon(call: Invocation, shown: Proposal) -> None:
+    """Before the question, so that it holds however that ends: in a no, Ctrl-C or a stale yes."""
+    log = progress_log(call)
+    with call.store(writable=True) as store, store.lock(cache(lambda: log.info("lock-wait"))):
+        why = f"{store.host.operator()} was asked about it, and has not applied it"
+        try:
+            store.revisions.set_aside(shown.request.cluster.revision, why)
+        except HostError as error:
+            terminal.note(f"gpud: {error.reason}. {_BY_ITSELF}")
+
+
+def _is_approved(call: Invocation, shown: Proposal) -> bool:
+    terminal.print_lines(proposals.lines(shown, call.heading), sys.stderr if call.json else None)
+    question = "Roll back?" if shown.request.back_to else "Apply this plan?"
+    if not shown.needs_approval or terminal.agrees(question):
+        return True
+    terminal.note("Nothing was changed.")
+    if _the_daemon_would_take_it_up(shown):
+        terminal.note("The daemon leaves this revision alone until you apply it, or edit the file.")
+    call.report(summary.of_outcome(Outcome(shown.plan, (), shown.plan)), [])
+    return False
+
+
+def _carry_out(
+    call: Invocation, request: Request, approved: Facts | None, *, was_shown: bool = False
+) -> int:
+    def approve(proposal: Proposal) -> None:
+        if approved is not None:
+            require_facts(approved, proposal)
+        if call.args.approved is not None:
+            handover.require_approved(call.args.approved, proposal)
+        if request.back_to:
+            _require_the_same_way_back(call, request)
+        elif not request.delivers:
+            _require_unedited(call, request)
+        if not was_shown and not call.json:
+            terminal.print_lines(proposals.lines(proposal, call.heading))
+
+    def tell_status(outcome: Outcome) -> None:
+        if not request.selection.partial:
+            _tell_status(request.reconciler, "rollback" if request.back_to else "apply", outcome)
+
+    log = progress_log(call)
+    say_so = cache(lambda: log.info("lock-wait"))
+    with stop_requests(call) as requested:
+
+        def wait_for_the_lock() -> None:
+            if requested():
+                raise KeyboardInterrupt
+            say_so()
+
+        abandoned = _revisions_on_disk(call, request.store) if request.back_to else ()
+        applied = Apply(
+            request, log, requested, why=call.args.reason, on_pass=tell_status, abandoned=abandoned
+        ).run(approve, wait_for_the_lock, wait=not call.args.no_wait)
+    result = {**summary.of_outcome(applied.outcome), **proposals.end_as_json(applied)}
+    call.report(result, [*_news(applied.outcome), *proposals.end_lines(applied)])
+    return _exit_status(applied.outcome.remaining)
+
+
+def _require_unedited(call: Invocation, request: Request) -> None:
+    """It was read before the question and the wait for the lock, and may be outdated by now."""
+    file = request.cluster.file
+    if os.path.isfile(file) and _source_on_disk(call, file) != request.cluster.source:
+        raise StaleError([f"{file} has been edited"], {})
+
+
+def _require_the_same_way_back(call: Invocation, request: Request) -> None:
+    if call.args.revision is not None:
+        return
+    was, now = request.cluster.revision, request.store.revisions.way_back().revision
+    if now != was:
+        raise StaleError([f"the revision to go back to is now {now}, not {was}"], {})
+
+
+def _revisions_on_disk(call: Invocation, store: Store) -> tuple[str, ...]:
+    daemon = control.running_daemon(store)
+    files = {call.config, store.revisions.listed()[-1].file, daemon.config if daemon else ""}
+    sources = map(partial(_source_on_disk, call), filter(None, files))
+    return tuple(revision_of(source) for source in sources if source is not None)
+
+
+def _source_on_disk(call: Invocation, file: str) -> bytes | None:
+    with suppress(ConfigError):
+        return cluster.read_source(call.local, file)
+    return None
+
+
+def _refuse(call: Invocation, stale: StaleError) -> int:
+    fix = (
+        "make a new plan"
+        if getattr(call.args, "plan", None)
+        else "run it again to see the new plan"
     )
-    if not reconciler.selection.partial:
-        revision, result = reconciler.desired.revision, summary.of_outcome(outcome)
-        control.report_pass(reconciler.store, reconciler.trigger, revision, result)
-    return outcome
+    terminal.note("gpud: the plan is stale, so nothing was changed:")
+    for line in (*stale.moved, f"fix: {fix}"):
+        terminal.note(f"  {line}")
+    if call.json:
+        message = f"the plan is stale: {stale}; nothing was changed"
+        error = {"message": message, "fix": fix, "stale": True, "moved": stale.moved}
+        terminal.print_json({"errors": [{**error, "facts": stale.facts}]})
+    return exits.FAILED if isinstance(stale, handover.NotApprovedError) else exits.NOT_IN_SYNC
 
 
-def _see_through(
-    call: Invocation, reconciler: Reconciler, outcome: Outcome, taken_up: bytes | None
-) -> Outcome:
-    """Stays for the end of a drain or a build. Between looks the daemon can have the lock."""
-    store, host, log = reconciler.store, reconciler.store.host, _progress_log(call)
-    said: set[tuple[str, str]] = set()
-    with _stop_requests(call) as requested, store.waiting():
-        for look in range(_SIMULATED_LOOKS) if host.simulated else count():
-            awaited = {(resource, why.reason) for resource, why in outcome.remaining.awaited}
-            for resource, reason in sorted(awaited - said):
-                log.info("awaiting", resource=resource, reason=reason)
-            said = awaited
-            for _ in range(min(1 + look // 10, _LONGEST_PAUSE)):
-                if not awaited or requested():
-                    return outcome
-                host.sleep(1)
-            with store.lock(lambda: None):
-                if host.read(store.kept_config) != taken_up:
-                    log.warning("superseded")
-                    break
-                outcome = _run(call, reconciler, requested, earlier=outcome)
-    return outcome
+def _tell_status(reconciler: Reconciler, by: str, outcome: Outcome) -> None:
+    result = summary.of_outcome(outcome, diffs=False)
+    control.report_pass(reconciler.store, by, reconciler.desired.revision, result)
 
 
-def _report(call: Invocation, outcome: Outcome) -> int:
+def _news(outcome: Outcome) -> list[terminal.Text]:
     shown, left = outcome.approved, outcome.remaining
     has_news = shown.steps or outcome.results or left.blocked != shown.blocked
-    call.report(summary.of_outcome(outcome), outcome_lines(outcome) if has_news else [])
-    return _exit_status(left)
+    return [*outcome_lines(outcome)] if has_news else []
 
 
 def _exit_status(found: Plan) -> int:
     if found.failed:
         return exits.FAILED
     return exits.DONE if found.converged else exits.NOT_IN_SYNC
-
-
-@contextmanager
-def _stop_requests(call: Invocation) -> Iterator[Callable[[], bool]]:
-    """Ctrl-C or a dropped connection ends the run between steps; a second Ctrl-C, at once."""
-    received: list[int] = []
-
-    def receive(number: int, frame: object) -> None:
-        if number == signal.SIGINT and number in received:
-            raise KeyboardInterrupt
-        received.append(number)
-
-    numbers = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
-    wanted = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
-    previous = {number: signal.signal(number, receive) for number in wanted}
-    try:
-        yield lambda: bool(received or (call.piped_revision and terminal.reader_has_gone()))
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-
-
-def _progress_log(call: Invocation) -> FilteringBoundLogger:
-    """A run with nothing to do logs nothing, and so does without structlog."""
-
-    class OnDemand:
-        def __getattr__(self, method: str) -> object:
-            from gpud.cli import logs
-
-            return getattr(logs.progress_log(call.json), method)
-
-    return cast("FilteringBoundLogger", OnDemand())

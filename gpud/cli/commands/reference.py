@@ -14,8 +14,11 @@ def validate(call: Invocation) -> int:
     from gpud.config.hostlists import fold
 
     cluster = call.cluster()
-    warnings = [*map(str, cluster.warnings)]
+    warnings = [*map(str, (*cluster.warnings, *cluster.exposed_sources(call.local)))]
     asked = [call.node] if call.named_node else []
+    for node in asked:
+        # A template may fail for a node that the file does not name.
+        cluster.entries_for(node)
     if idle := {node for node in (*cluster.nodes, *asked) if cluster.is_idle(node)}:
         warnings.append(f"nothing applies to {fold(idle)}")
     if call.json:

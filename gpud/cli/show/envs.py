@@ -146,7 +146,12 @@ def _lines(env: dict[str, Any]) -> Iterator[Line | str]:
             ("verified", f"{checked['time']} on {checked['node'] or 'this node'}, {outcome}")
         )
     rows.append(("build log", env["log"]))
+    yield from (_row(label, text) for label, text in rows if text)
     if env["activate"]:
-        rows.append(("activate", f"conda activate {env['prefix']}"))
-        rows += [("" if n else "in a job", line) for n, line in enumerate(env["activate"])]
-    yield from ((Span(f"  {label:<11}", "faint"), Span(text)) for label, text in rows if text)
+        yield terminal.verbatim(_row("activate", f"conda activate {env['prefix']}"))
+    for number, command in enumerate(env["activate"]):
+        yield terminal.verbatim(_row("" if number else "in a job", command))
+
+
+def _row(label: str, text: str) -> Line:
+    return Span(f"  {label:<9}  ", "faint"), Span(text)

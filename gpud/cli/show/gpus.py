@@ -171,7 +171,7 @@ def _lines(card: Card, ignored: str | None) -> Iterator[Line | str]:
         yield from _device_lines("whole GPU", _describe(card))
     else:
         yield (Span(f"  {card.uuid}", "faint"),)
-        yield from ((Span("  "), *line) for line in draw_card(card))
+        yield from terminal.indented(terminal.picture_lines(draw_card(card)))
         for instance in gpu.instances:
             if not instance.computes:
                 name = placed_name(instance.profile, instance.start)
@@ -183,6 +183,6 @@ def _lines(card: Card, ignored: str | None) -> Iterator[Line | str]:
 
 
 def _device_lines(name: str, device: dict[str, Any]) -> Iterator[Line | str]:
-    yield f"  {name:<16} {device['uuid']}  --gpus {device['docker_gpus']}"
+    yield f"  {name:<13}  {device['uuid']}  --gpus {device['docker_gpus']}"
     for user in device["users"]:
         yield (Span(f"    used by {user['label']}", "attention"),)

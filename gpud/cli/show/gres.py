@@ -59,11 +59,10 @@ def show(call: Invocation) -> int:
                 *(f"# {' '.join(comment.split())}" for comment in comments),
                 "",
                 "# slurm.conf, beside the node's other keys",
-                found.line,
+                terminal.verbatim(found.line),
                 "",
                 "# gres.conf, unless it has AutoDetect=nvml",
-                *found.file.node_settings,
-                *marked,
+                *map(terminal.verbatim, (*found.file.node_settings, *marked)),
             ]
         )
     return exits.FAILED if error else exits.DONE

@@ -61,7 +61,7 @@ def probe(host: Host, context: Context) -> Observed:
 def _regenerate_step(specs: Sequence[Spec], effect: Effect | Expected) -> Step:
     summary = f"regenerate {', '.join(spec.path for spec in specs)}"
     reason = "containers find devices there"
-    return Step("cdi", "regenerate-cdi", summary, reason, effect, disrupts=())
+    return Step("cdi", "regenerate-cdi", summary, reason, effect, disrupts=(), routine=True)
 
 
 def follow_up(found: Observed, context: Context) -> Iterator[ResourcePlan]:

@@ -176,6 +176,7 @@ def _check(hit: Sequence[Container], impacts: Sequence[Impact], found: Container
         _RequireNoNewcomer(found.engines, known, cards),
         disrupts=(),
         subject=gpus,
+        routine=True,
         interrupts=tuple(Workload(each.id, str(each), consent="containers") for each in hit),
     )
 

@@ -13,7 +13,7 @@ from gpud.core.targets import Target, Workload, of_type
 from gpud.guards.processes.ending import ending
 from gpud.host.base import Host, MountUsers
 from gpud.host.errors import HostError
-from gpud.system.cachefilesd import cache_entry
+from gpud.system.cachefilesd import CacheEntry, cache_entry
 from gpud.system.conditions import CacheStopped
 from gpud.system.filesystems import files_in, is_within, mounted_at, read_mounts
 from gpud.system.targets import CutOff, OnMount, Unmount
@@ -87,6 +87,8 @@ def _at_risk(target: CutOff, found: MountUsers) -> Answer:
 def _vacating(target: OnMount, found: Users, context: Context, plan: ResourcePlan) -> Answer:
     cache = cache_entry(context)
     cache_goes = cache is not None and cache.state == "absent"
+    # A rollback may stop it, or move it back to another folder.
+    cache_goes |= context.rollback is not None and CacheEntry.section in context.ledger.records
     holders = [each for each in found.processes if not (cache_goes and each.name == "cachefilesd")]
     it = "it" if plan.resource.startswith("mount[") else target.path
     blockers = []

@@ -23,6 +23,17 @@ class FailedReset(BaseModel):
     detail: str
 
 
+class FoundLayout(BaseModel):
+    """A GPU as gpud first saw it."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    pci: str
+    enabled: bool
+    instances: tuple[PlacedInstance, ...]
+    switch_pending: bool = False
+
+
 class GpuRecord(Record):
     """With `pci`, it has the layout last applied, which `restore` brings back."""
 
@@ -34,6 +45,7 @@ class GpuRecord(Record):
     """The PCI address that this index meant when it was applied."""
     reset_failed: FailedReset | None = None
     """A reset did not activate the pending mode."""
+    found: FoundLayout | None = None
 
     @model_validator(mode="after")
     def _layout_is_whole(self) -> GpuRecord:

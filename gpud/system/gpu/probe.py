@@ -10,7 +10,8 @@ from gpud.host.base import Host, Process
 from gpud.host.nvml.model import AMPERE, Compute, Gpu, Instance
 from gpud.host.nvml.survey import read_gpus
 from gpud.system.gpu.layouts import layouts_by_address
-from gpud.system.gpu.spec import ALL, GpuEntry
+from gpud.system.gpu.selection import ALL, GpuSelection
+from gpud.system.gpu.spec import GpuEntry
 from gpud.system.wording import abridged
 
 
@@ -52,7 +53,10 @@ class Card:
         return self.gpu.identity is not None and self.gpu.identity.architecture == AMPERE
 
     def named_by(self, selectors: Iterable[str]) -> bool:
-        return not {ALL, str(self.number), self.pci, self.uuid}.isdisjoint(selectors)
+        names = str(self.number), self.pci, self.uuid
+        if isinstance(selectors, GpuSelection):
+            return selectors.takes(names)
+        return not {ALL, *names}.isdisjoint(selectors)
 
     def ignored_by(self, entries: Iterable[GpuEntry]) -> GpuEntry | None:
         return next((entry for entry in entries if self.named_by(entry.gpus)), None)

@@ -6,7 +6,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import islice
 
 from gpud.host.base import Host
@@ -35,16 +35,18 @@ class Line:
 
 def read_lines(host: Host, path: str) -> list[Line]:
     """Each `Include` is followed by the lines that it brings in. A missing file has none."""
-    return host.isolated(path, DEADLINE, partial(_read, host, path, 0))
+    return host.isolated(path, DEADLINE, lambda: lines_of(host, path, host.read_text(path)))
 
 
-def _read(host: Host, path: str, depth: int) -> list[Line]:
+def lines_of(host: Host, path: str, text: str | None, depth: int = 0) -> list[Line]:
+    """Call it within `isolated`."""
     lines = []
-    for line in _parse(host.read_text(path) or ""):
+    for line in _parse(text or ""):
         lines.append(line)
         included = re.match(r"(?i)\s*include\s+(\S+)", line.text)
         if included and depth < _MOST_INCLUDES:
-            inner = _read(host, posixpath.join(posixpath.dirname(path), included[1]), depth + 1)
+            other = posixpath.join(posixpath.dirname(path), included[1])
+            inner = lines_of(host, other, host.read_text(other), depth + 1)
             lines += [replace(each, included=True) for each in inner]
     return lines
 

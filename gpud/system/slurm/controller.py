@@ -82,7 +82,7 @@ def read_allocation(host: Host, node: SlurmNode, job: Job, context: Context) -> 
         return parse_allocation(shown.stdout, node.name)
 
     # What a job was given stays the same while it runs.
-    return context.recent.answer(job, ask, host.now(), SLOW_CHECK)
+    return context.recent.answer(job, ask, host.monotonic(), SLOW_CHECK)
 
 
 def parse_allocation(text: str, node_name: str) -> Allocation:
@@ -117,7 +117,7 @@ def ask_controller(host: Host, context: Context) -> Answer:
     if context.trigger == "daemon":
         seconds = _WHILE_DRAINING if _is_in_mid_change(context) else SLOW_CHECK
     question = RESOURCE, context.desired.revision
-    return context.recent.answer(question, partial(_ask, host, context), host.now(), seconds)
+    return context.recent.answer(question, partial(_ask, host, context), host.monotonic(), seconds)
 
 
 def _ask(host: Host, context: Context) -> Answer:

@@ -11,7 +11,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from gpud.core.clock import Mark
 from gpud.core.context import Context
+from gpud.core.edits import Edit
 from gpud.core.guards import Answer
 from gpud.core.records import Pending
 from gpud.core.steps import Blocker, Effect, Expected, ResourcePlan, Step
@@ -27,6 +29,7 @@ from gpud.system.slurm.records import PendingSlurmdRestart, PendingUndrain, Slur
 from gpud.system.slurm.spec import RESOURCE, settings
 from gpud.system.systemd.actions import Start
 from gpud.system.targets import UnitStop
+from gpud.system.waits import seconds_between
 from gpud.system.wording import abridged
 
 REASON = "gpud-reconcile: changing the GPUs"
@@ -50,12 +53,23 @@ class Drain:
     def needs(self) -> list[PendingUndrain]:
         return self.context.ledger.find_all(PendingUndrain, RESOURCE)
 
-    @property
-    def since(self) -> float:
-        return min((need.since for need in self.needs), default=self.slurm.read_at)
+    @cached_property
+    def since(self) -> Mark:
+        """A start from another boot is moved onto this one's clock, and is then stored so."""
+        now, starts = self.slurm.read_at, [need.began for need in self.needs]
+        if certain := [each for each in starts if each.boot == now.boot]:
+            return min(certain, key=lambda each: each.monotonic)
+        waited = max([0.0, *(seconds_between(each, now) for each in starts)])
+        return Mark(now.time - waited, now.monotonic - waited, now.boot)
 
-    def need_of(self, resource: str, since: float) -> PendingUndrain:
-        return PendingUndrain(resource=RESOURCE, subject=resource, since=since)
+    def need_of(self, resource: str, since: Mark) -> PendingUndrain:
+        return PendingUndrain(
+            resource=RESOURCE,
+            subject=resource,
+            since=since.time,
+            boot=since.boot,
+            monotonic=since.monotonic,
+        )
 
     @property
     def pending_restart(self) -> PendingSlurmdRestart:
@@ -83,12 +97,14 @@ class Drain:
         return bool(self.needs) and (self.ours or self.overwritten)
 
     @property
-    def deadline(self) -> float:
-        return self.since + settings(self.context).drain_timeout
+    def seconds_left(self) -> float:
+        return settings(self.context).drain_timeout - seconds_between(
+            self.since, self.slurm.read_at
+        )
 
     @property
     def timed_out(self) -> bool:
-        return self.ours and bool(self.slurm.jobs) and self.slurm.read_at > self.deadline
+        return self.ours and bool(self.slurm.jobs) and self.seconds_left < 0
 
     @property
     def outlasting(self) -> tuple[str, ...]:
@@ -135,9 +151,11 @@ def drain_node(resource: str, reason: str, effect: Effect | Expected) -> Step:
     return replace(step, subject=purpose)
 
 
-def write_gres_conf(path: str, effect: Effect | Expected) -> Step:
+def write_gres_conf(path: str, effect: Effect | Expected, edits: tuple[Edit, ...]) -> Step:
     reason = "it lists each device"
-    return Step(RESOURCE, "write-gres-conf", f"write {path}", reason, effect, disrupts=())
+    return Step(
+        RESOURCE, "write-gres-conf", f"write {path}", reason, effect, disrupts=(), edits=edits
+    )
 
 
 def restart_slurmd(effect: Effect | Expected) -> Step:
@@ -170,6 +188,7 @@ def _check(resource: str, drain: Drain, reason: str, registers: bool) -> Step:
         schedules=tuple(schedules),
         # It changes nothing, so a second one in the same run is no sign of a failure.
         always=True,
+        routine=True,
     )
 
 
@@ -192,7 +211,8 @@ def _obstacle(drain: Drain) -> Blocker | None:
 
 def _waiting(then: Sequence[Step], drain: Drain) -> Blocker:
     if drain.ours:
-        until = time.strftime("%Y-%m-%d %H:%M", time.localtime(drain.deadline))
+        deadline = drain.slurm.read_at.time + drain.seconds_left
+        until = time.strftime("%Y-%m-%d %H:%M", time.localtime(deadline))
         fix = f"gpud waits until {until}; to call it off, take the edit back and apply"
     else:
         fix = f'gpud carries on then, and leaves the drain ("{drain.node.reason}") in place'

@@ -12,6 +12,7 @@ from gpud.core.context import Context
 from gpud.system.gpu.nodes import CapNodes, gpu_node
 from gpud.system.gpu.probe import Card
 from gpud.system.slurm.node import SlurmNode
+from gpud.system.slurm.records import kept_gres_conf
 from gpud.system.slurm.spec import settings
 
 Version = tuple[int, int, int]
@@ -92,7 +93,7 @@ def devices_of(card: Card, caps: CapNodes) -> Iterator[Device]:
 
 def has_gpus(node: SlurmNode, context: Context) -> bool:
     """Slurm hands out GPUs here, or is to."""
-    return bool(Gres.parse(node.gres).gpus or settings(context).gres_conf)
+    return bool(Gres.parse(node.gres).gpus or kept_gres_conf(context))
 
 
 def scheduled(cards: Iterable[Card], context: Context) -> list[Card]:

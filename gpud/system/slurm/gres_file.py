@@ -39,6 +39,9 @@ class GresFile:
     """slurm.conf gives types, so slurmd passes over a line that has none."""
     strict: bool = False
     """A type that states another profile is wrong, since gpud has put another device there."""
+    exists: bool = True
+    secret: str = ""
+    """Why a plan must not show it."""
 
     @property
     def text(self) -> str:

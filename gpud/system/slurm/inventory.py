@@ -6,22 +6,24 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 from gpud.core.context import Context
+from gpud.core.edits import Edit
 from gpud.core.steps import Blocker
 from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.system.gpu.nodes import MIG_MINORS, read_cap_nodes
 from gpud.system.gpu.probe import read_cards
 from gpud.system.gpu.spec import GpuEntry
+from gpud.system.secrecy import file_edit, why_secret
 from gpud.system.slurm import gres
-from gpud.system.slurm.conf_lines import read_lines
+from gpud.system.slurm.conf_lines import DEADLINE, Line, lines_of
 from gpud.system.slurm.controller import Answer
 from gpud.system.slurm.gres import NEWEST, Device, Gres, Version, profile_in
 from gpud.system.slurm.gres_file import GresFile
-from gpud.system.slurm.records import RESTART_SLURMD
+from gpud.system.slurm.records import RESTART_SLURMD, SlurmRecord, kept_gres_conf
 from gpud.system.slurm.slurmd_list import (
     ASKS_DRIVER_FOR_NAMES,
     Entry,
@@ -29,7 +31,7 @@ from gpud.system.slurm.slurmd_list import (
     detected_profile,
     slurmd_list,
 )
-from gpud.system.slurm.spec import settings
+from gpud.system.slurm.spec import RESOURCE, settings
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,9 @@ class Inventory:
     """Of every GPU, since AutoDetect finds them all."""
     scheduled: frozenset[int]
     """The GPUs that Slurm is to hand out."""
+    original: GresFile | None = None
+    """In a rollback, the file as gpud found it, if that lists only whole GPUs. The driver numbers
+    a MIG device when it makes it, so no plan could show that a line for one will be true again."""
 
     @cached_property
     def devices(self) -> list[Device]:
@@ -83,7 +88,21 @@ class Inventory:
 
     @property
     def mended_file(self) -> str:
-        return self.file.mended(dict(zip(self.devices, self.types, strict=True)))
+        text = self.file.mended(dict(zip(self.devices, self.types, strict=True)))
+        # Its wording alone is not worth a drain, so the original comes back only with a change.
+        if self.original and text != self.file.text:
+            as_found = replace(self, file=self.original, original=None)
+            if not as_found.edits:
+                return self.original.text
+        return text
+
+    @property
+    def edits(self) -> tuple[Edit, ...]:
+        """What mending gres.conf would change in it."""
+        file, text = self.file, self.mended_file
+        if text == file.text:
+            return ()
+        return (file_edit(file.path, file.text if file.exists else None, text, file.secret),)
 
     @cached_property
     def obstacle(self) -> Blocker | None:
@@ -172,15 +191,32 @@ def read_inventory(host: Host, answer: Answer, context: Context) -> Inventory:
 
     name = node.name if node else entry.node_name or context.desired.node
     conf = node.installation.conf if node else "/etc/slurm/slurm.conf"
-    path = entry.gres_conf or (conf and posixpath.join(posixpath.dirname(conf), "gres.conf"))
+    kept = kept_gres_conf(context)
+    path = kept or (conf and posixpath.join(posixpath.dirname(conf), "gres.conf"))
     if not path:
         raise HostError("gpud finds no slurm.conf here", "start slurmd, or set `conf` in [slurm]")
-    strict = RESTART_SLURMD in context.ledger.pending or entry.gres_conf is not None
-    file = GresFile(path, name, read_lines(host, path), answer.gres.typed, strict)
+    strict = RESTART_SLURMD in context.ledger.pending or kept is not None
+    lines, exists, secret = host.isolated(path, DEADLINE, partial(_read_file, host, path))
+    file = GresFile(path, name, lines, answer.gres.typed, strict, exists, secret)
     # Raises here, for a broken list, what planners would otherwise meet.
     file.disagreements(present)
     numbers = frozenset(card.number for card in scheduled)
-    return Inventory(answer.gres, answer.version, file, present, numbers)
+    original = _read_original(host, file, context) if context.rollback and kept else None
+    return Inventory(answer.gres, answer.version, file, present, numbers, original)
+
+
+def _read_original(host: Host, file: GresFile, context: Context) -> GresFile | None:
+    text = context.ledger.record(SlurmRecord, RESOURCE).found_behind(file.text)
+    if text is None:
+        return None
+    lines = host.isolated(file.path, DEADLINE, partial(lines_of, host, file.path, text))
+    original = replace(file, lines=lines)
+    return original if all(len(each.files) == 1 for each in original.listed) else None
+
+
+def _read_file(host: Host, path: str) -> tuple[list[Line], bool, str]:
+    text = host.read_text(path)
+    return lines_of(host, path, text), text is not None, why_secret(host, path)
 
 
 def _types_for_lines(

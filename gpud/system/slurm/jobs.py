@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from gpud.core.clock import Mark
 from gpud.core.context import Context
 from gpud.host.base import Host, Process
 from gpud.host.errors import HostError
@@ -24,9 +25,11 @@ from gpud.system.slurm.inventory import Inventory, read_inventory
 from gpud.system.slurm.node import SlurmNode
 from gpud.system.slurm.records import RESTART_SLURMD, SlurmRecord
 from gpud.system.slurm.spec import RESOURCE, settings
+from gpud.system.waits import mark_now
 from gpud.system.wording import abridged
 
 _RECONFIGURE_RESTARTS_DAEMONS: Version = (23, 11, 0)
+_NEVER = Mark(0.0, 0.0, "")
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Slurm:
     jobs: tuple[str, ...] = ()
     """Those that hold up a change of any GPU, in words, such as "Slurm job 12 (alice)"."""
     error: HostError | None = None
-    read_at: float = 0.0
+    read_at: Mark = _NEVER
     inventory: Inventory | HostError | None = None
     """None where Slurm hands out no GPUs."""
     without_gpus: tuple[str, ...] = ()
@@ -94,7 +97,7 @@ def glance_at_slurm(host: Host, context: Context) -> Slurm:
     """Asks nothing about each job, and so takes all of them for GPU jobs."""
     answer = ask_controller(host, context)
     names = tuple(job.name for job in answer.jobs)
-    slurm = Slurm(answer.node, names, answer.error, host.now())
+    slurm = Slurm(answer.node, names, answer.error, mark_now(host))
     if answer.node is None or not has_gpus(answer.node, context):
         return slurm
     try:
@@ -182,7 +185,7 @@ def _may_use_gpus_anyway(
     holders = context.recent.answer(
         ("GPU holders", answer.jobs),
         lambda: [process for file in files for process in host.holders(file)],
-        host.now(),
+        host.monotonic(),
         SLOW_CHECK if context.trigger == "daemon" else 0,
     )
     processes = [*(user.process for user in users if user.process), *holders]

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from gpud.core.clock import Mark
+from gpud.core.context import Context
 from gpud.core.records import Pending, Record, Stored
-from gpud.system.slurm.spec import RESOURCE
+from gpud.system.slurm.spec import RESOURCE, settings
+from gpud.system.waits import stored_mark
+from gpud.system.writing import digest
 
 
 class SlurmRecord(Record):
@@ -13,6 +17,24 @@ class SlurmRecord(Record):
     """The one that this drain had."""
     strays: tuple[str, ...] = ()
     """The GPU processes that have outlived their jobs, and so would outlive a drain."""
+    gres_conf: str | None = None
+    """The one that gpud has written, for as long as the file tells it to keep that."""
+    found: str | None = None
+    """Its text as gpud found it, or as someone last edited it. Only if everyone may read it."""
+    written: tuple[str, ...] = ()
+    """Digests of its text before and after gpud's last write, which may not have happened."""
+
+    def found_behind(self, text: str) -> str | None:
+        """What gpud found, unless someone has edited the file since."""
+        return self.found if digest(text) in self.written else None
+
+
+def kept_gres_conf(context: Context) -> str | None:
+    """A rollback that takes GPUs back must also take back the lines that gpud wrote for them."""
+    named = settings(context).gres_conf
+    if named or not context.rollback:
+        return named
+    return context.ledger.record(SlurmRecord, RESOURCE).gres_conf
 
 
 class PendingUndrain(Pending):
@@ -21,6 +43,12 @@ class PendingUndrain(Pending):
     action = "undrain"
 
     since: float
+    boot: str = ""
+    monotonic: float | None = None
+
+    @property
+    def began(self) -> Mark:
+        return stored_mark(self.since, self.monotonic, self.boot)
 
     @classmethod
     def fields_of_note(cls, note: str) -> Stored:

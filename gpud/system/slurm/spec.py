@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import posixpath
 import re
+from collections.abc import Iterator
 
 from pydantic import Field, field_validator
 
 from gpud.core.context import Context
-from gpud.core.spec import Duration, Entry, Flag, shown
-from gpud.system.gpu.spec import ALL, Gpus
+from gpud.core.spec import Duration, Entry, Finding, Flag, shown
+from gpud.system.gpu.spec import ALL, Gpus, parse_gpus
 
 RESOURCE = "slurm"
 CONFIGLESS_CACHE = "/run/slurm/conf"
@@ -28,7 +29,9 @@ class SlurmEntry(Entry):
     gres_conf: str | None = Field(
         default=None, description="This node's own gres.conf, to keep a line for each device in"
     )
-    gpus: Gpus = (ALL,)
+    gpus: Gpus = Field(
+        default_factory=lambda: parse_gpus(ALL), json_schema_extra={"default": [ALL]}
+    )
     node_name: str | None = Field(
         default=None, description="Its NodeName, where Slurm cannot tell that from the host name"
     )
@@ -78,6 +81,9 @@ class SlurmEntry(Entry):
         if not NODE_NAME.fullmatch(value) or value.lower() == "all":
             raise ValueError(f'{shown(value)} is not the name of one node, like "dgx01"')
         return value
+
+    def findings(self) -> Iterator[Finding]:
+        return self.gpus.findings()
 
     def claims(self) -> list[str]:
         return [self.gres_conf] if self.gres_conf else []

@@ -21,6 +21,10 @@ _NEEDS_NO_RESTART = re.compile(r"Restart.*|Timeout.*|StartLimit.*|Exec(Reload|St
 Assignment = tuple[str, str, str]
 
 
+def is_ours(text: str | None) -> bool:
+    return text is not None and text.startswith(_HEADER)
+
+
 def path_for(unit: str) -> str:
     return f"{UNIT_FOLDER}/{unit}.d/{FILE_NAME}"
 

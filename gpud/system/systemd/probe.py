@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from gpud.host.base import Host, as_bytes
 from gpud.host.errors import HostError
 from gpud.system.commands import Command
+from gpud.system.secrecy import why_secret
 from gpud.system.systemd import dropins
 
 ASK_SYSTEMD = "check that `systemctl status` works"
@@ -88,6 +89,8 @@ class Configured:
     later_dropins: tuple[tuple[str, str], ...]
     earlier_files: tuple[tuple[str, str], ...] = ()
     """The unit's own file and the drop-ins that systemd reads before gpud's, if readable."""
+    secret: str = ""
+    """Why gpud's drop-in must not be shown."""
 
 
 def systemd_runs(host: Host) -> bool:
@@ -137,7 +140,8 @@ def _configured(host: Host, unit: Unit) -> Configured:
         # A plan is also made by users, to whom a drop-in with secrets is closed.
         with suppress(HostError):
             earlier_files.append((path, host.read_text(path) or ""))
-    return Configured(unit, enablement, ours, tuple(later_files), tuple(earlier_files))
+    secret = why_secret(host, dropins.path_for(unit.name))
+    return Configured(unit, enablement, ours, tuple(later_files), tuple(earlier_files), secret)
 
 
 def read_enablement(host: Host, name: str) -> str:

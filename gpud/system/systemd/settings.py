@@ -5,15 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
+from gpud.core.addresses import address
 from gpud.core.context import Context
-from gpud.core.records import Pending, Record
+from gpud.core.records import Pending, R, Record
 from gpud.core.steps import Blocker, Effect, InTurn, ResourcePlan, Step
+from gpud.host.base import Host
 from gpud.system.conditions import UnitConfigured, UnitDisabled
+from gpud.system.originals import Notes, Original, OwnedFile, Value, left_over, read_owned, way_back
 from gpud.system.systemd import actions, dropins, steps
+from gpud.system.systemd.entry import UnitEntry
 from gpud.system.systemd.probe import Configured, Unit
-from gpud.system.writing import Replace, replacing
+from gpud.system.writing import Replace
 
 _CAN_CHANGE = "enabled", "enabled-runtime", "disabled", "linked", "linked-runtime"
 
@@ -34,6 +38,32 @@ class UnitRecord(Record):
     """The drop-in that it still runs with, while its restart is pending. None is no drop-in."""
     ran_in_boot: str = ""
     """Of a oneshot service. A run that failed needs no record, as systemd keeps that unit."""
+    found: Notes = Field(default_factory=dict)
+    """Of the settings in `state_of`, and of any that its kind adds."""
+    found_dropin: Original | None = None
+
+
+def state_of(found: Configured) -> dict[str, Value]:
+    return {"running": found.unit.running, "enabled": found.enablement == "enabled"}
+
+
+def read_dropin(host: Host, context: Context, owner: str, found: Configured) -> OwnedFile:
+    original = context.ledger.record(UnitRecord, owner).found_dropin
+    if original is None and dropins.is_ours(found.dropin):
+        original = Original(type="nothing")
+    path = dropins.path_for(found.unit.name)
+    return read_owned(host, context, path, found.dropin, found.secret, original)
+
+
+def is_stopped_by_rollback(name: str, context: Context) -> bool:
+    """Of a unit that runs."""
+    resource = address("unit", name)
+    if not context.puts_back(resource) or not context.selection.includes(resource):
+        return False
+    if any(entry.name == name and entry.state for entry in context.desired.of(UnitEntry)):
+        return False
+    notes = way_back(resource, context.ledger.record(UnitRecord, resource).found, context)
+    return bool(left_over(notes, {"running": True}))
 
 
 def veto(unit: Unit) -> Blocker | None:
@@ -57,29 +87,41 @@ class Settings:
 
     owner: str
     found: Configured
+    file: OwnedFile
     text: str | None
     """The drop-in that is wanted."""
     context: Context
     keys_now: Mapping[str, str] = field(default_factory=dict)
-    keys_wanted: Mapping[str, str] = field(default_factory=dict)
+    keys_wanted: Mapping[str, str | None] = field(default_factory=dict)
+    """None for one that must not be there."""
+    only_puts_back: bool = False
+    """No entry asks for this drop-in, so it does not matter what overrides it."""
 
     @property
     def differs(self) -> bool:
-        if self.text is None:
-            return self.found.dropin is not None
+        if self.text is None or self.found.dropin is None:
+            return self.text != self.found.dropin
         return dropins.parse(self.found.dropin) != dropins.parse(self.text)
 
     @property
     def needs_restart(self) -> bool:
         unit, run = self.found.unit, self._run
-        same_keys = self.keys_wanted.items() <= run.keys.items()
+        same_keys = all(run.keys.get(key) == value for key, value in self.keys_wanted.items())
         stale = run.settings != dropins.process_settings(self.text) or not same_keys
         pending = not self._known_run and steps.restart_is_pending(self.owner, unit, self.context)
         return pending or (unit.running and stale)
 
+    def with_run(self, record: R) -> R:
+        return (
+            record.model_copy(update={"running": self._run}) if self.found.unit.running else record
+        )
+
     @property
-    def record(self) -> UnitRecord:
-        return UnitRecord(running=self._run) if self.found.unit.running else UnitRecord()
+    def is_run_certain(self) -> bool:
+        """Whether `with_run` may be written before the steps, and not only once all is in sync."""
+        unit = self.found.unit
+        pending = steps.restart_is_pending(self.owner, unit, self.context)
+        return unit.active == "active" and (self._known_run is not None or not pending)
 
     @property
     def _stored(self) -> UnitRecord:
@@ -94,12 +136,14 @@ class Settings:
         path = dropins.path_for(unit.name)
         on_disk, in_force = self.found.dropin is not None, path in unit.dropins
         needed = self.differs or (unit.load == "loaded" and on_disk != in_force) or reload_anyway
-        reload = steps.reloading(self.owner, needed, self.context, self.pending_restart)
+        reload = steps.reloading(self.owner, needed, self.context, self.pending_restart, unit.name)
         own = [*self._write(path), *reload.steps]
         if self.text and (self.differs or steps.reload_is_pending(self.owner, self.context)):
             summary, reason = "check that systemd has loaded it", "its drop-in changed"
             check = actions.RequireLoaded(unit.name)
-            own.append(Step(self.owner, "check-unit", summary, reason, check, disrupts=()))
+            own.append(
+                Step(self.owner, "check-unit", summary, reason, check, disrupts=(), routine=True)
+            )
         watches = path, *unit.watches
         return replace(reload, steps=tuple(own), blockers=self._defeats(), watches=watches)
 
@@ -148,13 +192,21 @@ class Settings:
             told = "write-drop-in", f"write {path}", reason + loss
             trial = actions.TryDropIn(name, new)
             yield Step(
-                self.owner, "check-drop-in", "check the new drop-in", reason, trial, disrupts=()
+                self.owner,
+                "check-drop-in",
+                "check the new drop-in",
+                reason,
+                trial,
+                disrupts=(),
+                routine=True,
             )
+        effect, edits = self.file.change_to(new)
         yield Step(
             self.owner,
             *told,
-            replacing(self.context, path, new),
+            effect,
             disrupts=(),
+            edits=edits,
             undo=InTurn((Replace(path, old), actions.RELOAD)),
             provides=(UnitConfigured(name),),
             remember=self._fallback_record,
@@ -162,6 +214,8 @@ class Settings:
         )
 
     def _defeats(self) -> tuple[Blocker, ...]:
+        if self.only_puts_back:
+            return ()
         return tuple(
             Blocker(
                 f"{path} is read later, and overrides {', '.join(keys)}",

@@ -65,8 +65,13 @@ def restart_is_pending(owner: str, unit: Unit, context: Context) -> bool:
 
 
 def reloading(
-    owner: str, needed: bool, context: Context, schedules: tuple[Pending, ...] = ()
+    owner: str,
+    needed: bool,
+    context: Context,
+    schedules: tuple[Pending, ...] = (),
+    of_unit: str | None = None,
 ) -> ResourcePlan:
+    """`of_unit` has new files, so whoever starts or restarts it must wait for the reload."""
     pending = PendingReload.id_for(owner)
     if not needed and not reload_is_pending(owner, context):
         return ResourcePlan(owner, drops=(pending,))
@@ -77,6 +82,8 @@ def reloading(
         "unit files changed",
         actions.RELOAD,
         disrupts=(SystemdReload(),),
+        routine=True,
+        provides=(UnitConfigured(of_unit),) if of_unit else (),
         schedules=schedules,
         completes=(pending,),
     )

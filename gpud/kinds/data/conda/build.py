@@ -145,6 +145,7 @@ class Build:
             wheels=self.request.wheels,
             packages=found.packages,
             dists=found.dists,
+            asked=() if self.inputs.secret else self.request.asked,
         )
         # Published like this, it would be found wanting and built again, for ever.
         if left := unmet_requirements(self.request, found, draft):

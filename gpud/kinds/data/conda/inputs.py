@@ -12,6 +12,7 @@ from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.kinds.data.conda.inventory import Listing, parse_metadata, record_digest
 from gpud.kinds.data.conda.spec import CondaEntry
+from gpud.system.secrecy import why_secret
 from gpud.system.text import decode
 from gpud.system.writing import digest
 
@@ -36,6 +37,8 @@ class Inputs:
     text: str | None
     """Of the lock file or environment.yml."""
     wheels: tuple[Wheel, ...]
+    secret: str = ""
+    """Why a plan must not show what `text` asks for."""
 
     @property
     def projects(self) -> list[str]:
@@ -74,7 +77,10 @@ def read_inputs(host: Host, entry: CondaEntry, known: Sequence[Wheel]) -> Inputs
     for path in wheel_paths(host, entry):
         signature = host.envs.signature(path)
         wheels.append(unchanged.get((path, signature)) or _wheel(host, path, signature))
-    return Inputs(entry, _text(host, entry.located(named)) if named else None, tuple(wheels))
+    if not named:
+        return Inputs(entry, None, tuple(wheels))
+    file = entry.located(named)
+    return Inputs(entry, _text(host, file), tuple(wheels), why_secret(host, file))
 
 
 def wheel_paths(host: Host, entry: CondaEntry) -> list[str]:

@@ -10,11 +10,13 @@ from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
 
+from gpud.core.clock import Mark
 from gpud.core.context import Context
 from gpud.core.steps import Blocker
 from gpud.host.base import Host
 from gpud.host.envs.base import Account, JobFiles, Work
 from gpud.host.errors import HostError
+from gpud.system.waits import seconds_between, stored_mark
 
 FREE_SPACE = (
     "free some space; once no job uses old generations, `gpud apply --allow prune` removes them"
@@ -41,6 +43,14 @@ class Job:
     error: str | None = None
     fix: str = ""
     running: bool = False
+    monotonic: float | None = None
+    """When it ended, or else when it started."""
+    command: float | None = None
+    """Tells the command that started it from any other."""
+
+    @property
+    def last_heard(self) -> Mark:
+        return stored_mark(self.ended or self.started, self.monotonic, self.boot)
 
     @property
     def passed(self) -> bool:
@@ -61,11 +71,13 @@ class Launch:
     key: str
     tries: int
     env: str
+    command: float
 
     def run(self, host: Host) -> None:
         header = {"key": self.key, "tries": self.tries, "env": self.env, "started": host.now()}
+        header |= {"boot": host.boot_id(), "monotonic": host.monotonic(), "command": self.command}
         work = partial(_with_report, self.work)
-        host.envs.start_job(self.account, work, self.files, {**header, "boot": host.boot_id()})
+        host.envs.start_job(self.account, work, self.files, header)
 
 
 @dataclass(frozen=True)
@@ -75,7 +87,7 @@ class Attempt:
     noun: str
     key: str
     last: Job | None
-    now: float
+    now: Mark
     context: Context
     after_failure: str = ""
     """Ends the message about a failure."""
@@ -96,12 +108,15 @@ class Attempt:
         job = self.same
         if job is None or job.passed:
             return None
-        moment = job.ended or job.started
+        age = seconds_between(job.last_heard, self.now)
         if self.context.trigger == "apply":
-            held = self.context.began <= moment <= self.now
+            held = (
+                job.command == self.context.began or 0 <= age <= self.now.time - self.context.began
+            )
         else:
             excused = job.interrupted and job.tries < _MOST_UNATTENDED_TRIES
-            held = not excused and self.now - moment < self.again_after
+            # A failure that seems to lie ahead has been waited on for an unknown time.
+            held = not excused and (0 <= age < self.again_after or self.again_after == math.inf)
         if not held:
             return None
         cure = job.fix or "look in the log and in dmesg"
@@ -119,7 +134,7 @@ class Attempt:
 
     def launch(self, account: Account, work: Work, files: JobFiles, env: str = "") -> Launch:
         tries = self.same.tries + 1 if self.same and self.same.interrupted else 1
-        return Launch(account, work, files, self.key, tries, env)
+        return Launch(account, work, files, self.key, tries, env, self.context.began)
 
 
 def _with_report(work: Work, host: Host) -> None:
@@ -132,7 +147,7 @@ def _with_report(work: Work, host: Host) -> None:
         outcome = _explained(HostError(repr(error), "report this, with the log"))
         with suppress(OSError):
             traceback.print_exc()
-    host.envs.report({**outcome, "ended": host.now()})
+    host.envs.report({**outcome, "ended": host.now(), "monotonic": host.monotonic()})
 
 
 def _explained(error: HostError) -> dict[str, str]:

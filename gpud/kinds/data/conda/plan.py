@@ -11,7 +11,7 @@ from gpud.core.addresses import address
 from gpud.core.context import Context
 from gpud.core.steps import Blocker, Effect, Expected, ResourcePlan, Step
 from gpud.host.errors import HostError
-from gpud.kinds.data.conda import removal
+from gpud.kinds.data.conda import edits, removal
 from gpud.kinds.data.conda.generations import Switch
 from gpud.kinds.data.conda.inputs import Inputs
 from gpud.kinds.data.conda.jobs import Attempt
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from gpud.kinds.data.conda.request import Request
 
 _UNMET_SHOWN = 4
+_MOST_SERVED = 32
 _NEXT = "the generation to be built"
 # A check of the GPUs may fail only because they were busy.
 _VERIFY_AGAIN_AFTER = 3600.0
@@ -37,6 +38,10 @@ def plan(observed: Observed, context: Context) -> Iterator[ResourcePlan]:
         resource, entry = address("conda", prefix), entries.get(prefix)
         if entry is None:
             own = removal.left_behind(resource, state, context.desired.node)
+            if context.puts_back(resource) and any(step.forgets for step in own.steps):
+                own = replace(own, stays=(f"the env: {own.orphan}",))
+            elif own.orphan and context.puts_back(resource) and "prune" not in context.allow:
+                own = removal.keeping_generations(own, state, context)
         elif isinstance(state, HostError):
             own = ResourcePlan(resource, blockers=(Blocker.from_error(state),))
         elif isinstance(state, Unmounted):
@@ -53,7 +58,13 @@ def _unmounted(resource: str, entry: CondaEntry, point: str, context: Context) -
     builds = entry.state == "present" and entry.builder in (None, context.desired.node)
     if builds and point in filesystems.declared_mounts(point, context):
         summary, reason = "build it, unless it is there already", f"{point} is not mounted yet"
-        return ResourcePlan(resource, (_step(resource, "build-env", summary, reason, Expected()),))
+        step = _step(resource, "build-env", summary, reason, Expected())
+        specs = (f"python={entry.python}", *entry.packages) if entry.python else entry.packages
+        files = [f"from {path}" for path in entry.input_paths]
+        edit = edits.of_request(
+            entry.prefix, None, [*edits.asked_for(specs, entry.pip, ()), *files]
+        )
+        return ResourcePlan(resource, (replace(step, edits=(edit,)),))
     blocker = Blocker(f"{point} is not mounted", f"mount {point}", waiting=True)
     return ResourcePlan(resource, blockers=(blocker,))
 
@@ -82,8 +93,10 @@ class _Planner:
 
     def present(self) -> ResourcePlan:
         try:
-            unmet = self._unmet()
+            unmet = self._unmet() or self._overtaken()
             own = self._mending(abridged(unmet, _UNMET_SHOWN, "; ")) if unmet else self._keeping()
+            if self.context.rollback:
+                own = replace(own, stays=tuple(self._staying(own)))
         except HostError as error:
             own = self._blocked(Blocker(error.reason, error.fix))
         return replace(own, warnings=(*own.warnings, *self._shadow_warnings()))
@@ -114,6 +127,33 @@ class _Planner:
             return ["it is not a conda env"]
         return [f"generation {state.current} is not whole" if state.current else "it is missing"]
 
+    @property
+    def _is_later_build(self) -> bool:
+        """In a rollback: what is in use may satisfy the entry, but the entry never had it."""
+        env, stamp = self.state.env, self.state.stamp
+        if not (self.context.rollback and env and stamp) or stamp.inputs == self.inputs.digest:
+            return False
+        return self.inputs.verdict(env.listing) not in self._served
+
+    def _overtaken(self) -> list[str]:
+        if self._is_later_build and self.state.ready and not self._cannot_change():
+            return [f"generation {self.state.current} was built for a later revision"]
+        return []
+
+    @property
+    def _served(self) -> tuple[str, ...]:
+        return self.context.ledger.record(EnvRecord, self.resource).served
+
+    def _staying(self, own: ResourcePlan) -> Iterator[str]:
+        """What a rollback does not undo."""
+        actions, current = {step.action for step in own.steps}, self.state.current
+        if "build-env" in actions and not self.entry.lock:
+            yield "no kept generation matches, so it is built anew and its versions may differ"
+        if "switch-env" in actions and current:
+            yield f"generation {current} stays on disk, for the jobs that use it"
+        elif own.in_sync and self._is_later_build:
+            yield f"generation {current} satisfies the entry, and keeps the packages added since"
+
     def _mending(self, unmet: str) -> ResourcePlan:
         state = self.state
         if state.foreign:
@@ -125,11 +165,15 @@ class _Planner:
             return self._blocked(Blocker(f"{unmet}; {state.exposed.reason}", state.exposed.fix))
         check = None if self.entry.verify_nodes is not None else Verification.of(self.entry)
         for ready in state.ready:
-            if check is None or (ready.stamp and ready.stamp.verified == check.key):
+            passed = check is None or (ready.stamp and ready.stamp.verified == check.key)
+            if passed or ready.name in state.served_before:
                 effect = Switch(state.place, state.owner, ready.name)
                 summary = f"switch to generation {ready.name}"
                 step = _step(self.resource, "switch-env", summary, unmet, effect)
-                step = replace(step, subject=ready.name, remember=self._owner, replan=True)
+                edit = edits.of_contents(state.place.prefix, state.stamp, ready.stamp)
+                step = replace(
+                    step, subject=ready.name, edits=(edit,), remember=self._owner, replan=True
+                )
                 return ResourcePlan(self.resource, (step,)).then(self._pruning(ready.name))
         return self._building(unmet, check)
 
@@ -148,24 +192,30 @@ class _Planner:
         effect = StartBuild(place.store, cache, launch)
         summary = f"build a new generation as {owner.name}"
         build = _step(self.resource, "build-env", summary, unmet, effect)
-        steps = (
-            replace(build, remember=self._owner, replan=True),
-            _step(self.resource, "switch-env", "switch to it", "once all has passed", Expected()),
-        )
+        edit = edits.of_request(place.prefix, state.stamp, self._request.asked, self.inputs.secret)
+        steps = replace(build, edits=(edit,), remember=self._owner, replan=True), self._publishing
         own = ResourcePlan(self.resource, steps, warnings=attempt.warnings(self.resource))
         return self._pruning(state.current).then(own, self._pruning(_NEXT))
+
+    @property
+    def _publishing(self) -> Step:
+        return _step(self.resource, "switch-env", "switch to it", "once all has passed", Expected())
 
     def _held(self, hold: Blocker) -> ResourcePlan:
         if not hold.awaited:
             return self._blocked(hold)
-        harms = tuple(harm for step in self._pruning(_NEXT).steps for harm in step.harms)
+        later = self._publishing, *self._pruning(_NEXT).steps
+        harms = tuple(harm for step in later for harm in step.harms)
         then = "; old generations are removed after it" if harms else ""
-        return self._blocked(replace(hold, reason=hold.reason + then, harms=harms))
+        waiting = self._blocked(replace(hold, reason=hold.reason + then, harms=harms))
+        return replace(waiting, postponed=later)
 
     def _keeping(self) -> ResourcePlan:
         env, check = self.state.env, Verification.of(self.entry)
         assert env
-        record = EnvRecord(owner=self.entry.owner, satisfied=self.inputs.verdict(env.listing))
+        verdict = self.inputs.verdict(env.listing)
+        served = (*(each for each in self._served if each != verdict), verdict)[-_MOST_SERVED:]
+        record = EnvRecord(owner=self.entry.owner, satisfied=verdict, served=served)
         own = ResourcePlan(self.resource, record=record).then(self._pruning(self.state.current))
         return own.then(self._verifying(env, check)) if check and self._is_due(check) else own
 
@@ -193,7 +243,11 @@ class _Planner:
         files = state.place.job_files("verify", self.context)
         launch = attempt.launch(state.owner, work, files, env.folder)
         reason = "it has not passed this `verify` here"
-        step = replace(_step(self.resource, "verify-env", "verify it", reason, launch), replan=True)
+        step = replace(
+            _step(self.resource, "verify-env", "verify it", reason, launch),
+            replan=True,
+            routine=True,
+        )
         return ResourcePlan(self.resource, (step,), warnings=attempt.warnings(self.resource))
 
     def _pruning(self, current: str | None) -> ResourcePlan:

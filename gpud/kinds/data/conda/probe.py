@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from gpud.core.addresses import address, name_of
+from gpud.core.clock import Mark
 from gpud.core.context import Context
 from gpud.core.records import Record
 from gpud.host.base import FileInfo, Host, Process
@@ -22,6 +23,7 @@ from gpud.kinds.data.conda.spec import CondaEntry
 from gpud.kinds.data.conda.stamp import Stamp
 from gpud.system import filesystems, fstab
 from gpud.system.filesystems import Mounted
+from gpud.system.waits import mark_now
 
 _HOME_DEADLINE = 5.0
 
@@ -41,6 +43,8 @@ class EnvRecord(Record):
     owner: str | None = None
     satisfied: str | None = None
     """A digest of the inputs and the listing that were last found to agree."""
+    served: tuple[str, ...] = ()
+    """The latest few of those. They tell a rollback which generation an earlier entry had."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,8 @@ class EnvState:
     env: Env | None = None
     ready: tuple[Generation, ...] = ()
     """Other generations that were built from these inputs, and are as they were built."""
+    served_before: tuple[str, ...] = ()
+    """In a rollback, those that were in use under these inputs. They are among `ready`."""
     build: Job | None = None
     verification: Job | None = None
     users: dict[str, list[Process]] = field(default_factory=dict)
@@ -87,7 +93,7 @@ class Observed:
     states: dict[str, EnvState | Unmounted | HostError]
     mounts: tuple[Mounted, ...]
     me: Account
-    now: float
+    now: Mark
 
 
 def probe(host: Host, context: Context, *, with_users: bool = False) -> Observed:
@@ -112,7 +118,7 @@ def probe(host: Host, context: Context, *, with_users: bool = False) -> Observed
             states[prefix] = _worded(error)
             if isinstance(error, DeadlineError) and filesystems.is_network(mount.type):
                 silent[mount] = error
-    return Observed(states, mounts, me, host.now())
+    return Observed(states, mounts, me, mark_now(host))
 
 
 def _worded(error: HostError) -> HostError:
@@ -157,7 +163,8 @@ def _state(
         read_job(host, place.job_files(job, context)) for job in ("build", "verify")
     )
     wanted = entry if entry and entry.state == "present" else None
-    read = partial(_read, host, place, owner, wanted, record.satisfied)
+    served = record.served if context.rollback else ()
+    read = partial(_read, host, place, owner, wanted, record.satisfied, served)
     state = host.envs.acting_as(owner, place.prefix, READING_DEADLINE, read)
     if state.generations and (with_users or wanted is None or "prune" in context.allow):
         state = replace(state, users=generations.read_users(host, place, state.current))
@@ -172,7 +179,12 @@ def _state(
 
 
 def _read(
-    host: Host, place: Place, owner: Account, entry: CondaEntry | None, satisfied: str | None
+    host: Host,
+    place: Place,
+    owner: Account,
+    entry: CondaEntry | None,
+    satisfied: str | None,
+    served: tuple[str, ...],
 ) -> EnvState:
     current, previous = generations.current_generation(host, place), host.stat(place.previous)
     # Only now, because a look at the prefix may have made the automounter mount it.
@@ -199,17 +211,17 @@ def _read(
         inputs = read_inputs(host, entry, state.stamp.wheels if state.stamp else ())
     except HostError as error:
         return replace(state, inputs=_worded(error))
-    ready = [
-        each
-        for each in state.generations
-        if each.name != current
-        and each.stamp
-        and each.stamp.inputs == inputs.digest
-        and each.stamp.verdict
-        == inputs.verdict(inventory.read_listing(host, place.folder(each.name)))
-    ]
+    ready, served_before = [], []
+    for each in state.generations:
+        if each.name != current and each.stamp and (served or each.stamp.inputs == inputs.digest):
+            verdict = inputs.verdict(inventory.read_listing(host, place.folder(each.name)))
+            if verdict in served:
+                served_before.append(each.name)
+            if verdict in (each.stamp.verdict, *served):
+                ready.append(each)
+    env = _env(host, state, inputs, satisfied)
     return replace(
-        state, inputs=inputs, env=_env(host, state, inputs, satisfied), ready=tuple(ready)
+        state, inputs=inputs, env=env, ready=tuple(ready), served_before=tuple(served_before)
     )
 
 

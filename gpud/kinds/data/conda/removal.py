@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from gpud.core.context import Context
 from gpud.core.steps import Blocker, ResourcePlan, Step, forget
 from gpud.host.errors import HostError
+from gpud.kinds.data.conda import edits
 from gpud.kinds.data.conda.generations import RemoveGeneration, RemoveLink, RemoveStore
-from gpud.kinds.data.conda.probe import EnvState, Unmounted
+from gpud.kinds.data.conda.probe import EnvRecord, EnvState, Unmounted
 from gpud.system.targets import Removal
 
 
@@ -46,6 +48,19 @@ def left_behind(resource: str, state: EnvState | Unmounted | HostError, node: st
     return ResourcePlan(resource, (forget(resource, "it in place"),), orphan=why)
 
 
+def keeping_generations(
+    own: ResourcePlan, state: EnvState | Unmounted | HostError, context: Context
+) -> ResourcePlan:
+    """Users install and save things inside an env, and no backup has those. So it takes `prune`."""
+    if not isinstance(state, EnvState) or not state.generations:
+        return own
+    stays = f"{state.place.store}, with whatever users put there, until `apply --allow prune`"
+    steps = tuple(step for step in own.steps if step.action == "remove-env")
+    record = context.ledger.record(EnvRecord, own.resource)
+    declared = bool(steps or own.blockers)
+    return replace(own, steps=steps, stays=(stays,), record=record, declared=declared)
+
+
 def removing_all(resource: str, state: EnvState, reason: str) -> ResourcePlan:
     if state.build and state.build.running:
         cure = f"wait, or `kill -- -{state.build.pid}`"
@@ -57,9 +72,9 @@ def removing_all(resource: str, state: EnvState, reason: str) -> ResourcePlan:
     place, steps = state.place, []
     if state.current:
         effect, link = RemoveLink(place, state.owner), Removal(place.prefix)
-        steps.append(
-            Step(resource, "remove-env", "remove its symlink", reason, effect, disrupts=(link,))
-        )
+        step = Step(resource, "remove-env", "remove its symlink", reason, effect, disrupts=(link,))
+        shown = (edits.of_contents(place.prefix, state.stamp, None),) if state.stamp else ()
+        steps.append(replace(step, edits=shown))
     steps += [_removing(resource, state, each.name, reason) for each in state.generations]
     if state.store and not state.strays:
         store = RemoveStore(place, state.owner)

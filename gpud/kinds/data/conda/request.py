@@ -14,6 +14,7 @@ from rattler import Channel, MatchSpec, exceptions
 
 from gpud.host.errors import HostError
 from gpud.kinds.data.conda import spellings
+from gpud.kinds.data.conda.edits import asked_for
 from gpud.kinds.data.conda.inputs import Inputs, Wheel
 from gpud.kinds.data.conda.inventory import python_of
 
@@ -40,6 +41,10 @@ class Request:
     @property
     def uses_pip(self) -> bool:
         return bool(self.wheels or self.pip)
+
+    @property
+    def asked(self) -> tuple[str, ...]:
+        return asked_for(self.pinned or self.specs, self.pip, self.wheels)
 
     @property
     def python(self) -> str | None:

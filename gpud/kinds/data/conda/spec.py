@@ -149,7 +149,7 @@ class CondaEntry(Entry):
         return inner if is_within(inner, outer) else None
 
     def located(self, path: str) -> str:
-        """A relative path starts in the folder of cluster.toml."""
+        """A relative path starts in the folder of the file that has this entry."""
         folder = os.path.dirname(self.origin.rpartition(":")[0])
         return os.path.abspath(os.path.join(folder, path))
 

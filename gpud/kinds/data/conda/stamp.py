@@ -31,6 +31,8 @@ class Stamp:
     wheels: tuple[Wheel, ...]
     packages: Mapping[str, Package]
     dists: tuple[Dist, ...]
+    asked: tuple[str, ...] = ()
+    """What it was built for, as a plan shows that. Version 0.2.0 did not record it."""
 
     def dump(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)}, indent=1, sort_keys=True)
@@ -51,7 +53,7 @@ def read_stamp(host: Host, env: str) -> Stamp | None:
             "packages": {name: _load(Package, each) for name, each in stored["packages"].items()},
             "dists": [_load(Dist, each) for each in stored["dists"]],
         }
-        return _load(Stamp, {**stored, **parts})
+        return _load(Stamp, {"asked": [], **stored, **parts})
     except (ValueError, KeyError, TypeError, AttributeError):
         return None
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 
-from gpud.core.context import Context
+from gpud.core.context import Context, Desired
 from gpud.core.drafts import Draft, Omission
 from gpud.core.faults import Check
 from gpud.core.kind import Kind
 from gpud.core.steps import ResourcePlan
+from gpud.core.store import Store
 from gpud.host.base import Host
 from gpud.kinds.gpu.fabricmanager.spec import FabricManagerEntry
 
@@ -18,6 +19,13 @@ def _propose(host: Host, context: Context) -> Iterable[ResourcePlan]:
     from gpud.kinds.gpu.fabricmanager.probe import probe
 
     return plan(probe(host, context), context)
+
+
+def _prepare(store: Store, desired: Desired) -> None:
+    from gpud.system.digests import make_key
+
+    if desired.of(FabricManagerEntry):
+        make_key(store)
 
 
 def _checks() -> dict[str, tuple[Check, ...]]:
@@ -33,5 +41,11 @@ def _export(host: Host, context: Context, declared: Collection[str]) -> Iterable
 
 
 KIND = Kind(
-    "fabricmanager", (FabricManagerEntry,), _propose, checks=_checks, export=_export, rank=30
+    "fabricmanager",
+    (FabricManagerEntry,),
+    _propose,
+    checks=_checks,
+    export=_export,
+    prepare=_prepare,
+    rank=30,
 )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from gpud.host.base import Host
@@ -12,7 +12,8 @@ from gpud.host.errors import HostError
 from gpud.kinds.gpu.fabricmanager.spec import CONFIG_FILE
 from gpud.system.writing import Replace
 
-Keys = Sequence[tuple[str, str]]
+Lines = Mapping[str, str | None]
+"""By key. None is no line."""
 
 
 def parse(text: str | None) -> dict[str, str]:
@@ -23,22 +24,33 @@ def parse(text: str | None) -> dict[str, str]:
     return {key: " and ".join(sorted(found)) for key, found in values.items()}
 
 
-def with_keys(text: str, keys: Keys) -> str:
+def changed_keys(old: str | None, new: str | None) -> set[str]:
+    return {key for key, _ in parse(old).items() ^ parse(new).items()}
+
+
+def lines_of(text: str | None, keys: Iterable[str]) -> dict[str, str | None]:
+    """As they are written, so that they can be put back exactly."""
+    found = {key: re.findall(rf"(?m)^[ \t]*{re.escape(key)}[ \t]*=.*", text or "") for key in keys}
+    return {key: "\n".join(lines) or None for key, lines in found.items()}
+
+
+def with_lines(text: str, wanted: Lines) -> str:
     lines = text.removesuffix("\n").split("\n") if text else []
-    for key, value in keys:
+    for key, new in wanted.items():
         places = [number for number, line in enumerate(lines) if key in parse(line)]
         lines = [line for number, line in enumerate(lines) if number not in places]
-        lines.insert(places[0] if places else len(lines), f"{key}={value}")
+        if new is not None:
+            lines.insert(places[0] if places else len(lines), new)
     return "".join(f"{line}\n" for line in lines)
 
 
 @dataclass(frozen=True)
 class SetKeys:
-    keys: Keys
+    lines: Lines
     backup: str
 
     def run(self, host: Host) -> None:
         text = host.read_text(CONFIG_FILE)
         if text is None:
             raise HostError(f"{CONFIG_FILE} is missing", "reinstall the Fabric Manager package")
-        Replace(CONFIG_FILE, with_keys(text, self.keys), self.backup).run(host)
+        Replace(CONFIG_FILE, with_lines(text, self.lines), self.backup).run(host)

@@ -9,11 +9,13 @@ from gpud.core.context import Context
 from gpud.core.steps import Blocker
 from gpud.kinds.gpu.fabricmanager import config_file
 from gpud.kinds.gpu.fabricmanager.packages import Packages
+from gpud.kinds.gpu.fabricmanager.record import FabricRecord
 from gpud.kinds.gpu.fabricmanager.spec import UNIT_COPY
 from gpud.system.gpu.probe import Card
 from gpud.system.gpu.spec import GpuEntry
 from gpud.system.gpu.switches import Switches
 from gpud.system.modules import Module
+from gpud.system.originals import OwnedFile
 from gpud.system.systemd import dropins
 from gpud.system.systemd.probe import Configured
 from gpud.system.systemd.steps import waiting_for
@@ -23,6 +25,16 @@ _RESTART = (
     "see /var/log/fabricmanager.log; to start afresh, drain the node and wait until no GPU is in "
     "use, then stop the unit, run `nvidia-smi -r`, and apply"
 )
+
+
+@dataclass(frozen=True)
+class Files:
+    """Its files, and what gpud first found of them."""
+
+    record: FabricRecord
+    dropin: OwnedFile
+    copy: OwnedFile
+    config_secret: str
 
 
 @dataclass(frozen=True)
@@ -42,6 +54,17 @@ class Observed:
     cards: tuple[Card, ...] = ()
     wait: Blocker | None = None
     """The driver is being replaced."""
+    port_is_coming: bool = False
+    """There is no management port yet, and the file loads the module that brings it."""
+    awaited: tuple[str, ...] = ()
+    """Its unit's files that other entries are about to change. `service` is as it will be then."""
+    known: Files | None = None
+    """Doctor and export do without it."""
+
+    @property
+    def files(self) -> Files:
+        assert self.known
+        return self.known
 
     @property
     def shadowed(self) -> bool:

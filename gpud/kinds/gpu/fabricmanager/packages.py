@@ -65,6 +65,11 @@ class Packages:
         verb = ("apt-mark", "hold") if self.manager == "apt" else ("dnf", "versionlock", "add")
         return _change(*verb, package.name)
 
+    def release(self, package: Package) -> Effect:
+        if self.manager == "apt":
+            return _change("apt-mark", "unhold", package.name)
+        return _change("dnf", "versionlock", "delete", package.name)
+
 
 def branch_of(version: str) -> int:
     return int(version.partition(".")[0])

@@ -7,33 +7,50 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from gpud.core.context import Context
-from gpud.core.steps import Blocker, Effect, InTurn, ResourcePlan, Step, forget
-from gpud.kinds.gpu.fabricmanager import config_file
+from gpud.core.steps import (
+    Blocker,
+    Expected,
+    Requirement,
+    ResourcePlan,
+    Step,
+    forget,
+)
+from gpud.kinds.gpu.fabricmanager import changes, config_file
 from gpud.kinds.gpu.fabricmanager.observed import Observed, faults, warnings
 from gpud.kinds.gpu.fabricmanager.spec import CONFIG_FILE, RESOURCE, UNIT_COPY, FabricManagerEntry
-from gpud.system.conditions import FabricManaged, GpusChanged
+from gpud.kinds.gpu.fabricmanager.wanted import Wanted
+from gpud.system.conditions import FabricManaged, GpusChanged, ModuleLoaded
+from gpud.system.declared_files import once_written
 from gpud.system.gpu.fabric import RESET, START, Lifecycle
 from gpud.system.gpu.switches import Switches
-from gpud.system.modules import loading
-from gpud.system.systemd import actions, steps
-from gpud.system.systemd.settings import Settings, UnitRecord, enabling, veto
-from gpud.system.systemd.spec import FABRIC_MANAGER
-from gpud.system.targets import SystemdReload, UnitStop
-from gpud.system.writing import Replace, backup_path, replacing
+from gpud.system.modules import PORT_DRIVER, is_declared, loading, unlisting
+from gpud.system.originals import noting
+from gpud.system.systemd import steps
+from gpud.system.systemd.settings import Settings, enabling, veto
 
 _NOTHING = ResourcePlan(RESOURCE)
+_NO_PORT = Blocker(
+    "this board's NVSwitches are managed over InfiniBand, and there is no InfiniBand "
+    f"device for their port, as happens without the module {PORT_DRIVER}",
+    f'add a [[kernel_module]] with name = "{PORT_DRIVER}"; if it is loaded, see dmesg',
+)
 
 
 def plan(found: Observed | None, context: Context) -> list[ResourcePlan]:
-    entry = context.desired.one(FabricManagerEntry)
     if found is None:
         return [_NOTHING]
-    life = Lifecycle(found.service.unit, found.cards, context)
-    if entry is None:
-        return [_left_behind(found, life, context)]
-    if entry.state == "stopped":
-        return [_stopped(found, life)]
-    return [_Planner(entry, found, life, context).plan()]
+    entry = context.desired.one(FabricManagerEntry)
+    if entry and entry.state == "auto" and found.switches is Switches.NONE:
+        # Only a rollback gets this far on such a board.
+        entry = None
+    wanted = Wanted(entry, found, context)
+    planner = _Planner(wanted, found, Lifecycle(found.service.unit, found.cards, context), context)
+    is_recorded = RESOURCE in context.ledger.records
+    if entry or wanted.lines_put_back or (wanted.puts_back and is_recorded):
+        own = planner.plan()
+        if entry or not own.in_sync or context.prunes(RESOURCE):
+            return [own, *wanted.orphans()]
+    return [_left_behind(planner), *wanted.orphans()]
 
 
 def _only(step: Step) -> ResourcePlan:
@@ -53,83 +70,130 @@ def _pending_start(found: Observed, life: Lifecycle) -> ResourcePlan:
     return _NOTHING
 
 
-def _stopped(found: Observed, life: Lifecycle) -> ResourcePlan:
-    base = ResourcePlan(
-        RESOURCE, record=UnitRecord(), drops=(START, RESET), watches=life.unit.watches
-    )
-    if life.unit.running:
-        if blockers := [*filter(None, [found.wait]), *life.stop_obstacles()]:
-            return base.then(_blocked(*blockers))
-        stop = life.stop("the file wants it stopped", for_good=True)
-        base = base.then(_only(replace(stop, provides=(GpusChanged(),), replan=True)))
-    return base.then(enabling(RESOURCE, found.service, False))
-
-
-def _left_behind(found: Observed, life: Lifecycle, context: Context) -> ResourcePlan:
+def _left_behind(planner: _Planner) -> ResourcePlan:
+    found, context = planner.found, planner.context
     void = RESET, steps.pending_restart(RESOURCE, found.service.unit).id
-    pending = _pending_start(found, life).then(
+    pending = _pending_start(found, planner.life).then(
         steps.reloading(RESOURCE, False, context), ResourcePlan(RESOURCE, drops=void)
     )
-    if pending.steps or RESOURCE not in context.ledger.records:
+    if RESOURCE not in context.ledger.records:
         return pending
+    if pending.steps and not context.prunes(RESOURCE):
+        return pending
+    forgetting = _only(forget(RESOURCE, "Fabric Manager as it is"))
     if found.service.dropin is None:
-        forgetting = forget(RESOURCE, "Fabric Manager as it is")
-        return replace(pending, steps=(forgetting,), orphan="it stays as it is")
-    removal = Settings(RESOURCE, found.service, None, context).plan()
-    return replace(pending.then(removal), orphan="gpud's drop-in is still in place")
+        return replace(pending.then(forgetting), orphan="it stays as it is")
+    removal = Settings(RESOURCE, found.service, found.files.dropin, None, context).plan()
+    return replace(removal.then(pending, forgetting), orphan="gpud's drop-in is still in place")
 
 
 @dataclass(frozen=True)
 class _Planner:
-    entry: FabricManagerEntry
+    wanted: Wanted
     found: Observed
     life: Lifecycle
     context: Context
 
     @property
     def installing(self) -> bool:
-        return self.entry.match_driver and self.found.version != self.found.driver
-
-    @property
-    def retiring(self) -> bool:
-        replaceable = self.installing or self.found.vendor_unit is not None
-        return self.entry.retire_unit_copy and self.found.unit_copy is not None and replaceable
+        return self.wanted.installing
 
     @cached_property
     def settings(self) -> Settings:
-        keys = config_file.parse(self.found.config), dict(self.entry.config)
-        return Settings(RESOURCE, self.found.service, self.entry.dropin, self.context, *keys)
+        found, wanted = self.found, self.wanted
+        values = {key: config_file.parse(text).get(key) for key, text in wanted.lines.items()}
+        return Settings(
+            RESOURCE,
+            found.service,
+            found.files.dropin,
+            wanted.dropin,
+            self.context,
+            config_file.parse(found.config),
+            values,
+            only_puts_back=not wanted.in_use,
+        )
 
     def plan(self) -> ResourcePlan:
-        found, unit = self.found, self.found.service.unit
-        base = ResourcePlan(
-            RESOURCE,
-            record=self.settings.record,
-            provides=(FabricManaged(),),
-            drops=() if self.life.reset_pending else (RESET,),
-            warnings=tuple(warnings(found, retiring=self.retiring, holding=self.entry.hold)),
-            watches=(UNIT_COPY, CONFIG_FILE, *unit.watches),
+        wanted, settings = self.wanted, self.settings
+        own = self._stopped() if wanted.state("running") is False else self._kept()
+        ahead = settings.with_run(wanted.ahead) if settings.is_run_certain else wanted.ahead
+        # A start that gpud owes must not depend on writing to the ledger.
+        if not self.life.start_pending or any(step.edits for step in own.steps):
+            own = noting(own, ahead, self.context)
+        # Nor on another entry's file.
+        if not self.life.start_pending:
+            own = once_written(own, [*self.found.awaited])
+        is_kept = wanted.entry or not self.context.prunes(RESOURCE)
+        own = replace(
+            own,
+            record=settings.with_run(wanted.settled) if is_kept else None,
+            stays=(*wanted.stays(), *self._lost_in_a_reset(own)),
+            inherited=wanted.inherited,
+            declared=bool(wanted.entry) or not own.in_sync,
         )
-        module = loading(found.umad) if found.umad else _NOTHING
-        if blockers := (*self._vetoes(), *module.blockers):
-            return base.then(_blocked(*blockers), _pending_start(found, self.life))
-        files = module.then(
-            self._install(),
-            self._hold(),
-            self._copy(),
-            self._config(),
-            self.settings.plan(reload_anyway=self.retiring),
-            enabling(RESOURCE, found.service, True),
-        )
+        return _once_the_port_is_there(own) if self.found.port_is_coming and wanted.in_use else own
+
+    def _lost_in_a_reset(self, own: ResourcePlan) -> Iterator[str]:
+        resets = self.context.rollback and any(RESET in step.completes for step in own.steps)
+        if resets and any(card.gpu.instances for card in self.found.cards):
+            yield "the MIG instances are made anew after the reset: their UUIDs may differ"
+
+    def _stopped(self) -> ResourcePlan:
+        found, life = self.found, self.life
+        void = START, RESET, steps.pending_restart(RESOURCE, life.unit).id
+        base = ResourcePlan(RESOURCE, drops=void, watches=life.unit.watches)
+        if life.unit.running:
+            base = replace(base, drops=(START, RESET))
+            if blockers := [*filter(None, [found.wait]), *life.stop_obstacles()]:
+                return base.then(_blocked(*blockers))
+            why = (
+                "the file wants it stopped" if self.wanted.entry else "gpud first found it stopped"
+            )
+            stop = life.stop(why, for_good=True)
+            base = base.then(_only(replace(stop, provides=(GpusChanged(),), replan=True)))
+        return base.then(self._files())
+
+    def _kept(self) -> ResourcePlan:
+        """Running, or without an entry just as it is."""
+        found, unit, entry = self.found, self.found.service.unit, self.wanted.in_use
+        base = ResourcePlan(RESOURCE, drops=() if self.life.reset_pending else (RESET,))
+        if entry:
+            base = replace(
+                base,
+                provides=(FabricManaged(),),
+                warnings=tuple(warnings(found, retiring=self.wanted.retiring, holding=entry.hold)),
+                watches=(UNIT_COPY, CONFIG_FILE, *unit.watches),
+            )
+        module = loading(found.umad) if found.umad and entry else _NOTHING
         reason = self._why_start()
+        if (entry or reason) and (blockers := (*self._vetoes(), *module.blockers)):
+            return base.then(_blocked(*blockers), _pending_start(found, self.life))
+        files = module.then(self._files())
         if reason is None:
             void = [steps.pending_restart(RESOURCE, unit).id]
             if unit.running:
                 void.append(START)
-            judged = _blocked(*faults(found, self.context))
+            judged = _blocked(*faults(found, self.context)) if entry else _NOTHING
             return base.then(files, judged, ResourcePlan(RESOURCE, drops=tuple(void)))
         whole = base.then(self._with_start(files, reason))
         return replace(whole, purpose=reason, usable=unit.active == "active")
+
+    def _files(self) -> ResourcePlan:
+        """All but the unit's run."""
+        wanted, found, context = self.wanted, self.found, self.context
+        copy = changes.unit_copy(wanted)
+        unlisted = wanted.state("module_listed") is False and not wanted.in_use
+        module = _NOTHING
+        if found.umad and unlisted and not is_declared(context, found.umad.name):
+            module = unlisting(RESOURCE, found.umad, context)
+        return changes.install(wanted).then(
+            changes.hold(wanted),
+            copy,
+            changes.config(wanted, self.settings),
+            self.settings.plan(reload_anyway=bool(copy.steps)),
+            enabling(RESOURCE, found.service, wanted.state("enabled")),
+            module,
+        )
 
     def _vetoes(self) -> Iterator[Blocker]:
         found, unit = self.found, self.found.service.unit
@@ -140,11 +204,7 @@ class _Planner:
         elif found.wait:
             yield found.wait
         elif found.switches is Switches.PORT_MISSING:
-            yield Blocker(
-                "this board's NVSwitches are managed over InfiniBand, and there is no InfiniBand "
-                "device for their port, as happens without the module mlx5_ib",
-                'add a [[kernel_module]] with name = "mlx5_ib"; if it is loaded, see dmesg',
-            )
+            yield _NO_PORT
         elif (blocker := veto(unit)) and (unit.exists or not self.installing):
             yield blocker
         elif self.installing and (obstacle := found.packages.obstacle):
@@ -154,12 +214,16 @@ class _Planner:
         unit = self.found.service.unit
         if self.installing:
             return self.found.mismatch
+        if not unit.running and not (self.wanted.state("running") or self.life.start_pending):
+            return None
         if not unit.running:
             return None if unit.in_transition else unit.why_down
         if self.settings.needs_restart:
             return "its settings changed"
         if unit.active == "activating":
-            return "it is stuck starting under the copy of its unit" if self.retiring else None
+            return (
+                "it is stuck starting under the copy of its unit" if self.wanted.retiring else None
+            )
         return "it was restarted without a GPU reset" if self.life.reset_pending else None
 
     def _with_start(self, files: ResourcePlan, reason: str) -> ResourcePlan:
@@ -188,75 +252,14 @@ class _Planner:
         requires = tuple(life.reset_requirements()) if resets else ()
         return replace(files, steps=(*harmless.steps, *cycle, start), requires=requires)
 
-    def _install(self) -> ResourcePlan:
-        package = self.found.packages.candidate
-        if not self.installing or package is None:
-            return _NOTHING
-        # Its scripts reload systemd. They also stop the service, which gpud does first if it runs.
-        stop = (
-            ()
-            if self.found.service.unit.running
-            else (UnitStop(FABRIC_MANAGER, "pause", consent=None),)
-        )
-        step = Step(
-            RESOURCE,
-            "install-package",
-            f"install {package.name} {package.version}",
-            self.found.mismatch,
-            self.found.packages.install(package),
-            disrupts=(SystemdReload(), *stop),
-            consent="packages",
-            replan=True,
-        )
-        return _only(step)
 
-    def _hold(self) -> ResourcePlan:
-        known = self.found.packages
-        package = known.candidate if self.installing else known.installed
-        if not self.entry.hold or package is None or package.held:
-            return _NOTHING
-        if not self.installing and "packages" not in self.context.allow:
-            # As a step it would also hold up a start that needs no consent.
-            return _blocked(Blocker(f"{package.name} is not held", "apply with --allow packages"))
-        told = "hold-package", f"hold {package.name}", "an upgrade could part it from the driver"
-        return _only(Step(RESOURCE, *told, known.hold(package), disrupts=(), consent="packages"))
-
-    def _copy(self) -> ResourcePlan:
-        if not self.retiring:
-            return _NOTHING
-        unit = self.found.service.unit
-        hung = (steps.pending_restart(RESOURCE, unit),) if unit.active == "activating" else ()
-        effects: list[Effect] = [replacing(self.context, UNIT_COPY, None)]
-        if self.found.service.enablement == "enabled":
-            # The link that enables it still points at the copy.
-            effects.append(actions.systemctl("reenable", "--no-reload", unit=FABRIC_MANAGER))
-        return _only(
-            Step(
-                RESOURCE,
-                "retire-unit-copy",
-                f"move {UNIT_COPY} to {self.context.state_dir}/backups",
-                self.found.shadowing,
-                InTurn(tuple(effects)),
-                disrupts=(),
-                undo=InTurn((Replace(UNIT_COPY, self.found.unit_copy), actions.RELOAD)),
-                schedules=(steps.pending_reload(RESOURCE, self.context), *hung),
-            )
-        )
-
-    def _config(self) -> ResourcePlan:
-        old = self.settings.keys_now
-        wrong = [(key, value) for key, value in self.entry.config if old.get(key) != value]
-        if not wrong:
-            return _NOTHING
-        return _only(
-            Step(
-                RESOURCE,
-                "set-config",
-                f"set {', '.join(f'{key}={value}' for key, value in wrong)} in fabricmanager.cfg",
-                ", ".join(f"{key} is {old.get(key, 'not set') or 'empty'}" for key, _ in wrong),
-                config_file.SetKeys(wrong, backup_path(self.context, CONFIG_FILE)),
-                disrupts=(),
-                undo=Replace(CONFIG_FILE, self.found.config) if self.found.config else None,
-                schedules=self.settings.pending_restart,
-            )
-        )
+def _once_the_port_is_there(own: ResourcePlan) -> ResourcePlan:
+    loaded = ModuleLoaded(PORT_DRIVER)
+    expected = [
+        replace(step, effect=Expected(), needs=(*step.needs, loaded))
+        if step.resource == RESOURCE
+        else step
+        for step in own.steps
+    ]
+    requires = *own.requires, Requirement(loaded, _NO_PORT)
+    return replace(own, steps=tuple(expected), requires=requires)

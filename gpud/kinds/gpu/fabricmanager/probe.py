@@ -11,15 +11,21 @@ from gpud.core.steps import Blocker
 from gpud.host.base import Host
 from gpud.host.errors import HostError, MissingToolError
 from gpud.kinds.gpu.fabricmanager import packages
-from gpud.kinds.gpu.fabricmanager.observed import Observed
+from gpud.kinds.gpu.fabricmanager.observed import Files, Observed
 from gpud.kinds.gpu.fabricmanager.plan import plan
-from gpud.kinds.gpu.fabricmanager.spec import CONFIG_FILE, UNIT_COPY, FabricManagerEntry
+from gpud.kinds.gpu.fabricmanager.record import read_record
+from gpud.kinds.gpu.fabricmanager.spec import CONFIG_FILE, RESOURCE, UNIT_COPY, FabricManagerEntry
+from gpud.system.declared_files import coming_texts
 from gpud.system.gpu.driver import driver_in_flux, loaded_driver
 from gpud.system.gpu.probe import read_cards
 from gpud.system.gpu.switches import Switches, find_switches
-from gpud.system.modules import read_infiniband_module
+from gpud.system.modules import PORT_DRIVER, is_about_to_be_loaded, read_infiniband_module
+from gpud.system.originals import read_owned
+from gpud.system.secrecy import why_secret
 from gpud.system.systemd.probe import read_configured
+from gpud.system.systemd.settings import read_dropin
 from gpud.system.systemd.spec import FABRIC_MANAGER
+from gpud.system.systemd.unit_files import as_it_will_be
 
 _VENDOR_UNITS = f"/usr/lib/systemd/system/{FABRIC_MANAGER}", f"/lib/systemd/system/{FABRIC_MANAGER}"
 
@@ -28,15 +34,29 @@ def probe(host: Host, context: Context) -> Observed | None:
     """None where there is nothing to manage."""
     entry = context.desired.one(FabricManagerEntry)
     switches = find_switches(host, context)
+    is_recorded = RESOURCE in context.ledger.records
     if entry and entry.state == "auto" and switches is Switches.NONE:
-        return None
+        if not (is_recorded and context.puts_back(RESOURCE)):
+            return None
+        entry = None
+    coming = switches is Switches.PORT_MISSING and is_about_to_be_loaded(host, context, PORT_DRIVER)
+    switches = Switches.OVER_INFINIBAND if coming else switches
     observed = read_installation(host, switches)
+    if entry:
+        service, awaited = as_it_will_be(host, context, observed.service)
+        observed = replace(observed, service=service, awaited=tuple(awaited))
+    observed = replace(observed, known=_read_files(host, context, observed), port_is_coming=coming)
     observed = replace(observed, upgrades_unattended=packages.upgrades_unattended(host))
     if switches is Switches.OVER_INFINIBAND:
-        observed = replace(observed, umad=read_infiniband_module(host, "ib_umad"))
-    if observed.driver is None:
+        umad = read_infiniband_module(host, "ib_umad", coming_texts(host, context))
+        observed = replace(observed, umad=umad)
+    if (driver := observed.driver) is None:
         return observed
-    observed = _with_versions(host, observed, observed.driver, entry)
+    observed = _with_versions(host, observed, driver, entry)
+    # A hold that an earlier revision made is inherited by this one.
+    has_held = "held" in observed.files.record.found
+    if (context.puts_back(RESOURCE) or has_held) and not observed.packages.manager:
+        observed = replace(observed, packages=packages.read_installed(host, driver))
     try:
         observed = replace(observed, cards=context.read_once(read_cards, host))
     except HostError:
@@ -59,6 +79,17 @@ def read_installation(host: Host, switches: Switches) -> Observed:
         config=host.read_text(CONFIG_FILE),
         unit_copy=host.read_text(UNIT_COPY) if copy and copy.type == "file" else None,
         vendor_unit=next(filter(None, map(host.read_text, _VENDOR_UNITS)), None),
+    )
+
+
+def _read_files(host: Host, context: Context, observed: Observed) -> Files:
+    record = read_record(host, context, observed.config)
+    secret = why_secret(host, UNIT_COPY)
+    return Files(
+        record,
+        read_dropin(host, context, RESOURCE, observed.service),
+        read_owned(host, context, UNIT_COPY, observed.unit_copy, secret, record.found_copy),
+        why_secret(host, CONFIG_FILE),
     )
 
 

@@ -54,6 +54,7 @@ MAKE_DEVICE_NODES = Step(
     provides=(DeviceNodesMade(),),
     completes=(DEVICE_NODES,),
     always=True,
+    routine=True,
 )
 
 

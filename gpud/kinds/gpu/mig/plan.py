@@ -13,12 +13,14 @@ from gpud.core.ledger import Ledger, damaged_entry
 from gpud.core.steps import Blocker, Nothing, Requirement, ResourcePlan, Step, forget
 from gpud.host.errors import HostError
 from gpud.kinds.gpu.mig import catalog, gpu_plan
+from gpud.kinds.gpu.mig.found import left_alone, noting, putting_back
 from gpud.kinds.gpu.mig.gpu_plan import Observed, blocked, plan_gpu
 from gpud.kinds.gpu.mig.handover import RIVAL, RIVAL_DISABLED, hands_over
 from gpud.kinds.gpu.mig.spec import MigEntry
 from gpud.system.gpu.layouts import GpuRecord
 from gpud.system.gpu.probe import Card
 from gpud.system.gpu.spec import ALL, GpuEntry, ignored_selectors
+from gpud.system.originals import NOT_NOTED
 
 
 def plan(observed: Observed, context: Context) -> list[ResourcePlan]:
@@ -55,9 +57,10 @@ def _plan_card(card: Card, observed: Observed, context: Context) -> ResourcePlan
     if ignore:
         note = f"GPU {card.number} is ignored: {ignore.ignore}"
         found = ResourcePlan(resource, declared=False, warnings=(note,) if entries else ())
+        found = replace(found, stays=left_alone(card, context))
         return _pinned(found, card, ignore, observed.cards, context)
     if not entries:
-        return None
+        return putting_back(card, observed, context)
     if len(entries) > 1 and not card.gpu.error:
         origins = " and ".join(sorted(entry.origin for entry in entries))
         reason = f"{origins} both claim this GPU"
@@ -65,7 +68,7 @@ def _plan_card(card: Card, observed: Observed, context: Context) -> ResourcePlan
     found = plan_gpu(card, entries[0], observed, context)
     if observed.rival_enabled:
         found = _contested(found, context)
-    return _pinned(found, card, entries[0], observed.cards, context)
+    return noting(_pinned(found, card, entries[0], observed.cards, context), card, context)
 
 
 def _contested(found: ResourcePlan, context: Context) -> ResourcePlan:
@@ -156,11 +159,17 @@ def _left_behind(planned: Sequence[ResourcePlan], context: Context) -> Iterator[
         if resource in taken:
             continue
         names = {ALL, name_of(resource), record.pci, record.uuid}
-        if not record.pci or record.pci in rewritten or names & ignored:
+        pci = record.pci or (record.found and record.found.pci)
+        if not pci or pci in rewritten or names & ignored:
             yield ResourcePlan(resource, declared=False)
-        else:
-            stays = "the layout stays, and `restore` still brings it back"
-            yield ResourcePlan(resource, (forget(resource, "the GPU as it is"),), orphan=stays)
+            continue
+        left = "the layout stays, and `restore` still brings it back"
+        if not record.pci:
+            left = "it stays as an unfinished change left it"
+        own = ResourcePlan(resource, (forget(resource, "the GPU as it is"),), orphan=left)
+        why = "its index has moved, or it is gone" if record.found else NOT_NOTED
+        stays = (f"its layout, until the next boot: {why}",)
+        yield replace(own, stays=stays) if context.puts_back(resource) else own
 
 
 def _idle_entries(cards: Sequence[Card], context: Context) -> Iterator[str]:
@@ -174,6 +183,11 @@ def _idle_entries(cards: Sequence[Card], context: Context) -> Iterator[str]:
         for selector in ignore.gpus:
             if not any(card.named_by([selector]) for card in cards):
                 yield f"{ignore.origin}: [[gpu]] ignores {selector}, which is no GPU of this node"
+    # A slip in such a name takes the very GPU that was to be spared.
+    for each in context.desired.entries if cards else ():
+        for selector in each.gpus.left_out if isinstance(each, MigEntry | GpuEntry) else ():
+            if not any(card.named_by([selector]) for card in cards):
+                yield f'{each.origin}: "!{selector}" leaves out no GPU of this node; check it'
 
 
 def last_applied(ledger: Ledger) -> dict[str, MigEntry | HostError]:

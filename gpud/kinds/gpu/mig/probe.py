@@ -16,7 +16,8 @@ from gpud.system.gpu.switches import fabric_is_down
 
 
 def probe(host: Host, context: Context) -> Observed:
-    if not context.desired.of(MigEntry):
+    puts_back = any(map(context.puts_back, context.ledger.resources_of("mig")))
+    if not context.desired.of(MigEntry) and not puts_back:
         return Observed()
     cards = read_known_cards(host, context)
     observed = Observed(cards, rival_enabled=rival_enabled(host))

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 from gpud.core.spec import Count, Entry, Finding, Flag, Table, listed, nearest, one_or_many
 from gpud.kinds.gpu.mig import catalog, fit
 from gpud.kinds.gpu.mig.names import Name, parse_name
-from gpud.system.gpu.spec import ALL, Gpus
+from gpud.system.gpu.spec import Gpus
 
 _MOST_INSTANCES = 64
 
@@ -88,6 +88,7 @@ class MigEntry(Entry):
         return tuple(sorted(requests, key=repr))
 
     def findings(self) -> Iterator[Finding]:
+        yield from self.gpus.findings()
         total = sum(table.count for table in self.instances or ())
         if self.enabled and self.instances is None:
             yield Finding(
@@ -106,11 +107,7 @@ class MigEntry(Entry):
         assert isinstance(other, MigEntry)
         if self.model and other.model and not catalog.may_be_same_model(self.model, other.model):
             return None
-        shared = [gpu for gpu in self.gpus if gpu in other.gpus or ALL in other.gpus]
-        shared = shared or [gpu for gpu in other.gpus if ALL in self.gpus]
-        if not shared:
-            return None
-        return "all GPUs" if shared == [ALL] else f"GPU {', '.join(shared)}"
+        return self.gpus.shared_with(other.gpus)
 
     def _fit_findings(self, name: str) -> Iterator[Finding]:
         models = catalog.models_named(name)

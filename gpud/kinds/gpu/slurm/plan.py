@@ -28,10 +28,16 @@ from gpud.system.slurm.drain import (
     undrain,
     write_gres_conf,
 )
+from gpud.system.slurm.gres_file import GresFile
 from gpud.system.slurm.inventory import Inventory
-from gpud.system.slurm.records import RESTART_SLURMD, PendingSlurmdRestart, SlurmRecord
+from gpud.system.slurm.records import (
+    RESTART_SLURMD,
+    PendingSlurmdRestart,
+    SlurmRecord,
+    kept_gres_conf,
+)
 from gpud.system.slurm.spec import RESOURCE, SlurmEntry, is_cached, settings
-from gpud.system.writing import Replace, backup_path
+from gpud.system.writing import Replace, backup_path, digest
 
 
 def plan(found: Observed, context: Context) -> list[ResourcePlan]:
@@ -70,14 +76,14 @@ def _in_turn(own: ResourcePlan, drain: Drain) -> ResourcePlan:
     # A lost GPU is no such doubt: the change cannot be made.
     error = drain.slurm.inventory
     lost = isinstance(error, NvmlError) and error.code == GPU_IS_LOST
-    if drain.slurm.read_at <= drain.deadline and not lost:
+    if drain.seconds_left >= 0 and not lost:
         needs += [Readable(need.subject) for need in drain.needs if need.subject != RESOURCE]
     first = replace(own.steps[0], needs=tuple(needs), after=(GpusChanged(), CdiFresh()))
     return replace(own, steps=(first, *own.steps[1:]))
 
 
 def _unless_empty(record: SlurmRecord) -> SlurmRecord | None:
-    return record if record.outlasted or record.strays else None
+    return record if record.outlasted or record.strays or record.gres_conf else None
 
 
 @dataclass(frozen=True)
@@ -96,6 +102,7 @@ class _Planner:
         if inventory is None:
             return base.then(self._release(), ResourcePlan(RESOURCE, drops=(RESTART_SLURMD,)))
         base = replace(base, warnings=tuple(inventory.warnings()))
+        base = replace(base, stays=self._staying(inventory))
         if refusal := self._why_not_write(inventory):
             refused = replace(base, blockers=(refusal,), provides=(CanReturnToService(),))
             return refused if self._restart_is_pending else refused.then(self._release())
@@ -120,9 +127,21 @@ class _Planner:
     @property
     def _record(self) -> SlurmRecord | None:
         timeout = settings(self.context).drain_timeout
-        return _unless_empty(
-            SlurmRecord(outlasted=self.drain.outlasting, timeout=timeout, strays=self.found.strays)
+        record = SlurmRecord(
+            outlasted=self.drain.outlasting, timeout=timeout, strays=self.found.strays
         )
+        old = self.context.ledger.record(SlurmRecord, RESOURCE)
+        if old.gres_conf and old.gres_conf == kept_gres_conf(self.context):
+            lasting = {"gres_conf": old.gres_conf, "found": old.found, "written": old.written}
+            record = record.model_copy(update=lasting)
+        return _unless_empty(record)
+
+    def _staying(self, inventory: Inventory) -> tuple[str, ...]:
+        """Of a gres.conf that only a later revision had gpud keep."""
+        context, file = self.context, inventory.file
+        if settings(context).gres_conf or not kept_gres_conf(context) or inventory.original:
+            return ()
+        return (f"{file.path} lists the devices, but in gpud's words, not as gpud found it",)
 
     @property
     def _restart_is_pending(self) -> bool:
@@ -171,7 +190,7 @@ class _Planner:
         return None
 
     def _write(self, inventory: Inventory) -> tuple[Step, ...]:
-        if not settings(self.context).gres_conf:
+        if not kept_gres_conf(self.context):
             return ()
         file, text = inventory.file, inventory.mended_file
         if text == file.text:
@@ -179,8 +198,18 @@ class _Planner:
         effect = Replace(
             file.path, text, backup_path(self.context, file.path), follows_symlink=True
         )
-        step = write_gres_conf(file.path, effect)
-        return (replace(step, schedules=(self.drain.pending_restart,)),)
+        step = write_gres_conf(file.path, effect, inventory.edits)
+        record = self._before_writing(file, text)
+        return (replace(step, schedules=(self.drain.pending_restart,), remember=record),)
+
+    def _before_writing(self, file: GresFile, text: str) -> SlurmRecord:
+        # Anyone can read the ledger.
+        if file.secret or not file.exists:
+            return SlurmRecord(gres_conf=file.path, found=None, written=())
+        old = self.context.ledger.record(SlurmRecord, RESOURCE)
+        found = old.found if digest(file.text) in old.written else file.text
+        written = digest(file.text), digest(text)
+        return SlurmRecord(gres_conf=file.path, found=found, written=written)
 
     def _disagreements(self, inventory: Inventory, due: bool) -> Iterator[Blocker]:
         stays = "the node stays drained: " if due and self.drain.under_way else ""
@@ -193,7 +222,7 @@ class _Planner:
             cure = slurm.once_idle(slurm.how_to_set_line(inventory) + restart)
             yield Blocker(stays + inventory.disagreement, cure, waiting=bool(stays))
         wrong = inventory.file.disagreements(inventory.devices)
-        if wrong and not settings(self.context).gres_conf:
+        if wrong and not kept_gres_conf(self.context):
             cure = "set `gres_conf` in [slurm], or copy the lines of `gpud show gres` into it"
             if inventory.file.detection:
                 cure = "remove that line, as AutoDetect finds the devices"

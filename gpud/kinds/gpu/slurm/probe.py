@@ -23,7 +23,8 @@ from gpud.system.slurm.jobs import (
     running_slurmd,
     stray_name,
 )
-from gpud.system.slurm.spec import RESOURCE, settings
+from gpud.system.slurm.records import SlurmRecord, kept_gres_conf
+from gpud.system.slurm.spec import RESOURCE
 from gpud.system.systemd.probe import Unit, read_unit, systemd_runs
 
 
@@ -56,7 +57,7 @@ def probe(host: Host, context: Context) -> Observed:
     upgrading = package_manager_at_work(host)
     strays = _strays(host, slurm, context) if isinstance(inventory, Inventory) else ()
     slurmd = None if by_hand else unit
-    if path := settings(context).gres_conf:
+    if path := kept_gres_conf(context):
         path = host.isolated(path, DEADLINE, partial(host.resolve, path))
     return Observed(slurm, slurmd, upgrading, unfinished, strays, waits, running_slurmd(host), path)
 
@@ -66,7 +67,9 @@ def _is_at_rest(slurm: Slurm, context: Context) -> bool:
     inventory = slurm.inventory
     if slurm.node is None or not isinstance(inventory, Inventory):
         return True
-    if slurm.node.out_of_service or context.ledger.resources_of(RESOURCE):
+    record = context.ledger.record(SlurmRecord, RESOURCE)
+    pending = context.ledger.pending_ids(RESOURCE)
+    if slurm.node.out_of_service or pending or record.outlasted or record.strays:
         return False
     return inventory.agreed and not inventory.file.disagreements(inventory.devices)
 

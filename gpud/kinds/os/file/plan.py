@@ -2,30 +2,31 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
-from pathlib import PurePosixPath
-from stat import S_IROTH
+from typing import Any
 
 from gpud.core.addresses import address
 from gpud.core.context import Context
-from gpud.core.figures import Figure, Span
-from gpud.core.steps import Blocker, Effect, InTurn, Requirement, ResourcePlan, Step, forget
+from gpud.core.steps import Blocker, Expected, InTurn, Requirement, ResourcePlan, Step
 from gpud.host.errors import HostError
-from gpud.kinds.os.file.digests import FileRecord, record_of
-from gpud.kinds.os.file.probe import Found, Observed
+from gpud.kinds.os.file.orphans import attributes_to_put_back, left_behind
+from gpud.kinds.os.file.probe import Observed
+from gpud.kinds.os.file.record import FileRecord
 from gpud.kinds.os.file.spec import FileEntry
-from gpud.system.conditions import PathExists, PathGone, UnitConfigured
-from gpud.system.filesystems import is_within, on_its_mount
+from gpud.kinds.os.file.steps import Place, Wanted
+from gpud.system.conditions import AccountsResolve, PathExists, UnitConfigured, UnitReleased
+from gpud.system.digests import keyed
+from gpud.system.filesystems import declared_mounts, is_within, missing_mounts, on_its_mount
+from gpud.system.originals import Original, Value, inherited, inherited_then, noted, only
 from gpud.system.systemd import steps as units
 from gpud.system.systemd.actions import RELOAD
 from gpud.system.systemd.dropins import UNIT_FOLDER
-from gpud.system.targets import Removal
-from gpud.system.writing import Link, Replace, SetAttributes, backup_path, replacing
+from gpud.system.systemd.settings import is_stopped_by_rollback
+from gpud.system.systemd.unit_files import unit_configured_by, unit_of_file
+from gpud.system.writing import attribute_edits, digest
 
-_DIFF_LINES = 20
+_CHANGES_OF_CONTENT = "write-file", "remove-file"
 
 
 def plan(observed: Observed, context: Context) -> Iterator[ResourcePlan]:
@@ -34,123 +35,116 @@ def plan(observed: Observed, context: Context) -> Iterator[ResourcePlan]:
         entry = observed.declared.get(path)
         if isinstance(found, HostError):
             own = ResourcePlan(resource, blockers=(Blocker.from_error(found),))
-        elif entry is None:
-            own = _left_behind(resource, path, found, observed, context)
-        elif is_within(path, context.state_dir):
-            why = Blocker("it is in gpud's state folder", "remove the entry")
-            own = ResourcePlan(resource, blockers=(why,))
-        elif entry.state == "absent":
-            own = _absent(resource, path, found, context)
         else:
-            own = _present(resource, entry, found, observed.key, context)
+            record = observed.records.get(path) or FileRecord()
+            place = Place(path, found, record, observed, context)
+            own = _declared(place, entry) if entry else left_behind(place)
         own = replace(own, provides=(PathExists(path),), watches=(path,) if entry else ())
-        own = on_its_mount(own, path, observed.mounts, context)
-        yield _with_units(own, path, entry.restart if entry else (), observed, context)
+        # What a rollback puts back is on the mount that is there now, even if that is to change.
+        if entry or not context.puts_back(resource):
+            own = on_its_mount(own, path, observed.mounts, context)
+        yield _with_units(own, path, observed, context)
 
 
-def _present(
-    resource: str, entry: FileEntry, found: Found, key: bytes | None, context: Context
-) -> ResourcePlan:
-    path, info = entry.path, found.info
-    wanted = "directory" if entry.state == "directory" else "file"
-    if info and info.type != wanted:
+def _declared(place: Place, entry: FileEntry) -> ResourcePlan:
+    if is_within(place.path, place.context.state_dir):
+        why = Blocker("it is in gpud's state folder", "remove the entry")
+        return ResourcePlan(place.resource, blockers=(why,))
+    if place.path not in place.observed.records:
+        found = place.found
+        original = Original.of(place.path, found.info, found.text, place.observed.key)
+        place = replace(place, record=FileRecord(found=original))
+    own = _absent(place, entry) if entry.state == "absent" else _present(place, entry)
+    return replace(own, steps=tuple(replace(step, remember=own.record) for step in own.steps))
+
+
+def _present(place: Place, entry: FileEntry) -> ResourcePlan:
+    resource, found, info = place.resource, place.found, place.found.info
+    sort = "directory" if entry.state == "directory" else "file"
+    if info and info.type != sort:
         what = "a special file" if info.type == "other" else f"a {info.type}"
         cure = "name its target instead" if info.type == "symlink" else "move it away"
-        return ResourcePlan(resource, blockers=(Blocker(f"it is {what}, not a {wanted}", cure),))
-    created = info is None or context.ledger.record(FileRecord, resource).created
-    record = record_of(resource, entry.content or "", key, created=created)
-    differences = ", ".join(_differences(entry, found))
-    stale = wanted == "file" and found.content != entry.content
-    if info and not stale and not differences:
-        return ResourcePlan(resource, record=record)
-    attributes = entry.mode, found.uid, found.gid
-    effect: Effect = SetAttributes(path, *attributes, make_folder=info is None)
-    if stale:
-        summary = "replace it" if info else "create it"
-        told = "write-file", summary, "its content differs" if info else "it is missing"
-        effect = Replace(path, entry.content, backup_path(context, path), *attributes)
-    elif info:
-        told = "set-attributes", "set its owner and mode", differences
-    else:
-        told = "create-directory", "make the folder", "it is missing"
-    step = Step(
-        resource,
-        *told,
-        effect,
-        disrupts=(),
-        undo=_as_it_was(path, found) if stale else None,
-        provides=(PathExists(path),),
-        needs=tuple(PathExists(str(parent)) for parent in PurePosixPath(path).parents),
-        remember=record,
+        return ResourcePlan(resource, blockers=(Blocker(f"it is {what}, not a {sort}", cure),))
+    wanted = Wanted(sort, entry.content, entry.mode, found.uid, found.gid, entry.owner, entry.group)
+    given = {"mode": entry.mode, "uid": found.uid, "gid": found.gid}
+    declared: dict[str, Value] = {name: v for name, v in given.items() if v not in (None, -1)}
+    notes, original = place.record.attributes, place.record.found
+    same_sort = original is None or original.type in ("nothing", sort)
+    if info:
+        notes = noted(notes, found.attributes, declared)
+    elif original and original.type == sort:
+        was = original.model_dump(include={*given})
+        notes = noted(notes, was, dict.fromkeys(was))
+    if same_sort and place.context.puts_back(resource):
+        wanted = wanted.with_attributes(attributes_to_put_back(place, declared))
+    own, key = place.making(wanted), place.observed.key
+    if own.in_sync and declared:
+        own = _once_mounted(place, wanted)
+    if own.in_sync and place.context.puts_back(resource):
+        notes = only(notes, {*declared, *inherited_then(resource, place.context)})
+    record = _updated(
+        place,
+        entry,
+        own,
+        created=info is None or place.record.created,
+        keyed_digest=keyed(resource, digest(entry.content or ""), key) if key else "",
+        removed=False,
+        attributes=notes,
+        folders=place.record.folders or found.missing_folders,
     )
-    return ResourcePlan(resource, (step,), record=record, figure=_diff(entry, found))
+    left = inherited(resource, notes, found.attributes, declared)
+    own = replace(own, record=record, inherited=left)
+    return _once_accounts_resolve(own, found.unknown_account) if found.unknown_account else own
 
 
-def _absent(resource: str, path: str, found: Found, context: Context) -> ResourcePlan:
-    info = found.info
-    if info is None:
-        return ResourcePlan(resource)
-    if info.type == "other":
-        why = Blocker("it is a special file", "remove it by hand")
-        return ResourcePlan(resource, blockers=(why,))
-    # A backup has only the content, so the plan and the history keep the rest.
-    what = f"mode {info.mode:04o}, owner {info.uid}:{info.gid}"
-    if info.type == "symlink":
-        what = f"a symlink to {info.target}"
-        if found.children:
-            fix = "remove the symlink by hand once nothing uses that path"
-            why = Blocker(f"it is {what}, a folder that is not empty", fix)
-            return ResourcePlan(resource, blockers=(why,))
-    children = tuple(PathGone(f"{path}/{name}") for name in found.children)
-    step = Step(
-        resource,
-        "remove-file",
-        "remove it",
-        f"the file no longer wants it ({what})",
-        replacing(context, path, None),
-        undo=_as_it_was(path, found),
-        disrupts=(Removal(path),),
-        provides=(PathGone(path),),
-        needs=children,
+def _once_mounted(place: Place, wanted: Wanted) -> ResourcePlan:
+    """What is there now says nothing of what a mount is about to put over it."""
+    path = place.path
+    if not missing_mounts(declared_mounts(path, place.context), place.observed.mounts):
+        return ResourcePlan(place.resource)
+    given = wanted.mode, wanted.uid, wanted.gid, wanted.owner, wanted.group
+    told = "set-attributes", "set its owner and mode, if they differ", "it is not mounted yet"
+    edits = attribute_edits(path, None, *given)
+    step = Step(place.resource, *told, Expected(), disrupts=(), edits=edits)
+    return ResourcePlan(place.resource, (step,))
+
+
+def _once_accounts_resolve(own: ResourcePlan, unknown: HostError) -> ResourcePlan:
+    """The owner may be in a directory that this same apply joins."""
+    otherwise = Blocker.from_error(unknown)
+    if not own.steps:
+        return own.blocked_by(otherwise)
+    [step] = own.steps
+    step = replace(step, effect=Expected(), needs=(*step.needs, AccountsResolve()))
+    return replace(own, steps=(step,), requires=(Requirement(AccountsResolve(), otherwise),))
+
+
+def _absent(place: Place, entry: FileEntry) -> ResourcePlan:
+    own, now = place.removing(), place.found.attributes
+    if not own.steps:
+        return replace(own, record=place.record if place.record.removed else None)
+    notes = noted(place.record.attributes, now, dict.fromkeys(now))
+    return replace(own, record=_updated(place, entry, own, removed=True, attributes=notes))
+
+
+def _updated(place: Place, entry: FileEntry, own: ResourcePlan, **fields: Any) -> FileRecord:
+    """Without the empty fields that were never set, as thousands of files may have a record."""
+    old = place.record
+    fields["restart"] = tuple(sorted({*old.restart, *entry.restart}))
+    fields["filesystem"] = filesystem = place.filesystem
+    fields["changed_there"] = bool(filesystem and (own.steps or old.changed_there))
+    return old.model_copy(
+        update={name: value for name, value in fields.items() if value or old.has(name)}
     )
-    fix = "empty it: gpud deletes no data that it did not create"
-    emptied = [Requirement(child, Blocker("the folder is not empty", fix)) for child in children]
-    return ResourcePlan(resource, (step,), requires=tuple(emptied))
 
 
-def _left_behind(
-    resource: str, path: str, found: Found, observed: Observed, context: Context
-) -> ResourcePlan:
-    if found.info is None or resource not in context.ledger.records:
-        return ResourcePlan(resource, declared=False)
-    if _is_ours(path, observed, context):
-        return replace(_absent(resource, path, found, context), orphan="gpud created it")
-    return ResourcePlan(
-        resource, (forget(resource, "it in place"),), orphan="it holds what gpud did not create"
-    )
-
-
-def _is_ours(path: str, observed: Observed, context: Context) -> bool:
-    """gpud created it and all that is in it, and the file wants none of that any more."""
-    found = observed.files.get(path)
-    resource = address("file", path)
-    record = context.ledger.record(FileRecord, resource)
-    if path in observed.declared or not isinstance(found, Found) or not record.created:
-        return False
-    if found.type == "directory":
-        return all(_is_ours(f"{path}/{name}", observed, context) for name in found.children)
-    return found.content is not None and record.is_of(resource, found.content, observed.key)
-
-
-def _with_units(
-    own: ResourcePlan, path: str, restart: tuple[str, ...], observed: Observed, context: Context
-) -> ResourcePlan:
+def _with_units(own: ResourcePlan, path: str, observed: Observed, context: Context) -> ResourcePlan:
     """Adds the reload and the restarts that a change of content calls for, or that are pending."""
     if not observed.systemd or own.blockers:
         return own
-    resource = own.resource
-    acting = not own.orphan or "prune" in context.allow
-    changing = acting and any(step.action in ("write-file", "remove-file") for step in own.steps)
+    resource, restart = own.resource, observed.restarts.get(path, ())
+    acting = not own.orphan or context.prunes(resource)
+    changing = acting and any(step.action in _CHANGES_OF_CONTENT for step in own.steps)
     is_unit_file = changing and path.startswith(f"{UNIT_FOLDER}/")
     names = sorted({*restart, *units.units_to_restart(resource, context)})
     concerned = [observed.units[name] for name in names]
@@ -160,63 +154,43 @@ def _with_units(
         if (changing and unit.running) or units.restart_is_pending(resource, unit, context)
     ]
     restarts = tuple(units.pending_restart(resource, unit) for unit in stale)
-    pending = units.reloading(resource, is_unit_file, context, restarts).then(
+    reload = units.reloading(resource, is_unit_file, context, restarts, unit_configured_by(path))
+    pending = reload.then(
         *(
             units.failed_start(resource, unit, context)
             or units.restarting(resource, unit, unit in stale, context)
             for unit in concerned
+            # Its restart stays pending, in case the stop does not come about.
+            if not (unit in stale and is_stopped_by_rollback(unit.name, context))
         )
     )
     if not acting and not pending.in_sync:
-        return pending
+        return replace(pending, inherited=(resource,))
     if changing:
-        [step] = own.steps
         reloads = [units.pending_reload(resource, context)] if is_unit_file else []
-        step = replace(
-            step,
-            undo=InTurn((step.undo, RELOAD)) if step.undo and is_unit_file else step.undo,
-            provides=(*step.provides, *map(UnitConfigured, restart)),
-            schedules=(*restarts, *reloads),
-        )
-        own = replace(own, steps=(step,))
-    unknown = [unit.name for unit in concerned if not unit.exists]
+        steps = [
+            replace(
+                _after_its_unit(step, path, context),
+                undo=InTurn((step.undo, RELOAD)) if step.undo and is_unit_file else step.undo,
+                provides=(*step.provides, *map(UnitConfigured, restart)),
+                schedules=(*restarts, *reloads),
+            )
+            for step in own.steps
+        ]
+        own = replace(own, steps=tuple(steps))
+    entry = observed.declared.get(path)
+    unknown = [
+        unit.name
+        for unit in concerned
+        if entry and unit.name in entry.restart and not unit.exists
+        if f"{UNIT_FOLDER}/{unit.name}" not in observed.declared
+    ]
     warnings = tuple(f"{resource}: there is no unit {name} to restart" for name in unknown)
     return own.then(pending, ResourcePlan(resource, warnings=warnings))
 
 
-def _differences(entry: FileEntry, found: Found) -> Iterator[str]:
-    if found.info is None:
-        return
-    if entry.mode not in (None, found.info.mode):
-        yield f"mode {entry.mode:04o} wanted, {found.info.mode:04o} there"
-    if found.uid not in (-1, found.info.uid):
-        yield f"owner {entry.owner} wanted, uid {found.info.uid} there"
-    if found.gid not in (-1, found.info.gid):
-        yield f"group {entry.group} wanted, gid {found.info.gid} there"
-
-
-def _as_it_was(path: str, found: Found) -> Effect:
-    info = found.info
-    if info is None:
-        return Replace(path, None)
-    if info.type == "symlink":
-        return Link(path, info.target)
-    if info.type == "directory":
-        return SetAttributes(path, info.mode, info.uid, info.gid, make_folder=True)
-    return Replace(path, found.content, None, info.mode, info.uid, info.gid)
-
-
-def _diff(entry: FileEntry, found: Found) -> Figure:
-    """Only of files that anyone may read, so that no secret reaches a plan."""
-    stays_readable = entry.mode is None or entry.mode & S_IROTH
-    if not (found.info and found.info.mode & S_IROTH and stays_readable):
-        return ()
-    old, new = (found.content or "").splitlines(), (entry.content or "").splitlines()
-    changes = islice(difflib.unified_diff(old, new, n=0, lineterm=""), 2, None)
-    lines = [line[:200] for line in changes if not line.startswith("@@")]
-    shown = [
-        (Span(f"  {line}", "added" if line[0] == "+" else "removed"),)
-        for line in lines[:_DIFF_LINES]
-    ]
-    more = len(lines) - _DIFF_LINES
-    return (*shown, (Span(f"  ... and {more} more", "faint"),)) if more > 0 else tuple(shown)
+def _after_its_unit(step: Step, path: str, context: Context) -> Step:
+    """Without its file, systemd could neither disable a unit nor run its ExecStop."""
+    if step.action == "remove-file" and context.rollback and (unit := unit_of_file(path)):
+        return replace(step, needs=(*step.needs, UnitReleased(unit)))
+    return step

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
-from gpud.core.spec import TEXTS, Entry, Finding, Keyword, listed, shown
+from gpud.core.spec import TEXTS, Entry, Finding, Flag, Keyword, listed, shown
 from gpud.system.paths import absolute_path
 from gpud.system.systemd import vital
 from gpud.system.systemd.spec import UnitName
@@ -54,6 +54,10 @@ class FileEntry(Entry):
     path: Annotated[str, BeforeValidator(_path)]
     state: Annotated[Literal["present", "directory", "absent"], Keyword] = "present"
     content: str | None = Field(default=None, repr=False)
+    source: str | None = Field(
+        default=None, description="Instead of `content`: a file to copy, from this file's folder"
+    )
+    template: Flag = Field(default=False, description="Expand the text with Jinja2")
     mode: Annotated[int, BeforeValidator(_mode), WithJsonSchema({"type": "string"})] | None = Field(
         default=None, description='Like "0644". Left out, an existing mode is kept'
     )
@@ -63,11 +67,24 @@ class FileEntry(Entry):
         default=(), description="Units to restart, if they run, when the content changes"
     )
 
+    @property
+    def has_text(self) -> bool:
+        return self.content is not None or self.source is not None
+
+    def with_content(self, text: str) -> FileEntry:
+        """As a planner gets it: with the final text, and no trace of where that came from."""
+        return self.model_copy(update={"content": text, "source": None, "template": False})
+
     def findings(self) -> Iterator[Finding]:
-        if self.state == "present" and self.content is None:
+        if self.state == "present" and not self.has_text:
             yield Finding(
-                "content", 'it is missing; add it, or write state = "directory" or "absent"'
+                "content",
+                'it is missing; add it or `source`, or write state = "directory" or "absent"',
             )
+        elif self.template and not self.has_text:
+            yield Finding("template", "there is no text to expand; remove it")
+        if self.content is not None and self.source is not None:
+            yield Finding("source", "`content` also gives the text; keep one")
         if groups := [name for name in self.restart if name.endswith((".slice", ".target"))]:
             yield Finding(
                 "restart", f"that would restart everything in {groups[0]}; name the services"
@@ -76,8 +93,9 @@ class FileEntry(Entry):
             harm = vital.harm_of_start(name) or vital.harm_of_stop(name)
             if harm and name not in groups:
                 yield Finding("restart", f"{harm}; remove it from `restart`")
-        if self.state == "directory" and self.content is not None:
-            yield Finding("content", "a directory has none; remove one of the two")
+        if self.state == "directory" and self.has_text:
+            key = "content" if self.source is None else "source"
+            yield Finding(key, "a directory has none; remove one of the two")
 
     def content_of(self, path: str) -> str | None:
         return self.content or "" if path == self.path else None

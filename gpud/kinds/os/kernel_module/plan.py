@@ -8,34 +8,44 @@ from dataclasses import replace
 from gpud.core.addresses import address, name_of
 from gpud.core.context import Context
 from gpud.core.records import Record
-from gpud.core.steps import ResourcePlan, Step, forget
+from gpud.core.steps import ResourcePlan, forget
 from gpud.host.base import Host
 from gpud.kinds.os.kernel_module.spec import ModuleEntry
-from gpud.system.modules import Module, boot_file, loading, read_modules
-from gpud.system.writing import Replace
+from gpud.system.declared_files import coming_texts
+from gpud.system.modules import Module, loading, read_modules, stays_loaded, unlisting
+
+
+class ModuleRecord(Record):
+    loaded_by_gpud: bool = True
+    """Releases before 0.3.0 did not note it, and may have."""
 
 
 def probe(host: Host, context: Context) -> dict[str, Module]:
     declared = {entry.name for entry in context.desired.of(ModuleEntry)}
     recorded = map(name_of, context.ledger.resources_of("kernel_module"))
-    return read_modules(host, sorted(declared.union(recorded)))
+    return read_modules(host, sorted(declared.union(recorded)), coming_texts(host, context))
 
 
 def plan(modules: dict[str, Module], context: Context) -> Iterator[ResourcePlan]:
     entries = {entry.name: entry for entry in context.desired.of(ModuleEntry)}
     for name, module in modules.items():
-        resource = address("kernel_module", name)
-        summary, reason = "stop loading it at boot", "the file no longer wants it"
-        effect = Replace(boot_file(name), None)
-        removal = Step(resource, "remove-file", summary, reason, effect, disrupts=())
-        if name not in entries and module.has_our_file:
-            yield ResourcePlan(resource, (removal,), orphan="it is still loaded at boot")
-        elif name not in entries:
-            forgetting = forget(resource, "the module as it is")
-            yield ResourcePlan(resource, (forgetting,), orphan="the module stays as it is")
-        elif entries[name].state == "absent":
-            yield ResourcePlan(resource, (removal,) if module.has_our_file else ())
-        else:
+        resource, entry = address("kernel_module", name), entries.get(name)
+        record = ModuleRecord(loaded_by_gpud=False)
+        if resource in context.ledger.records:
+            record = context.ledger.record(ModuleRecord, resource)
+        if entry and entry.state != "absent":
+            record = record if module.loaded else ModuleRecord(loaded_by_gpud=True)
             wanted = loading(module)
-            steps = tuple(replace(step, remember=Record()) for step in wanted.steps)
-            yield replace(wanted, steps=steps, record=Record())
+            steps = tuple(replace(step, remember=record) for step in wanted.steps)
+            yield replace(wanted, steps=steps, record=record)
+            continue
+        removal = unlisting(resource, module, context)
+        if context.puts_back(resource):
+            stays = (stays_loaded(name),) if module.loaded and record.loaded_by_gpud else ()
+            yield replace(removal, stays=stays, declared=bool(entry or removal.steps))
+        elif entry:
+            yield removal
+        else:
+            left = "it is still loaded at boot" if removal.steps else "the module stays as it is"
+            steps = *removal.steps, forget(resource, "the module as it is")
+            yield ResourcePlan(resource, steps, orphan=left)

@@ -107,3 +107,13 @@ class AddToNsswitch:
         if problem := next(local_accounts.nss_problems(text), None):
             raise HostError(problem.reason, problem.fix)
         Replace(NSSWITCH, local_accounts.with_sss(text), self.backup).run(host)
+
+
+@dataclass(frozen=True)
+class RemoveFromNsswitch:
+    databases: tuple[str, ...]
+    backup: str
+
+    def run(self, host: Host) -> None:
+        text = local_accounts.without_sss(host.read_text(NSSWITCH) or "", self.databases)
+        Replace(NSSWITCH, text, self.backup).run(host)

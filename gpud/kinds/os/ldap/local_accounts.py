@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from gpud.core.steps import Blocker
 from gpud.host.base import Host
@@ -18,7 +18,7 @@ _ADMITS_ANYONE = re.compile(r"(sufficient|\[[^]]*success=done[^]]*\])\s+\S*pam_(
 
 
 def lacking_sss(nsswitch: str) -> list[str]:
-    return [name for name in _DATABASES if "sss" not in _sources(nsswitch, name)]
+    return [name for name, asks in asking_sss(nsswitch).items() if not asks]
 
 
 def with_sss(nsswitch: str) -> str:
@@ -26,6 +26,16 @@ def with_sss(nsswitch: str) -> str:
     for name in lacking_sss(nsswitch):
         nsswitch = re.sub(rf"(?m)^([ \t]*{name}[ \t]*:[^#\n]*[^#\s])", r"\1 sss", nsswitch)
     return nsswitch
+
+
+def without_sss(nsswitch: str, databases: Iterable[str]) -> str:
+    for name in databases:
+        nsswitch = re.sub(rf"(?m)^([ \t]*{name}[ \t]*:[^#\n]*?)[ \t]sss(?![^\s#])", r"\1", nsswitch)
+    return nsswitch
+
+
+def asking_sss(nsswitch: str) -> dict[str, bool]:
+    return {name: "sss" in _sources(nsswitch, name) for name in _DATABASES}
 
 
 def nss_problems(nsswitch: str) -> Iterator[Blocker]:

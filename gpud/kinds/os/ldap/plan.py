@@ -6,19 +6,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from gpud.core.context import Context
-from gpud.core.records import Record
-from gpud.core.steps import Blocker, InTurn, Requirement, ResourcePlan, Step, forget
+from gpud.core.edits import Edit
+from gpud.core.steps import Blocker, Expected, InTurn, Requirement, ResourcePlan, Step
 from gpud.host.errors import HostError
 from gpud.kinds.os.ldap import local_accounts, sssd_conf
 from gpud.kinds.os.ldap.actions import AddToNsswitch, TryDirectory, WriteConf
+from gpud.kinds.os.ldap.leaving import LdapRecord, left_behind, settings_of
 from gpud.kinds.os.ldap.probe import CONF_FOLDER, Observed
 from gpud.kinds.os.ldap.spec import EVERYONE, NSSWITCH, RESOURCE, SSSD, SSSD_CONF, LdapEntry
-from gpud.system.conditions import PathExists, UnitConfigured
+from gpud.system.conditions import AccountsResolve, PathExists, UnitConfigured
+from gpud.system.declared_files import once_written
+from gpud.system.originals import noted, noting
+from gpud.system.secrecy import file_edit
 from gpud.system.systemd import steps
 from gpud.system.systemd.settings import enabling, veto
-from gpud.system.targets import Removal
 from gpud.system.trust import RequirePrivate
-from gpud.system.writing import SetAttributes, backup_path
+from gpud.system.writing import SetAttributes, attribute_edits, backup_path
 
 _NOTHING = ResourcePlan(RESOURCE)
 _UNTRIED = "ldapsearch is not installed, so [ldap] is written untried"
@@ -27,7 +30,7 @@ _INSTALL = "run `apt-get install sssd-ldap ldap-utils`, or `dnf install sssd-lda
 
 def plan(found: Observed, context: Context) -> list[ResourcePlan]:
     entry = context.desired.one(LdapEntry)
-    return [_Planner(entry, found, context).plan() if entry else _left_behind(found, context)]
+    return [_Planner(entry, found, context).plan() if entry else left_behind(found, context)]
 
 
 def _only(*own: Step) -> ResourcePlan:
@@ -36,34 +39,6 @@ def _only(*own: Step) -> ResourcePlan:
 
 def _blocked(*blockers: Blocker) -> ResourcePlan:
     return ResourcePlan(RESOURCE, blockers=blockers)
-
-
-def _left_behind(found: Observed, context: Context) -> ResourcePlan:
-    unit, ours = found.service.unit, sssd_conf.is_ours(found.conf_text)
-    pending = ours and steps.restart_is_pending(RESOURCE, unit, context)
-    if pending and "prune" not in context.allow:
-        return steps.restarting(RESOURCE, unit, True, context)
-    base = ResourcePlan(RESOURCE, drops=(steps.pending_restart(RESOURCE, unit).id,))
-    if not ours:
-        if RESOURCE not in context.ledger.records or not found.conf:
-            return replace(base, declared=False)
-        return replace(
-            base, steps=(forget(RESOURCE, "sssd as it is"),), orphan="sssd is no longer gpud's"
-        )
-    base = replace(base, orphan="the directory's users can still log in")
-    if blockers := tuple(local_accounts.lockouts(found.account_stacks)):
-        return base.then(_blocked(*blockers))
-    reason = "the file no longer has [ldap]"
-    removal = Step(
-        RESOURCE,
-        "remove-file",
-        f"remove {SSSD_CONF}",
-        reason,
-        WriteConf(None, backup_path(context, SSSD_CONF)),
-        disrupts=(Removal(SSSD_CONF),),
-    )
-    stop = _only(steps.stop(unit, reason)) if unit.running else _NOTHING
-    return base.then(stop, enabling(RESOURCE, found.service, False), _only(removal))
 
 
 @dataclass(frozen=True)
@@ -77,10 +52,26 @@ class _Planner:
         return sssd_conf.is_ours(self.found.conf_text)
 
     def plan(self) -> ResourcePlan:
+        found, now = self.found, settings_of(self.found)
+        stored = self.context.ledger.record(LdapRecord, RESOURCE)
+        own = self._plan()
+        # An older gpud noted nothing, and what is there now is its own work.
+        if stored.has("found") or not (self.configured and RESOURCE in self.context.ledger.records):
+            stored = LdapRecord(found=noted(stored.found, now, dict.fromkeys(now, True)))
+        own = noting(replace(own, record=stored), stored, self.context)
+        if own.steps and found.awaited:
+            expected = [replace(step, effect=Expected()) for step in own.steps]
+            own = once_written(replace(own, steps=tuple(expected)), [*found.awaited])
+        if not own.steps:
+            return own
+        last = replace(own.steps[-1], provides=(*own.steps[-1].provides, AccountsResolve()))
+        return replace(own, steps=(*own.steps[:-1], last))
+
+    def _plan(self) -> ResourcePlan:
         found = self.found
         inputs = filter(None, (self.entry.secret_file, self.entry.ca_file))
         watches = SSSD_CONF, CONF_FOLDER, NSSWITCH, *inputs, *found.service.unit.watches
-        base = ResourcePlan(RESOURCE, record=Record(), watches=watches)
+        base = ResourcePlan(RESOURCE, watches=watches)
         if blockers := tuple(self._vetoes()):
             return base.then(_blocked(*blockers))
         unusable = [each for each in (found.secret, found.ca) if isinstance(each, HostError)]
@@ -136,6 +127,7 @@ class _Planner:
             "settings that do not work are not written",
             TryDirectory(self.entry, found.ca_file, found.secret),
             disrupts=(),
+            routine=True,
         )
         write = Step(
             RESOURCE,
@@ -144,9 +136,9 @@ class _Planner:
             reason,
             InTurn((RequirePrivate(found.ca_file), replacing)),
             disrupts=(),
+            edits=(sssd_conf.edit(found.conf_text, text), *self._closing),
             undo=WriteConf(found.conf_text),
             provides=(UnitConfigured(SSSD),),
-            remember=Record(),
             schedules=(steps.pending_restart(RESOURCE, unit),) if unit.running else (),
         )
         first, *rest = (trial, write) if found.can_try else (write,)
@@ -159,6 +151,10 @@ class _Planner:
             warnings=() if found.can_try else (_UNTRIED,),
         )
 
+    @property
+    def _closing(self) -> tuple[Edit, ...]:
+        return attribute_edits(SSSD_CONF, self.found.conf, 0o600, 0, 0)
+
     def _attributes(self) -> ResourcePlan:
         conf = self.found.conf
         assert conf
@@ -170,7 +166,17 @@ class _Planner:
         reason = f"it has mode {conf.mode:04o} and owner {conf.uid}:{conf.gid}"
         effect = SetAttributes(SSSD_CONF, 0o600, 0, 0)
         summary = f"keep {SSSD_CONF} to root"
-        return _only(Step(RESOURCE, "set-attributes", summary, reason, effect, disrupts=()))
+        return _only(
+            Step(
+                RESOURCE,
+                "set-attributes",
+                summary,
+                reason,
+                effect,
+                disrupts=(),
+                edits=self._closing,
+            )
+        )
 
     def _running(self, *, rewritten: bool) -> ResourcePlan:
         unit = self.found.service.unit
@@ -190,7 +196,11 @@ class _Planner:
         summary = f"add sss to {' and '.join(lacking)} in {NSSWITCH}"
         reason = "names are not looked up in the directory yet"
         effect = AddToNsswitch(backup_path(self.context, NSSWITCH))
-        return _only(Step(RESOURCE, "edit-nsswitch", summary, reason, effect, disrupts=()))
+        old = self.found.nsswitch
+        edit = file_edit(NSSWITCH, old, local_accounts.with_sss(old), self.found.nsswitch_secret)
+        return _only(
+            Step(RESOURCE, "edit-nsswitch", summary, reason, effect, disrupts=(), edits=(edit,))
+        )
 
     def _faults(self) -> Iterator[Blocker]:
         if not self.found.ca:

@@ -12,7 +12,9 @@ from gpud.host.base import CA_BUNDLES, FileInfo, Host
 from gpud.host.errors import DeadlineError, HostError
 from gpud.kinds.os.ldap import local_accounts, sssd_conf
 from gpud.kinds.os.ldap.spec import EVERYONE, NSSWITCH, SSSD, SSSD_CONF, LdapEntry
+from gpud.system.declared_files import coming_texts
 from gpud.system.packages import package_manager_at_work
+from gpud.system.secrecy import why_secret
 from gpud.system.systemd.probe import Configured, read_configured, read_enablement
 from gpud.system.text import decode
 from gpud.system.trust import WritableByOthersError, require_private
@@ -20,6 +22,7 @@ from gpud.system.trust import WritableByOthersError, require_private
 CONF_FOLDER = "/etc/sssd/conf.d"
 
 _LIBRARY_FOLDERS = "/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib64"
+_CONF_FILE = re.compile(rf"{CONF_FOLDER}/[^./][^/]*\.conf")
 _LONGEST_SECRET = 1024
 _DEADLINE = 10.0
 
@@ -40,55 +43,83 @@ class Observed:
     """Those that sssd must start itself. Naming one that has a socket makes the socket fail."""
     nsswitch: str = ""
     nsswitch_is_plain: bool = True
+    nsswitch_secret: str = ""
     ca_file: str = ""
     ca: FileInfo | HostError | None = None
     """An error if others can write it, and so choose which server is believed."""
     secret: str | HostError | None = field(default=None, repr=False)
     unknown_groups: tuple[str, ...] = ()
+    awaited: tuple[str, ...] = ()
+    """Files that other entries are about to change. The rest is as it will be after that."""
 
 
 def probe(host: Host, context: Context) -> Observed:
     conf = host.stat(SSSD_CONF)
+    nsswitch = host.stat(NSSWITCH)
     found = Observed(
         read_configured(host, [SSSD])[SSSD],
         conf,
         host.read_text(SSSD_CONF) if conf and conf.type == "file" else None,
         local_accounts.read_account_stacks(host),
         package_manager_at_work(host),
+        nsswitch=host.read_text(NSSWITCH) or "",
+        nsswitch_is_plain=nsswitch is not None and nsswitch.type == "file",
+        nsswitch_secret=why_secret(host, NSSWITCH),
     )
     entry = context.desired.one(LdapEntry)
     if entry is None:
         return found
     ca_file = entry.ca_file or next(filter(host.stat, CA_BUNDLES), CA_BUNDLES[0])
     ca = _ca(host, ca_file)
-    nsswitch = host.stat(NSSWITCH)
+    names = [f"{CONF_FOLDER}/{name}" for name in host.listdir(CONF_FOLDER)]
+    conf_d = {path: host.read_text(path) or "" for path in names if _CONF_FILE.fullmatch(path)}
     in_use = found.service.unit.active == "active" and sssd_conf.is_ours(found.conf_text)
-    return replace(
+    found = replace(
         found,
         installed=any(host.stat(f"{each}/sssd/libsss_ldap.so") for each in _LIBRARY_FOLDERS),
         can_try=host.has_program("ldapsearch"),
         sssd_gid=host.account_id("group", "sssd") if conf and conf.gid else None,
-        overrides=_overrides(host),
+        overrides=_overrides(conf_d),
         services=tuple(
             name
             for name in ("nss", "pam")
             if read_enablement(host, f"sssd-{name}.socket") != "enabled"
         ),
-        nsswitch=host.read_text(NSSWITCH) or "",
-        nsswitch_is_plain=nsswitch is not None and nsswitch.type == "file",
         ca_file=ca_file,
         ca=ca,
         secret=_secret(host, entry.secret_file) if entry.secret_file else None,
         unknown_groups=_unknown_groups(host, entry) if in_use else (),
     )
+    return _as_it_will_be(host, context, found, conf_d, entry.secret_file)
 
 
-def _overrides(host: Host) -> dict[str, list[str]]:
-    names = [name for name in host.listdir(CONF_FOLDER) if re.fullmatch(r"[^.].*\.conf", name)]
-    paths = [f"{CONF_FOLDER}/{name}" for name in names]
-    return {
-        path: keys for path in paths if (keys := sssd_conf.overriding(host.read_text(path) or ""))
-    }
+def _as_it_will_be(
+    host: Host, context: Context, found: Observed, conf_d: dict[str, str], secret_file: str | None
+) -> Observed:
+    declared = coming_texts(host, context)
+    stacks = {path: declared[path] for path in found.account_stacks if path in declared}
+    awaited = [path for path, text in stacks.items() if text != found.account_stacks[path]]
+    mended = [path for path in found.overrides if declared.get(path, conf_d[path]) != conf_d[path]]
+    found = replace(
+        found,
+        account_stacks=found.account_stacks | stacks,
+        overrides=_overrides(conf_d | {path: declared[path] for path in mended}),
+    )
+    secret = declared.get(secret_file or "", "").rstrip("\r\n")
+    if secret_file and secret and secret != found.secret and _differs(host, secret_file, declared):
+        found, awaited = replace(found, secret=secret), [*awaited, secret_file]
+    return replace(found, awaited=(*awaited, *mended))
+
+
+def _differs(host: Host, path: str, declared: dict[str, str]) -> bool:
+    try:
+        return host.isolated(path, _DEADLINE, partial(host.read_text, path)) != declared[path]
+    except HostError:
+        return False
+
+
+def _overrides(conf_d: dict[str, str]) -> dict[str, list[str]]:
+    return {path: keys for path, text in conf_d.items() if (keys := sssd_conf.overriding(text))}
 
 
 def _ca(host: Host, path: str) -> FileInfo | HostError | None:

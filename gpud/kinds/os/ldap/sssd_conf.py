@@ -1,11 +1,12 @@
-"""The text of sssd.conf. It holds the bind secret, so only the names of its keys are ever shown."""
+"""The text of sssd.conf. It holds the bind secret, which is never shown."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
 
-from gpud.kinds.os.ldap.spec import EVERYONE, LdapEntry
+from gpud.core.edits import Edit
+from gpud.kinds.os.ldap.spec import EVERYONE, SSSD_CONF, LdapEntry
 
 DOMAIN = "domain/gpud"
 _MARK = "# Written by gpud from cluster.toml."
@@ -16,6 +17,9 @@ _GUARDED = re.compile(
     r"|ldap_((backup_)?uri|search_base|schema|default_(bind_dn|authtok|authtok_type))"
     r"|ldap_(id_use_start_tls|tls_(reqcert|cacert|cacertdir)|auth_disable_tls\w*)"
 )
+_PASSWORD = "ldap_default_authtok"
+_UNGUARDED = "services", "sudo_provider", "cache_credentials"
+"""The other keys that gpud writes."""
 
 
 def render(entry: LdapEntry, ca_file: str, secret: str | None, services: Sequence[str]) -> str:
@@ -67,6 +71,31 @@ def overriding(text: str) -> list[str]:
 
 def without_secret(text: str) -> str:
     return re.sub(r"(?i)(authtok).*", r"\1 = (left out)", text)
+
+
+def edit(old: str | None, new: str | None) -> Edit:
+    """A line that was added by hand may hold any secret, so only gpud's own keys are shown."""
+    before, after = (_parse(text).get((DOMAIN, _PASSWORD)) for text in (old, new))
+    is_new = before is not None and before != after
+    masked = _masked(old, "(hidden)"), _masked(new, "(hidden, and new)" if is_new else "(hidden)")
+    secret = f"{SSSD_CONF} is shown without its password and any lines added by hand"
+    return Edit(SSSD_CONF, old, new, "" if masked == (old, new) else secret, masked)
+
+
+def _masked(text: str | None, password: str) -> str | None:
+    if text is None:
+        return None
+    lines = []
+    for line in text.split("\n"):
+        key = line.partition("=")[0].strip().lower()
+        known = key in _UNGUARDED or _GUARDED.fullmatch(key)
+        if key == _PASSWORD:
+            lines.append(f"{key} = {password}")
+        elif known or line.strip() in ("", "[sssd]", f"[{DOMAIN}]", _HEADER.strip()):
+            lines.append(line)
+        else:
+            lines.append("(hidden)")
+    return "\n".join(lines)
 
 
 def _parse(text: str | None) -> dict[tuple[str, str], str]:

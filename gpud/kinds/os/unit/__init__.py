@@ -4,17 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from gpud.core.context import Context
+from gpud.core.context import Context, Desired
 from gpud.core.kind import Kind
 from gpud.core.steps import ResourcePlan
+from gpud.core.store import Store
 from gpud.host.base import Host
 from gpud.system.systemd.entry import UnitEntry
 
 
 def _propose(host: Host, context: Context) -> Iterable[ResourcePlan]:
-    from gpud.kinds.os.unit.plan import plan, probe
+    from gpud.kinds.os.unit.plan import plan
+    from gpud.kinds.os.unit.probe import probe
 
     return plan(probe(host, context), context)
 
 
-KIND = Kind("unit", (UnitEntry,), _propose)
+def _prepare(store: Store, desired: Desired) -> None:
+    from gpud.system.digests import make_key
+
+    if desired.of(UnitEntry):
+        make_key(store)
+
+
+KIND = Kind("unit", (UnitEntry,), _propose, prepare=_prepare)

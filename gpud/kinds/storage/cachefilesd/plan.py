@@ -3,49 +3,100 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from gpud.core.addresses import name_of
 from gpud.core.context import Context
-from gpud.core.records import Record
-from gpud.core.steps import Blocker, InTurn, RefusedError, Requirement, ResourcePlan, Step, forget
-from gpud.host.base import Host
+from gpud.core.steps import Blocker, InTurn, Requirement, ResourcePlan, Step, forget
+from gpud.kinds.storage.cachefilesd.actions import StartCache
 from gpud.kinds.storage.cachefilesd.probe import Observed
-from gpud.system import cachefilesd
+from gpud.kinds.storage.cachefilesd.settings import RESOURCE, CacheRecord, Service
+from gpud.system import cachefilesd, originals
 from gpud.system.cachefilesd import DROP_IN, UNIT, CacheEntry, cache_entry
 from gpud.system.conditions import CacheStarted, CacheStopped, IsMounted, IsUnmounted
 from gpud.system.filesystems import declared_mounts, holding, is_network, is_within, mounted_at
+from gpud.system.originals import NOT_NOTED
+from gpud.system.secrecy import file_edit
 from gpud.system.systemd import actions
 from gpud.system.systemd import steps as units
 from gpud.system.systemd.settings import enabling, veto
 from gpud.system.targets import UnitStop
 from gpud.system.writing import Replace, SetAttributes, replacing
 
-RESOURCE = "cachefilesd"
-_LOOKS = 20
-
 
 def plan(observed: Observed, context: Context) -> Iterator[ResourcePlan]:
     entry = cache_entry(context)
-    if entry and entry.state == "running":
-        own = _running(entry, observed, context)
-        watches = cachefilesd.CONFIG, cachefilesd.SWITCH, DROP_IN, *observed.found.unit.watches
-        yield replace(own, record=Record(), watches=(*own.watches, *watches))
-    elif entry:
-        yield _absent(observed, context)
+    if entry:
+        yield _declared(entry, observed, context)
+    elif RESOURCE in context.ledger.records and context.puts_back(RESOURCE):
+        yield _as_found(observed, context)
     elif RESOURCE not in context.ledger.records or units.reload_is_pending(RESOURCE, context):
         yield _restarting(observed, context, changed=False).then(
             units.reloading(RESOURCE, False, context)
         )
     else:
-        step = forget(RESOURCE, "it as it is")
-        yield ResourcePlan(RESOURCE, (step,), orphan="the cache stays as it is")
+        yield _left_behind(observed, context)
+    yield from observed.settings.orphans()
+
+
+def _declared(entry: CacheEntry, observed: Observed, context: Context) -> ResourcePlan:
+    is_new, now = RESOURCE not in context.ledger.records, _service_now(observed)
+    found = now if is_new else context.ledger.record(CacheRecord, RESOURCE).found
+    record = CacheRecord(found=found, settings=observed.settings.changed)
+    if entry.state == "running":
+        own = _running(observed, context)
+        watches = cachefilesd.CONFIG, cachefilesd.SWITCH, DROP_IN, *observed.found.unit.watches
+        own = replace(own, record=record, watches=(*own.watches, *watches))
+    else:
+        own = _absent(observed, context)
+        if record.settings or found not in (None, now):
+            own = replace(own, record=record)
+    return originals.noting(own, record, context) if is_new else own
+
+
+def _service_now(observed: Observed) -> Service:
+    return Service(
+        running=observed.daemon_runs,
+        enabled=observed.found.enablement == "enabled",
+        switched_on=observed.switch is None or cachefilesd.is_switched_on(observed.switch),
+        has_drop_in=observed.drop_in is not None,
+    )
+
+
+def _left_behind(observed: Observed, context: Context) -> ResourcePlan:
+    config = _config(observed, context, must_work=False)
+    own = config.then(_restarting(observed, context, changed=bool(config.steps)))
+    if config.steps and not context.prunes(RESOURCE):
+        return own
+    own = own.then(ResourcePlan(RESOURCE, (forget(RESOURCE, "it as it is"),)))
+    return replace(own, orphan="the cache stays as it is")
+
+
+def _as_found(observed: Observed, context: Context) -> ResourcePlan:
+    found, folder = context.ledger.record(CacheRecord, RESOURCE).found, observed.folder
+    if found is None or not observed.found.unit.exists:
+        stays = () if found else (f"whether it runs, and starts at boot: {NOT_NOTED}",)
+        return replace(_left_behind(observed, context), stays=stays)
+    config = _config(observed, context, must_work=False)
+    rest = enabling(RESOURCE, observed.found, found.enabled)
+    if not found.has_drop_in:
+        rest = rest.then(_drop_in(None, observed, context))
+    if not found.running or folder is None:
+        own = _stopping(observed).then(config, rest, _switch_back(observed, context))
+    elif (disk := _disk(folder, observed, context)).blockers:
+        own = disk
+    else:
+        service = _service(observed, context, bool(config.steps))
+        own = config.then(rest, _on_its_disk(folder, disk, service, observed, context))
+    stays = ("the cache's folder, and the data in it",) if own.steps else ()
+    return replace(own, stays=stays, declared=not own.in_sync)
 
 
 def _blocked(*blockers: Blocker) -> ResourcePlan:
     return ResourcePlan(RESOURCE, blockers=blockers)
 
 
-def _running(entry: CacheEntry, observed: Observed, context: Context) -> ResourcePlan:
+def _running(observed: Observed, context: Context) -> ResourcePlan:
     unit, folder = observed.found.unit, observed.folder
     if not unit.exists:
         return _blocked(Blocker("cachefilesd is not installed", "install cachefilesd"))
@@ -53,7 +104,9 @@ def _running(entry: CacheEntry, observed: Observed, context: Context) -> Resourc
         return _blocked(blocker)
     if folder is None:
         return _blocked(Blocker(f"{cachefilesd.CONFIG} names no folder", "add `dir`"))
-    settings = cachefilesd.BUILT_IN | cachefilesd.parse(observed.config) | entry.settings
+    settings = cachefilesd.BUILT_IN | cachefilesd.merged(
+        observed.config or "", observed.settings.wanted
+    )
     if disorder := cachefilesd.disorder(settings):
         reason = f"with what {cachefilesd.CONFIG} has, {disorder[1]}"
         return _blocked(Blocker(reason, "give both in the entry"))
@@ -64,17 +117,37 @@ def _running(entry: CacheEntry, observed: Observed, context: Context) -> Resourc
     disk = _disk(folder, observed, context)
     if disk.blockers:
         return disk
-    config = _config(entry, observed, context)
+    config = _config(observed, context, must_work=True)
     changed = bool(config.steps)
     work = config.then(_switch(observed, context), enabling(RESOURCE, observed.found, True))
     service = _service(observed, context, changed)
     # A cache that was set up by hand and works is left without the drop-in.
     settled = work.in_sync and service.in_sync and not declared_mounts(folder, context)
     ordering = _drop_in(None if settled and not observed.drop_in else folder, observed, context)
-    needs = tuple(map(IsMounted, declared_mounts(folder, context)))
+    return work.then(ordering, _on_its_disk(folder, disk, service, observed, context))
+
+
+def _on_its_disk(
+    folder: str, disk: ResourcePlan, service: ResourcePlan, observed: Observed, context: Context
+) -> ResourcePlan:
+    points = map(IsMounted, declared_mounts(folder, context))
+    needs = tuple(dict.fromkeys([*points, *(need.condition for need in disk.requires)]))
     late = [replace(step, needs=needs) for step in (*disk.steps, *service.steps)]
-    late[-1:] = [replace(step, provides=(CacheStarted(),)) for step in late[-1:]]
-    return work.then(ordering, replace(disk, steps=()), replace(service, steps=tuple(late)))
+    # Once it has moved to another folder, the disk of the old one can be unmounted.
+    moves = _moves_back(observed, context)
+    provides = (CacheStarted(), CacheStopped()) if moves else (CacheStarted(),)
+    late[-1:] = [replace(step, provides=provides) for step in late[-1:]]
+    return replace(disk, steps=()).then(replace(service, steps=tuple(late)))
+
+
+def _moves_back(observed: Observed, context: Context) -> bool:
+    return context.rollback is not None and "dir" in _keys_to_change(observed)
+
+
+def _mounts_coming_back(context: Context) -> list[str]:
+    """Those that a rollback may mount again, though the file does not name them."""
+    names = context.ledger.resources_of("mount") if not cache_entry(context) else set()
+    return [name_of(each) for each in names if context.puts_back(each)]
 
 
 def _disk(folder: str, observed: Observed, context: Context) -> ResourcePlan:
@@ -82,10 +155,11 @@ def _disk(folder: str, observed: Observed, context: Context) -> ResourcePlan:
     declared = declared_mounts(folder, context)
     listed = [line.path for line in observed.lines if is_within(folder, line.path)]
     requires = []
-    for path in sorted({*declared, *listed} - {"/"}):
+    returning = [path for path in _mounts_coming_back(context) if is_within(folder, path)]
+    for path in sorted({*declared, *listed, *returning} - {"/"}):
         if not mounted_at(observed.mounts, path):
             why = Blocker(f"its disk {path} is not mounted", "mount that first")
-            if path not in declared:
+            if path not in (*declared, *returning):
                 return _blocked(why)
             requires.append(Requirement(IsMounted(path), why))
     holder, info = holding(observed.mounts, folder), observed.folder_info
@@ -106,14 +180,26 @@ def _disk(folder: str, observed: Observed, context: Context) -> ResourcePlan:
     )
 
 
-def _config(entry: CacheEntry, observed: Observed, context: Context) -> ResourcePlan:
-    old = cachefilesd.parse(observed.config)
+def _keys_to_change(observed: Observed) -> list[str]:
+    old = cachefilesd.parse(observed.config or "")
     effective = cachefilesd.BUILT_IN | {"tag": cachefilesd.DEFAULT_TAG} | old
     effective["dir"] = effective.get("dir", "").rstrip("/")
-    keys = [key for key, value in entry.settings.items() if effective[key] != value]
-    if not keys and cachefilesd.is_accepted(observed.config):
+    return [
+        key
+        for key, value in observed.settings.wanted.items()
+        if value != old.get(key) and value != effective[key]
+    ]
+
+
+def _config(observed: Observed, context: Context, *, must_work: bool) -> ResourcePlan:
+    path, before, keys = cachefilesd.CONFIG, observed.config, _keys_to_change(observed)
+    if not keys and (not must_work or cachefilesd.is_accepted(before or "")):
         return ResourcePlan(RESOURCE)
-    text = cachefilesd.with_settings(observed.config, entry.settings)
+    text = cachefilesd.with_settings(before or "", observed.settings.wanted)
+    first = observed.settings.first
+    # With every value back, the lines also get their old order and spelling.
+    if first and cachefilesd.is_accepted(first) and cachefilesd.with_settings(first, {}) == text:
+        text = first
     restart = units.pending_restart(RESOURCE, observed.found.unit)
     step = Step(
         RESOURCE,
@@ -122,8 +208,9 @@ def _config(entry: CacheEntry, observed: Observed, context: Context) -> Resource
         f"to set {', '.join(keys)}" if keys else "the kernel would refuse it",
         replacing(context, cachefilesd.CONFIG, text),
         disrupts=(),
-        undo=Replace(cachefilesd.CONFIG, observed.config),
-        remember=Record(),
+        edits=(file_edit(path, before, text, observed.secrets[path]),),
+        undo=Replace(path, before),
+        remember=CacheRecord(settings=observed.settings.changed_by(text)),
         schedules=(restart,) if observed.daemon_runs else (),
         subject=cachefilesd.CONFIG,
     )
@@ -134,10 +221,34 @@ def _switch(observed: Observed, context: Context) -> ResourcePlan:
     """Only Debian's init script has one."""
     if observed.switch is None or cachefilesd.is_switched_on(observed.switch):
         return ResourcePlan(RESOURCE)
+    text = cachefilesd.switched_on(observed.switch)
+    return _switching(text, "set RUN=yes", "without it nothing starts", observed, context)
+
+
+def _switch_back(observed: Observed, context: Context) -> ResourcePlan:
+    found = context.ledger.record(CacheRecord, RESOURCE).found
+    text, first = observed.switch, observed.first_switch
+    if not (found and text) or found.switched_on or not cachefilesd.is_switched_on(text):
+        return ResourcePlan(RESOURCE)
+    if first is None or cachefilesd.is_switched_on(first) or cachefilesd.switched_on(first) != text:
+        first = cachefilesd.switched_on(text).replace("RUN=yes", "RUN=no")
+    return _switching(first, "take back RUN=yes", "gpud set it", observed, context)
+
+
+def _switching(
+    text: str, what: str, reason: str, observed: Observed, context: Context
+) -> ResourcePlan:
     path = cachefilesd.SWITCH
-    effect = replacing(context, path, cachefilesd.switched_on(observed.switch))
-    summary, reason = f"set RUN=yes in {path}", "without it nothing starts"
-    step = Step(RESOURCE, "write-file", summary, reason, effect, disrupts=(), subject=path)
+    step = Step(
+        RESOURCE,
+        "write-file",
+        f"{what} in {path}",
+        reason,
+        replacing(context, path, text),
+        disrupts=(),
+        subject=path,
+        edits=(file_edit(path, observed.switch, text, observed.secrets[path]),),
+    )
     return ResourcePlan(RESOURCE, (step,))
 
 
@@ -145,7 +256,7 @@ def _drop_in(folder: str | None, observed: Observed, context: Context) -> Resour
     quoted = (folder or "").replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%")
     text = f'# Written by gpud.\n[Unit]\nRequiresMountsFor="{quoted}"\n' if folder else None
     if text == observed.drop_in:
-        return units.reloading(RESOURCE, False, context)
+        return _reloading(False, observed, context)
     step = Step(
         RESOURCE,
         "write-drop-in" if text else "remove-drop-in",
@@ -153,9 +264,18 @@ def _drop_in(folder: str | None, observed: Observed, context: Context) -> Resour
         "at boot it must wait for its disk" if text else "the file no longer wants the cache",
         replacing(context, DROP_IN, text),
         disrupts=(),
+        edits=(file_edit(DROP_IN, observed.drop_in, text, observed.secrets[DROP_IN]),),
         schedules=(units.pending_reload(RESOURCE, context),),
     )
-    return ResourcePlan(RESOURCE, (step,)).then(units.reloading(RESOURCE, True, context))
+    return ResourcePlan(RESOURCE, (step,)).then(_reloading(True, observed, context))
+
+
+def _reloading(needed: bool, observed: Observed, context: Context) -> ResourcePlan:
+    own = units.reloading(RESOURCE, needed, context)
+    if not _moves_back(observed, context):
+        return own
+    # The shared reload would follow the unmount of the old disk, which waits for the move.
+    return replace(own, steps=tuple(replace(step, resource=RESOURCE) for step in own.steps))
 
 
 def _restarting(observed: Observed, context: Context, *, changed: bool) -> ResourcePlan:
@@ -188,11 +308,17 @@ def _service(observed: Observed, context: Context, changed: bool) -> ResourcePla
 
 
 def _absent(observed: Observed, context: Context) -> ResourcePlan:
+    own = _stopping(observed).then(_config(observed, context, must_work=False))
+    if not observed.found.unit.exists:
+        return own
+    own = own.then(enabling(RESOURCE, observed.found, False), _drop_in(None, observed, context))
+    return own.then(_switch_back(observed, context)) if context.puts_back(RESOURCE) else own
+
+
+def _stopping(observed: Observed) -> ResourcePlan:
     unit = observed.found.unit
     own = ResourcePlan(RESOURCE, drops=(units.pending_restart(RESOURCE, unit).id,))
-    if not unit.exists:
-        return own
-    if observed.daemon_runs:
+    if unit.exists and observed.daemon_runs:
         cached = [each.path for each in observed.mounts if each.option("fsc") is not None]
         stop = units.stop(unit, "the file no longer wants the cache")
         take_over = () if unit.running else (actions.Start(UNIT),)
@@ -200,30 +326,4 @@ def _absent(observed: Observed, context: Context) -> ResourcePlan:
         after = tuple(map(IsUnmounted, cached))
         step = replace(stop, effect=effect, provides=(CacheStopped(),), after=after)
         own = replace(own, steps=(step,))
-    return own.then(enabling(RESOURCE, observed.found, False), _drop_in(None, observed, context))
-
-
-@dataclass(frozen=True)
-class StartCache:
-    """Debian's script can look for the pid file too early, and fail with the daemon running."""
-
-    verb: str = "start"
-
-    def run(self, host: Host) -> None:
-        try:
-            actions.Start(UNIT, self.verb).run(host)
-        except RefusedError:
-            if not _becomes_active(host):
-                raise
-            # This time it finds the daemon, and the unit takes it over.
-            actions.Start(UNIT).run(host)
-        if not _becomes_active(host):
-            raise RefusedError("it started, but no cache is active", f"see `journalctl -u {UNIT}`")
-
-
-def _becomes_active(host: Host) -> bool:
-    for _ in range(_LOOKS):
-        if cachefilesd.cache_is_active(host):
-            return True
-        host.sleep(0.25)
-    return False
+    return own

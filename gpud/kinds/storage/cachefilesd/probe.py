@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from gpud.core.context import Context
 from gpud.host.base import FileInfo, Host
+from gpud.host.errors import HostError
+from gpud.kinds.storage.cachefilesd.settings import Settings
 from gpud.system import cachefilesd, fstab
 from gpud.system.filesystems import Mounted, read_mounts
+from gpud.system.secrecy import why_secret
 from gpud.system.systemd.probe import Configured, read_configured
+from gpud.system.writing import backup_path
+
+_FILES = cachefilesd.CONFIG, cachefilesd.SWITCH, cachefilesd.DROP_IN
 
 
 @dataclass(frozen=True)
 class Observed:
     found: Configured
-    config: str
+    config: str | None
     switch: str | None
     drop_in: str | None
+    settings: Settings
+    first_switch: str | None
     folder: str | None
     """Without symlinks."""
     folder_info: FileInfo | None
@@ -24,12 +34,14 @@ class Observed:
     lines: tuple[fstab.Line, ...]
     active: bool
     daemon_runs: bool
+    secrets: Mapping[str, str]
+    """By file, why a plan must not show it."""
 
 
 def probe(host: Host, context: Context) -> Observed:
-    entry = cachefilesd.cache_entry(context)
-    config = host.read_text(cachefilesd.CONFIG) or ""
-    named = (entry and entry.dir) or cachefilesd.parse(config).get("dir")
+    config = host.read_text(cachefilesd.CONFIG)
+    settings = Settings(context, config or "", _first(host, context, cachefilesd.CONFIG))
+    named = cachefilesd.merged(config or "", settings.wanted).get("dir")
 
     def look() -> tuple[str | None, FileInfo | None]:
         real = host.resolve(named, trusted=True) if named else None
@@ -41,9 +53,19 @@ def probe(host: Host, context: Context) -> Observed:
         config,
         host.read_text(cachefilesd.SWITCH),
         host.read_text(cachefilesd.DROP_IN),
+        settings,
+        _first(host, context, cachefilesd.SWITCH),
         *host.isolated("the cache's folder", 10, look),
         context.read_once(read_mounts, host),
         fstab.read(host),
         active,
         active or cachefilesd.daemon_runs(host),
+        {path: why_secret(host, path) for path in _FILES},
     )
+
+
+def _first(host: Host, context: Context, path: str) -> str | None:
+    """Only root can read a backup, and anyone may plan."""
+    with suppress(HostError):
+        return host.read_text(f"{backup_path(context, path)}.first")
+    return None

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import posixpath
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gpud.host.base import Host
 from gpud.host.errors import HostError
@@ -11,6 +13,7 @@ from gpud.kinds.storage.iscsi import records
 from gpud.system.commands import Command
 from gpud.system.iscsi.sessions import read_sessions, read_use, sessions_of
 from gpud.system.iscsi.spec import Chap, Login
+from gpud.system.private_copies import KeepPrivately
 
 _DEADLINE = 45.0
 _SESSION_EXISTS, _NO_MATCH = 15, 21
@@ -22,7 +25,7 @@ _CURES = {
     24: "check `chap`, and that the target admits the name in /etc/iscsi/initiatorname.iscsi",
 }
 # The default of 8 tries holds a boot up for two minutes when the portal is dead.
-_FEWER_TRIES = "-n", "node.session.initial_login_retry_max", "-v", "2"
+FEWER_TRIES = {"node.session.initial_login_retry_max": "2"}
 _DISK_LOOKS = 20
 
 
@@ -48,17 +51,16 @@ class CreateRecord:
         # `-o new` would overwrite one that appeared since the probe.
         if _record(host, self.login) is None:
             _iscsiadm(host, self.login, "-o", "new", tag=self.group_tag)
-            _iscsiadm(host, self.login, "-o", "update", *_FEWER_TRIES)
+            Update(self.login, FEWER_TRIES).run(host)
 
 
 @dataclass(frozen=True)
-class SetStartup:
+class Update:
     login: Login
-    automatic: bool
+    settings: Mapping[str, str]
 
     def run(self, host: Host) -> None:
-        for key in records.STARTUP_KEYS[: 1 if self.automatic else 2]:
-            value = "automatic" if self.automatic else "manual"
+        for key, value in self.settings.items():
             _iscsiadm(host, self.login, "-o", "update", "-n", key, "-v", value)
 
 
@@ -67,18 +69,50 @@ class SetChap:
     """iscsiadm takes a secret only on its command line, where any user could read it."""
 
     login: Login
-    chap: Chap
+    chap: Chap | Mapping[str, str] = field(repr=False)
+    """The entry's, or the settings to put back."""
 
     def run(self, host: Host) -> None:
         record = _record(host, self.login)
         if record is None:
             raise HostError("iscsiadm keeps its records in an unknown place", "report this")
-        settings = records.chap_settings(host, self.chap)
-        text = records.with_settings(host.read_text(record.file) or "", settings)
-        # iscsiadm would take a draft beside the record for another record.
-        draft = f"{record.file.partition('/nodes/')[0]}/.gpud-record"
-        host.write_text(draft, text, mode=0o600)
-        host.rename(draft, record.file)
+        old = host.read_text(record.file) or ""
+        if isinstance(self.chap, Chap):
+            settings: Mapping[str, str] = records.chap_settings(host, self.chap)
+        else:
+            settings = self.chap
+        _write_record(host, record.file, records.with_settings(old, settings))
+
+
+@dataclass(frozen=True)
+class CopyRecord:
+    login: Login
+    copy: str
+
+    def run(self, host: Host) -> None:
+        if record := _record(host, self.login):
+            KeepPrivately(self.copy, host.read_text(record.file) or "").run(host)
+
+
+@dataclass(frozen=True)
+class RestoreRecord:
+    login: Login
+    file: str
+    text: str = field(repr=False)
+
+    def run(self, host: Host) -> None:
+        if _record(host, self.login) is None:
+            folder = posixpath.dirname(self.file)
+            if host.stat(folder) is None:
+                host.make_folder(folder, 0o700)
+            _write_record(host, self.file, self.text)
+
+
+def _write_record(host: Host, file: str, text: str) -> None:
+    # iscsiadm would take a draft beside the record for another record.
+    draft = f"{file.partition('/nodes/')[0]}/.gpud-record"
+    host.write_text(draft, text, mode=0o600)
+    host.rename(draft, file)
 
 
 @dataclass(frozen=True)

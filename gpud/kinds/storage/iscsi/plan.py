@@ -8,16 +8,17 @@ from functools import partial
 
 from gpud.core.addresses import address, name_of
 from gpud.core.context import Context
-from gpud.core.steps import Blocker, Effect, Requirement, ResourcePlan, Step, forget
+from gpud.core.steps import Blocker, ResourcePlan, Step, forget
 from gpud.host.errors import HostError
-from gpud.kinds.storage.iscsi import actions, probe
+from gpud.kinds.storage.iscsi import actions, edits, probe
+from gpud.kinds.storage.iscsi.found import FirstFound
 from gpud.kinds.storage.iscsi.probe import Chap, IscsiRecord, Observed
-from gpud.kinds.storage.iscsi.records import NodeRecord
-from gpud.system.conditions import IsUnmounted, LoggedIn
+from gpud.kinds.storage.iscsi.records import NodeRecord, startup_settings
+from gpud.kinds.storage.iscsi.steps import login_step, removal
+from gpud.system.conditions import LoggedIn
 from gpud.system.iscsi.spec import IscsiEntry, Login
 from gpud.system.network import silence
 from gpud.system.systemd.actions import systemctl
-from gpud.system.targets import Removal
 
 _NOT_INSTALLED = Blocker(
     "iscsiadm is not installed", "install open-iscsi (on RHEL, iscsi-initiator-utils)"
@@ -26,38 +27,58 @@ _NOT_INSTALLED = Blocker(
 
 def plan(observed: Observed, context: Context) -> Iterator[ResourcePlan]:
     entries = {entry.name: entry for entry in context.desired.of(IscsiEntry)}
-    wanted = probe.wanted_logins(context)
     for name in sorted({*entries, *map(name_of, context.ledger.resources_of("iscsi"))}):
-        resource, entry = address("iscsi", name), entries.get(name)
-        created = probe.created_logins(name, context)
-        unwanted = [login for login in created if login.key not in wanted]
+        entry = entries.get(name)
+        found = FirstFound(name, entry, observed, context)
+        # First, since the target's own plan may forget what this one goes by.
+        yield from found.orphans()
         if entry is None:
-            removal = _removal(resource, unwanted, observed)
-            if removal.in_sync:
-                removal = ResourcePlan(resource, (forget(resource, "any login as it is"),))
-            yield replace(removal, orphan="its logins stay")
-        elif entry.state == "absent":
-            yield _removal(resource, [*entry.logins, *unwanted], observed)
-        elif not observed.installed:
-            yield ResourcePlan(resource, blockers=(_NOT_INSTALLED,), provides=(LoggedIn(name),))
+            yield _left_behind(found, observed, context)
         else:
-            kept = [login for login in created if login not in unwanted]
-            removal = _removal(resource, unwanted, observed, strict=True)
-            gone = [login.key for login in unwanted if not removal.blockers]
-            records = {key: each for key, each in observed.records.items() if key not in gone}
-            logins = _Logins(resource, entry, observed, created, records).plan()
-            own = ResourcePlan(resource, provides=logins.provides, record=_record(kept))
-            yield own.then(removal, logins)
+            yield found.noting(_declared(entry, found, observed, context))
+
+
+def _unwanted(found: FirstFound, context: Context) -> list[Login]:
+    """Those that gpud has created. In a rollback, one that took an older one's place stays."""
+    spared = {*probe.wanted_logins(context)}
+    if context.rollback:
+        spared |= {each.login for each in found.record.found if each.file}
+    return [login for login in found.record.created if login.key not in spared]
+
+
+def _left_behind(found: FirstFound, observed: Observed, context: Context) -> ResourcePlan:
+    resource = found.resource
+    own = removal(resource, _unwanted(found, context), observed)
+    if context.puts_back(resource):
+        own = own.then(found.putting_back())
+        own = replace(own, declared=not own.in_sync)
+    elif not own.blockers:
+        left = "any other login as it is" if own.steps else "any login as it is"
+        own = replace(own, steps=(*own.steps, forget(resource, left)))
+    return replace(own, orphan="its logins stay")
+
+
+def _declared(
+    entry: IscsiEntry, found: FirstFound, observed: Observed, context: Context
+) -> ResourcePlan:
+    resource, unwanted = found.resource, _unwanted(found, context)
+    if entry.state == "absent":
+        return removal(resource, [*entry.logins, *unwanted], observed)
+    if not observed.installed:
+        return ResourcePlan(resource, blockers=(_NOT_INSTALLED,), provides=(LoggedIn(entry.name),))
+    created = [*found.record.created]
+    kept = [login for login in created if login not in unwanted]
+    going = removal(resource, unwanted, observed, strict=True)
+    gone = [login.key for login in unwanted if not going.blockers]
+    records = {key: each for key, each in observed.records.items() if key not in gone}
+    logins = _Logins(resource, entry, observed, created, records).plan()
+    return ResourcePlan(resource, provides=logins.provides, record=_record(kept)).then(
+        going, logins
+    )
 
 
 def _record(created: Sequence[Login]) -> IscsiRecord:
     return IscsiRecord(created=tuple(sorted({*created})))
-
-
-def _step(
-    resource: str, login: Login, action: str, summary: str, reason: str, effect: Effect
-) -> Step:
-    return Step(resource, action, summary, reason, effect, disrupts=(), subject=repr(login.key))
 
 
 @dataclass
@@ -144,22 +165,28 @@ class _Logins:
     def _record_steps(self, login: Login, chap: Chap) -> Iterator[Step]:
         entry, record = self.entry, self.records.get(login.key)
         login = self._as_recorded(login)
-        step = partial(_step, self.resource, login)
+        step = partial(login_step, self.resource, login)
         if record is None:
             if login.key not in self.observed.sessions:
                 self.created.append(login)
             other = self._neighbour(login)
             create = actions.CreateRecord(login, other.group_tag if other else None)
-            creation = step("create-record", f"add a record for {login}", "it has none", create)
+            edit = edits.creating(login, actions.FEWER_TRIES)
+            creation = step(
+                "create-record", f"add a record for {login}", "it has none", create, edit
+            )
             yield replace(creation, remember=_record(self.created))
         if entry.chap and login.key not in chap.agreeing:
             summary = f"set CHAP credentials for {login}"
             reason = "they differ, and count from the next login" if record else "the record is new"
-            yield step("set-chap", summary, reason, actions.SetChap(login, entry.chap))
+            edit = edits.setting_chap(login, record, entry.chap)
+            yield step("set-chap", summary, reason, actions.SetChap(login, entry.chap), edit)
         if record is None or record.automatic != entry.automatic:
             summary = f"{'' if entry.automatic else 'do not '}log in through {login} at boot"
             reason = "its record says otherwise" if record else "the record is new"
-            yield step("set-startup", summary, reason, actions.SetStartup(login, entry.automatic))
+            new = startup_settings(entry.automatic)
+            edit = edits.setting(login, record, new)
+            yield step("set-startup", summary, reason, actions.Update(login, new), edit)
 
     def _boot_unit(self) -> ResourcePlan:
         """It is only ever enabled: stopping or restarting it logs every session out."""
@@ -172,36 +199,3 @@ class _Logins:
         resource, effect = address("unit", unit), systemctl("enable", "--no-reload", unit=unit)
         step = Step(resource, "enable-unit", "enable it at boot", "it logs in", effect, disrupts=())
         return ResourcePlan(self.resource, (step,))
-
-
-def _removal(
-    resource: str, logins: Sequence[Login], observed: Observed, *, strict: bool = False
-) -> ResourcePlan:
-    """`strict` does not count on the plan's unmounts, so a mount blocks only these steps."""
-    steps, requires, blockers = [], [], []
-    reason = "the file no longer wants it"
-    for key in dict.fromkeys(login.key for login in logins):
-        if session := observed.sessions.get(key):
-            use = observed.uses[key]
-            blockers += [
-                Blocker(f"cannot log out: {why}", "wait for its work to finish, then end that use")
-                for why in use.others
-            ]
-            for path in use.mounts:
-                why = Blocker(
-                    f"cannot log out of {session.login}: {path} is mounted",
-                    'give its [[mount]] state = "absent", or unmount it once it is idle',
-                )
-                requires.append(Requirement(IsUnmounted(path), why))
-            summary, log_out = f"log out of {session.login}", actions.LogOut(session.login)
-            step = _step(resource, key, "logout", summary, reason, log_out)
-            end = Removal(f"the session with {key.target} through {key}")
-            steps.append(replace(step, disrupts=(end,), needs=tuple(map(IsUnmounted, use.mounts))))
-        if record := observed.records.get(key):
-            summary = f"delete the record for {record.login}"
-            delete = actions.DeleteRecord(record.login)
-            steps.append(_step(resource, key, "remove-record", summary, reason, delete))
-    blockers += [need.otherwise for need in requires if strict]
-    if blockers:
-        return ResourcePlan(resource, blockers=tuple(dict.fromkeys(blockers)))
-    return ResourcePlan(resource, tuple(steps), requires=tuple(requires))

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
-from gpud.core.addresses import address, name_of
+from pydantic import BaseModel, ConfigDict
+
 from gpud.core.context import Context
 from gpud.core.records import Record
 from gpud.host.base import Host
@@ -41,14 +42,30 @@ class Observed:
     rdma: Rdma | None = None
     boot_unit: str = ""
     boot_unit_state: str = ""
+    copies: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The private copies of records that there are, by path."""
+
+
+class FoundLogin(BaseModel):
+    """As gpud first saw it."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    login: Login
+    session: bool = False
+    file: str | None = None
+    """Its record's, if it had one."""
+    startup: dict[str, str] = {}
+    private_copy: str | None = None
+    """Of its record, made before gpud first sets CHAP in it or deletes it."""
+    late: bool = False
+    """Version 0.2.0 may have changed it before this was noted."""
 
 
 class IscsiRecord(Record):
     created: tuple[Login, ...] = ()
-
-
-def created_logins(name: str, context: Context) -> list[Login]:
-    return list(context.ledger.record(IscsiRecord, address("iscsi", name)).created)
+    found: tuple[FoundLogin, ...] = ()
+    enabled_unit: str | None = None
 
 
 def wanted_logins(context: Context) -> dict[Login, IscsiEntry]:
@@ -62,8 +79,12 @@ def probe(host: Host, context: Context) -> Observed:
     entries = context.desired.of(IscsiEntry)
     wanted = wanted_logins(context)
     known = {login.key for entry in entries for login in entry.logins}
-    for resource in context.ledger.resources_of("iscsi"):
-        known |= {login.key for login in created_logins(name_of(resource), context)}
+    copies = {}
+    for record in context.ledger.records_of(IscsiRecord, "iscsi").values():
+        known |= {login.key for login in record.created} | {each.login for each in record.found}
+        for path in filter(None, (each.private_copy for each in record.found)):
+            if (text := host.read_text(path)) is not None:
+                copies[path] = text
     found = records.read_records(host, {login.target for login in known})
     sessions = {each.login.key: each for each in context.read_once(read_sessions, host)}
     lacking = {login: entry for login, entry in wanted.items() if login not in sessions}
@@ -87,6 +108,7 @@ def probe(host: Host, context: Context) -> Observed:
         rdma=read_rdma(host, "ib_iser") if over_rdma else None,
         boot_unit=unit,
         boot_unit_state=read_enablement(host, unit) if unit else "",
+        copies=copies,
     )
 
 

@@ -13,6 +13,9 @@ from gpud.system.trust import require_private
 
 STARTUP_KEYS = "node.startup", "node.conn[0].startup"
 AUTH = "node.session.auth"
+CHAP_KEYS = tuple(
+    f"{AUTH}.{key}" for key in ("authmethod", "username", "password", "username_in", "password_in")
+)
 
 _LONGEST_SECRET = 255
 
@@ -73,13 +76,13 @@ def with_settings(text: str, settings: Mapping[str, str]) -> str:
 
 def chap_settings(host: Host, chap: Chap) -> dict[str, str]:
     mutual = _secret(host, chap.mutual_secret_file) if chap.mutual_secret_file else ""
-    return {
-        f"{AUTH}.authmethod": "CHAP",
-        f"{AUTH}.username": chap.user,
-        f"{AUTH}.password": _secret(host, chap.secret_file),
-        f"{AUTH}.username_in": chap.mutual_user or "",
-        f"{AUTH}.password_in": mutual,
-    }
+    values = "CHAP", chap.user, _secret(host, chap.secret_file), chap.mutual_user or "", mutual
+    return dict(zip(CHAP_KEYS, values, strict=True))
+
+
+def startup_settings(automatic: bool) -> dict[str, str]:
+    """Either key makes it log in at boot."""
+    return {STARTUP_KEYS[0]: "automatic"} if automatic else dict.fromkeys(STARTUP_KEYS, "manual")
 
 
 def _secret(host: Host, path: str) -> str:

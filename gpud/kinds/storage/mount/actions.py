@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gpud.core.records import Record
 from gpud.core.steps import RefusedError
@@ -12,7 +12,7 @@ from gpud.core.store import RUNTIME_FOLDER
 from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.kinds.storage.mount.options import also_shown, shown_by_kernel
-from gpud.kinds.storage.mount.state import MountRecord
+from gpud.kinds.storage.mount.records import MountRecord
 from gpud.system import fstab
 from gpud.system.commands import Command
 from gpud.system.filesystems import ANSWER_DEADLINE, files_in, mounted_at, read_mounts
@@ -30,7 +30,7 @@ class PutLine:
     """Reads fstab afresh, so that it keeps what others wrote since the plan."""
 
     paths: tuple[str, ...]
-    text: str | None
+    text: str | None = field(repr=False)
     backup: str
     checked: bool = True
 

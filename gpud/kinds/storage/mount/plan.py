@@ -8,14 +8,15 @@ from dataclasses import replace
 from gpud.core.addresses import address
 from gpud.core.context import Context
 from gpud.core.steps import Blocker, ResourcePlan, forget
+from gpud.core.targets import of_type
 from gpud.host.errors import DeadlineError, HostError
-from gpud.kinds.storage.mount import options, steps
-from gpud.kinds.storage.mount.sources import device_path
+from gpud.kinds.storage.mount import found, options, steps
 from gpud.kinds.storage.mount.spec import CLUSTER_TYPES, LunSource, MountEntry
-from gpud.kinds.storage.mount.state import MountState
+from gpud.kinds.storage.mount.state import MountState, WayBack
 from gpud.system import fstab
 from gpud.system.cachefilesd import cache_entry
 from gpud.system.conditions import IsMounted
+from gpud.system.targets import Unmount
 
 _LASTING_KEYS = "created", "line", "tried", "got"
 _HUNG = Blocker(
@@ -43,15 +44,49 @@ def plan(states: Mapping[str, MountState | HostError], context: Context) -> Iter
             own = ResourcePlan(resource, blockers=(blocker,), provides=(IsMounted(path),))
             yield own if path in declared else replace(own, orphan="it stays as it is")
         elif path in declared:
-            way = _absent if state.entry.state == "absent" else _wanted
-            yield replace(way(state), watches=(fstab.PATH,))
+            own = found.noting(_declared(state), state)
+            yield replace(own, watches=(fstab.PATH,), stays=_folder_stays(own, context))
+        elif state.way_back:
+            yield _put_back(state, state.way_back)
         else:
             yield _left_behind(state)
+
+
+def _declared(state: MountState) -> ResourcePlan:
+    if state.entry.state == "absent":
+        return _absent(state)
+    own = _wanted(state)
+    rolled_back = state.entry.state == "present" and state.context.puts_back(state.resource)
+    if not (rolled_back and state.top and state.record.was_mounted is False):
+        return own
+    if state.hung:
+        return state.blocked(_HUNG)
+    going = replace(state, entry=state.entry.model_copy(update={"state": "absent"}))
+    return own.then(steps.unmounting(going, "a later revision mounted it"))
+
+
+def _put_back(state: MountState, way_back: WayBack) -> ResourcePlan:
+    if state.entry.state == "absent":
+        own = _absent(state)
+    elif state.entry.state == "mounted" and len(state.lines) < 2:
+        own = _wanted(state)
+    else:
+        own = steps.listing(state)
+    stays = *way_back.stays, *_folder_stays(own, state.context)
+    return replace(own, record=None, stays=stays, declared=not own.in_sync)
+
+
+def _folder_stays(own: ResourcePlan, context: Context) -> tuple[str, ...]:
+    if context.rollback and any(each.for_good for each in of_type(Unmount, own.targets)):
+        return ("its mount point, an empty folder, and whatever was written to the mount",)
+    return ()
 
 
 def _wanted(state: MountState) -> ResourcePlan:
     if blocker := _standstill(state):
         own = state.blocked(blocker)
+        if blocker == state.source.missing:
+            own = replace(own, postponed=steps.listing_after_login(state))
     elif state.need in ("mount", "mount-anew"):
         own = steps.mounting(state)
     elif state.needs_only_a_line:
@@ -110,14 +145,19 @@ def _absent(state: MountState) -> ResourcePlan:
 
 def _left_behind(state: MountState) -> ResourcePlan:
     pending = steps.reloading(state, needed=False)
-    if not state.record.model_fields_set or not (state.lines or state.top) or not pending.in_sync:
+    if pending.in_sync and state.record.removed and not state.record.is_in_use:
+        step = forget(state.resource, "it as it is")
+        return replace(
+            state.doing(step), orphan="gpud removed it, and only a rollback puts it back"
+        )
+    if not state.record.is_in_use or not (state.lines or state.top) or not pending.in_sync:
         return replace(pending, declared=False)
-    on_a_lun = any("_netdev" in line.options and device_path(line.source) for line in state.lines)
+    on_a_lun = any(map(found.is_on_a_lun, state.lines))
     caution = "; it is still this node's LUN, and no other may mount it" if on_a_lun else ""
     if not state.record.created or [each.text for each in state.lines] != [state.record.line]:
         step = forget(state.resource, "the mount and its line")
         return replace(state.doing(step), orphan=f"gpud did not write its line{caution}")
-    removal = _absent(state) if "prune" in state.context.allow else state.doing()
+    removal = _absent(state) if state.context.prunes(state.resource) else state.doing()
     return replace(removal, orphan=f"gpud added it to fstab{caution}")
 
 

@@ -14,9 +14,11 @@ from gpud.core.steps import Blocker
 from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.kinds.storage.mount import options
+from gpud.kinds.storage.mount.found import read_way_back
+from gpud.kinds.storage.mount.records import MountRecord
 from gpud.kinds.storage.mount.sources import identify
 from gpud.kinds.storage.mount.spec import LunSource, MountEntry, split_export
-from gpud.kinds.storage.mount.state import MountRecord, MountState
+from gpud.kinds.storage.mount.state import MountState
 from gpud.system import filesystems, fstab
 from gpud.system.cachefilesd import cache_entry, cache_is_active
 from gpud.system.filesystems import ANSWER_DEADLINE, NFS_TYPES, Mounted, is_network, is_within
@@ -42,17 +44,28 @@ def probe(host: Host, context: Context) -> dict[str, MountState | HostError]:
             "gpud runs in a mount namespace of its own, so the node would not see its mounts",
             "run it outside containers, and in no unit with PrivateTmp= or ProtectSystem=",
         )
-    entries = {entry.path: entry for entry in context.desired.of(MountEntry)}
+    mounts, file = context.read_once(filesystems.read_mounts, host), fstab.read_file(host)
+    entries = {each.path: _as_meant(each, context) for each in context.desired.of(MountEntry)}
+    ways_back = {}
     for path in {*map(name_of, context.ledger.resources_of("mount"))} - {*entries}:
-        entries[path] = _as_last_written(path, context)
-    states, errors = _read_states(host, context, entries)
+        entries[path] = last = _as_last_written(path, context)
+        if context.puts_back(address("mount", path)):
+            is_mounted = filesystems.mounted_at(mounts, path) is not None
+            entries[path], ways_back[path] = read_way_back(host, context, last, file, is_mounted)
+    states, errors = _read_states(host, context, entries, mounts, file)
     watched = [state.path for state in states.values() if _can_fail(state)]
     troubles = filesystems.read_troubles(host, watched)
     systemd = systemd_runs(host)
     cache_active = not any(map(_is_cached, entries.values())) or cache_is_active(host)
     for path, state in states.items():
         trouble = troubles.get(state.path)
-        states[path] = replace(state, trouble=trouble, systemd=systemd, cache_active=cache_active)
+        states[path] = replace(
+            state,
+            trouble=trouble,
+            systemd=systemd,
+            cache_active=cache_active,
+            way_back=ways_back.get(path),
+        )
     return {**errors, **states, **_where_a_step_is_due(host, states)}
 
 
@@ -62,6 +75,16 @@ def _in_own_namespace(host: Host) -> bool:
         own, system = (host.stat(f"/proc/{pid}/ns/mnt") for pid in ("self", 1))
         return bool(own and system and own.target != system.target)
     return False
+
+
+def _as_meant(entry: MountEntry, context: Context) -> MountEntry:
+    """An entry that says "present" leaves the mount open, so a rollback brings that back."""
+    resource = address("mount", entry.path)
+    if entry.state == "present" and context.puts_back(resource):
+        record = context.ledger.record(MountRecord, resource)
+        if record.was_mounted:
+            return entry.model_copy(update={"state": "mounted"})
+    return entry
 
 
 def _as_last_written(path: str, context: Context) -> MountEntry:
@@ -74,9 +97,12 @@ def _as_last_written(path: str, context: Context) -> MountEntry:
 
 
 def _read_states(
-    host: Host, context: Context, entries: dict[str, MountEntry]
+    host: Host,
+    context: Context,
+    entries: dict[str, MountEntry],
+    mounts: tuple[Mounted, ...],
+    file: fstab.File,
 ) -> tuple[dict[str, MountState], dict[str, HostError]]:
-    mounts, lines = context.read_once(filesystems.read_mounts, host), fstab.read(host)
     resolve = partial(host.resolve, trusted=True, untouched={mount.path for mount in mounts})
     unsure = [path for path in entries if not filesystems.mounted_at(mounts, path)]
     works = {path: partial(resolve, path) for path in unsure}
@@ -89,7 +115,7 @@ def _read_states(
                 raise real
             if real != path and (real in entries or [*resolved.values()].count(real) > 1):
                 raise HostError(f"it leads to {real}, which another entry claims", "remove one")
-            states[path] = _state(host, context, entry, real, mounts, lines)
+            states[path] = _state(host, context, entry, real, mounts, file)
         except HostError as error:
             errors[path] = error
     return states, errors
@@ -101,8 +127,9 @@ def _state(
     entry: MountEntry,
     path: str,
     mounts: tuple[Mounted, ...],
-    lines: Sequence[fstab.Line],
+    file: fstab.File,
 ) -> MountState:
+    lines = file.lines
     own = tuple(line for line in lines if line.path in (entry.path, path))
     live = filesystems.mounted_at(mounts, path)
     source = identify(host, context, entry, next(iter(own), None), live)
@@ -116,7 +143,7 @@ def _state(
     follows = bool(cache and cache.state == "running" and _is_cached(entry) and not awaited)
     behind = _behind_network(entry, path, context, lines)
     record = context.ledger.record(MountRecord, address("mount", entry.path))
-    return MountState(entry, path, record, context, own, mounts, source, behind, follows)
+    return MountState(entry, path, record, context, own, mounts, source, behind, follows, file)
 
 
 def _behind_network(
@@ -156,9 +183,10 @@ def _where_a_step_is_due(host: Host, states: dict[str, MountState]) -> dict[str,
     rdma = read_rdma(host, "rpcrdma") if over_rdma else None
     # By each one's own state, since its path may lead through a symlink.
     there = {path for path, state in states.items() if state.top}
+    returning = [path for path in mounting if states[path].way_back]
     due = {}
     for path in checked:
-        parents = _parents(states[path])
+        parents = _parents(states[path], returning)
         due[path] = replace(
             states[path],
             obstacles=answers[f"what {path} needs"],
@@ -170,10 +198,11 @@ def _where_a_step_is_due(host: Host, states: dict[str, MountState]) -> dict[str,
     return due
 
 
-def _parents(state: MountState) -> tuple[str, ...]:
+def _parents(state: MountState, returning: Sequence[str]) -> tuple[str, ...]:
     entry = state.entry
     needed = [entry.path, str(entry.source)] if entry.is_bind else [entry.path]
     found = {each for path in needed for each in filesystems.declared_mounts(path, state.context)}
+    found |= {each for each in returning if any(is_within(path, each) for path in needed)}
     return tuple(sorted(found - {entry.path}))
 
 
@@ -242,7 +271,7 @@ def _filesystem(host: Host, state: MountState) -> Iterator[Blocker]:
     name = state.source.text or device
     answer = host.run(["blkid", "-p", "-o", "export", device], ANSWER_DEADLINE / 2)
     facts = dict(line.partition("=")[::2] for line in answer.stdout.splitlines())
-    known = state.lines or state.record.model_fields_set or state.source.is_taken
+    known = state.lines or state.record.is_in_use or state.source.is_taken
     new_here = state.source.remote and not known
     if found := facts.get("TYPE"):
         if wanted not in (found, "auto") and (wanted, found[:3]) != ("ext4", "ext"):

@@ -26,7 +26,7 @@ from gpud.system.iscsi.sessions import (
 )
 
 _TAG = re.compile(r"""(UUID|LABEL|PARTUUID|PARTLABEL)=["']?(.*?)["']?""")
-_BY_PATH = "/dev/disk/by-path"
+BY_PATH = "/dev/disk/by-path"
 
 
 @dataclass(frozen=True)
@@ -210,7 +210,7 @@ def _disks(luns: Sequence[Lun], source: LunSource) -> list[Disk]:
 
 def _stable_name(host: Host, disk: Disk) -> str:
     """By portal, target and LUN, because a LUN's clone has the same filesystem UUID."""
-    links = [f"{_BY_PATH}/{name}" for name in host.listdir(_BY_PATH) if "-iscsi-" in name]
+    links = [f"{BY_PATH}/{name}" for name in host.listdir(BY_PATH) if "-iscsi-" in name]
     links = [f"/dev/disk/by-id/dm-uuid-{disk.map_uuid}"] if disk.map_uuid else links
     return next((link for link in links if host.resolve(link) == disk.path), "")
 

@@ -7,19 +7,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
-
 from gpud.core.addresses import address
 from gpud.core.context import Context
-from gpud.core.records import Record
 from gpud.core.steps import Blocker, ResourcePlan, Step
 from gpud.host.errors import BrokenMountError, HostError
 from gpud.kinds.storage.mount import options
 from gpud.kinds.storage.mount.options import Difference
+from gpud.kinds.storage.mount.records import MountRecord, Origin
 from gpud.kinds.storage.mount.sources import Source
 from gpud.kinds.storage.mount.spec import MountEntry, split_export
 from gpud.system.filesystems import KNOWN_TO_SYSTEMD, NFS_TYPES, Mounted, is_within, mounted_at
-from gpud.system.fstab import Line, holds_secret
+from gpud.system.fstab import File, Line, holds_secret
 from gpud.system.network import Rdma
 from gpud.system.systemd.probe import Unit
 from gpud.system.writing import digest
@@ -30,27 +28,12 @@ _ADDED = "_netdev", "nofail", AFTER_CACHE
 Need = Literal["nothing", "mount", "remount", "mount-anew", "unmount"]
 
 
-class Origin(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True)
-
-    mount: str
-    """The boot, and the mount's id in it."""
-    settings: dict[str, str]
-
-
-class MountRecord(Record):
-    created: bool = False
-    line: str | None = None
-    """The one that gpud wrote."""
-    before: dict[str, str] | None = None
-    """The settings of the line that it replaced, which tell a dropped option from a default."""
-    origin: Origin | None = None
-    tried: str | None = None
-    """What the last fresh mount asked for."""
-    got: list[str] | None = None
-    """What it came out as."""
-    uncovered: bool | list[str] = False
-    """The files that an unmount brought to light. True if they could not be listed."""
+@dataclass(frozen=True)
+class WayBack:
+    lines: tuple[str, ...] | None = None
+    """What fstab is to have for it. None leaves fstab alone."""
+    unlisted: Line | None = None
+    stays: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -66,10 +49,13 @@ class MountState:
     behind_network: bool
     """It can be mounted only after a mount that needs the network."""
     follows_cache: bool
+    fstab: File
     trouble: HostError | None = None
     """The mount is stale or hung."""
     systemd: bool = True
     cache_active: bool = True
+    way_back: WayBack | None = None
+    """In a rollback, of a mount that the file does not name. `entry` then stands in for one."""
     # The rest is read only where a step is due.
     obstacles: Sequence[Blocker] | HostError = ()
     unit: Unit | None = None
@@ -149,7 +135,7 @@ class MountState:
 
     @property
     def needs_only_a_line(self) -> bool:
-        return self.entry.state == "present" and not self.line_matches
+        return self.entry.state == "present" and not self.way_back and not self.line_matches
 
     @property
     def before(self) -> dict[str, str]:

@@ -4,15 +4,27 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gpud.core.figures import Span
-from gpud.core.steps import Blocker, Condition, Effect, InTurn, Requirement, ResourcePlan, Step
+from gpud.core.steps import (
+    Blocker,
+    Condition,
+    Effect,
+    Expected,
+    InTurn,
+    Requirement,
+    ResourcePlan,
+    Step,
+)
 from gpud.host.errors import HostError
 from gpud.kinds.storage.mount import actions, options
+from gpud.kinds.storage.mount.found import first_found
+from gpud.kinds.storage.mount.records import MountRecord
+from gpud.kinds.storage.mount.sources import BY_PATH
 from gpud.kinds.storage.mount.spec import LunSource
-from gpud.kinds.storage.mount.state import MountRecord, MountState
+from gpud.kinds.storage.mount.state import MountState
 from gpud.system import fstab
 from gpud.system.conditions import CacheStarted, IsMounted, IsUnmounted, LoggedIn, PathExists
 from gpud.system.filesystems import NFS_TYPES, missing_mounts
+from gpud.system.private_copies import KeepPrivately
 from gpud.system.systemd import steps as units
 from gpud.system.systemd.actions import RELOAD, systemctl
 from gpud.system.systemd.probe import mount_unit
@@ -28,36 +40,82 @@ def listing(state: MountState) -> ResourcePlan:
     return own.then(reloading(state, bool(own.steps) or unknown_to_systemd))
 
 
+def listing_after_login(state: MountState) -> tuple[Step, ...]:
+    """Only expected. A line that names a portal follows the entry to another one."""
+    if not (state.source.lacks_login and state.line and state.line.source.startswith(BY_PATH)):
+        return ()
+    text, reason = state.wanted_line.render(), "its line names a portal that the file does not"
+    return (replace(_line_step(state, text, _as_shown(state), reason), effect=Expected()),)
+
+
 def reloading(state: MountState, needed: bool) -> ResourcePlan:
     return units.reloading(state.resource, needed and state.systemd, state.context)
 
 
 def _writing(state: MountState) -> ResourcePlan:
-    absent, systemd = state.entry.state == "absent", state.systemd
+    if state.way_back:
+        return _writing_back(state, state.way_back.lines)
+    absent = state.entry.state == "absent"
     if (not state.lines) if absent else state.line_matches:
         return state.doing()
     old, text = state.line, None if absent else state.wanted_line.render()
+    created = state.record.created if state.record.has("created") else old is None and not state.top
+    shown = text and _as_shown(state)
+    if text and (adopted := _as_adopted(state)):
+        text, shown, created = adopted, adopted, False
+    record = MountRecord(created=created, line=text, before=state.before, origin=state.origin)
+    step = _line_step(state, text, shown, _reason(state))
+    found = first_found(state)
+    if old and found and found.private_copy:
+        keep = KeepPrivately(found.private_copy, "\n".join(line.text for line in state.lines))
+        assert isinstance(step.effect, actions.PutLine)
+        step = replace(step, effect=InTurn((keep, step.effect)))
+    return state.doing(replace(step, remember=None if absent else record))
+
+
+def _as_adopted(state: MountState) -> str | None:
+    """In a rollback, the line that gpud found if it will do. It may have a pass or a remark."""
+    found = state.record.found if state.context.rollback else None
+    lines = tuple(fstab.parse("\n".join(found.lines))) if found else ()
+    if len(lines) != 1 or lines[0].source != state.source.text:
+        return None
+    as_found = replace(state, lines=lines, source=replace(state.source, is_in_fstab=True))
+    return lines[0].text if as_found.line_matches else None
+
+
+def _writing_back(state: MountState, lines: tuple[str, ...] | None) -> ResourcePlan:
+    if lines is None or lines == tuple(line.text for line in state.lines):
+        return state.doing()
+    text = "\n".join(lines) or None
+    step = _line_step(state, text, text, "gpud found it so" if text else "gpud added that line")
+    return state.doing(replace(step, remember=MountRecord(before=state.before)))
+
+
+def _line_step(state: MountState, text: str | None, shown: str | None, reason: str) -> Step:
+    old, systemd = state.line, state.systemd
     paths = tuple({state.entry.path, state.path})
     backup = backup_path(state.context, fstab.PATH)
     put_back = actions.PutLine(paths, old.text if old else None, backup, checked=False)
-    created = state.record.created if state.record.has("created") else old is None and not state.top
-    record = MountRecord(created=created, line=text, before=state.before, origin=state.origin)
-    step = Step(
+    return Step(
         state.resource,
-        "remove-fstab-line" if absent else "write-fstab-line",
-        f"{'remove it from' if absent else 'change it in' if old else 'add it to'} fstab",
-        _reason(state),
-        actions.PutLine(paths, text, backup),
+        "write-fstab-line" if text else "remove-fstab-line",
+        f"{'remove it from' if not text else 'change it in' if old else 'add it to'} fstab",
+        reason,
+        actions.PutLine(paths, text, backup, checked=not state.way_back),
         disrupts=(),
+        edits=(state.fstab.edit(paths, shown),),
         writes=(fstab.PATH, backup),
         undo=InTurn((put_back, RELOAD)) if systemd else put_back,
-        remember=None if absent else record,
         schedules=(units.pending_reload(state.resource, state.context),) if systemd else (),
     )
-    shown = [Span(f"-{_masked(line)}", "removed") for line in state.lines]
-    if text and state.source.text:
-        shown.append(Span(f"+{text}", "added"))
-    return replace(state.doing(step), figure=tuple((Span("  "), span) for span in shown))
+
+
+def _as_shown(state: MountState) -> str:
+    """A LUN gets its name only with the login."""
+    if state.source.text:
+        return state.wanted_line.render()
+    rest = state.wanted_line.render().partition(" ")[2]
+    return f"<{state.entry.source}> {rest}"
 
 
 def _reason(state: MountState) -> str:
@@ -69,12 +127,6 @@ def _reason(state: MountState) -> str:
     return "its line differs" + ("; that counts from its next mount" if unseen else "")
 
 
-def _masked(line: fstab.Line) -> str:
-    if fstab.holds_secret(line.source, line.options):
-        line = replace(line, source=fstab.public_source(line.source), options=("...",))
-    return line.render()
-
-
 def mounting(state: MountState) -> ResourcePlan:
     source = state.entry.source
     requires = missing_mounts(state.missing_parents, ())
@@ -83,7 +135,11 @@ def mounting(state: MountState) -> ResourcePlan:
     needs = (*map(IsMounted, state.parents), *(need.condition for need in requires))
     mount = state.doing(_mount_step(state, needs))
     if requires and not state.live:
-        return replace(_after(state, needs, mount), requires=requires)
+        # The mount above may load the same module, so that step waits for nothing.
+        module = _module(state)
+        if module.blockers:
+            return state.blocked(*module.blockers)
+        return module.then(replace(_after(state, needs, mount), requires=requires))
     ready = _readiness(state)
     if ready.blockers:
         return state.blocked(*ready.blockers)
@@ -155,7 +211,7 @@ def remounting(state: MountState) -> ResourcePlan:
 
 
 def _readiness(state: MountState) -> ResourcePlan:
-    unit, found, rdma = state.unit, state.obstacles, state.rdma
+    unit, found = state.unit, state.obstacles
     if state.source.missing:
         return state.blocked(state.source.missing)
     if unit and unit.in_transition:
@@ -164,7 +220,11 @@ def _readiness(state: MountState) -> ResourcePlan:
         return state.blocked(Blocker(f"{unit.name} is masked", "unmask it, or remove the entry"))
     if isinstance(found, HostError):
         return state.blocked(Blocker(found.reason, found.fix, waiting=True))
-    return state.blocked(*found).then(rdma.plan(state.resource) if rdma else state.doing())
+    return state.blocked(*found).then(_module(state))
+
+
+def _module(state: MountState) -> ResourcePlan:
+    return state.rdma.plan(state.resource) if state.rdma else state.doing()
 
 
 def _mount_step(state: MountState, needs: tuple[Condition, ...]) -> Step:
@@ -174,6 +234,8 @@ def _mount_step(state: MountState, needs: tuple[Condition, ...]) -> Step:
     argv = ("mount", *once, "--target", state.path)
     if entry.automounts:
         argv = "systemctl", "start", "--", mount_unit(state.path, "automount")
+    elif state.way_back and state.way_back.unlisted:
+        argv = _command_for(state.way_back.unlisted, state.path)
     after: list[Condition] = [CacheStarted()] if state.follows_cache else []
     if entry.is_bind:
         after.append(PathExists(str(entry.source)))
@@ -228,11 +290,15 @@ def _as_it_was(state: MountState) -> actions.Mount | None:
     if live is None or (line and fstab.holds_secret(line.source, line.options)):
         return None
     if line and not state.source.is_live and not state.line_matches:
-        source, kind, words = line.source, line.type, [*line.options]
-    elif live.root == "/" and not state.entry.is_bind:
+        return actions.Mount(state.path, _command_for(line, state.path))
+    if live.root == "/" and not state.entry.is_bind:
         # What the kernel shows of a mount is also valid to ask for.
-        source, kind, words = live.source, live.type, [*live.options, *live.flags]
-    else:
-        return None
-    argv = "mount", "-t", kind, "-o", ",".join(words) or "defaults", "--source", source
-    return actions.Mount(state.path, (*argv, "--target", state.path))
+        shown = fstab.Line(live.source, state.path, live.type, (*live.options, *live.flags))
+        return actions.Mount(state.path, _command_for(shown, state.path))
+    return None
+
+
+def _command_for(line: fstab.Line, path: str) -> tuple[str, ...]:
+    """It does not depend on what fstab has."""
+    words = ",".join(line.options) or "defaults"
+    return "mount", "-t", line.type, "-o", words, "--source", line.source, "--target", path

@@ -1,0 +1,174 @@
+"""What every rollout has in common: the plans, the question, each batch's turn, and the verdict."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from gpud.cli import exits, terminal
+from gpud.cli.exits import UsageError
+from gpud.cli.fleet.reach import Fleet
+from gpud.cli.fleet.text import folded, folded_alike, outcome_body, plan_body
+from gpud.cli.invocation import Invocation
+from gpud.cli.terminal import Text, plural
+from gpud.config.hostlists import fold
+from gpud.core import facts
+from gpud.core.figures import Span
+from gpud.fleet.answers import Answer, Answers, Trouble, stale, too_old, without_older
+from gpud.fleet.rollout import Rollout, has_the_file
+
+Command = Callable[[Answer], list[str]]
+"""The words that carry out a node's plan."""
+
+_RESUME = "Mend the cause, or leave nodes out with -x, and run the same command to resume."
+
+
+def check_usage(call: Invocation, preview: str) -> None:
+    if call.args.batch < 1:
+        raise UsageError("--batch takes a number of nodes, 1 or more")
+    if not call.args.yes and not terminal.can_ask():
+        raise UsageError(f"there is no terminal to ask on; check `{preview}`, then add --yes")
+
+
+def planned(fleet: Fleet, names: Sequence[str] | None = None) -> Rollout:
+    plans = fleet.ask(["plan", *choices(fleet.call)], names, with_file=True)
+    if fleet.has_bundle:
+        plans = without_older(plans, "take a file with `include` or `source`")
+    for name, plan in plans.items():
+        # The file is valid here, so what an older gpud finds in it is a key that it does not know.
+        if plan.is_older and "file" in plan.error:
+            plans[name] = too_old(plan, f"read this file ({plan.error['message']})")
+    return Rollout(without_unattended(plans), installs=not fleet.call.selection().partial)
+
+
+def without_unattended(plans: Answers) -> Answers:
+    """A block stops no rollout, so every daemon would lift it at once, with no node going first."""
+    checked = dict(plans)
+    for name, plan in plans.items():
+        if plan.is_whole_plan and plan.result["daemon"] and not has_the_file(plan):
+            step = max(plan.result["daemon"], key=_gravity)
+            reason = (
+                f"once it has this file, `policy.allow` lets its daemon {step['summary']} "
+                f"({step['resource']}), outside the rollout"
+            )
+            allow = ",".join(plan.result["daemon_allow"])
+            fix = f"add --allow {allow}, so that one node tries it first"
+            checked[name] = replace(plan, trouble=Trouble("error", reason, fix))
+    return checked
+
+
+def _gravity(step: Mapping[str, Any]) -> tuple[bool, ...]:
+    """The end of a job says more than the pause of a monitor that comes before it."""
+    disrupts = step["disrupts"]
+    return step["action"] == "kill-process", bool(disrupts["work"]), bool(disrupts["targets"])
+
+
+def choices(call: Invocation) -> list[str]:
+    """Checked here, so that a typo is one error and not one a node."""
+    selection = call.selection()
+    chosen = {"--only": selection.only, "--skip": selection.skip, "--allow": call.consents()}
+    return [f"{option}={value}" for option, values in chosen.items() for value in sorted(values)]
+
+
+def apply(fleet: Fleet, rollout: Rollout, shown: Iterable[Text], cure: str = _RESUME) -> int:
+    words = ["apply", "--yes", *choices(fleet.call)]
+    carry_out(fleet, rollout, shown, "Apply this to {}?", lambda plan: words)
+    return conclude(fleet, rollout, verdict(rollout, cure))
+
+
+def carry_out(
+    fleet: Fleet, rollout: Rollout, shown: Iterable[Text], question: str, command: Command
+) -> None:
+    call = fleet.call
+    if not (call.json and call.args.yes):
+        terminal.print_lines(shown, sys.stderr if call.json else None)
+    question = question.format(plural(len(rollout.pending), "node"))
+    if rollout.pending and not rollout.stopped_by and (call.args.yes or terminal.agrees(question)):
+        try:
+            rollout.run(call.args.batch, partial(_turn, fleet, rollout, command))
+        except KeyboardInterrupt:
+            terminal.note(f"{fold(rollout.in_hand)} will stop after the step in hand.")
+            is_saved = getattr(call.args, "plan", None)
+            terminal.note(f"{'Make a new plan' if is_saved else 'Run the same command'} to resume.")
+            raise
+
+
+def _turn(fleet: Fleet, rollout: Rollout, command: Command, names: Sequence[str]) -> Answers:
+    call, first = fleet.call, rollout.plans[names[0]]
+    if not call.json:
+        terminal.note("")
+        terminal.note(f"applying to {fold(names)}, of {len(rollout.pending)} left")
+        if first.is_older:
+            terminal.note(
+                f"gpud {first.version} checks only what its plan would destroy or stop, keeps "
+                "the new file if it is interrupted, and records no --reason"
+            )
+    answers = _hand_over(fleet, rollout, command, names)
+    # With --yes nobody is there to look again, and a daemon may well have repaired some drift.
+    if not rollout.passes_stale and not first.is_older:
+        moved = [name for name, answer in answers.items() if answer.cause == "stale"]
+        if again := rollout.take_lesser(planned(fleet, moved).plans):
+            answers |= _hand_over(fleet, rollout, command, again)
+    if not call.json:
+        terminal.print_lines(folded(answers, outcome_body))
+    return answers
+
+
+def _hand_over(fleet: Fleet, rollout: Rollout, command: Command, names: Sequence[str]) -> Answers:
+    call, first = fleet.call, rollout.plans[names[0]]
+    approvals = ",".join(rollout.plans[name].result["approval"] for name in names)
+    # Given even if empty: a node that has been downgraded since its plan then refuses the command.
+    reason = [] if first.is_older else [f"--reason={call.args.reason}"]
+    answers = fleet.change([*command(first), "--approved", approvals, *reason], names)
+    for name, answer in answers.items():
+        if answer.cause == "stale" and first.is_older:
+            answers[name] = stale(answer, [f"its gpud is now {answer.version}"])
+        elif answer.cause == "stale":
+            approved = rollout.plans[name].result["facts"]
+            answers[name] = stale(answer, facts.moved(approved, answer.error["facts"]))
+    return answers
+
+
+def plan_lines(heading: Text, rollout: Rollout) -> Iterator[Text]:
+    yield heading
+    yield from folded(rollout.plans, plan_body)
+    yield ""
+    yield Span(f"Total: {tally(rollout.states, 'to apply')}.", "strong")
+
+
+def verdict(rollout: Rollout, cure: str = _RESUME, **more: list[str]) -> Iterator[Text]:
+    states = rollout.states
+    yield ""
+    yield Span(f"Result: {tally(states | more)}.", "strong")
+    if rollout.stopped_by:
+        what = "The rollout stopped at" if rollout.applied else "Nothing was changed, because of"
+        yield f"{what} {fold(rollout.stopped_by)}. {cure}"
+    elif not rollout.applied and not states["stale"]:
+        yield "Nothing was changed."
+    if states["stale"]:
+        yield f"Nothing was changed on {fold(states['stale'])}. Make a new plan to go on there."
+
+
+def tally(states: Mapping[str, list[str]], pending: str = "not started") -> str:
+    return "; ".join(
+        f"{fold(names)} {pending if state == 'pending' else state.replace('_', ' ')}"
+        for state, names in states.items()
+        if names
+    )
+
+
+def conclude(fleet: Fleet, rollout: Rollout, lines: Iterable[Text], **more: object) -> int:
+    states = rollout.states
+    status = exits.DONE
+    if states["failed"] or states["left_out"]:
+        status = exits.FAILED
+    elif states["pending"] or states["blocked"] or states["stale"]:
+        status = exits.NOT_IN_SYNC
+    progress = {**states, "applied": list(rollout.applied), "stopped_by": rollout.stopped_by}
+    alike = folded_alike(rollout.plans, plan_body) if fleet.call.json else []
+    converged = status == exits.DONE
+    fleet.report(rollout.answers, lines, converged=converged, **progress, alike=alike, **more)
+    return status

@@ -1,0 +1,135 @@
+"""What goes with a plan, for a person or as JSON: the file in force, and the daemon's part."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from gpud.cli.plan_text import change_lines, detail_lines, plan_lines
+from gpud.cli.terminal import Text, indented, spans
+from gpud.core import figures, summary
+from gpud.core.edits import diff_of, hidden_in
+from gpud.core.figures import Span
+from gpud.core.ordering import order
+from gpud.core.plan import Plan
+from gpud.daemon import control
+from gpud.review.applying import Applied
+from gpud.review.proposal import Proposal
+
+
+def lines(proposal: Proposal, heading: str) -> list[Text]:
+    more = [*_file_lines(proposal), *_delivery_lines(proposal), *_daemon_lines(proposal)]
+    return [*plan_lines(proposal.plan, heading, more, file_differs=bool(proposal.differences))]
+
+
+def plain(text: Iterable[Text]) -> list[str]:
+    return [figures.plain(spans(line)).rstrip() for line in text]
+
+
+def as_json(proposal: Proposal, text: list[Text]) -> dict[str, Any]:
+    return {
+        **summary.of_plan(proposal.plan),
+        "file": {
+            "in_force": proposal.in_force,
+            "offered": proposal.request.cluster.revision,
+            "changes": proposal.changes_the_file,
+            "diff": diff_of(proposal.differences),
+            "hidden": hidden_in(proposal.differences),
+        },
+        "daemon": summary.of_plan(_unattended(proposal))["steps"],
+        "daemon_allow": sorted(proposal.request.policy.allow),
+        "approval": proposal.approval,
+        "facts": proposal.facts,
+        "text": [[[*span] for span in spans(line)] for line in text[1:]],
+    }
+
+
+def end_as_json(applied: Applied) -> dict[str, Any]:
+    in_force, _ = applied.proposal.request.store.revisions.standing()
+    return {"end": applied.end, "in_force": in_force}
+
+
+def end_lines(applied: Applied) -> Iterator[Text]:
+    proposal = applied.proposal
+    request, offered = proposal.request, proposal.request.cluster.revision
+    if request.selection.partial or applied.end == "superseded":
+        return
+    if applied.end == "interrupted":
+        yield from _interrupted_lines(proposal)
+    elif request.back_to:
+        yield (
+            f"Revision {offered} is in force. Your file is as you left it, and the daemon does not "
+            "go back to it until you mend it or apply it."
+        )
+        if not applied.outcome.remaining.converged:
+            yield "Once nothing is blocked, `gpud rollback` finishes the way back."
+    elif proposal.changes_the_file:
+        yield f"Revision {offered} is in force."
+
+
+def _interrupted_lines(proposal: Proposal) -> Iterator[Text]:
+    request = proposal.request
+    in_force, _ = request.store.revisions.standing()
+    if in_force == request.cluster.revision and not request.back_to:
+        return
+    command = "rollback" if request.back_to else "apply"
+    stays = f"Revision {in_force} stays in force" if in_force else "No file is in force"
+    if in_force and control.running_daemon(request.store):
+        stays += ", and the daemon goes by it"
+    undo = " `gpud rollback` undoes what was done." if in_force and not request.back_to else ""
+    yield Span(f"{stays}. `gpud {command}` goes on from here.{undo}", "attention")
+
+
+def _file_lines(proposal: Proposal) -> Iterator[Text]:
+    if not proposal.changes_the_file:
+        return
+    yield ""
+    yield Span("The file in force", "strong")
+    offered = proposal.request.cluster.revision
+    if proposal.in_force is None:
+        yield f"  revision {offered} will be the first"
+        return
+    yield f"  revision {offered} replaces {proposal.in_force}"
+    for edit in proposal.differences:
+        yield from indented(change_lines(edit.diff, edit.secret), 4)
+    if not proposal.differences:
+        yield "  it says nothing new for this node"
+
+
+def _delivery_lines(proposal: Proposal) -> Iterator[Text]:
+    delivery = proposal.delivery
+    if delivery is None:
+        return
+    removed = [path for path, data in delivery.files.items() if data is None]
+    if removed or delivery.edited:
+        yield ""
+        yield Span("The files on the node's disk", "strong")
+    for path in removed:
+        yield f"  {path} is removed: an include would match it, and this revision lacks it"
+    for path in delivery.edited:
+        yield Span(f"  {path} has an edit that is not in force; a backup keeps it", "attention")
+
+
+def _daemon_lines(proposal: Proposal) -> Iterator[Text]:
+    request, policy = proposal.request, proposal.request.policy
+    consents = f"allow = {', '.join(sorted(policy.allow))}" if policy.allow else "no consents"
+    if proposal.unattended:
+        yield ""
+        yield Span(f"The daemon will then do this by itself ({consents}):", "attention")
+        yield from indented(detail_lines(_unattended(proposal)))
+        return
+    blocked = any(not why.awaited for _, why in proposal.plan.blocked)
+    goes_on = blocked and proposal.changes_the_file and policy.mode == "enforce"
+    if goes_on and control.running_daemon(request.store):
+        yield ""
+        yield f"The daemon makes a blocked change by itself once nothing blocks it ({consents})."
+        if request.back_to:
+            yield "What the earlier file does not describe waits for another `gpud rollback`."
+
+
+def _unattended(proposal: Proposal) -> Plan:
+    resources = proposal.unattended
+    return replace(
+        proposal.plan, resources=resources, tasks=order(resources), orphans=(), warnings=()
+    )

@@ -1,0 +1,58 @@
+"""An env's packages as text, for a plan to show how they change. Pure."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterable, Sequence
+
+from gpud.core.edits import Edit
+from gpud.kinds.data.conda.inputs import Wheel
+from gpud.kinds.data.conda.stamp import Stamp
+
+_NOT_RECORDED = "# the build in use did not record what was asked for"
+
+
+def asked_for(conda: Iterable[str], pip: Iterable[str], wheels: Iterable[Wheel]) -> tuple[str, ...]:
+    """`conda` has specs, or a lock file's URLs."""
+    # A wheel that is built anew keeps its name.
+    files = (f"{posixpath.basename(each.path)} ({each.fingerprint[:8]})" for each in wheels)
+    return (
+        *sorted(map(_short, conda)),
+        *(f"pip: {each}" for each in sorted(pip)),
+        *(f"wheel: {each}" for each in sorted(files)),
+    )
+
+
+def of_request(prefix: str, old: Stamp | None, new: Sequence[str], secret: str = "") -> Edit:
+    before = None if old is None else old.asked or (_NOT_RECORDED,)
+    return Edit(_subject(prefix), _text(before), _text(new), secret)
+
+
+def of_contents(prefix: str, old: Stamp | None, new: Stamp | None) -> Edit:
+    before, after = (_installed(stamp) if stamp else None for stamp in (old, new))
+    return Edit(_subject(prefix), _text(before), _text(after))
+
+
+def _subject(prefix: str) -> str:
+    return f"packages of {prefix}"
+
+
+def _short(spec: str) -> str:
+    """A package's URL becomes name=version=build."""
+    file = posixpath.basename(spec.partition("#")[0])
+    if not file.endswith((".conda", ".tar.bz2")):
+        return spec
+    return "=".join(file.removesuffix(".conda").removesuffix(".tar.bz2").rsplit("-", 2))
+
+
+def _installed(stamp: Stamp) -> list[str]:
+    by_conda = {folder for package in stamp.packages.values() for folder in package.folders}
+    by_pip = [dist for dist in stamp.dists if dist.folder not in by_conda]
+    return [
+        *sorted(f"{each.name}={each.version}" for each in stamp.packages.values()),
+        *sorted(f"pip: {each.project}={each.version}" for each in by_pip),
+    ]
+
+
+def _text(lines: Sequence[str] | None) -> str | None:
+    return None if lines is None else "".join(f"{line}\n" for line in lines)

@@ -1,0 +1,1 @@
+"""What an administrator approves: the whole effect of an apply, bound to what then happens."""

@@ -1,0 +1,226 @@
+"""An apply or a rollback from the lock to the end: the file comes into force only at the end."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import TYPE_CHECKING, Literal
+
+from gpud.config.cluster import Cluster
+from gpud.core import facts
+from gpud.core.addresses import kind_of
+from gpud.core.edits import Edit, diff_of, hidden_in
+from gpud.core.facts import Facts
+from gpud.core.history import Run
+from gpud.core.loop import Outcome, with_failures
+from gpud.core.plan import Plan
+from gpud.core.revisions import Revision
+from gpud.core.steps import Blocker
+from gpud.core.store import Store
+from gpud.host.errors import HostError
+from gpud.review.delivery import deliver
+from gpud.review.proposal import Proposal, Request, parsed, propose
+
+if TYPE_CHECKING:
+    from structlog.typing import FilteringBoundLogger
+
+_LONGEST_PAUSE = 10
+# On a simulated node no job ends by itself.
+_SIMULATED_LOOKS = 20
+
+
+class StaleError(Exception):
+    """What was approved is not what would happen now. Nothing was changed."""
+
+    def __init__(self, moved: list[str], now: Facts) -> None:
+        super().__init__("; ".join(moved))
+        self.moved = moved
+        self.facts = now
+
+
+def require_facts(approved: Facts, proposal: Proposal) -> None:
+    if moved := facts.moved(approved, proposal.facts):
+        raise StaleError(moved, proposal.facts)
+
+
+@dataclass(frozen=True)
+class Applied:
+    proposal: Proposal
+    outcome: Outcome
+    end: Literal["finished", "interrupted", "superseded"]
+
+
+class Apply:
+    def __init__(
+        self,
+        request: Request,
+        log: FilteringBoundLogger,
+        should_stop: Callable[[], bool],
+        *,
+        why: str = "",
+        on_pass: Callable[[Outcome], None] = lambda outcome: None,
+        abandoned: tuple[str, ...] = (),
+    ) -> None:
+        """`abandoned` are revisions on disk that the daemon must not undo a rollback with."""
+        self._request = request
+        self._store = request.store
+        self._log = log
+        self._should_stop = should_stop
+        self._on_pass = on_pass
+        self._abandoned = abandoned
+        by = "rollback" if request.back_to else "apply"
+        self._run = Run(by, self._store.host.operator(), request.cluster.revision, why)
+        self._held = ExitStack()
+        self._attempts = False
+
+    def run(
+        self, approve: Callable[[Proposal], None], on_wait: Callable[[], None], *, wait: bool = True
+    ) -> Applied:
+        """`approve` sees the effect as it is under the lock, and may raise `StaleError`."""
+        store, reconciler = self._store, self._request.reconciler
+
+        def begin(plan: Plan) -> None:
+            self._proposal = propose(self._request, plan)
+            try:
+                approve(self._proposal)
+            except StaleError as stale:
+                store.history.add_event(self._run, "refused", f"the plan was stale: {stale}")
+                raise
+            self._begin()
+
+        with self._held:
+            with store.lock(on_wait):
+                outcome = reconciler.apply(
+                    self._log, on_plan=begin, should_stop=self._should_stop, run=self._run
+                )
+                self._on_pass(outcome)
+                if not (wait and outcome.remaining.awaited) or self._should_stop():
+                    return self._end(outcome)
+                self._held.enter_context(store.waiting())
+                standing = store.revisions.standing()
+            return self._see_through(outcome, standing)
+
+    def _begin(self) -> None:
+        request, revisions = self._request, self._store.revisions
+        if request.selection.partial:
+            return
+        in_force, attempt = revisions.standing()
+        delivery = self._proposal.delivery
+        delivers = bool(delivery and not delivery.is_in_place)
+        # An apply of the file in force writes nothing here, so it works on a full disk.
+        if in_force == self._run.revision and not (attempt or request.back_to or delivers):
+            return
+        note_before_changing(self._store, request.cluster, request.node)
+        file = os.path.abspath(request.cluster.file)
+        attempting = revisions.attempting(
+            request.cluster.source, file, self._run, self._set_aside()
+        )
+        self._held.enter_context(attempting)
+        self._attempts = True
+        if delivery and delivers:
+            with revisions.delivering():
+                deliver(self._store, delivery)
+
+    def _set_aside(self) -> dict[str, str]:
+        """The revision being applied is among them until it is in force."""
+        run, reasons = self._run, {}
+        if self._request.back_to:
+            left_behind = filter(None, (self._proposal.in_force, *self._abandoned))
+            reasons = dict.fromkeys(left_behind, f"{run.user} rolled back to {run.revision}")
+        return {**reasons, run.revision: f"its {run.by} by {run.user} was interrupted"}
+
+    def _see_through(self, outcome: Outcome, standing: object) -> Applied:
+        """Stays for the end of a drain or a build. Between looks the daemon can have the lock."""
+        store, host = self._store, self._store.host
+        said: set[tuple[str, str]] = set()
+        for look in count():
+            awaited = {(resource, why.reason) for resource, why in outcome.remaining.awaited}
+            for resource, reason in sorted(awaited - said):
+                self._log.info("awaiting", resource=resource, reason=reason)
+            said = awaited
+            for _ in range(min(1 + look // 10, _LONGEST_PAUSE)):
+                if not self._should_stop():
+                    host.sleep(1)
+            with store.lock(lambda: None):
+                if store.revisions.standing() != standing:
+                    self._log.warning("superseded")
+                    return Applied(self._proposal, outcome, "superseded")
+                if self._should_stop():
+                    return self._end(outcome)
+                outcome = self._request.reconciler.apply(
+                    self._log, should_stop=self._should_stop, earlier=outcome, run=self._run
+                )
+                self._on_pass(outcome)
+                gives_up = host.simulated and look + 1 >= _SIMULATED_LOOKS
+                if gives_up or not outcome.remaining.awaited:
+                    return self._end(outcome)
+        raise AssertionError("count() has no end")
+
+    def _end(self, outcome: Outcome) -> Applied:
+        """The caller holds the lock."""
+        request, left = self._request, outcome.remaining
+        if self._should_stop() and not left.converged:
+            self._store.history.add_event(self._run, "interrupted", "it was interrupted")
+            return Applied(self._proposal, outcome, "interrupted")
+        try:
+            if self._attempts:
+                unfinished = bool(request.back_to) and not left.converged
+                finish(self._store, self._run, self._proposal.differences, unfinished=unfinished)
+        except HostError as error:
+            why = f"revision {self._run.revision} did not come into force: {error.reason}"
+            left = with_failures(left, {"gpud": Blocker(why, error.fix, failed=True)})
+            return Applied(self._proposal, replace(outcome, remaining=left), "interrupted")
+        if not request.selection.partial:
+            note_orphans(self._store, self._run.revision, left)
+        return Applied(self._proposal, outcome, "finished")
+
+
+def note_before_changing(store: Store, coming: Cluster, node: str) -> None:
+    """Writes down what can no longer be found out once another file has been applied."""
+    if left := store.revisions.interrupted():
+        _note_its_end(store, left)
+    listed = store.revisions.listed()
+    if not listed or listed[-1].orphans is not None:
+        return
+    # An earlier release brought the file in, or no pass under it could read the whole node.
+    if old := parsed(store.revisions.in_force(), coming, node):
+        plan = Request(store, old, node).reconciler.plan()
+        unread = {kind_of(name) for name, why in plan.blocked if why.failed}
+        maybe = [name for name in store.load_ledger().records if kind_of(name) in unread]
+        orphans = {*maybe, *plan.spared}
+        store.revisions.note_orphans(listed[-1].revision, orphans)
+
+
+def _note_its_end(store: Store, attempt: Revision) -> None:
+    """One that was killed could not."""
+    own = [each for each in store.history.events() if each.get("run") == attempt.run]
+    if all(each["action"] != "interrupted" for each in own):
+        run = Run(attempt.by, attempt.user, attempt.revision, attempt.why, attempt.run)
+        ended = own[-1]["time"] if own else attempt.time
+        store.history.add_event(run, "interrupted", "it was interrupted", time=ended)
+
+
+def finish(
+    store: Store, run: Run, differences: tuple[Edit, ...], *, unfinished: bool = False
+) -> None:
+    """Brings the file of the run's attempt into force."""
+    previous, _ = store.revisions.standing()
+    store.revisions.finish(run, unfinished=unfinished)
+    if previous != run.revision:
+        store.history.add_event(
+            run,
+            "revision",
+            f"revision {run.revision} came into force",
+            previous=previous,
+            diff=diff_of(differences),
+            hidden=hidden_in(differences),
+        )
+
+
+def note_orphans(store: Store, revision: str, plan: Plan) -> None:
+    """A probe that failed may have hidden some."""
+    if not plan.failed:
+        store.revisions.note_orphans(revision, plan.spared)
