@@ -30,7 +30,7 @@ from gpud.host.errors import DeadlineError, HostError
 from gpud.registry import REGISTRY
 from gpud.review.applying import Apply, StaleError, require_facts
 from gpud.review.proposal import Proposal, Request, propose
-from gpud.system.packages import package_manager_at_work
+from gpud.system.packages.locks import package_manager_at_work
 
 _BY_ITSELF = (
     'With changes = "auto" the daemon applies an edit of its file by itself. To prevent that, run '

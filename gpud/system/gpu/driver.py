@@ -7,7 +7,7 @@ from contextlib import suppress
 from gpud.core.steps import Blocker
 from gpud.host.base import Host
 from gpud.host.errors import MissingToolError
-from gpud.system.packages import package_manager_at_work
+from gpud.system.packages.locks import package_manager_at_work
 
 RESET_DEADLINE = 300.0
 

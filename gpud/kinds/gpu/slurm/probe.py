@@ -11,7 +11,7 @@ from gpud.core.store import Store
 from gpud.host.base import Host
 from gpud.system.gpu.fabric import half_restarted
 from gpud.system.gpu.probe import read_cards
-from gpud.system.packages import package_manager_at_work
+from gpud.system.packages.locks import package_manager_at_work
 from gpud.system.slurm.conf_lines import DEADLINE
 from gpud.system.slurm.installation import SLURMD, slurmd_processes
 from gpud.system.slurm.inventory import Inventory

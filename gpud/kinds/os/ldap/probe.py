@@ -13,7 +13,7 @@ from gpud.host.errors import DeadlineError, HostError
 from gpud.kinds.os.ldap import local_accounts, sssd_conf
 from gpud.kinds.os.ldap.spec import EVERYONE, NSSWITCH, SSSD, SSSD_CONF, LdapEntry
 from gpud.system.declared_files import coming_texts
-from gpud.system.packages import package_manager_at_work
+from gpud.system.packages.locks import package_manager_at_work
 from gpud.system.secrecy import why_secret
 from gpud.system.systemd.probe import Configured, read_configured, read_enablement
 from gpud.system.text import decode

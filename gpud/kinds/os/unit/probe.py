@@ -9,7 +9,7 @@ from gpud.core.context import Context
 from gpud.core.steps import Blocker
 from gpud.host.base import Host
 from gpud.system.originals import OwnedFile
-from gpud.system.packages import package_manager_at_work
+from gpud.system.packages.locks import package_manager_at_work
 from gpud.system.systemd.entry import UnitEntry
 from gpud.system.systemd.probe import Configured, read_configured
 from gpud.system.systemd.settings import read_dropin

@@ -1,0 +1,98 @@
+"""What apt and dnf have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from gpud.host.base import Host
+from gpud.host.errors import HostError
+
+
+class Package(NamedTuple):
+    name: str
+    """With its architecture only where that is foreign, as in libc6:i386 or glibc.i686."""
+    version: str
+    held: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}"
+
+    @property
+    def upstream(self) -> str:
+        """Without epoch and revision. Compared as text, since 575.57.08 has a leading zero."""
+        return self.version.rpartition(":")[2].partition("-")[0]
+
+
+class Wanted(NamedTuple):
+    name: str
+    version: str | None = None
+    """In full. Without it, the package manager chooses."""
+
+
+@dataclass(frozen=True)
+class Request:
+    install: tuple[Wanted, ...] = ()
+    remove: tuple[str, ...] = ()
+    despite_holds: bool = False
+    """The packages that it names may change even if they are held. That releases them."""
+
+
+class Change(NamedTuple):
+    name: str
+    old: str | None
+    """None if it is newly installed."""
+    new: str | None
+    """None if it is removed."""
+
+
+Transaction = tuple[Change, ...]
+
+
+class UnsolvableError(HostError):
+    """The package manager finds no way to do what was asked."""
+
+
+class Manager(Protocol):
+    """No reading refreshes the lists, takes a lock, needs root or reaches the network."""
+
+    @property
+    def name(self) -> str:
+        """apt or dnf."""
+
+    def installed(self, host: Host, *patterns: str) -> list[Package]:
+        """Those that are wholly installed. The patterns are globs; without any, it lists all."""
+
+    def unfinished(self, host: Host) -> list[str]:
+        """The packages that a transaction which failed, or was cut short, has left half done."""
+
+    def offered(self, host: Host, *names: str) -> list[Package]:
+        """Each version that a repository has under exactly these names, the newest first."""
+
+    def simulate(self, host: Host, request: Request) -> Transaction:
+        """Raises `UnsolvableError`."""
+
+    def download(self, host: Host, packages: Sequence[Package], folder: str) -> None:
+        """Puts each one's file there, whole or not at all, even if it is installed already."""
+
+    def downloaded(self, host: Host, folder: str) -> dict[Package, str]:
+        """The path of each package that the folder has."""
+
+    def carry_out(self, host: Host, transaction: Transaction, folder: str | None = None) -> None:
+        """Makes exactly these changes, whatever is held, or raises before it makes any.
+
+        With a folder, it takes the files from there, and needs neither lists nor a network.
+        """
+
+    def force(
+        self, host: Host, packages: Sequence[Package], remove: Collection[str], folder: str
+    ) -> None:
+        """Installs these from the folder, again if they are there, and removes the others.
+
+        It works from whatever state a failed transaction or a power cut has left.
+        """
+
+    def hold(self, host: Host, names: Collection[str]) -> None: ...
+
+    def release(self, host: Host, names: Collection[str]) -> None: ...
