@@ -242,7 +242,7 @@ def _add_stdin(parser: _Parser) -> None:
 
 def _add_fleet(commands: _Commands) -> None:
     fleet = commands.group("fleet", "the same on many nodes, over SSH")
-    status = fleet.add("status", "one table of GPUs, MIG, driver, Slurm and drift")
+    status = fleet.add("status", "GPUs, MIG, Slurm, drift, and the versions of drivers and kernel")
     plan = fleet.add("plan", "show each node's plan for this file", _PLAN_EPILOG)
     apply = fleet.add("apply", "install and apply this file: one node, then batches", _PLAN_EPILOG)
     doctor = fleet.add("doctor", "diagnose each node")
@@ -268,6 +268,19 @@ def _add_fleet(commands: _Commands) -> None:
             type=int,
             default=8,
             help="nodes at a time, after the first (default: 8)",
+        )
+        parser.add_argument(
+            "--max-unavailable",
+            metavar="N",
+            type=int,
+            help="drain or reboot no node if more than N would then be unavailable, counting "
+            "those that are already (default: 1 if any node reboots, or else no limit)",
+        )
+        parser.add_argument(
+            "--boot-timeout",
+            metavar="T",
+            default="45m",
+            help="how long a node may take to come back from a reboot (default: 45m)",
         )
 
 
@@ -301,7 +314,7 @@ def _add_looking(commands: _Commands) -> None:
     show.add("storage", "iSCSI LUNs, network mounts and the cache")
     show.add("envs", "each conda env's state and builds, and how to activate it")
     show.add("gres", "the lines for Slurm's slurm.conf and gres.conf")
-    show.add("node", "one row: GPUs, MIG, driver, Slurm, revision and drift")
+    show.add("node", "GPUs, MIG, Slurm, revision, drift and versions")
     doctor = commands.add(
         "doctor",
         "find what is wrong with this node, and how to cure it; change nothing",

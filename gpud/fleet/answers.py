@@ -29,6 +29,7 @@ Cause = Literal[
     "error",
     "stale",
     "no-way-back",
+    "not-back",
 ]
 
 
@@ -59,7 +60,16 @@ class Answer:
     @property
     def is_whole_plan(self) -> bool:
         """It may be one even though the node has a trouble, which the plan then explains."""
-        return "facts" in self.result and self.cause in (None, "error")
+        return "facts" in self.result and self.cause in (None, "error", "not-back")
+
+    @property
+    def blocked(self) -> set[str]:
+        """The resources that it will not get to by waiting."""
+        return {each["resource"] for each in self.result["blocked"] if not each["awaited"]}
+
+    @property
+    def has_failed(self) -> bool:
+        return any(each["failed"] for each in self.result.get("blocked", ()))
 
     @property
     def error(self) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """One node, then batches, until the first failure.
 
-It keeps no state: a node that has the file and is in sync needs no turn, so a second run resumes.
+A node that has the file and is in sync needs no turn, so a second run resumes.
 """
 
 from __future__ import annotations
@@ -9,8 +9,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from gpud.core.addresses import kind_of
+from gpud.core.addresses import kind_of, short_name
 from gpud.fleet.answers import Answer, Answers
+from gpud.fleet.availability import Outage, reboots
 
 _STATES = "in_sync", "pending", "blocked", "stale", "failed", "left_out"
 
@@ -25,6 +26,19 @@ class Rollout:
     """A node that has moved on since its plan is passed over. Otherwise it ends the rollout."""
     applied: Answers = field(default_factory=dict)
     in_hand: Sequence[str] = ()
+    max_unavailable: int | None = None
+    outages: dict[str, Outage] = field(default_factory=dict)
+    """At the latest look."""
+    is_held: bool = False
+    """It stopped because no further node may be taken out of service."""
+    unverified: Sequence[str] = ()
+    """Those that an earlier run set out to reboot, and did not see well again."""
+    controller: str | None = None
+    """This machine's name."""
+    awaited: Sequence[str] = ()
+    """Those in hand that are away for a reboot."""
+    rebooted: dict[str, None] = field(default_factory=dict)
+    """In the order in which they came back."""
 
     @property
     def answers(self) -> Answers:
@@ -37,14 +51,23 @@ class Rollout:
         due = [name for name, plan in self.plans.items() if self.needs_turn(plan)]
         return sorted(
             (name for name in due if name not in self.applied),
-            key=lambda name: _rank(self.plans[name]),
+            key=lambda name: (
+                self._ends_this_run(name),
+                name not in self.unverified,
+                *_rank(self.plans[name]),
+            ),
         )
 
     @property
     def stopped_by(self) -> list[str]:
         """Where an apply went wrong. While one node's gpud cannot plan, none is applied to."""
         if self.applied:
-            return [name for name in self.applied if self._went_wrong(name)]
+            applied = self.applied.items()
+            return [
+                name
+                for name, answer in applied
+                if not (self._is_passed_over(answer) or self.went_well(name, answer))
+            ]
         return [name for name, plan in self.plans.items() if _could_not_plan(plan)]
 
     @property
@@ -55,8 +78,17 @@ class Rollout:
             states[self._state(name)].append(name)
         return states
 
-    def run(self, batch: int, apply: Callable[[Sequence[str]], Answers]) -> None:
-        while not self.stopped_by and (pending := self.pending):
+    def run(
+        self,
+        batch: int,
+        apply: Callable[[Sequence[str]], Answers],
+        admitted: Callable[[Sequence[str]], list[str]] = list,
+    ) -> None:
+        """`admitted` chooses, among the pending nodes, those that may go now."""
+        while not self.stopped_by and self.pending:
+            if not (pending := admitted(self.pending)):
+                self.is_held = True
+                return
             self.in_hand = self._on_tried_ground(pending[:batch]) or pending[:1]
             self.applied |= apply(self.in_hand)
             self.in_hand = ()
@@ -73,11 +105,25 @@ class Rollout:
         work = plan.result["steps"] or is_under_way(plan)
         return bool(work) or (self.installs and not has_the_file(plan))
 
+    def went_well(self, name: str, answer: Answer) -> bool:
+        """What the plan showed as blocked may stay so. Anything else left undone is a failure."""
+        if answer.trouble or answer.has_failed:
+            return False
+        unfinished = any(step["result"] != "done" for step in answer.result["steps"])
+        surprises = answer.blocked - self.plans[name].blocked
+        return not (unfinished or is_under_way(answer) or surprises)
+
+    def is_controller(self, name: str) -> bool:
+        return short_name(name) == self.controller
+
+    def _ends_this_run(self, name: str) -> bool:
+        return self.is_controller(name) and reboots(self.plans[name])
+
     def _state(self, name: str) -> str:
         if self._is_passed_over(self.applied.get(name) or self.plans[name]):
             return "stale"
         if answer := self.applied.get(name):
-            if answer.trouble or _has_failed(answer):
+            if answer.trouble or answer.has_failed:
                 return "failed"
         else:
             answer = self.plans[name]
@@ -99,6 +145,8 @@ class Rollout:
 
         def may_join(name: str) -> bool:
             plan = self.plans[name]
+            if self._ends_this_run(name):
+                return False
             return _work(plan) <= tried and _command(plan) == _command(self.plans[names[0]])
 
         return [*takewhile(may_join, names)]
@@ -106,39 +154,21 @@ class Rollout:
     def _is_passed_over(self, answer: Answer) -> bool:
         return self.passes_stale and answer.cause == "stale"
 
-    def _went_wrong(self, name: str) -> bool:
-        """What the plan showed as blocked may stay so. Anything else left undone is a failure."""
-        answer = self.applied[name]
-        if self._is_passed_over(answer):
-            return False
-        if answer.trouble or _has_failed(answer):
-            return True
-        unfinished = any(step["result"] != "done" for step in answer.result["steps"])
-        surprises = _blocked(answer) - _blocked(self.plans[name])
-        return unfinished or is_under_way(answer) or bool(surprises)
-
-
-def _has_failed(answer: Answer) -> bool:
-    return any(each["failed"] for each in answer.result.get("blocked", ()))
-
 
 def _could_not_plan(plan: Answer) -> bool:
-    return plan.trouble.cause in ("error", "no-answer") if plan.trouble else _has_failed(plan)
+    return plan.cause in ("error", "no-answer", "not-back") if plan.trouble else plan.has_failed
 
 
 def _is_part_of(old: Answer, new: Answer) -> bool:
-    if not new.is_whole_plan or new.trouble or _has_failed(new):
+    if not new.is_whole_plan or new.trouble or new.has_failed:
         return False
     facts = new.result["facts"].items()
-    return facts <= old.result["facts"].items() and _blocked(new) <= _blocked(old)
+    return facts <= old.result["facts"].items() and new.blocked <= old.blocked
 
 
 def _work(plan: Answer) -> set[tuple[str, str]]:
-    return {(kind_of(step["resource"]), step["action"]) for step in plan.result["steps"]}
-
-
-def _blocked(answer: Answer) -> set[str]:
-    return {each["resource"] for each in answer.result["blocked"] if not each["awaited"]}
+    steps = plan.result["steps"] + (plan.result.get("postponed", []) if reboots(plan) else [])
+    return {(kind_of(step["resource"]), step["action"]) for step in steps}
 
 
 def is_under_way(answer: Answer) -> bool:
@@ -161,4 +191,4 @@ def _rank(plan: Answer) -> tuple[object, ...]:
     # One that has the file and still has work may be where the last run failed.
     resumed = not is_under_way(plan), not has_the_file(plan)
     # An older gpud cannot roll back, so its nodes are the last to try a file.
-    return *resumed, _command(plan), plan.result["converged"], bool(_blocked(plan))
+    return *resumed, _command(plan), plan.result["converged"], bool(plan.blocked)

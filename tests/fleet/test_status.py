@@ -1,15 +1,19 @@
 """`fleet status`."""
 
 import re
+import sys
 from pathlib import Path
 
 from gpud.host.errors import HostError
 from gpud.sim.host import SimHost
+from gpud.sim.kernel import files_near
 from gpud.sim.workloads import SimSlurm
 from tests.services.test_file import file
 from tests.support.node import mig
 
 MANUAL = Path(__file__).parents[2] / "docs/fleet.md"
+RELEASE, NETWORK = "/proc/sys/kernel/osrelease", "/sys/module/mlx5_core/version"
+LOADED = {RELEASE: "6.8.0-1029-nvidia\n", NETWORK: "24.10-1.1.4\n"}
 
 
 def add_slurm(node, gres, **state):
@@ -22,7 +26,37 @@ def rows(printed):
     return [re.split(r"  +", line) for line in printed.out.splitlines()[3:]]
 
 
-def test_the_manual_shows_a_real_table(fleet):
+def with_files(monkeypatch, files):
+    """In /proc and /sys, on every node."""
+    monkeypatch.setattr("gpud.sim.host.files_near", lambda *asked: files_near(*asked) | files)
+
+
+def test_versions_fit_80_columns_and_only_they_keep_nodes_apart(fleet, monkeypatch):
+    fleet.board = "dgx-h200"
+    fleet.write("", "dgx[01-03]")
+    fleet.run("apply", "--yes", "-w", "dgx02")
+    with fleet.node("dgx03") as node:
+        node.state.driver = "580.95.05"
+    with_files(monkeypatch, {**LOADED, RELEASE: "5.14.0-427.13.1.el9_4.x86_64\n"})
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setenv("NO_COLOR", "1")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert fleet.run("status").out.splitlines()[-3:] == [
+        "NODES       DRIVER     FABRIC MANAGER  KERNEL                        NETWORK",
+        "dgx[01-02]  575.57.08  575.57.08       5.14.0-427.13.1.el9_4.x86_64  24.10-1.1.4",
+        "dgx03       580.95.05  575.57.08       5.14.0-427.13.1.el9_4.x86_64  24.10-1.1.4",
+    ]
+
+
+def test_the_kernels_own_network_driver_has_no_version(fleet, monkeypatch):
+    fleet.write("", "n1")
+    for modules, told in (("mlx5_core 1 0 - Live", "in-kernel"), ("ib 1 1 mlx5_core, Live", None)):
+        with_files(monkeypatch, {"/proc/modules": modules, NETWORK: ""})
+        assert fleet.json("status")["nodes"]["n1"]["network_driver"] == told
+
+
+def test_the_manual_shows_a_real_table(fleet, monkeypatch):
+    with_files(monkeypatch, LOADED)
     fleet.write(
         file("/etc/motd", "hello") + mig("{ 3g = 1, 1g = 4 }", 0, 'nodes = "n[4-5]"'), "n[1-5]"
     )

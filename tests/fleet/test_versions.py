@@ -31,7 +31,9 @@ def test_an_older_node_takes_part_in_all_that_it_safely_can(fleet):
     assert fleet.batches == [["n2"], ["n3"], ["n1"]]
 
     assert [*fleet.json("status")["versions"].values()] == ["0.2.0", __version__, __version__]
-    assert "\nn[1-3]  2 x H100 NVL" in fleet.run("status").out
+    text = fleet.run("status").out
+    assert "\nn[1-3]  2 x H100 NVL" in text
+    assert "\nn1      575.57.08  ?               ?" in text
     assert "n[1-3]  (3 nodes)\n  no fault" in fleet.run("doctor").out
     assert "for 1h: firmware" in fleet.run("pause", "-w", "n1", "--for=1h", "--reason=firmware").out
     assert "n[1-3]  (3 nodes)\n  its daemon is not paused" in fleet.run("resume").out

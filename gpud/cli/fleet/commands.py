@@ -7,7 +7,7 @@ from functools import partial
 from itertools import chain
 
 from gpud.cli import exits
-from gpud.cli.fleet import saved_plans, turns
+from gpud.cli.fleet import outages, saved_plans, turns
 from gpud.cli.fleet.history import show as history
 from gpud.cli.fleet.reach import Fleet, worst
 from gpud.cli.fleet.rollback import run as rollback
@@ -46,6 +46,7 @@ def plan(call: Invocation) -> int:
     fleet = Fleet(call, call.cluster())
     if call.args.out is None:
         rollout = turns.planned(fleet)
+        outages.prepare(fleet, rollout)
         lines = turns.plan_lines(fleet.heading("Plan for"), rollout)
         status = turns.conclude(fleet, rollout, lines)
     else:
@@ -62,6 +63,7 @@ def apply(call: Invocation) -> int:
     if not call.args.yes:
         rollout.plans = without_older(rollout.plans, _CANNOT_BIND, "use --yes")
         rollout.passes_stale = True
+    outages.prepare(fleet, rollout)
     return turns.apply(fleet, rollout, turns.plan_lines(fleet.heading("Plan for"), rollout))
 
 

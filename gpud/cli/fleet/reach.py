@@ -18,6 +18,7 @@ from gpud.config.hostlists import fold
 from gpud.core.figures import Span
 from gpud.fleet import shell, targets
 from gpud.fleet.answers import Answers
+from gpud.fleet.unverified import Unverified
 
 _READ_SECONDS = 300.0
 # With a batch at work, each step would drown these.
@@ -66,6 +67,17 @@ class Fleet:
     @property
     def has_bundle(self) -> bool:
         return self.cluster is not None and is_bundle(self.cluster.source)
+
+    @property
+    def boot_timeout(self) -> float:
+        return self.call.duration("--boot-timeout", self.call.args.boot_timeout)
+
+    @property
+    def unverified(self) -> Unverified:
+        """A rehearsal's nodes have the real ones' names, and must not be taken for them."""
+        call = self.call
+        folder = f"{call.state_dir}/simulated/{call.board}" if call.board else call.state_dir
+        return Unverified(call.local, f"{folder}/fleet-reboots")
 
     def ask(
         self, words: Sequence[str], names: Sequence[str] | None = None, *, with_file: bool = False

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 
 from gpud.cli import exits
 from gpud.cli.exits import UsageError
-from gpud.cli.fleet import turns
+from gpud.cli.fleet import outages, turns
 from gpud.cli.fleet.reach import Fleet
+from gpud.cli.fleet.reboots import Words
 from gpud.cli.fleet.text import folded, plan_body
 from gpud.cli.invocation import Invocation
 from gpud.cli.terminal import Text, warning_lines
@@ -40,7 +41,7 @@ def run(call: Invocation) -> int:
         raise UsageError(f'"{named}" is no revision; `gpud fleet history` lists them')
     if not call.args.dry_run:
         turns.check_usage(call, "gpud fleet rollback --dry-run")
-    consents = [f"--allow={each}" for each in sorted(call.consents())]
+    consents = turns.consents(call)
     fleet = Fleet.without_file(call)
     plans = fleet.ask(["rollback", *filter(None, [named]), "--dry-run", *consents])
     plans = without_older(plans, "roll back, as it keeps no revisions", "apply the earlier file")
@@ -49,17 +50,19 @@ def run(call: Invocation) -> int:
         raise UsageError(f"{way.doubts[0]}; {_NAME_ONE}")
     rollout = Rollout(turns.without_unattended(way.plans), passes_stale=True)
     more = {"undoes": way.undoes, "left_alone": list(way.left_alone)}
+    outages.prepare(fleet, rollout)
     shown = _lines(fleet, way, rollout)
     if call.args.dry_run:
         status = turns.conclude(fleet, rollout, shown, **more)
         return status if status == exits.FAILED else exits.DONE
 
-    def command(plan: Answer) -> list[str]:
+    def command(plan: Answer) -> Words:
         # Named, so that a node that someone else has just rolled back goes no further.
-        return ["rollback", plan.result["file"]["offered"], "--yes", *consents]
+        words = "rollback", plan.result["file"]["offered"]
+        return Words([*words, "--dry-run"], [*words, "--yes"])
 
     turns.carry_out(fleet, rollout, shown, "Roll back {}?", command)
-    verdict = turns.verdict(rollout, left_alone=list(way.left_alone))
+    verdict = turns.verdict(fleet, rollout, left_alone=list(way.left_alone))
     return turns.conclude(fleet, rollout, verdict, **more)
 
 
@@ -155,5 +158,6 @@ def _lines(fleet: Fleet, way: _WayBack, rollout: Rollout) -> Iterator[Text]:
     rest = {**rollout.states, "pending": [], "left_alone": list(way.left_alone)}
     yield ""
     yield Span(f"Total: {'; '.join(filter(None, [going, turns.tally(rest)]))}.", "strong")
+    yield from outages.outlook_lines(rollout)
     if way.undoes and not rollout.plans:
         yield f"To go back further, {_NAME_ONE}."

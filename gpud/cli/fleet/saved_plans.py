@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from gpud.cli import exits, terminal
 from gpud.cli.commands.saved_plans import load_plan, write_plan
 from gpud.cli.exits import UsageError
-from gpud.cli.fleet import turns
+from gpud.cli.fleet import outages, turns
 from gpud.cli.fleet.reach import Fleet
 from gpud.cli.fleet.text import plan_body
 from gpud.cli.invocation import Invocation
@@ -62,6 +62,7 @@ def plan(fleet: Fleet) -> int:
         raise UsageError("--out is empty; name a file, or leave it out")
     rollout = turns.planned(fleet)
     rollout.plans = without_older(rollout.plans, _CANNOT)
+    outages.prepare(fleet, rollout)
     lines = [*turns.plan_lines(fleet.heading("Plan for"), rollout), ""]
     states = rollout.states
     unplanned = [
@@ -132,6 +133,7 @@ def apply(call: Invocation) -> int:
     rollout = replace(turns.planned(fleet), passes_stale=True)
     rollout.plans = without_older(rollout.plans, _CANNOT)
     _hold_to(approved, fleet, rollout)
+    outages.prepare(fleet, rollout)
     cure = "Mend the cause, and make a new plan; or run `gpud fleet rollback`."
     return turns.apply(fleet, rollout, _lines(fleet, approved, rollout), cure)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields
 from itertools import dropwhile, zip_longest
 from typing import Any
@@ -18,13 +18,25 @@ from gpud.core.figures import Line, Span, plain
 from gpud.fleet.answers import Answer, Answers
 
 _HEADINGS = "NODES", "GPUS", "MIG", "DRIVER", "SLURM", "GRES", "DAEMON", "REVISION", "DRIFT"
+# A table of their own, which fits 80 columns, and in which only versions keep nodes apart.
+_VERSIONS = {
+    "driver": "DRIVER",
+    "fabricmanager": "FABRIC MANAGER",
+    "kernel": "KERNEL",
+    "network_driver": "NETWORK",
+}
 _MOST_LISTED = 3
 _UNKNOWN = ("?",)
 
 Cell = tuple[str, ...]
 """Its lines."""
 Body = Callable[[Answer], Iterable[Text]]
-_LABELS = {"unreachable": "unreachable", "stale": "stale", "other-version": "version"}
+_LABELS = {
+    "unreachable": "unreachable",
+    "stale": "stale",
+    "other-version": "version",
+    "not-back": "not back",
+}
 
 
 def folded(answers: Answers, body: Body) -> Iterator[Text]:
@@ -149,23 +161,41 @@ def _cause_and_cure(label: str, reason: str, fix: str) -> Iterator[Line]:
 
 def status_lines(nodes: Mapping[str, dict[str, Any]], revision: str | None) -> Iterator[Text]:
     """`revision` is that of the caller's file."""
-    alike, notes = defaultdict(list), defaultdict(list)
+    yield from _table(_HEADINGS, {name: _cells(node, revision) for name, node in nodes.items()})
+    yield ""
+    versions = {name: _versions(node) for name, node in nodes.items()}
+    yield from _table(("NODES", *_VERSIONS.values()), versions)
+    notes = defaultdict(list)
     for name, node in nodes.items():
-        alike[_cells(node, revision)].append(name)
         for part, why in node["unknown"].items():
             notes[f"cannot read {part}: {why}"].append(name)
         if reason := (node["slurm"] or {}).get("reason"):
             notes[f"Slurm says: {reason}"].append(name)
+        if "kernel" not in node:
+            notes["its gpud is too old to tell any version but the driver's"].append(name)
+    if notes:
+        yield ""
+        yield from (f"{hostlists.fold(names)}: {note}" for note, names in notes.items())
+
+
+def _table(headings: Sequence[str], nodes: Mapping[str, tuple[Cell, ...]]) -> list[Line]:
+    alike = defaultdict(list)
+    for name, cells in nodes.items():
+        alike[cells].append(name)
     rows = [
         line
         for cells, names in alike.items()
         for line in zip_longest((hostlists.fold(names),), *cells, fillvalue="")
     ]
-    if rows:
-        yield from table(_HEADINGS, rows, tone="strong")
-    if notes:
-        yield ""
-        yield from (f"{hostlists.fold(names)}: {note}" for note, names in notes.items())
+    return table(headings, rows, tone="strong")
+
+
+def _versions(node: dict[str, Any]) -> tuple[Cell, ...]:
+    """An older gpud tells only the driver's."""
+    return tuple(
+        _UNKNOWN if part in node["unknown"] or part not in node else (node[part] or "-",)
+        for part in _VERSIONS
+    )
 
 
 def _cells(node: dict[str, Any], revision: str | None) -> tuple[Cell, ...]:

@@ -10,7 +10,9 @@ from typing import Any
 
 from gpud.cli import exits, terminal
 from gpud.cli.exits import UsageError
+from gpud.cli.fleet import outages
 from gpud.cli.fleet.reach import Fleet
+from gpud.cli.fleet.reboots import Reboots, Words
 from gpud.cli.fleet.text import folded, folded_alike, outcome_body, plan_body
 from gpud.cli.invocation import Invocation
 from gpud.cli.terminal import Text, plural
@@ -20,8 +22,8 @@ from gpud.core.figures import Span
 from gpud.fleet.answers import Answer, Answers, Trouble, stale, too_old, without_older
 from gpud.fleet.rollout import Rollout, has_the_file
 
-Command = Callable[[Answer], list[str]]
-"""The words that carry out a node's plan."""
+Command = Callable[[Answer], Words]
+"""The words that carry out a node's plan, and that make it again."""
 
 _RESUME = "Mend the cause, or leave nodes out with -x, and run the same command to resume."
 
@@ -29,12 +31,18 @@ _RESUME = "Mend the cause, or leave nodes out with -x, and run the same command 
 def check_usage(call: Invocation, preview: str) -> None:
     if call.args.batch < 1:
         raise UsageError("--batch takes a number of nodes, 1 or more")
+    if call.args.max_unavailable is not None and call.args.max_unavailable < 1:
+        raise UsageError("--max-unavailable takes a number of nodes, 1 or more")
+    if call.duration("--boot-timeout", call.args.boot_timeout) < 60:
+        raise UsageError("--boot-timeout is less than a minute; give a duration like 45m")
     if not call.args.yes and not terminal.can_ask():
         raise UsageError(f"there is no terminal to ask on; check `{preview}`, then add --yes")
 
 
 def planned(fleet: Fleet, names: Sequence[str] | None = None) -> Rollout:
-    plans = fleet.ask(["plan", *choices(fleet.call)], names, with_file=True)
+    plans = fleet.ask(
+        ["plan", *_selection(fleet.call), *consents(fleet.call)], names, with_file=True
+    )
     if fleet.has_bundle:
         plans = without_older(plans, "take a file with `include` or `source`")
     for name, plan in plans.items():
@@ -66,17 +74,22 @@ def _gravity(step: Mapping[str, Any]) -> tuple[bool, ...]:
     return step["action"] == "kill-process", bool(disrupts["work"]), bool(disrupts["targets"])
 
 
-def choices(call: Invocation) -> list[str]:
+def _selection(call: Invocation) -> list[str]:
     """Checked here, so that a typo is one error and not one a node."""
     selection = call.selection()
-    chosen = {"--only": selection.only, "--skip": selection.skip, "--allow": call.consents()}
+    chosen = {"--only": selection.only, "--skip": selection.skip}
     return [f"{option}={value}" for option, values in chosen.items() for value in sorted(values)]
 
 
+def consents(call: Invocation) -> list[str]:
+    return [f"--allow={each}" for each in sorted(call.consents())]
+
+
 def apply(fleet: Fleet, rollout: Rollout, shown: Iterable[Text], cure: str = _RESUME) -> int:
-    words = ["apply", "--yes", *choices(fleet.call)]
+    selection = _selection(fleet.call)
+    words = Words(["plan", *selection], ["apply", "--yes", *selection])
     carry_out(fleet, rollout, shown, "Apply this to {}?", lambda plan: words)
-    return conclude(fleet, rollout, verdict(rollout, cure))
+    return conclude(fleet, rollout, verdict(fleet, rollout, cure))
 
 
 def carry_out(
@@ -85,15 +98,32 @@ def carry_out(
     call = fleet.call
     if not (call.json and call.args.yes):
         terminal.print_lines(shown, sys.stderr if call.json else None)
+    outages.forget_the_well(fleet, rollout)
     question = question.format(plural(len(rollout.pending), "node"))
     if rollout.pending and not rollout.stopped_by and (call.args.yes or terminal.agrees(question)):
+        turn = partial(_turn, fleet, rollout, command)
         try:
-            rollout.run(call.args.batch, partial(_turn, fleet, rollout, command))
+            rollout.run(call.args.batch, turn, partial(outages.admitted, fleet, rollout))
         except KeyboardInterrupt:
-            terminal.note(f"{fold(rollout.in_hand)} will stop after the step in hand.")
-            is_saved = getattr(call.args, "plan", None)
-            terminal.note(f"{'Make a new plan' if is_saved else 'Run the same command'} to resume.")
+            for line in _interrupted_lines(call, rollout):
+                terminal.note(line)
             raise
+        outages.forget_the_well(fleet, rollout)
+
+
+def _interrupted_lines(call: Invocation, rollout: Rollout) -> Iterator[str]:
+    if rollout.awaited:
+        yield (
+            f"{fold(rollout.awaited)} goes on with its reboot. Its daemon then finishes; without "
+            "one, it stays drained until you resume."
+        )
+    if at_work := [name for name in rollout.in_hand if name not in rollout.awaited]:
+        yield f"{fold(at_work)} will stop after the step in hand."
+    yield f"{'Make a new plan' if _is_saved(call) else 'Run the same command'} to resume."
+
+
+def _is_saved(call: Invocation) -> bool:
+    return getattr(call.args, "plan", None) is not None
 
 
 def _turn(fleet: Fleet, rollout: Rollout, command: Command, names: Sequence[str]) -> Answers:
@@ -106,14 +136,22 @@ def _turn(fleet: Fleet, rollout: Rollout, command: Command, names: Sequence[str]
                 f"gpud {first.version} checks only what its plan would destroy or stop, keeps "
                 "the new file if it is interrupted, and records no --reason"
             )
+    hand_over = partial(_hand_over_or_lesser, fleet, rollout, command)
+    answers = Reboots(fleet, rollout, command(first)).through(names, hand_over)
+    if not call.json:
+        terminal.print_lines(folded(answers, outcome_body))
+    return answers
+
+
+def _hand_over_or_lesser(
+    fleet: Fleet, rollout: Rollout, command: Command, names: Sequence[str]
+) -> Answers:
     answers = _hand_over(fleet, rollout, command, names)
     # With --yes nobody is there to look again, and a daemon may well have repaired some drift.
-    if not rollout.passes_stale and not first.is_older:
+    if not rollout.passes_stale and not rollout.plans[names[0]].is_older:
         moved = [name for name, answer in answers.items() if answer.cause == "stale"]
         if again := rollout.take_lesser(planned(fleet, moved).plans):
             answers |= _hand_over(fleet, rollout, command, again)
-    if not call.json:
-        terminal.print_lines(folded(answers, outcome_body))
     return answers
 
 
@@ -122,7 +160,8 @@ def _hand_over(fleet: Fleet, rollout: Rollout, command: Command, names: Sequence
     approvals = ",".join(rollout.plans[name].result["approval"] for name in names)
     # Given even if empty: a node that has been downgraded since its plan then refuses the command.
     reason = [] if first.is_older else [f"--reason={call.args.reason}"]
-    answers = fleet.change([*command(first), "--approved", approvals, *reason], names)
+    words = [*command(first).carry_out, *consents(call), "--approved", approvals, *reason]
+    answers = fleet.change(words, names)
     for name, answer in answers.items():
         if answer.cause == "stale" and first.is_older:
             answers[name] = stale(answer, [f"its gpud is now {answer.version}"])
@@ -137,15 +176,20 @@ def plan_lines(heading: Text, rollout: Rollout) -> Iterator[Text]:
     yield from folded(rollout.plans, plan_body)
     yield ""
     yield Span(f"Total: {tally(rollout.states, 'to apply')}.", "strong")
+    yield from outages.outlook_lines(rollout)
 
 
-def verdict(rollout: Rollout, cure: str = _RESUME, **more: list[str]) -> Iterator[Text]:
+def verdict(
+    fleet: Fleet, rollout: Rollout, cure: str = _RESUME, **more: list[str]
+) -> Iterator[Text]:
     states = rollout.states
     yield ""
     yield Span(f"Result: {tally(states | more)}.", "strong")
     if rollout.stopped_by:
         what = "The rollout stopped at" if rollout.applied else "Nothing was changed, because of"
         yield f"{what} {fold(rollout.stopped_by)}. {cure}"
+    elif rollout.is_held:
+        yield from outages.held_lines(rollout, _is_saved(fleet.call))
     elif not rollout.applied and not states["stale"]:
         yield "Nothing was changed."
     if states["stale"]:
@@ -168,7 +212,12 @@ def conclude(fleet: Fleet, rollout: Rollout, lines: Iterable[Text], **more: obje
     elif states["pending"] or states["blocked"] or states["stale"]:
         status = exits.NOT_IN_SYNC
     progress = {**states, "applied": list(rollout.applied), "stopped_by": rollout.stopped_by}
+    service = {
+        "rebooted": list(rollout.rebooted),
+        "max_unavailable": rollout.max_unavailable,
+        "held_by": {name: each.reason for name, each in rollout.outages.items() if rollout.is_held},
+    }
     alike = folded_alike(rollout.plans, plan_body) if fleet.call.json else []
-    converged = status == exits.DONE
-    fleet.report(rollout.answers, lines, converged=converged, **progress, alike=alike, **more)
+    told = {"converged": status == exits.DONE, **progress, **service, "alike": alike, **more}
+    fleet.report(rollout.answers, lines, **told)
     return status

@@ -21,6 +21,7 @@ from gpud.daemon import control
 from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.host.nvml.errors import LIBRARY_NOT_FOUND, NvmlError
+from gpud.kinds.gpu.fabricmanager.probe import program_version
 from gpud.kinds.gpu.mig.names import device_name
 from gpud.registry import REGISTRY
 from gpud.system.gpu.driver import loaded_driver
@@ -34,6 +35,10 @@ def show(call: Invocation) -> int:
         readings: dict[str, Callable[[], object]] = {
             "gpus": lambda: _gpus(store.host),
             "driver": lambda: loaded_driver(store.host),
+            "fabricmanager": lambda: program_version(store.host),
+            "kernel": lambda: _line(store.host, "/proc/sys/kernel/osrelease"),
+            "network_driver": lambda: _network_driver(store.host),
+            "boot_id": store.host.boot_id,
             "slurm": lambda: _slurm(store, call),
             "daemon": lambda: _daemon(store),
             "file": lambda: _file(store, call),
@@ -76,6 +81,17 @@ def _gpu(card: Card) -> dict[str, Any]:
         ],
         "error": gpu.error and gpu.error.with_fix,
     }
+
+
+def _network_driver(host: Host) -> str | None:
+    """The loaded one: `ofed_info` tells only what is on disk. Linux's own has no version."""
+    if version := _line(host, "/sys/module/mlx5_core/version"):
+        return version
+    return "in-kernel" if "\nmlx5_core " in f"\n{host.read_text('/proc/modules')}" else None
+
+
+def _line(host: Host, path: str) -> str | None:
+    return (host.read_text(path) or "").strip() or None
 
 
 def _slurm(store: Store, call: Invocation) -> dict[str, Any] | None:
