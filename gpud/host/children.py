@@ -10,9 +10,9 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 from gpud.host.base import Completed
 from gpud.host.errors import DeadlineError, HostError, MissingToolError
@@ -52,25 +52,29 @@ class Children:
         if program is None:
             raise MissingToolError(f"{argv[0]} is not installed", f"install {argv[0]}")
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(_NOT_INHERITED)}
-        try:
-            # A session of its own keeps Ctrl-C from interrupting a change halfway.
-            child = subprocess.Popen(
-                [program, *argv[1:]],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                env={**inherited, **_QUIET, **variables},
-                start_new_session=True,
-                errors="replace",
-            )
-        except OSError as error:
-            raise HostError(f"cannot run {program}: {error.strerror}", "reinstall it") from error
-        end = time.monotonic() + deadline
-        while (left := end - time.monotonic()) > 0:
-            with suppress(subprocess.TimeoutExpired):
-                stdout, stderr = child.communicate(timeout=min(left, _TICK))
-                return Completed(child.returncode, stdout, stderr)
-            self._heartbeat()
+        with ExitStack() as stack:
+            # What must not be killed must not die of a broken pipe either, if gpud dies first.
+            files = [] if killable else [stack.enter_context(_unnamed_file()) for _ in range(2)]
+            try:
+                # A session of its own keeps Ctrl-C from interrupting a change halfway.
+                child = subprocess.Popen(
+                    [program, *argv[1:]],
+                    stdin=subprocess.DEVNULL,
+                    stdout=files[0] if files else subprocess.PIPE,
+                    stderr=files[1] if files else subprocess.PIPE,
+                    env={**inherited, **_QUIET, **variables},
+                    start_new_session=True,
+                    errors="replace",
+                )
+            except OSError as error:
+                reason = f"cannot run {program}: {error.strerror}"
+                raise HostError(reason, "reinstall it") from error
+            end = time.monotonic() + deadline
+            while (left := end - time.monotonic()) > 0:
+                with suppress(subprocess.TimeoutExpired):
+                    printed = child.communicate(timeout=min(left, _TICK))
+                    return Completed(child.returncode, *([*map(_content, files)] or printed))
+                self._heartbeat()
         self.abandon(subject, child, killable)
         raise DeadlineError(
             f"`{subject}` did not finish within {deadline:g} s", "run it by hand to see why"
@@ -150,6 +154,20 @@ class Children:
                 f"{subject} is still stuck in an earlier call (pid {self._stuck[subject][0]})",
                 "look for the cause in dmesg; gpud tries again once that process has ended",
             )
+
+
+def _unnamed_file() -> IO[str]:
+    """In memory where this Python can do that, since the disk may be full."""
+    if hasattr(os, "memfd_create"):
+        return open(os.memfd_create("output"), "a+", errors="replace")
+    import tempfile
+
+    return tempfile.TemporaryFile("a+", errors="replace")
+
+
+def _content(file: IO[str]) -> str:
+    file.seek(0)
+    return file.read()
 
 
 def died(subject: str) -> HostError:

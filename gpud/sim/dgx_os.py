@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 
+from gpud.host.base import Completed
 from gpud.sim import (
+    apt,
     boards,
     cachefilesd,
+    dnf,
     docker,
     iscsi,
     kernel,
@@ -14,6 +18,7 @@ from gpud.sim import (
     mounts,
     packages,
     slurm,
+    stock_packages,
     systemctl,
     units,
 )
@@ -24,8 +29,16 @@ from gpud.sim.unit_graph import loaded
 
 BOOT_TARGET = "multi-user.target"
 
+
+def _env(machine: Machine, args: Sequence[str]) -> Completed:
+    if args[0] == "-C":
+        return apt.download(machine, args[-1], args[1])
+    return systemctl.env(machine, args)
+
+
 _BASE: dict[str, Program] = {
     "nvidia-smi": nvidia_smi,
+    "env": _env,
     "getent": ldap.getent,
     "modinfo": kernel.modinfo,
     "modprobe": kernel.modprobe,
@@ -42,17 +55,8 @@ _STORAGE: dict[str, Program] = {
 _SYSTEMD: dict[str, Program] = {
     "systemctl": systemctl.systemctl,
     "systemd-analyze": systemctl.verify,
-    "env": systemctl.env,
 }
-_PACKAGE_TOOLS: dict[str, dict[str, Program]] = {
-    "apt": {
-        "apt-get": packages.apt_get,
-        "apt-cache": packages.apt_cache,
-        "apt-mark": packages.apt_mark,
-        "dpkg-query": packages.dpkg_query,
-    },
-    "dnf": {"dnf": packages.dnf, "rpm": packages.rpm},
-}
+_PACKAGE_TOOLS = {"apt": apt.PROGRAMS, "dnf": dnf.PROGRAMS}
 
 
 def build(board: str) -> NodeState:
@@ -68,6 +72,7 @@ def build(board: str) -> NodeState:
     add_monitors(machine)
     add_storage(machine)
     ldap.install(machine)
+    stock_packages.register(machine.state)
     return machine.state
 
 
@@ -76,7 +81,7 @@ def programs(state: NodeState) -> dict[str, Program]:
     found |= {name: run for name, run in _STORAGE.items() if name not in state.storage.uninstalled}
     if state.systemd:
         found |= _SYSTEMD
-    if state.packages:
+    if units.fabric_manager_version(state):
         found["nv-fabricmanager"] = packages.nv_fabricmanager
     if ldap.LDAPSEARCH in state.files:
         found["ldapsearch"] = ldap.ldapsearch

@@ -18,7 +18,7 @@ ACCOUNT_STACK = "/etc/pam.d/common-account"
 BACK_END = "/usr/lib/x86_64-linux-gnu/sssd/libsss_ldap.so"
 LDAPSEARCH = "/usr/bin/ldapsearch"
 
-_FILES = {
+FILES = {
     f"/lib/systemd/system/{SSSD}": (
         "[Service]\nExecStart=/usr/sbin/sssd -i\n[Install]\nWantedBy=multi-user.target\n"
     ),
@@ -37,7 +37,7 @@ _FILES = {
 
 
 def install(machine: Machine) -> None:
-    for path, content in _FILES.items():
+    for path, content in FILES.items():
         machine.put_file(path, content)
 
 

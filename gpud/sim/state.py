@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 
 from gpud.sim.workloads import SimContainer, SimKubelet, SimSlurm
 
@@ -200,6 +200,26 @@ class SimStorage:
 
 
 @dataclass
+class SimPackaging:
+    """The lists of packages hold names, or words like "name=version"."""
+
+    half_done: dict[str, str] = field(default_factory=dict)
+    """dpkg's word for the state of each package that is not wholly installed."""
+    automatic: list[str] = field(default_factory=list)
+    unlisted: list[str] = field(default_factory=list)
+    """Published since the lists were fetched. "*" stands for a node without lists."""
+    withdrawn: list[str] = field(default_factory=list)
+    """Gone from the repository."""
+    still_listed: list[str] = field(default_factory=list)
+    """Withdrawn since the lists were fetched."""
+    failing: list[str] = field(default_factory=list)
+    """Their scripts fail whenever they are configured."""
+    unreachable: bool = False
+    dead_repository: bool = False
+    """A second one, which no longer has any lists."""
+
+
+@dataclass
 class NodeState:
     board: str
     gpus: list[SimGpu]
@@ -213,8 +233,10 @@ class NodeState:
     systemd: bool = True
     package_manager: str = "apt"
     packages: dict[str, str] = field(default_factory=dict)
-    """Fabric Manager's own."""
-    other_packages: dict[str, str] = field(default_factory=dict)
+    """The version of each that has files here."""
+    other_packages: InitVar[dict[str, str] | None] = None
+    """Version 0.2.0 stored all but Fabric Manager's here."""
+    packaging: SimPackaging = field(default_factory=SimPackaging)
     ubuntu_archive: bool = False
     """Its packages are Ubuntu's, not those of NVIDIA's repository."""
     held: list[str] = field(default_factory=list)
@@ -248,6 +270,9 @@ class NodeState:
     docker_root: str = "/var/lib/docker"
     live_restore: bool = False
     """As dockerd read it when it last started."""
+
+    def __post_init__(self, other_packages: dict[str, str] | None) -> None:
+        self.packages |= other_packages or {}
 
     def next_serial(self) -> int:
         self.last_serial += 1

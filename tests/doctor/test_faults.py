@@ -6,6 +6,7 @@ import pytest
 
 from gpud.host.base import Completed
 from gpud.sim import boards, dgx_os, packages
+from gpud.sim.packages import fabric_only
 from gpud.sim.units import FABRIC_MANAGER
 from tests.doctor import cases
 from tests.doctor.cases import PLANTED, RIVAL, codes, dgx, examine, follow, only_fault
@@ -184,7 +185,7 @@ def test_a_manager_that_the_file_wants_stopped_is_no_fault():
 def test_packages_are_safe_only_if_every_part_is_locked(installed, held, found):
     node = dgx()
     cases.upgrades_on(node)
-    node.state.other_packages = installed
+    node.state.packages = {**fabric_only(node.state), **installed}
     node.state.held = held
     evidence = [fault.evidence[1] for fault in examine(node).faults]
     assert evidence == ["not held: libnvidia-compute-575 575.57.08-1"] * found

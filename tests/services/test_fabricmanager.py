@@ -6,9 +6,9 @@ import pytest
 
 from gpud.host.local import LocalHost
 from gpud.host.nvml.survey import read_gpus
-from gpud.kinds.gpu.fabricmanager.packages import Package
 from gpud.sim import dgx_os, kernel, packages
 from gpud.sim.units import FABRIC_CONFIG, FABRIC_MANAGER, fabric_manager_version
+from gpud.system.packages.model import Package
 from tests.nvml import fake
 from tests.nvml.state import FABRIC_COMPLETED
 from tests.support.node import A100, H200, Crash, Node, actions, mig, only_blocker
@@ -93,7 +93,24 @@ def test_a_version_that_cannot_be_installed_safely_is_blocked(driver, said):
     node.state.driver_on_disk = driver
     node.reboot()
     assert said in only_blocker(node.apply(AUTO, allow=BOTH).remaining).reason
+    assert node.changes() == (["refresh lists"] if "offers" in said else [])
+
+
+def test_lists_that_lack_the_version_are_refreshed_before_anything_is_stopped():
+    node = board()
+    packages.install(node.machine, "575.64.03")
+    node.state.packaging.unlisted = ["*"]
+    plan = node.plan(AUTO + "hold = true", allow=BOTH)
+    assert actions(plan.steps)[:4] == [
+        "refresh-lists",
+        "stop-unit",
+        "install-package",
+        "hold-package",
+    ]
     assert node.changes() == []
+    node.converge(AUTO + "hold = true", allow=BOTH, approved=plan)
+    assert node.changes()[0] == "refresh lists"
+    assert_healthy(node)
 
 
 def test_with_a_newer_driver_on_disk_it_waits_for_the_reboot_and_the_rest_goes_on():

@@ -9,6 +9,7 @@ import pytest
 from gpud.cli.parser import build_parser
 from gpud.core.spec import seconds
 from gpud.sim import boards, dgx_os, docker
+from gpud.sim.packages import fabric_only
 from gpud.sim.units import MIG_MANAGER
 from gpud.system.gpu import monitors
 from gpud.system.gpu.driver import RESET_DEADLINE
@@ -34,8 +35,8 @@ def test_it_comes_as_dgx_os_leaves_it(reboots):
     assert MIG_MANAGER in node.state.enabled
     assert not node.gpus[0].mig
     assert holders(node) >= WATCHING
-    assert "nvidia-driver-575-server" in node.state.other_packages
-    assert node.state.packages == {"nvidia-fabricmanager-575": "575.57.08-0ubuntu0.22.04.1"}
+    assert "nvidia-driver-575-server" in node.state.packages
+    assert fabric_only(node.state) == {"nvidia-fabricmanager-575": "575.57.08-0ubuntu0.22.04.1"}
 
 
 @pytest.mark.parametrize("board", boards.BOARDS)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from gpud.sim.driver import mig_devices
 from gpud.sim.machine import Machine
+from gpud.sim.packages import fabric_only
 from gpud.sim.slurm import counted_types, register
 from gpud.sim.state import NodeState, SimProcess
 from gpud.sim.workloads import SimJob, SimPod, SimSlurm
@@ -75,5 +76,5 @@ def offered_devices(state: NodeState) -> dict[str, list[int]]:
 
 def leave_empty_package(machine: Machine, branch: int) -> None:
     """What becomes of an older branch's Fabric Manager when Ubuntu retires that branch."""
-    [version] = machine.state.packages.values()
-    machine.state.other_packages[f"nvidia-fabricmanager-{branch}"] = version
+    [version] = fabric_only(machine.state).values()
+    machine.state.packages[f"nvidia-fabricmanager-{branch}"] = version

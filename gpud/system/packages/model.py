@@ -38,13 +38,17 @@ class Request:
     despite_holds: bool = False
     """The packages that it names may change even if they are held. That releases them."""
 
+    @property
+    def names(self) -> set[str]:
+        return {*(each.name for each in self.install), *self.remove}
+
 
 class Change(NamedTuple):
     name: str
     old: str | None
     """None if it is newly installed."""
     new: str | None
-    """None if it is removed."""
+    """None if it is removed. Equal to `old` if it was left half done, and is finished."""
 
 
 Transaction = tuple[Change, ...]
@@ -52,6 +56,10 @@ Transaction = tuple[Change, ...]
 
 class UnsolvableError(HostError):
     """The package manager finds no way to do what was asked."""
+
+
+class StaleListsError(HostError):
+    """The lists name a file that the repository no longer has. Nothing was changed."""
 
 
 class Manager(Protocol):
@@ -73,16 +81,39 @@ class Manager(Protocol):
     def simulate(self, host: Host, request: Request) -> Transaction:
         """Raises `UnsolvableError`."""
 
+    def simulate_finishing(self, host: Host) -> Transaction:
+        """What it takes to finish those that are `unfinished`. Raises `UnsolvableError`."""
+
+    def files(self, host: Host, name: str) -> list[str]:
+        """Of a package that is there."""
+
+    def scripts(self, host: Host, name: str) -> str:
+        """The text of what an installed package runs when it is installed or removed."""
+
+    def refresh(self, host: Host) -> str:
+        """Fetches the lists of each repository that answers. Returns what failed, if anything."""
+
+    def refreshed(self, host: Host) -> float | None:
+        """The time of day at which anyone last fetched the lists, if that is known."""
+
     def download(self, host: Host, packages: Sequence[Package], folder: str) -> None:
         """Puts each one's file there, whole or not at all, even if it is installed already."""
 
     def downloaded(self, host: Host, folder: str) -> dict[Package, str]:
         """The path of each package that the folder has."""
 
-    def carry_out(self, host: Host, transaction: Transaction, folder: str | None = None) -> None:
+    def carry_out(
+        self,
+        host: Host,
+        transaction: Transaction,
+        folder: str | None = None,
+        *,
+        chosen: Collection[str] | None = None,
+    ) -> None:
         """Makes exactly these changes, whatever is held, or raises before it makes any.
 
         With a folder, it takes the files from there, and needs neither lists nor a network.
+        With `chosen`, the other new packages are marked as mere dependencies.
         """
 
     def force(

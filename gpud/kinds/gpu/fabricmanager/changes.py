@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gpud.core.steps import Blocker, InTurn, ResourcePlan, Step
+from gpud.core.steps import Blocker, Expected, InTurn, ResourcePlan, Step
 from gpud.kinds.gpu.fabricmanager import config_file
 from gpud.kinds.gpu.fabricmanager.record import FabricRecord
 from gpud.kinds.gpu.fabricmanager.spec import CONFIG_FILE, RESOURCE, UNIT_COPY
 from gpud.kinds.gpu.fabricmanager.wanted import Wanted
+from gpud.system.packages.effects import Hold, describe
 from gpud.system.secrecy import file_edit
 from gpud.system.systemd import actions, steps
 from gpud.system.systemd.settings import Settings
@@ -20,17 +21,20 @@ _NOTHING = ResourcePlan(RESOURCE)
 
 
 def install(wanted: Wanted) -> ResourcePlan:
-    found, package = wanted.found, wanted.found.packages.candidate
-    if not wanted.installing or package is None:
+    found, known = wanted.found, wanted.found.packages
+    if not wanted.installing or not (known.install or known.refresh):
         return _NOTHING
+    package = known.candidate or f"Fabric Manager {found.driver}"
+    others = known.install.transaction if known.install and known.candidate else ()
+    along = [describe(each) for each in others if each.name != str(package).partition(" ")[0]]
     # Its scripts reload systemd. They also stop the service, which gpud does first if it runs.
     stop = () if found.service.unit.running else (UnitStop(FABRIC_MANAGER, "pause", consent=None),)
     step = Step(
         RESOURCE,
         "install-package",
-        f"install {package.name} {package.version}",
-        found.mismatch,
-        found.packages.install(package),
+        f"install {package}",
+        "; ".join([found.mismatch, *(f"that will also {each}" for each in along)]),
+        known.install or Expected(),
         disrupts=(SystemdReload(), *stop),
         consent="packages",
         remember=FabricRecord(installed_in=wanted.context.began),
@@ -42,7 +46,10 @@ def install(wanted: Wanted) -> ResourcePlan:
 def hold(wanted: Wanted) -> ResourcePlan:
     known, held = wanted.found.packages, wanted.state("held")
     package = known.candidate if wanted.installing else known.installed
-    if held is None or package is None or package.held == held:
+    if held and wanted.installing and known.refresh:
+        told = "hold-package", "hold its package", "an upgrade could part it from the driver"
+        return ResourcePlan(RESOURCE, (Step(RESOURCE, *told, Expected(), disrupts=()),))
+    if held is None or package is None or known.manager is None or package.held == held:
         return _NOTHING
     if not wanted.installing and "packages" not in wanted.context.allow:
         # As a step it would also hold up a start that needs no consent.
@@ -53,7 +60,7 @@ def hold(wanted: Wanted) -> ResourcePlan:
         told = "hold-package", f"hold {package.name}", "an upgrade could part it from the driver"
     else:
         told = "release-package", f"release the hold on {package.name}", "gpud first found none"
-    effect = known.hold(package) if held else known.release(package)
+    effect = Hold(known.manager, (package.name,), held)
     return ResourcePlan(RESOURCE, (Step(RESOURCE, *told, effect, disrupts=(), consent="packages"),))
 
 

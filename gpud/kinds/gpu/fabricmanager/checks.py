@@ -19,6 +19,7 @@ from gpud.system.gpu.fabric import Lifecycle
 from gpud.system.gpu.presence import cards_to_check, driver_after_reboot, require_nvidia
 from gpud.system.gpu.probe import read_cards
 from gpud.system.gpu.switches import Switches, find_switches
+from gpud.system.packages.apt import Apt
 from gpud.system.systemd import dropins
 from gpud.system.systemd.probe import systemd_runs
 from gpud.system.systemd.spec import FABRIC_MANAGER
@@ -137,7 +138,7 @@ def unattended_upgrades(host: Host, context: Context) -> Iterator[Fault]:
     require_nvidia(host, context)
     if not packages.upgrades_unattended(host):
         return
-    installed = packages.read_debs(host, *(f"{prefix}*" for prefix in _PREFIXES))
+    installed = Apt().installed(host, *(f"{prefix}*" for prefix in _PREFIXES))
     # A held meta-package accepts newer parts, so each part counts.
     free = [
         each for each in installed if _DRIVER_VERSION.fullmatch(each.upstream) and not each.held

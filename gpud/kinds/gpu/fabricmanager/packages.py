@@ -1,14 +1,17 @@
-"""Fabric Manager's package, through apt or dnf."""
+"""Fabric Manager's package: which one is there, and which one the driver needs."""
 
 from __future__ import annotations
 
 import re
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
-from gpud.core.steps import Blocker, Effect, InTurn
+from gpud.core.context import Context
+from gpud.core.steps import Blocker, Step
 from gpud.host.base import Host
-from gpud.system.commands import Command
+from gpud.system.packages import lists
+from gpud.system.packages.effects import CarryOut
+from gpud.system.packages.manager import find_manager
+from gpud.system.packages.model import Manager, Package, Request, UnsolvableError, Wanted
 
 # From this driver branch on the manager has a version of its own, and a library follows the driver.
 OWN_VERSION_FROM = 620
@@ -20,55 +23,18 @@ _COMPANION = re.compile(
     r"nvidia-fabric-?manager.*|libnvidia-(nscq|fmdrv).*|cuda-drivers-fabricmanager.*"
 )
 _DRIVER = re.compile(r"(lib)?nvidia-.*|cuda-drivers.*|linux-.*")
-_APT_GET = (
-    "apt-get",
-    "install",
-    "-y",
-    "--no-install-recommends",
-    "--allow-downgrades",
-    "--allow-change-held-packages",
-)
-_VERSION_LOCKS = "/etc/dnf/plugins/versionlock.list"
-_SEE_WHY = "run that by hand to see why"
-
-
-class Package(NamedTuple):
-    name: str
-    version: str
-    held: bool = False
-
-    @property
-    def upstream(self) -> str:
-        """Without epoch and revision. Compared as text, since 575.57.08 has a leading zero."""
-        return self.version.rpartition(":")[2].partition("-")[0]
 
 
 @dataclass(frozen=True)
 class Packages:
-    manager: str = ""
+    manager: Manager | None = None
     installed: Package | None = None
     candidate: Package | None = None
+    install: CarryOut | None = None
+    refresh: Step | None = None
+    """It comes first, and then the candidate is looked for again."""
     obstacle: Blocker | None = None
     """Why the driver's version cannot be installed."""
-
-    def install(self, package: Package) -> Effect:
-        if self.manager == "apt":
-            # The package asks about an edited fabricmanager.cfg, and there is no one to answer.
-            keep = "-o", "Dpkg::Options::=--force-confold"
-            return _change(*_APT_GET, *keep, f"{package.name}={package.version}")
-        install = _change("dnf", "install", "-y", f"{package.name}-{package.version}")
-        if self.installed and self.installed.held:
-            return InTurn((_change("dnf", "versionlock", "delete", self.installed.name), install))
-        return install
-
-    def hold(self, package: Package) -> Effect:
-        verb = ("apt-mark", "hold") if self.manager == "apt" else ("dnf", "versionlock", "add")
-        return _change(*verb, package.name)
-
-    def release(self, package: Package) -> Effect:
-        if self.manager == "apt":
-            return _change("apt-mark", "unhold", package.name)
-        return _change("dnf", "versionlock", "delete", package.name)
 
 
 def branch_of(version: str) -> int:
@@ -86,99 +52,70 @@ def upgrades_unattended(host: Host) -> bool:
 
 
 def read_installed(host: Host, driver: str) -> Packages:
-    ours = _LIBRARY if branch_of(driver) >= OWN_VERSION_FROM else _MANAGER
-    patterns = "nvidia-fabric*", "libnvidia-fmdrv*"
-    if host.has_program("apt-get"):
-        manager, found = "apt", read_debs(host, *patterns)
-    elif host.has_program("dnf"):
-        manager, found = "dnf", _read_rpms(host, *patterns)
-    else:
+    manager = find_manager(host)
+    if manager is None:
         return Packages()
+    ours = _LIBRARY if branch_of(driver) >= OWN_VERSION_FROM else _MANAGER
+    found = manager.installed(host, "nvidia-fabric*", "libnvidia-fmdrv*")
     named = [each for each in found if ours.fullmatch(each.name)]
     if len(named) > 1:
         # Ubuntu keeps a retired branch's name as an empty package, at the new branch's version.
-        named = [each for each in named if _has_payload(host, manager, each)]
+        named = [
+            each for each in named if any(map(_PAYLOAD.search, manager.files(host, each.name)))
+        ]
     return Packages(manager, next(iter(named), None))
 
 
-def _has_payload(host: Host, manager: str, package: Package) -> bool:
-    lister = ("dpkg-query", "-L") if manager == "apt" else ("rpm", "-ql")
-    return bool(_PAYLOAD.search(Command((*lister, package.name), _SEE_WHY).output(host)))
-
-
-def read_debs(host: Host, *patterns: str) -> list[Package]:
-    form = "${Package} ${Version} ${db:Status-Want} ${db:Status-Status}\\n"
-    # It exits with 1 if any pattern matches nothing.
-    rows = _rows(host.run(["dpkg-query", "-W", "-f", form, *patterns], 60).stdout, 4)
-    return [
-        Package(name, version, want == "hold")
-        for name, version, want, status in rows
-        if status == "installed"
-    ]
-
-
-def _read_rpms(host: Host, *patterns: str) -> list[Package]:
-    listing = host.run(["rpm", "-qa", "--qf", "%{NAME} %{VERSION}-%{RELEASE}\\n", *patterns], 60)
-    locks = host.read_text(_VERSION_LOCKS) or ""
-    return [
-        Package(name, version, bool(re.search(rf"(?m)^{name}-\d", locks)))
-        for name, version in _rows(listing.stdout, 2)
-    ]
-
-
-def find_candidate(host: Host, known: Packages, driver: str) -> Packages:
+def find_candidate(host: Host, context: Context, known: Packages, driver: str) -> Packages:
     """From the package lists as they are: planning never refreshes them."""
-    if not known.manager:
+    manager = known.manager
+    if manager is None:
         cure = f"install Fabric Manager {driver} by hand, once the node is idle"
         return replace(known, obstacle=Blocker("neither apt nor dnf is here", cure))
     branch = branch_of(driver)
     names = [f"nvidia-fabricmanager-{branch}", "nvidia-fabricmanager", "nvidia-fabric-manager"]
     if branch >= OWN_VERSION_FROM:
         names = ["libnvidia-fmdrv1", "libnvidia-fmdrv"]
-    if known.manager == "apt":
-        listing = Command(("apt-cache", "madison", *names), _SEE_WHY).output(host)
-        offered = re.findall(r"(?m)^\s*(\S+) \|\s*(\S+) \|.*Packages$", listing)
-    else:
-        query = "dnf", "-q", "-C", "--disableplugin=versionlock", "repoquery"
-        form = "--qf", "%{name} %{version}-%{release}\n"
-        offered = _rows(Command((*query, *form, *names), "run `dnf makecache`").output(host), 2)
-    every = [Package(name, version) for name, version in offered]
-    matching = [each for each in every if each.upstream == driver]
+    matching = [each for each in manager.offered(host, *names) if each.upstream == driver]
+    why = f"they lack Fabric Manager {driver}"
+    if reason := lists.why_outdated(host, context, manager) if matching else why:
+        known = replace(known, refresh=lists.refresh_step(host, context, reason))
+    if known.refresh:
+        return known
     if not matching:
-        refresh = "apt-get update" if known.manager == "apt" else "dnf makecache"
-        cure = (
-            f"run `{refresh}`; if it is still missing, change to a driver that has one, once the "
-            "node is idle"
-        )
-        reason = f"no repository offers Fabric Manager {driver}"
+        trouble = lists.refresh_trouble(host, context)
+        cure = "add NVIDIA's repository, or change to a driver that has one, once the node is idle"
+        reason = f"no repository offers Fabric Manager {driver}{trouble}"
         return replace(known, obstacle=Blocker(reason, cure))
     # Staying with the installed name keeps to its repository.
     present = known.installed and known.installed.name
     candidate = min(matching, key=lambda each: (each.name != present, names.index(each.name)))
-    side_effects = _side_effects(host, candidate) if known.manager == "apt" else None
-    return replace(known, candidate=candidate, obstacle=side_effects)
+    return _with_transaction(host, context, manager, replace(known, candidate=candidate), candidate)
 
 
-def _side_effects(host: Host, package: Package) -> Blocker | None:
+def _with_transaction(
+    host: Host, context: Context, manager: Manager, known: Packages, package: Package
+) -> Packages:
     """Ubuntu's package depends on a driver, which apt would swap under the running one."""
-    wanted = f"{package.name}={package.version}"
-    trial = host.run([*_APT_GET, "--simulate", wanted], 120)
-    cure = f"see `apt-get install --simulate {wanted}`, and install it once the node is idle"
-    if trial.status:
-        return Blocker(f"apt cannot install {wanted}: {trial.complaint}", cure)
+    replaced = [known.installed.name] if known.installed else []
+    request = Request(
+        (Wanted(package.name, package.version),),
+        tuple(name for name in replaced if name != package.name),
+        despite_holds=True,
+    )
+    try:
+        transaction = manager.simulate(host, request)
+    except UnsolvableError as error:
+        reason = f"{package} cannot be installed: {error.reason}"
+        return replace(known, obstacle=Blocker(reason, error.fix))
     others = [
         name
-        for verb, name in re.findall(r"(?m)^(Inst|Remv) (\S+)", trial.stdout)
-        if not _COMPANION.fullmatch(name) and (verb == "Remv" or _DRIVER.fullmatch(name))
+        for name, _, new in transaction
+        if not _COMPANION.fullmatch(name) and (new is None or _DRIVER.fullmatch(name))
     ]
     if others:
-        return Blocker(f"installing {wanted} would also change {', '.join(others)}", cure)
-    return None
-
-
-def _change(*argv: str) -> Command:
-    return Command(argv, f"{_SEE_WHY}, once the node is idle", deadline=840, killable=False)
-
-
-def _rows(text: str, width: int) -> list[list[str]]:
-    return [row for row in map(str.split, text.splitlines()) if len(row) == width]
+        reason = f"installing {package} would also change {', '.join(others)}"
+        cure = "set the driver's version under [driver], or install it once the node is idle"
+        return replace(known, obstacle=Blocker(reason, cure))
+    install = CarryOut(manager, transaction, (package.name,), lists.stale_note(host, context))
+    return replace(known, install=install)

@@ -244,6 +244,9 @@ class _Planner:
         cycle = [life.stop(reason)] if unit.running else []
         if self.installing:
             cycle += files.steps
+        if self.installing and (refresh := self.found.packages.refresh):
+            # Nothing is stopped until it is known that the package is to be had.
+            cycle.insert(0, refresh)
         if resets:
             cycle.append(life.reset())
         cycle = [replace(step, can_wait=True) for step in cycle]

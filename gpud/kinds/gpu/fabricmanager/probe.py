@@ -52,7 +52,7 @@ def probe(host: Host, context: Context) -> Observed | None:
         observed = replace(observed, umad=umad)
     if (driver := observed.driver) is None:
         return observed
-    observed = _with_versions(host, observed, driver, entry)
+    observed = _with_versions(host, context, observed, driver, entry)
     # A hold that an earlier revision made is inherited by this one.
     has_held = "held" in observed.files.record.found
     if (context.puts_back(RESOURCE) or has_held) and not observed.packages.manager:
@@ -94,7 +94,7 @@ def _read_files(host: Host, context: Context, observed: Observed) -> Files:
 
 
 def _with_versions(
-    host: Host, observed: Observed, driver: str, entry: FabricManagerEntry | None
+    host: Host, context: Context, observed: Observed, driver: str, entry: FabricManagerEntry | None
 ) -> Observed:
     version = program_version(host)
     own_version = packages.branch_of(driver) >= packages.OWN_VERSION_FROM
@@ -113,7 +113,7 @@ def _with_versions(
     if own_version:
         version = known.installed.upstream if known.installed else None
     if entry.match_driver and version != driver:
-        known = packages.find_candidate(host, known, driver)
+        known = packages.find_candidate(host, context, known, driver)
     return replace(observed, version=version, packages=known)
 
 
