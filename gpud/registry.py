@@ -12,7 +12,7 @@ from gpud.guards import slurm as jobs
 from gpud.host.base import Host
 from gpud.kinds.data import conda
 from gpud.kinds.gpu import driver, fabricmanager, mig, slurm
-from gpud.kinds.os import file, kernel_module, ldap, unit
+from gpud.kinds.os import file, kernel_module, ldap, sysctl, unit
 from gpud.kinds.storage import cachefilesd, iscsi, mount
 
 
@@ -27,6 +27,7 @@ REGISTRY = Registry(
         driver.KIND,
         file.KIND,
         kernel_module.KIND,
+        sysctl.KIND,
         mount.KIND,
         cachefilesd.KIND,
         unit.KIND,

@@ -159,6 +159,10 @@ class Host(ABC):
         """Writes within what `reserve` took, and syncs it. A crash can leave any part of it."""
 
     @abstractmethod
+    def tell_kernel(self, path: str, value: str) -> None:
+        """Writes one line to a file in /proc/sys. If the value is refused, the error has no fix."""
+
+    @abstractmethod
     def remove(self, path: str) -> None:
         """Removes a file or an empty folder, if it is there."""
 

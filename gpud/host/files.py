@@ -8,7 +8,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from gpud.host.base import MOST_SYMLINKS, FileInfo, Usage
+from gpud.host.base import MOST_SYMLINKS, FileInfo, Usage, as_bytes
 from gpud.host.errors import BrokenMountError, HostError
 
 _FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -165,6 +165,18 @@ def overwrite(path: str, offset: int, data: bytes) -> None:
         file.write(data)
         file.flush()
         os.fdatasync(file.fileno())
+
+
+def tell_kernel(path: str, value: str) -> None:
+    """In one write, since the kernel takes each for a whole value."""
+    with explained("write", path):
+        handle = os.open(path, os.O_WRONLY | os.O_NOFOLLOW)
+    try:
+        os.write(handle, as_bytes(f"{value}\n"))
+    except OSError as error:
+        raise HostError(f"cannot write {path}: {error.strerror}") from error
+    finally:
+        os.close(handle)
 
 
 def remove(path: str) -> None:

@@ -74,6 +74,7 @@ class LocalHost(Host):
     reserve = staticmethod(files.reserve)
     try_writing = staticmethod(files.try_writing)
     overwrite = staticmethod(files.overwrite)
+    tell_kernel = staticmethod(files.tell_kernel)
     remove = staticmethod(files.remove)
     rename = staticmethod(files.rename)
     link = staticmethod(files.link)

@@ -19,6 +19,7 @@ from gpud.sim import (
     packages,
     slurm,
     stock_packages,
+    sysctl,
     systemctl,
     units,
 )
@@ -176,6 +177,7 @@ def reboot(machine: Machine) -> None:
     slurm.end_jobs(state)
     docker.stop_all(state)
     kernel.load_boot_modules(state)
+    sysctl.boot(machine)
     iscsi.log_in_at_boot(machine)
     mounts.mount_at_boot(machine)
     units.reload(machine)

@@ -30,7 +30,7 @@ from gpud.host.errors import (
 from gpud.host.nvml import errors
 from gpud.host.nvml.driver import Driver
 from gpud.host.nvml.errors import NvmlError
-from gpud.sim import dgx_os, kubelet, ldap, mounts
+from gpud.sim import dgx_os, kubelet, ldap, mounts, sysctl
 from gpud.sim.driver import SimDriver
 from gpud.sim.envs import SimEnvTools
 from gpud.sim.kernel import files_near
@@ -74,6 +74,7 @@ class SimHost(Host):
         self.machine.clock += seconds
 
     def read(self, path: str, limit: int = -1) -> bytes | None:
+        sysctl.require_readable(self._state, path)
         file = self._file(self._real(path))
         if file is None:
             return None
@@ -153,6 +154,9 @@ class SimHost(Host):
         if offset + len(data) > len(old):
             self.machine.take_room(path, offset + len(data) - len(old))
         self._in_place("overwrite", path, old[:offset] + data + old[offset + len(data) :])
+
+    def tell_kernel(self, path: str, value: str) -> None:
+        sysctl.write(self.machine, path, value)
 
     def _in_place(self, verb: str, path: str, data: bytes) -> None:
         file = self._state.files[self._real(path)]
@@ -300,6 +304,8 @@ class SimHost(Host):
     def _file(self, path: str) -> SimFile | None:
         if not _is_virtual(path):
             return self._state.files.get(path)
+        if path.startswith(sysctl.ROOT) and (key := sysctl.file(self._state, path)):
+            return key
         content = files_near(self._state, path).get(path)
         return None if content is None else SimFile(content, 0o444)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from gpud.host.base import Completed
 from gpud.host.errors import HostError
-from gpud.sim import cachefilesd, iscsi, kubelet, mounts
+from gpud.sim import cachefilesd, iscsi, kubelet, mounts, sysctl
 from gpud.sim.boards import gpu_models, switch_addresses
 from gpud.sim.driver import mig_minors
 from gpud.sim.machine import Machine
@@ -22,6 +22,8 @@ _MODULES = (
     "mlx5_ib",
     "ib_iser",
     "rpcrdma",
+    "sunrpc",
+    "br_netfilter",
 )
 _BUILT_IN = ("ext4",)
 _ONLY_FOR_ROOT = "/parameters/modeset", "/vpd"
@@ -83,6 +85,8 @@ def files_near(state: NodeState, path: str) -> dict[str, str]:
         return kubelet.virtual_files(state)
     if path.startswith("/proc/fs/"):
         return cachefilesd.proc_files(state)
+    if path.startswith(sysctl.ROOT) and "/random" not in path:
+        return {sysctl.ROOT + name: value for name, value in sysctl.values(state).items()}
     if path == "/proc/self/mountinfo":
         return {path: mounts.mountinfo(state)}
     if path.startswith("/run/"):

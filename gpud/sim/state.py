@@ -251,6 +251,8 @@ class NodeState:
     driver_fault: str | None = None
     """Or "hung", "unloaded", "missing", or "mismatched"."""
     modules: list[str] = field(default_factory=lambda: ["nvidia"])
+    sysctl: dict[str, str] = field(default_factory=dict)
+    """What has been set since the boot, by path below /proc/sys."""
     autoloads_mlx5_ib: bool = True
     drm_modeset: bool = False
     """nvidia_drm's parameter. With it, that module has every GPU open."""

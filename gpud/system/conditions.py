@@ -75,6 +75,15 @@ class ModuleLoaded(Condition):
     name: str
 
 
+class SomeModuleLoaded(Condition):
+    """What runs after it may find keys in /proc/sys that were not there."""
+
+
+@dataclass(frozen=True)
+class SysctlSet(Condition):
+    key: str
+
+
 class UnitsRestarted(Condition):
     """A unit that was started before this would be restarted along with what it requires."""
 

@@ -11,7 +11,7 @@ from gpud.core.context import Context
 from gpud.core.steps import Blocker, ResourcePlan, Step
 from gpud.host.base import Host
 from gpud.system.commands import Command
-from gpud.system.conditions import ModuleLoaded
+from gpud.system.conditions import ModuleLoaded, SomeModuleLoaded
 from gpud.system.secrecy import file_edit, why_secret
 from gpud.system.writing import Replace, replacing
 
@@ -133,7 +133,8 @@ def loading(module: Module) -> ResourcePlan:
     if not module.loaded:
         load = Command(("modprobe", name), "see dmesg")
         told = "load-module", "load it", "it is not loaded"
-        own.append(Step(resource, *told, load, disrupts=(), provides=(ModuleLoaded(name),)))
+        provides = ModuleLoaded(name), SomeModuleLoaded()
+        own.append(Step(resource, *told, load, disrupts=(), provides=provides))
     if not module.at_boot:
         text = f"# Written by gpud.\n{name}\n"
         edit = file_edit(path, module.our_file, text, module.secret)

@@ -111,10 +111,13 @@ def noting(plan: ResourcePlan, record: Record, context: Context) -> ResourcePlan
         return plan
     # What a step remembers is taken back along with it, though the steps after it may stay.
     if "found" in news and (plan.steps[0].undo or plan.steps[0].resource != plan.resource):
-        told = "note", "note how it is now", "a rollback puts that back"
-        note = Step(plan.resource, *told, Nothing(), disrupts=(), routine=True, remember=record)
-        return replace(plan, steps=(note, *plan.steps))
+        return replace(plan, steps=(note_step(plan.resource, record), *plan.steps))
     return written_ahead(plan, record)
+
+
+def note_step(resource: str, record: Record) -> Step:
+    told = "note", "note how it is now", "a rollback puts that back"
+    return Step(resource, *told, Nothing(), disrupts=(), routine=True, remember=record)
 
 
 def written_ahead(plan: ResourcePlan, record: Record) -> ResourcePlan:

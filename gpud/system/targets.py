@@ -143,6 +143,17 @@ class SlurmJobs(Target):
         return "Slurm's jobs"
 
 
+@dataclass(frozen=True)
+class KernelSetting(SlurmJobs):
+    """It changes in a way that any running program may fail by, and so any job."""
+
+    key: str
+    consent = "restart"
+
+    def __str__(self) -> str:
+        return f"the work that relies on {self.key}"
+
+
 class DirectoryAccounts(Target):
     """Their names no longer resolve, which fails a job that looks its own user up."""
 

@@ -1,0 +1,114 @@
+"""Reads the keys, gpud's files for them, and all else that sets them at boot."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from stat import S_IRUSR, S_IWUSR
+
+from gpud.core.addresses import name_of
+from gpud.core.context import Context
+from gpud.core.spec import nearest
+from gpud.core.steps import Blocker
+from gpud.host.base import Host
+from gpud.host.errors import HostError
+from gpud.kinds.os.sysctl import boot, keys
+from gpud.kinds.os.sysctl.actions import read_value
+from gpud.kinds.os.sysctl.spec import SysctlEntry
+from gpud.system.declared_files import coming_texts
+from gpud.system.modules import is_declared, read_modules
+from gpud.system.secrecy import why_secret
+
+_DEADLINE = 30.0
+
+
+@dataclass(frozen=True)
+class Found:
+    live: str | None = None
+    """None if the kernel has no such key."""
+    in_other_unit: str | None = None
+    similar: str | None = None
+    """A key that the kernel does have."""
+    our_file: str | None = None
+    secret: str = ""
+    """Why that must not be shown."""
+    obstacle: Blocker | None = None
+
+
+@dataclass(frozen=True)
+class Observed:
+    declared: dict[str, str]
+    found: dict[str, Found]
+    """Of orphans too."""
+    files: list[boot.BootFile]
+    sysctl_conf: boot.BootFile
+    late_modules: set[str]
+    """Those with declared keys that nothing loads before systemd-sysctl runs."""
+
+
+def probe(host: Host, context: Context) -> Observed:
+    entries = context.desired.of(SysctlEntry)
+    declared = {key: value for entry in entries for key, value in entry.values.items()}
+    names = {*declared, *map(name_of, context.ledger.resources_of("sysctl"))}
+    coming = coming_texts(host, context)
+    # /usr/local, or the target of a symlink, may be on a server.
+    read = partial(_read, host, declared, names, coming)
+    observed = host.isolated("a sysctl.d folder", _DEADLINE, read)
+    modules = {name for name in map(keys.module_of, declared) if name}
+    if others := [name for name in sorted(modules) if not is_declared(context, name)]:
+        late = {
+            each.name for each in read_modules(host, others, coming).values() if not each.at_boot
+        }
+        return replace(observed, late_modules=late)
+    return observed
+
+
+def _read(
+    host: Host, declared: dict[str, str], names: set[str], coming: Mapping[str, str]
+) -> Observed:
+    found = {}
+    for key in names:
+        try:
+            found[key] = _read_key(host, key)
+        except HostError as error:
+            found[key] = Found(obstacle=Blocker.from_error(error))
+    sysctl_conf = boot.read_file(host, boot.SYSCTL_CONF, coming)
+    return Observed(declared, found, boot.read_folders(host, coming), sysctl_conf, set())
+
+
+def _read_key(host: Host, key: str) -> Found:
+    path = keys.boot_file(key)
+    if obstacle := _obstacle(host, key):
+        return Found(obstacle=obstacle)
+    live, other = read_value(host, key), keys.zeroed_by(key)
+    return Found(
+        live,
+        in_other_unit=read_value(host, other) if other else None,
+        similar=_similar(host, key) if live is None else None,
+        our_file=host.read_text(path),
+        secret=why_secret(host, path),
+    )
+
+
+def _obstacle(host: Host, key: str) -> Blocker | None:
+    if (ours := host.stat(keys.boot_file(key))) and ours.type != "file":
+        return Blocker(f"{keys.boot_file(key)} is not a plain file", "move it away")
+    info = host.stat(keys.proc_path(key))
+    if info and info.type == "directory":
+        return Blocker("it is a group of keys", f"name one of those that `sysctl {key}` lists")
+    if info and not info.mode & S_IWUSR:
+        return Blocker("the kernel only reports it, and lets no one set it", "remove it")
+    if info and not info.mode & S_IRUSR:
+        return Blocker("it is an action and keeps no value", "remove it")
+    return None
+
+
+def _similar(host: Host, key: str) -> str | None:
+    folder, name = posixpath.split(keys.proc_path(key))
+    with suppress(HostError):
+        if meant := nearest(name, host.listdir(folder)):
+            return f"{key.rpartition('.')[0]}.{meant}"
+    return None
