@@ -25,7 +25,7 @@ from gpud.daemon.source import Source
 from gpud.review.applying import Apply, StaleError, require_facts
 from gpud.review.proposal import Request, propose
 from gpud.sim.units import FABRIC_CONFIG, FABRIC_MANAGER
-from tests.properties import service_cases
+from tests.properties import service_cases, sysctl_cases
 from tests.properties.whole_node import CONSENTS, COUNTS, KINDS, Rack, consents
 from tests.support import scenes
 from tests.support.node import QUIET, Crash
@@ -39,6 +39,7 @@ HAND_EDITED = (
     "/etc/fstab",
     "/etc/sssd/sssd.conf",
     "/etc/cachefilesd.conf",
+    *sysctl_cases.BOOT_FILES,
 )
 _policies = st.fixed_dictionaries(
     {"changes": st.sampled_from(["auto", "on-apply"]), "allow": consents.map(sorted)}
@@ -85,6 +86,9 @@ class Watcher:
             if self.old and subject.startswith("/etc/") and not self._may_overwrite(subject):
                 self.faults.append(f"{what}, which held {self.old!r}")
             self.written[subject] = self.node.machine.text(subject)
+        elif verb == "sysctl":
+            if subject.rpartition("/")[2] not in self.text:
+                self.faults.append(what)
         elif verb == "destroy-instance":
             profile, start = re.search(r"(\S+)@(\d)", subject).groups()
             if f"{profile} at slot {start}" not in self.text:

@@ -23,6 +23,7 @@ CHOICES = {
     "vm/overcommit_memory": [(1, "1"), (2, "2")],
     "sunrpc/tcp_max_slot_table_entries": [(128, "128")],
 }
+BOOT_FILES = [f"/etc/sysctl.d/90-gpud-{path.replace('/', '.')}.conf" for path in CHOICES]
 FOREIGN = {
     "/etc/sysctl.d/20-site.conf": "vm.swappiness = 30\nkernel.panic = 9\n",
     "/usr/lib/sysctl.d/99-vendor.conf": "net.ipv4.conf.*.arp_ignore = 2\n",
@@ -68,7 +69,7 @@ def _set_by_hand(node):
 
 
 def _our_files(node):
-    return [path for path in node.state.files if path.startswith("/etc/sysctl.d/90-gpud-")]
+    return [path for path in BOOT_FILES if path in node.state.files]
 
 
 def _files_deleted(node):

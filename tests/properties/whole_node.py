@@ -12,7 +12,7 @@ from gpud.host.base import Completed
 from gpud.host.errors import DeadlineError, HostError
 from gpud.sim import dgx_os, docker, slurm
 from gpud.sim.units import FABRIC_MANAGER
-from tests.properties import conda_cases, ldap_cases, service_cases, storage_cases
+from tests.properties import conda_cases, ldap_cases, service_cases, storage_cases, sysctl_cases
 from tests.support import scenes
 from tests.support.node import Crash
 from tests.work.nodes import held_devices, join_slurm
@@ -22,6 +22,7 @@ KINDS = {
     "storage": storage_cases,
     "envs": conda_cases,
     "ldap": ldap_cases,
+    "sysctl": sysctl_cases,
 }
 CONSENTS = "restart", "packages", "kill", "drain", "containers"
 COUNTS = Counter()
@@ -81,7 +82,12 @@ class Rack(RuleBasedStateMachine):
     def rack(self, node, wanted, in_slurm):
         self.node, self.wanted = node, wanted
         dgx_os.add_storage(node.machine)
-        for equip in (storage_cases.equip, conda_cases.prepare, ldap_cases.equip):
+        for equip in (
+            storage_cases.equip,
+            conda_cases.prepare,
+            ldap_cases.equip,
+            sysctl_cases.equip,
+        ):
             equip(node)
         self.slurm = join_slurm(node, self.true_gres) if in_slurm else None
         # A boot starts it after `restore`, which `drift` sees to.
@@ -137,6 +143,7 @@ class Rack(RuleBasedStateMachine):
         containers = [replace(each) for each in state.containers]
         mounts = [each.id for each in state.storage.mounts]
         fabric = service_cases.active(node, FABRIC_MANAGER)
+        strict = sysctl_cases.is_strict(node)
         yield
         on_whole_gpus = [each for each in processes if each.instance_id is None]
         survivors = on_whole_gpus if "kill" in allow else processes + readers
@@ -152,6 +159,8 @@ class Rack(RuleBasedStateMachine):
             ]
         storage_cases.assert_foreign_things_stay(node)
         ldap_cases.assert_harmless(node)
+        sysctl_cases.assert_harmless(node)
+        assert strict or not sysctl_cases.is_strict(node) or ("restart" in allow and not jobs)
 
 
 class WholeNode(Rack):
