@@ -16,6 +16,7 @@ from pathlib import Path
 
 import pytest
 
+from .driver_node import PREBUILT, DriverNode, prepare
 from .guest import Guest
 from .image import guest_image
 from .machine import Machine
@@ -108,6 +109,33 @@ def fresh_guest(guest_release: Release) -> Iterator[Guest]:
         yield guest
 
 
+@pytest.fixture(scope="session")
+def _driver_guests() -> Iterator[Callable[[Release, str], Guest]]:
+    """A guest of its own for each family of driver packages, saved as a scenario first finds it."""
+    with ExitStack() as guests:
+
+        @cache
+        def guest_of(release: Release, family: str) -> Guest:
+            kept = os.environ.get("GPUD_LAB_KEEP")
+            guest = guests.enter_context(_booted(release, kept and f"{kept}/{family}"))
+            prepare(guest, family)
+            return guest
+
+        yield guest_of
+
+
+@pytest.fixture
+def driver_node(
+    request: pytest.FixtureRequest,
+    guest_release: Release,
+    _driver_guests: Callable[[Release, str], Guest],
+) -> DriverNode:
+    """In service on the old driver. Its modules are prebuilt, unless its parameter says DKMS."""
+    guest = _driver_guests(guest_release, getattr(request, "param", PREBUILT))
+    guest.restore()
+    return DriverNode(guest)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(
     item: pytest.Item,
@@ -115,6 +143,8 @@ def pytest_runtest_makereport(
     report = yield
     fixtures = getattr(item, "funcargs", None) or {}
     guest = fixtures.get("guest") or fixtures.get("fresh_guest")
+    if "driver_node" in fixtures:
+        guest = fixtures["driver_node"].guest
     if report.failed and guest:
         try:
             journal = guest.run("journalctl -b -n 80 -o short-monotonic", False, 20).stdout

@@ -13,7 +13,7 @@ from typing import Any
 
 from .machine import Machine
 from .releases import Release
-from .tools import CHECKOUT, LAB, run_on_host
+from .tools import CHECKOUT, LAB, LabError, run_on_host
 
 
 @functools.cache
@@ -44,6 +44,7 @@ class Guest:
         self._machine = machine
         self.release = release
         self.console_log = machine.console_log
+        self.own_reboots = 0
         self.nvml = GuestNvml(machine, "/var/lib/fake-nvml/state")
         # A snapshot, so only layout, mode and the other observations make sense.
         self.nvml_at_docker_start = GuestNvml(machine, "/run/nvml-at-docker-start")
@@ -97,6 +98,43 @@ class Guest:
         self._machine.relaunch_after_exit(timeout)
         self.wait_for(self._agent_answers, deadline - time.monotonic())
         return self.wait_for_boot(deadline - time.monotonic()) if wait_for_boot else None
+
+    def wait_through_reboots(self, condition: Callable[[], Any], timeout: float = 900) -> Any:
+        """Like `wait_for`, in a restored guest that may reboot itself. It counts `own_reboots`."""
+
+        def is_met() -> Any:
+            if not self._machine.is_running():
+                self.own_reboots += 1
+                self._power_on()
+            try:
+                return self._agent_answers() and condition()
+            except (LabError, ConnectionError):
+                # It went down under the question.
+                return False
+
+        return self.wait_for(lambda: is_met() or time.sleep(2), timeout)
+
+    def cut_power(self) -> None:
+        """And switch it on again, without waiting for the boot."""
+        self._machine.cut_power()
+        self._power_on()
+
+    def _power_on(self) -> None:
+        self._machine.relaunch_after_exit(30)
+        self._machine.exit_at_next_reboot()
+
+    def save(self) -> None:
+        self._machine.save()
+
+    def has_saved(self) -> bool:
+        return self._machine.has_saved()
+
+    def restore(self) -> None:
+        """Back to the moment of `save`, with all that ran then. That takes seconds."""
+        self._machine.restore()
+        self._machine.exit_at_next_reboot()
+        self.own_reboots = 0
+        self.wait_for(self._agent_answers)
 
     def wait_for_boot(self, timeout: float = 300) -> str:
         deadline = time.monotonic() + timeout

@@ -49,7 +49,7 @@ def guest_image(release: Release) -> Path:
         for name in ("root.img", "kernel"):
             (folder / name).symlink_to(Path("..", disk.name, name))
 
-    return cached(f"image-{release.name}", [disk.name.encode(), *_contents(sources)], build)
+    return cached(f"image-{release.name}", [disk.name.encode(), *contents(sources)], build)
 
 
 def _build_stand_ins(release: Release, sources: list[Path]) -> bytes:
@@ -57,7 +57,7 @@ def _build_stand_ins(release: Release, sources: list[Path]) -> bytes:
     root = debian_root(release)
     with tempfile.TemporaryDirectory(dir=root / "tmp") as scratch:
         tree = Path(scratch, "tree")
-        _copy_to_guest(sources, tree)
+        copy_to_guest(sources, tree)
         nvml = FakeNvml(tree / "usr/bin", tree / "var/lib/fake-nvml/state")
         nvml.set_driver_version(DRIVER, follow_module=True)
         _provision(root, _STAND_IN_STEPS, Path("/", tree.relative_to(root)))
@@ -74,33 +74,33 @@ def _disk(release: Release) -> Path:
     def build(folder: Path) -> None:
         root = folder / "root"
         run_on_host("cp", "-a", debian, root)
-        _copy_to_guest(sources, root)
+        copy_to_guest(sources, root)
         (root / "opt/lab/requirements.txt").write_text("\n".join(needed_to_run))
         _fetch_wheels(release, [*needed_to_run, *needed_to_install], root)
         _provision(root, _DISK_STEPS, Path("/"))
         _unpack_kernel(next(root.glob("boot/vmlinuz-*")), folder / "kernel")
         (root / "boot/lab-initramfs").rename(folder / "initramfs")
-        for leftover in [*root.glob("tmp/*"), *root.glob("usr/src/linux-headers-*")]:
+        for leftover in root.glob("tmp/*"):
             shutil.rmtree(leftover)
         run_on_host("mkfs.ext4", "-q", "-d", root, folder / "root.img", "4G")
         shutil.rmtree(root)
 
     settings = [debian.parent.name, repr(release), *needed_to_run, *needed_to_install]
-    return cached(f"disk-{release.name}", [*map(str.encode, settings), *_contents(sources)], build)
+    return cached(f"disk-{release.name}", [*map(str.encode, settings), *contents(sources)], build)
 
 
 def _scripts(steps: Iterable[str]) -> list[Path]:
     return [LAB / f"provision/{step}.sh" for step in steps]
 
 
-def _contents(sources: Iterable[Path]) -> Iterable[bytes]:
+def contents(sources: Iterable[Path]) -> Iterable[bytes]:
     """Of this file too, since it decides what becomes of them."""
     for source in sorted([*sources, LAB / "image.py"]):
         yield bytes(source.relative_to(CHECKOUT))
         yield source.read_bytes()
 
 
-def _copy_to_guest(sources: Iterable[Path], root: Path) -> None:
+def copy_to_guest(sources: Iterable[Path], root: Path) -> None:
     """Under /opt/lab, laid out as in the checkout."""
     for source in sources:
         copy = root / "opt/lab" / source.relative_to(CHECKOUT)

@@ -69,8 +69,26 @@ class Machine:
         self._wait_for_exit(timeout)
         self._launch()
 
-    def _launch(self) -> None:
-        command = json.loads((self.folder / "command.json").read_text())
+    def cut_power(self) -> None:
+        """The disk keeps what the guest has sent it. What the guest had only in memory is lost."""
+        if self.is_running():
+            self._tell_qemu("quit")
+        self._wait_for_exit(30)
+
+    def save(self) -> None:
+        """Keeps the memory and the disk as they are now, for `restore`."""
+        self._tell_qemu("human-monitor-command", **{"command-line": "savevm saved"})
+
+    def has_saved(self) -> bool:
+        listing = ("qemu-img", "snapshot", "-lU", self.folder / "overlay.qcow2")
+        return " saved " in run_on_host(*listing)
+
+    def restore(self) -> None:
+        self.cut_power()
+        self._launch("-loadvm", "saved")
+
+    def _launch(self, *options: str) -> None:
+        command = [*json.loads((self.folder / "command.json").read_text()), *options]
         qemu_log = self.folder / "qemu.log"
         with qemu_log.open("w") as log:
             self._process = subprocess.Popen(
@@ -84,9 +102,7 @@ class Machine:
             time.sleep(0.1)
 
     def stop(self) -> None:
-        if self.is_running():
-            self._tell_qemu("quit")
-        self._wait_for_exit(30)
+        self.cut_power()
         for name in ("overlay.qcow2", "command.json", "agent", "monitor"):
             (self.folder / name).unlink(missing_ok=True)
 
@@ -106,7 +122,8 @@ class Machine:
             for request in requests:
                 monitor.sendall(json.dumps(request).encode())
                 for reply in map(json.loads, lines):
-                    if "error" in reply:
+                    # The human monitor returns its complaints as text.
+                    if "error" in reply or reply.get("return"):
                         raise LabError(f"QEMU refused {request}: {reply}")
                     if "return" in reply:
                         break
@@ -115,6 +132,7 @@ class Machine:
         if self._agent:
             self._agent.close()
             self._agent = None
+        self._received = b""
 
     def ask(self, operation: str, *args: object, timeout: float = 60) -> Any:
         """Call one of agent.py's operations. What it raises there is raised here."""
@@ -153,5 +171,5 @@ class Machine:
             connection.close()
             raise
         # Only now: with a timeout, connect fails at once if a busy QEMU's backlog is full.
-        connection.settimeout(30)
+        connection.settimeout(120)
         return connection

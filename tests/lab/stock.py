@@ -6,16 +6,8 @@ from .image import DRIVER
 SLURM_CONF = "/etc/slurm/slurm.conf"
 SERVICES = "nvidia-fabricmanager nvidia-dcgm nvidia-dcgm-exporter nvsm munge slurmctld slurmd"
 
-_AFTER_RESETS = "[Unit]\nWants=nvidia-gpu-reset.target\nAfter=nvidia-gpu-reset.target\n"
-_FILES = {
-    # Ubuntu does this with a udev rule.
-    "/etc/modprobe.d/nvidia.conf": "softdep nvidia post: nvidia-drm\n",
-    **{
-        f"/etc/systemd/system/{unit}.service.d/gpu-reset.conf": _AFTER_RESETS
-        for unit in ("docker", "nvidia-dcgm", "nvsm")
-    },
-    # Slurm resolves no address at all on a machine that has only loopback.
-    "/etc/systemd/system/lab-network.service": """\
+# Slurm resolves no address at all on a machine that has only loopback.
+NETWORK_UNIT = """\
 [Unit]
 Before=network-online.target
 
@@ -27,7 +19,16 @@ ExecStart=ip addr add 198.51.100.1/24 dev slurm0
 
 [Install]
 WantedBy=network-online.target
-""",
+"""
+_AFTER_RESETS = "[Unit]\nWants=nvidia-gpu-reset.target\nAfter=nvidia-gpu-reset.target\n"
+_FILES = {
+    # Ubuntu does this with a udev rule.
+    "/etc/modprobe.d/nvidia.conf": "softdep nvidia post: nvidia-drm\n",
+    **{
+        f"/etc/systemd/system/{unit}.service.d/gpu-reset.conf": _AFTER_RESETS
+        for unit in ("docker", "nvidia-dcgm", "nvsm")
+    },
+    "/etc/systemd/system/lab-network.service": NETWORK_UNIT,
     SLURM_CONF: """\
 ClusterName=lab
 SlurmctldHost=dgx-lab(198.51.100.1)

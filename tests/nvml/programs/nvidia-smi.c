@@ -121,6 +121,10 @@ int main(int argc, char **argv)
         printf("Failed to initialize NVML: %s\n", nvmlErrorString(result));
         return exit_status(result);
     }
+    if (state.gpu_count == 0) {
+        puts("No devices were found");
+        return EXIT_NOT_FOUND;
+    }
     if (action == 'L')
         return list(&state);
     if (!id)

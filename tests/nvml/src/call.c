@@ -49,6 +49,10 @@ Result call_begin(Call *call, Handle handle, int needs)
     }
     if (!call->state)
         return DRIVER_NOT_LOADED;
+#ifdef FINDS_NO_GPU
+    /* A faulty release of the driver, which the lab packages. */
+    call->state->gpu_count = 0;
+#endif
     Result result = needs & ANY_HANDLE ? resolve(call, handle, needs) : SUCCESS;
     if (result != SUCCESS)
         return result;

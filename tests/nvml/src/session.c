@@ -6,6 +6,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#ifndef PACKAGED_VERSION
+#define PACKAGED_VERSION ""
+#endif
+
 static int open_count;
 /* A read lock on this file marks the session. The kernel drops it however the process ends. */
 static int session_file = -1;
@@ -21,12 +25,18 @@ bool another_session_is_open(void)
     return fcntl(session_file, F_GETLK, &probe) == 0 && probe.l_type != F_UNLCK;
 }
 
+/* A library that a driver's package ships has that driver's version, whatever the state says. */
+static const char *driver_version(const State *state)
+{
+    return PACKAGED_VERSION[0] ? PACKAGED_VERSION : state->driver_version;
+}
+
 static Result check_module(const State *state)
 {
     char loaded[sizeof state->driver_version];
     if (!read_first_line("/sys/module/nvidia/version", loaded, sizeof loaded))
         return DRIVER_NOT_LOADED;
-    return strcmp(loaded, state->driver_version) == 0 ? SUCCESS : LIB_RM_VERSION_MISMATCH;
+    return strcmp(loaded, driver_version(state)) == 0 ? SUCCESS : LIB_RM_VERSION_MISMATCH;
 }
 
 EXPORT Result nvmlInitWithFlags(unsigned flags)
@@ -60,14 +70,14 @@ EXPORT Result nvmlShutdown(void)
 EXPORT Result nvmlSystemGetDriverVersion(char *version, unsigned size)
 {
     QUERY(0, 0);
-    return copy_text(version, size, call.state->driver_version);
+    return copy_text(version, size, driver_version(call.state));
 }
 
 /* The major version of CUDA, and then the driver's version. */
 EXPORT Result nvmlSystemGetNVMLVersion(char *version, unsigned size)
 {
     QUERY(0, BEFORE_INIT);
-    const char *driver = call.state->driver_version;
+    const char *driver = driver_version(call.state);
     char text[32];
     snprintf(text, sizeof text, "%d.%s", strcmp(driver, "580") < 0 ? 12 : 13, driver);
     return copy_text(version, size, text);

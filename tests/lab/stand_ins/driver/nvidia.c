@@ -4,14 +4,26 @@
 #include <linux/proc_fs.h>
 #include <linux/seq_file.h>
 
+#ifdef PROPRIETARY
+#define BANNER "x86_64 Kernel Module  " DRIVER_VERSION
+MODULE_LICENSE("NVIDIA");
+#else
+#define BANNER "Open Kernel Module for x86_64  " DRIVER_VERSION "  Release Build  (root@dgx-lab)"
+MODULE_LICENSE("Dual MIT/GPL");
+#endif
+
+#ifdef PACKAGED
+MODULE_FIRMWARE("nvidia/" DRIVER_VERSION "/gsp_tu10x.bin");
+MODULE_FIRMWARE("nvidia/" DRIVER_VERSION "/gsp_ga10x.bin");
+#endif
+
 static unsigned int switches = 4;
 module_param(switches, uint, 0444);
 MODULE_PARM_DESC(switches, "How many NVSwitches the board has");
 
 static int show_version(struct seq_file *file, void *unused)
 {
-    seq_puts(file, "NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  " DRIVER_VERSION
-                   "  Release Build  (root@dgx-lab)  Sat May 24 07:03:13 UTC 2025\n"
+    seq_puts(file, "NVRM version: NVIDIA UNIX " BANNER "  Sat May 24 07:03:13 UTC 2025\n"
                    "GCC version:  gcc version " __VERSION__ "\n");
     return 0;
 }
@@ -32,7 +44,7 @@ static int show_mig_minors(struct seq_file *file, void *unused)
     return 0;
 }
 
-/* nvidia_drm uses this, and so keeps the module from being unloaded. */
+/* The other modules use this, and so keep the module from being unloaded. */
 const char *nvidia_version = DRIVER_VERSION;
 EXPORT_SYMBOL(nvidia_version);
 
@@ -50,6 +62,9 @@ static int __init nvidia_init(void)
         snprintf(address, sizeof(address), "0000:%02x:00.0", 7 + index);
         proc_mkdir(address, devices);
     }
+#ifdef FINDS_NO_GPU
+    pr_err("NVRM: GPU 0000:1b:00.0: RmInitAdapter failed! (0x62:0x40:1860)\n");
+#endif
     return 0;
 }
 
@@ -63,5 +78,4 @@ static void __exit nvidia_exit(void)
 module_init(nvidia_init);
 module_exit(nvidia_exit);
 MODULE_DESCRIPTION("Stand-in for the NVIDIA driver");
-MODULE_LICENSE("Apache-2.0");
 MODULE_VERSION(DRIVER_VERSION);

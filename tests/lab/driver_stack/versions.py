@@ -1,0 +1,10 @@
+"""The releases in the repository. The faults are the lab's own, not those of NVIDIA's releases."""
+
+OLD, NEW, NEWEST = GOOD = "570.133.20", "575.57.08", "580.95.05"
+
+LACKS_FIRMWARE = "570.148.08"
+DOES_NOT_BUILD = "575.51.03"
+FINDS_NO_GPU = "575.64.03"
+LACKS_FABRIC_MANAGER = "575.64.05"
+
+ALL = (OLD, LACKS_FIRMWARE, DOES_NOT_BUILD, NEW, FINDS_NO_GPU, LACKS_FABRIC_MANAGER, NEWEST)
