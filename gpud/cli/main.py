@@ -98,6 +98,8 @@ def _handler(command: str) -> Callable[[Invocation], int]:  # noqa: C901
             from gpud.cli.show.node import show as handler
         case "doctor":
             from gpud.cli.commands.doctor import run as handler
+        case "driver":
+            from gpud.cli.commands.driver import run as handler
         case "history":
             from gpud.cli.commands.history import show as handler
         case "install":
@@ -140,6 +142,8 @@ def _handler(command: str) -> Callable[[Invocation], int]:  # noqa: C901
             from gpud.cli.commands.sim import end_jobs as handler
         case "sim reboot":
             from gpud.cli.commands.sim import reboot as handler
+        case "sim spoil-driver":
+            from gpud.cli.commands.sim import spoil_driver as handler
         case "sim reset":
             from gpud.cli.commands.sim import reset as handler
     return handler

@@ -321,6 +321,15 @@ def _add_looking(commands: _Commands) -> None:
         "exit status:\n  0  no fault\n  1  no fault, but a check could not look\n  3  a fault",
     )
     _add_stdin(doctor)
+    driver = commands.add(
+        "driver",
+        "what is loaded, what the next boot would load, and how a change stands",
+        "exit status:\n  0  all is well\n  3  a change is under way or has failed, or no driver "
+        "would boot",
+    )
+    driver.add_argument(
+        "--clear", action="store_true", help="forget a failed change, so that it can be tried again"
+    )
     _add_history(commands.add("history", "who changed what, when and why"))
     diff = commands.add("diff", "compare two revisions of the file, as they bear on this node")
     diff.add_argument("old", metavar="REV", nargs="?", help="default: the one in force")
@@ -395,4 +404,11 @@ def _add_simulating(commands: _Commands) -> None:
     job.add_argument("slot", type=int, nargs="?", help="with MIG on: any slot of the instance")
     sim.add("end-jobs", "end every process on the GPUs")
     sim.add("reboot", "reboot it, which wipes its MIG instances")
+    spoil = sim.add("spoil-driver", "make a change to one version of the driver go wrong")
+    spoil.add_argument("version", help="such as 580.95.05")
+    spoil.add_argument(
+        "how",
+        choices=("build", "gpus", "none"),
+        help="its module does not compile; it finds no GPU; or it works again",
+    )
     sim.add("reset", "discard it; the next command starts from a new node")

@@ -42,6 +42,9 @@ def plan_lines(
 def outcome_lines(outcome: Outcome) -> Iterator[Text]:
     """What became of a plan that has been shown already."""
     shown, left = outcome.approved, outcome.remaining
+    done = sum(result.error is None for result in outcome.results)
+    if outcome.rebooting:
+        left = replace(left, resources=tuple(each for each in left.resources if each.has_failed))
     news = tuple(
         each
         for each in left.resources
@@ -49,9 +52,11 @@ def outcome_lines(outcome: Outcome) -> Iterator[Text]:
     )
     warnings = tuple(warning for warning in left.warnings if warning not in shown.warnings)
     yield from detail_lines(replace(left, resources=news, orphans=(), warnings=warnings))
-    done = sum(result.error is None for result in outcome.results)
     yield ""
-    if left.converged:
+    if outcome.rebooting:
+        after = "The daemon goes on after the boot, or `gpud apply` does."
+        yield Span(f"Applied {plural(done, 'step')}; the node is rebooting. {after}", "attention")
+    elif left.converged:
         yield Span(f"Applied {plural(done, 'step')}; verified in sync.", "added")
     else:
         yield Span(f"Applied {plural(done, 'step')}; {', '.join(_gaps(left))}.", "attention")

@@ -52,7 +52,7 @@ class WithinApply:
         return None
 
     def _unshown(self, step: Step, approved: Plan) -> Blocker | None:
-        if unseen := [harm for harm in step.harms if harm not in approved.harms]:
+        if unseen := [harm for harm in step.harms if not approved.shows(harm)]:
             return Blocker(
                 f"it would now have to {step.summary}, and the approved plan did not show that "
                 f"this disrupts {', '.join(map(str, unseen))}",

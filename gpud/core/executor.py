@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from gpud.core import room
 from gpud.core.addresses import kind_of
 from gpud.core.history import Run
-from gpud.core.ledger import Change
-from gpud.core.ordering import Task
+from gpud.core.ledger import Change, Ledger
+from gpud.core.ordering import Task, has_company
 from gpud.core.overwriting import FileTexts
 from gpud.core.plan import Plan
 from gpud.core.records import PendingId, Record, Stored
@@ -57,10 +57,12 @@ class Executor:
         stamp: Run,
         should_stop: Callable[[], bool],
         is_as_planned: Callable[[Step], bool],
+        before_alone: Callable[[Plan, Step], None],
         *,
         needs_ledger: bool = True,
     ) -> None:
         """Without `needs_ledger`, a step runs even if it cannot be written down first."""
+        self._before_alone = before_alone
         self._needs_ledger = needs_ledger
         self._store = store
         self._host = store.host
@@ -80,6 +82,14 @@ class Executor:
         """Ahead of the one in `files` by what could not be written."""
         self.results: list[Result] = []
         self.failures: dict[str, Blocker] = {}
+
+    @property
+    def rebooting(self) -> bool:
+        return any(each.step.reboots and not each.error for each in self.results[-1:])
+
+    def adopt(self, ledger: Ledger) -> None:
+        """Writes down what the end of a run otherwise would."""
+        self._write_down(self.ledger.change_to(ledger), required=True)
 
     def add_result(self, result: Result) -> None:
         self.results.append(result)
@@ -145,7 +155,7 @@ class Executor:
                     unsettled.add(step.id)
                 elif not serves and not self.must_run(step):
                     continue
-                elif (effect := self._effect_now(step)) is None:
+                elif (effect := self._effect_now(step, plan)) is None:
                     unsettled.add(step.id)
                 elif error := self._run(_for_only(serves, task), effect, serves, no_room):
                     dropped.add(task.serves)
@@ -154,16 +164,20 @@ class Executor:
                     dropped.add_dependents(position)
                 else:
                     harmed.update(serves if step.harms else ())
+                    if step.reboots:
+                        break
             self._end_watches()
         finally:
             self._host.end_helpers()
 
-    def _effect_now(self, step: Step) -> Effect | None:
+    def _effect_now(self, step: Step, plan: Plan) -> Effect | None:
         """None if the step has to be planned anew first."""
-        if isinstance(step.effect, Expected):
+        if isinstance(step.effect, Expected) or (step.alone and has_company(step, plan.tasks)):
             return None
         try:
             holds = self._is_as_planned(step) and self.texts.are_as_planned(step)
+            if holds and step.alone:
+                self._before_alone(plan, step)
             return step.effect if holds else None
         except HostError as error:
             return step.effect if self.must_run(step) else _Failure(error)

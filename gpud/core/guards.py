@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from gpud.core.context import Context
 from gpud.core.plan import lacks_consent
@@ -31,7 +32,7 @@ class Answer:
 
     blockers: tuple[Blocker, ...] = ()
     first: tuple[Step, ...] = ()
-    """Before all of the plan's steps."""
+    """Before all of the plan's steps, but for those that only prepare."""
     before: tuple[Step, ...] = ()
     """Just before the first step that concerns the guard."""
     after: tuple[Step, ...] = ()
@@ -93,9 +94,10 @@ def with_answer(
             else step
             for step in answer.before
         ]
+    head = len([*takewhile(lambda step: step.prepares, steps)])
     return replace(
         plan,
-        steps=(*answer.first, *steps, *answer.after),
+        steps=(*steps[:head], *answer.first, *steps[head:], *answer.after),
         requires=(*plan.requires, *answer.requires),
     )
 

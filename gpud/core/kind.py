@@ -11,7 +11,7 @@ from gpud.core.faults import Check
 from gpud.core.guards import Follows, Guard
 from gpud.core.ledger import Ledger
 from gpud.core.spec import Entry
-from gpud.core.steps import ResourcePlan
+from gpud.core.steps import Condition, ResourcePlan
 from gpud.core.store import Store
 from gpud.core.targets import Workload
 from gpud.host.base import Host
@@ -32,6 +32,8 @@ class Kind:
     """Makes it take part in `gpud restore`, and gives the entries that this goes by."""
     prepare: Callable[[Store, Desired], None] | None = None
     """Brings what it keeps in the state folder up to date, before an apply plans."""
+    waits_for: Condition | None = None
+    """Its probe means nothing while an earlier kind's plan suspends this."""
     rank: int = 100
     """Its place in `doctor` and `export`, where a cause comes before what follows from it."""
 

@@ -20,7 +20,7 @@ from gpud.core.kind import Kind, Registry
 from gpud.core.ledger import Change, Ledger
 from gpud.core.plan import Plan, assemble
 from gpud.core.recent import Recent
-from gpud.core.steps import Blocker, ResourcePlan, Step
+from gpud.core.steps import Blocker, Condition, ResourcePlan, Step
 from gpud.core.store import Store
 from gpud.host.errors import HostError
 
@@ -35,6 +35,10 @@ class Outcome:
     remaining: Plan
     """From a probe made after the last step."""
     failures: Mapping[str, Blocker] = field(default_factory=dict)
+    boot_id: str = ""
+    """Of the boot in which the run began."""
+    rebooting: bool = False
+    """Then `remaining` is from just before the reboot was asked for."""
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -69,17 +73,31 @@ class Reconciler:
         should_stop: Callable[[], bool] = lambda: False,
         earlier: Outcome | None = None,
         run: Run | None = None,
+        before_reboot: Callable[[], None] = lambda: None,
     ) -> Outcome:
         """The caller holds the store's lock. With no `approved` plan, the first one counts.
 
         `earlier` is this same apply up to a wait: what failed then is not tried again.
         """
         stamp = run or Run(self.trigger, self.store.host.operator(), self.desired.revision)
+        boot_id = self.store.host.boot_id()
         self._prepare()
+
+        def before_alone(plan: Plan, step: Step) -> None:
+            executor.adopt(_with_records(executor.ledger, plan))
+            if step.reboots:
+                before_reboot()
+
         # A boot has no second chance, and what `restore` does follows from the ledger as it is.
         needs_ledger = self.trigger != "restore"
         executor = Executor(
-            self.store, log, stamp, should_stop, self._is_as_planned, needs_ledger=needs_ledger
+            self.store,
+            log,
+            stamp,
+            should_stop,
+            self._is_as_planned,
+            before_alone,
+            needs_ledger=needs_ledger,
         )
         if earlier:
             approved = earlier.approved
@@ -96,6 +114,32 @@ class Reconciler:
         if approved is None:
             approved = hold.approved = plan
             on_plan(plan)
+        plan = self._run_rounds(plan, executor, hold, log, should_stop)
+        if executor.rebooting:
+            left = with_failures(_until_the_boot(plan), executor.failures)
+            results = tuple(executor.results)
+            return Outcome(approved, results, left, executor.failures, boot_id, rebooting=True)
+        plan = with_failures(plan, executor.failures)
+        try:
+            notes = executor.files.save(self._settled(executor, plan))
+        except HostError as error:
+            notes = (f"the ledger lacks some of this run: {error.with_fix}",)
+            if needs_ledger:
+                plan, notes = with_failures(plan, {"gpud": Blocker.from_error(error)}), ()
+        plan = replace(plan, warnings=(*plan.warnings, *notes))
+        if executor.results:
+            self.store.history.trim()
+        return Outcome(approved, tuple(executor.results), plan, executor.failures, boot_id)
+
+    def _run_rounds(
+        self,
+        plan: Plan,
+        executor: Executor,
+        hold: WithinApply,
+        log: FilteringBoundLogger,
+        should_stop: Callable[[], bool],
+    ) -> Plan:
+        """Returns the last plan."""
         tried: list[object] = []
         while plan.tasks and not should_stop():
             outline = [
@@ -112,23 +156,15 @@ class Reconciler:
                 tried.append(outline)
                 log.debug("round-started", round=len(tried), steps=len(plan.tasks))
                 executor.run_round(plan)
+            if executor.rebooting:
+                return plan
             self.recent.forget()
             plan = self._plan(executor.ledger, hold)
         if any(map(executor.must_run, plan.steps)):
             executor.run_round(plan, winding_up=True)
             self.recent.forget()
             plan = self._plan(executor.ledger, hold)
-        plan = with_failures(plan, executor.failures)
-        try:
-            notes = executor.files.save(self._settled(executor, plan))
-        except HostError as error:
-            notes = (f"the ledger lacks some of this run: {error.with_fix}",)
-            if needs_ledger:
-                plan, notes = with_failures(plan, {"gpud": Blocker.from_error(error)}), ()
-        plan = replace(plan, warnings=(*plan.warnings, *notes))
-        if executor.results:
-            self.store.history.trim()
-        return Outcome(approved, tuple(executor.results), plan, executor.failures)
+        return plan
 
     def _prepare(self) -> None:
         for kind in self.registry.kinds:
@@ -155,7 +191,12 @@ class Reconciler:
     def _plan(self, ledger: Ledger, hold: WithinApply | None, *, first: bool = False) -> Plan:
         host, context = self.store.host, self._context(ledger)
         self.recent.begin_plan(({**ledger.records}, {**ledger.pending}), host.monotonic())
-        proposals = [plan for kind in self.registry.kinds for plan in self._propose(kind, context)]
+        proposals: list[ResourcePlan] = []
+        suspended: dict[Condition | None, str] = {}
+        for kind in self.registry.kinds:
+            own = self._propose(kind, context, suspended.get(kind.waits_for))
+            suspended |= {each: plan.resource for plan in own for each in plan.suspends}
+            proposals += own
         if first:
             self._check_selection(proposals)
         selected = [
@@ -200,11 +241,14 @@ class Reconciler:
                 has = fold(others) if others else f"no {kind} entries"
                 raise SelectionError(f"{name} matches nothing; this node has {has}")
 
-    def _propose(self, kind: Kind, context: Context) -> list[ResourcePlan]:
+    def _propose(self, kind: Kind, context: Context, awaits: str | None) -> list[ResourcePlan]:
         unfinished = any(kind_of(each.resource) == kind.name for each in context.ledger.pending)
         named = any(map(self.desired.of, kind.sections)) or context.ledger.resources_of(kind.name)
         if not kind.propose or not (unfinished or (named and self.selection.touches(kind.name))):
             return []
+        if awaits:
+            wait = Blocker(f"waits for {awaits}", f"it follows once {awaits} is done", waiting=True)
+            return [ResourcePlan(kind.name, blockers=(wait,))]
         try:
             return list(kind.propose(self.store.host, context))
         except Exception as error:
@@ -213,12 +257,7 @@ class Reconciler:
             self.store.host.end_helpers()
 
     def _settled(self, executor: Executor, plan: Plan) -> Ledger:
-        ledger = executor.ledger.copy()
-        for each in plan.resources:
-            record = None if each.record is None else each.record.stored()
-            records = {each.resource: record} if each.in_sync else {}
-            scheduled = {action.id: action.stored() for action in each.schedules}
-            ledger.update(Change(records, {**dict.fromkeys(each.drops), **scheduled}))
+        ledger = _with_records(executor.ledger, plan)
         changed = {name for result in executor.results for name in result.serves}
         if self.trigger != "daemon":
             kept = {name: old for name, old in ledger.backoff.items() if name not in changed}
@@ -230,6 +269,26 @@ class Reconciler:
         now, revision = steady_now(self.store), self.desired.revision
         waits = backoff.after_pass(ledger, declared, executor.failures, disrupted, revision, now)
         return replace(ledger, backoff=waits)
+
+
+def _with_records(ledger: Ledger, plan: Plan) -> Ledger:
+    ledger = ledger.copy()
+    for each in plan.resources:
+        record = None if each.record is None else each.record.stored()
+        records = {each.resource: record} if each.in_sync else {}
+        scheduled = {action.id: action.stored() for action in each.schedules}
+        ledger.update(Change(records, {**dict.fromkeys(each.drops), **scheduled}))
+    return ledger
+
+
+def _until_the_boot(plan: Plan) -> Plan:
+    """A probe of a node that is shutting down would tell nothing."""
+    wait = Blocker("the node is rebooting", "gpud goes on after the boot", awaited=True)
+    resources = [
+        replace(each.blocked_by(wait), postponed=()) if each.steps else each
+        for each in plan.resources
+    ]
+    return replace(plan, resources=tuple(resources), tasks=())
 
 
 def with_failures(plan: Plan, failures: dict[str, Blocker]) -> Plan:

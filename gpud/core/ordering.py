@@ -64,6 +64,18 @@ def order(plans: Sequence[ResourcePlan]) -> tuple[Task, ...]:
     return tuple(tasks)
 
 
+def has_company(step: Step, tasks: Sequence[Task]) -> bool:
+    """Whether another resource has a step that can run, and need not wait for this one."""
+    own = next(task.serves for task in tasks if task.step.id == step.id)
+    behind = {step.id}
+    for task in tasks:
+        if task.follows & behind:
+            behind.add(task.step.id)
+        elif {*own}.isdisjoint(task.serves) and not isinstance(task.step.effect, Expected):
+            return True
+    return False
+
+
 def _edges(
     plans: Sequence[ResourcePlan], steps: dict[StepId, Step]
 ) -> Iterator[tuple[StepId, StepId]]:

@@ -9,7 +9,7 @@ from functools import cached_property
 from gpud.core.addresses import fold, kind_of
 from gpud.core.ordering import CycleError, Task, order
 from gpud.core.steps import Blocker, Condition, ResourcePlan, Step
-from gpud.core.targets import Harm
+from gpud.core.targets import Harm, Target
 
 Hold = Callable[[ResourcePlan], Blocker | None]
 """Gives a reason to keep a resource's steps from running, if there is one."""
@@ -35,6 +35,10 @@ class Plan:
     def harms(self) -> frozenset[Harm]:
         announced = [harm for _, why in self.awaited for harm in why.harms]
         return frozenset([*announced, *(harm for step in self.steps for harm in step.harms)])
+
+    def shows(self, harm: Harm) -> bool:
+        targets = (each for each in self.harms if isinstance(each, Target))
+        return harm in self.harms or any(target.covers(harm) for target in targets)
 
     @cached_property
     def left_alone(self) -> frozenset[str]:
@@ -80,7 +84,7 @@ def assemble(
     """`last_hold` is asked only of what could otherwise run, so that it hides no better reason."""
     resources, orphans, unreadable = [], [], set()
     for plan in proposals:
-        if any(blocker.failed for blocker in plan.blockers):
+        if plan.has_failed:
             unreadable.add(plan.resource)
         if plan.orphan and not prunes(plan.resource):
             orphans.append(plan)
@@ -114,6 +118,7 @@ def assemble(
 
 def lacks_consent(plan: ResourcePlan, allow: frozenset[str]) -> Blocker | None:
     lacking = {consent for step in plan.steps for consent in step.consents} - allow
+    lacking -= plan.consented
     if not lacking:
         return None
     # The whole cure is spelled out, so that consent is given knowing what follows.

@@ -20,6 +20,7 @@ CONSENTS = {
     "containers": "restart containers bound to changed devices, or reload systemd under them",
     "kill": "end the processes that the plan lists",
     "packages": "install and hold system packages",
+    "reboot": "reboot this node, which ends everything that runs on it",
     "prune": "remove or forget orphans, and remove old builds of envs",
 }
 
@@ -107,6 +108,12 @@ class Step:
     """While what it completes is pending, it runs even after a failure or a request to stop."""
     can_wait: bool = False
     """If a guard objects, the resource's steps without this mark go ahead."""
+    prepares: bool = False
+    """At the head of a plan, it also goes before what the guards put first, such as a drain."""
+    alone: bool = False
+    """It waits until the other resources have no step left, and all they did is in the ledger."""
+    reboots: bool = False
+    """The run ends with it, so the file comes into force before it. It must be `alone` too."""
     forgets: bool = False
     """The resource's record is dropped once the step is done."""
     consequences: tuple[Target, ...] = ()
@@ -208,6 +215,10 @@ class ResourcePlan:
     """It works as it is, so it withholds none of those."""
     withholds: tuple[Condition, ...] = ()
     """Withheld in any case."""
+    suspends: tuple[Condition, ...] = ()
+    """A later kind that waits for one of these is not even probed."""
+    consented: frozenset[str] = frozenset()
+    """Consents that were given when its change began, and cover what that plan showed."""
     record: Record | None = field(default=None, hash=False)
     """Replaces the ledger's record once nothing is left to do. None forgets the resource."""
     schedules: tuple[Pending, ...] = ()
@@ -236,6 +247,10 @@ class ResourcePlan:
     @property
     def in_sync(self) -> bool:
         return not self.steps and not self.blockers
+
+    @property
+    def has_failed(self) -> bool:
+        return any(blocker.failed for blocker in self.blockers)
 
     @property
     def targets(self) -> tuple[Target, ...]:

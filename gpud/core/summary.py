@@ -42,7 +42,14 @@ def of_outcome(outcome: Outcome, *, diffs: bool = True) -> dict[str, Any]:
     # Once a resource is rolled back and forgotten, no later plan says what stayed of it.
     said = dict.fromkeys([*outcome.approved.stays, *outcome.remaining.stays])
     stays = [{"resource": resource, "reason": what} for resource, what in said]
-    return {**remaining, "steps": ran + left, "stays": stays, "warnings": list(outcome.warnings)}
+    return {
+        **remaining,
+        "steps": ran + left,
+        "stays": stays,
+        "warnings": list(outcome.warnings),
+        "rebooting": outcome.rebooting,
+        "boot_id": outcome.boot_id,
+    }
 
 
 def _blocked(plan: ResourcePlan, diffs: bool) -> Iterator[dict[str, Any]]:

@@ -23,6 +23,10 @@ class Target:
         """Whether disrupting this takes that from whoever holds it."""
         return held == self
 
+    def covers(self, harm: Harm) -> bool:
+        """Whether a plan that showed this has thereby shown that too."""
+        return False
+
 
 @dataclass(frozen=True)
 class Workload:

@@ -233,6 +233,10 @@ class Host(ABC):
     def processes_named(self, names: Collection[str]) -> list[Process]: ...
 
     @abstractmethod
+    def user_processes(self) -> list[Process]:
+        """Those of people's accounts, as opposed to root's and the system's."""
+
+    @abstractmethod
     def holders(self, path: str) -> list[Process]:
         """The processes that have this file open."""
 

@@ -181,6 +181,11 @@ class LocalHost(Host):
 
         return processes.named(names)
 
+    def user_processes(self) -> list[Process]:
+        from gpud.host import processes
+
+        return processes.of_people()
+
     def holders(self, path: str) -> list[Process]:
         from gpud.host import processes
 

@@ -17,6 +17,9 @@ _JOB_CGROUP = re.compile(r"slurm.*/job_\d+|slurmstepd\.scope/(?!system\b)")
 _SERVICE_CGROUP = re.compile(r"/system\.slice/(?:[^/\n]+\.slice/)*([^/\n]+\.service)")
 _STEP_DAEMONS = "slurmstepd", "slurmstepd-wlm"
 _POLL = 0.05
+_FIRST_PERSON = 1000
+# systemd's dynamic users, and nobody.
+_NO_PERSON = range(61184, 65535)
 
 
 def describe(pid: int) -> Process | None:
@@ -40,6 +43,13 @@ def describe(pid: int) -> Process | None:
 
 def named(names: Collection[str]) -> list[Process]:
     pids = [found.pid for found in psutil.process_iter(["name"]) if found.info["name"] in names]
+    return [process for pid in pids if (process := describe(pid))]
+
+
+def of_people() -> list[Process]:
+    every = psutil.process_iter(["uids"])
+    uids = {found.pid: found.info["uids"].real for found in every if found.info["uids"]}
+    pids = [pid for pid, uid in uids.items() if uid >= _FIRST_PERSON and uid not in _NO_PERSON]
     return [process for pid in pids if (process := describe(pid))]
 
 

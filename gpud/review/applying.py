@@ -94,10 +94,14 @@ class Apply:
         with self._held:
             with store.lock(on_wait):
                 outcome = reconciler.apply(
-                    self._log, on_plan=begin, should_stop=self._should_stop, run=self._run
+                    self._log,
+                    on_plan=begin,
+                    should_stop=self._should_stop,
+                    run=self._run,
+                    before_reboot=self._before_reboot,
                 )
                 self._on_pass(outcome)
-                if not (wait and outcome.remaining.awaited) or self._should_stop():
+                if not (wait and _goes_on(outcome)) or self._should_stop():
                     return self._end(outcome)
                 self._held.enter_context(store.waiting())
                 standing = store.revisions.standing()
@@ -151,17 +155,30 @@ class Apply:
                 if self._should_stop():
                     return self._end(outcome)
                 outcome = self._request.reconciler.apply(
-                    self._log, should_stop=self._should_stop, earlier=outcome, run=self._run
+                    self._log,
+                    should_stop=self._should_stop,
+                    earlier=outcome,
+                    run=self._run,
+                    before_reboot=self._before_reboot,
                 )
                 self._on_pass(outcome)
                 gives_up = host.simulated and look + 1 >= _SIMULATED_LOOKS
-                if gives_up or not outcome.remaining.awaited:
+                if gives_up or not _goes_on(outcome):
                     return self._end(outcome)
         raise AssertionError("count() has no end")
+
+    def _before_reboot(self) -> None:
+        """What runs after the boot must go by the file that asked for it."""
+        if self._attempts:
+            unfinished = bool(self._request.back_to)
+            finish(self._store, self._run, self._proposal.differences, unfinished=unfinished)
+            self._attempts = False
 
     def _end(self, outcome: Outcome) -> Applied:
         """The caller holds the lock."""
         request, left = self._request, outcome.remaining
+        if outcome.rebooting:
+            return Applied(self._proposal, outcome, "finished")
         if self._should_stop() and not left.converged:
             self._store.history.add_event(self._run, "interrupted", "it was interrupted")
             return Applied(self._proposal, outcome, "interrupted")
@@ -176,6 +193,10 @@ class Apply:
         if not request.selection.partial:
             note_orphans(self._store, self._run.revision, left)
         return Applied(self._proposal, outcome, "finished")
+
+
+def _goes_on(outcome: Outcome) -> bool:
+    return bool(outcome.remaining.awaited) and not outcome.rebooting
 
 
 def note_before_changing(store: Store, coming: Cluster, node: str) -> None:

@@ -12,6 +12,7 @@ from gpud.sim import (
     cachefilesd,
     dnf,
     docker,
+    driver_modules,
     iscsi,
     kernel,
     ldap,
@@ -37,6 +38,20 @@ def _env(machine: Machine, args: Sequence[str]) -> Completed:
     return systemctl.env(machine, args)
 
 
+def _systemctl(machine: Machine, args: Sequence[str]) -> Completed:
+    if [*args] == ["is-system-running"]:
+        return Completed(0, "running\n")
+    if [*args] != ["reboot"]:
+        return systemctl.systemctl(machine, args)
+    machine.mutate("reboot", _reboot_behind_slurms_back, machine)
+    return Completed(0)
+
+
+def _reboot_behind_slurms_back(machine: Machine) -> None:
+    reboot(machine)
+    slurm.notice_reboot(machine.state)
+
+
 _BASE: dict[str, Program] = {
     "nvidia-smi": nvidia_smi,
     "env": _env,
@@ -54,7 +69,7 @@ _STORAGE: dict[str, Program] = {
     "blkid": iscsi.blkid,
 }
 _SYSTEMD: dict[str, Program] = {
-    "systemctl": systemctl.systemctl,
+    "systemctl": _systemctl,
     "systemd-analyze": systemctl.verify,
 }
 _PACKAGE_TOOLS = {"apt": apt.PROGRAMS, "dnf": dnf.PROGRAMS}
@@ -82,6 +97,10 @@ def programs(state: NodeState) -> dict[str, Program]:
     found |= {name: run for name, run in _STORAGE.items() if name not in state.storage.uninstalled}
     if state.systemd:
         found |= _SYSTEMD
+    if "dkms" in state.packages:
+        found["dkms"] = driver_modules.dkms
+    if state.boot.secure_boot:
+        found["mokutil"] = driver_modules.mokutil
     if units.fabric_manager_version(state):
         found["nv-fabricmanager"] = packages.nv_fabricmanager
     if ldap.LDAPSEARCH in state.files:
@@ -165,7 +184,7 @@ def reboot(machine: Machine) -> None:
     state = machine.state
     mounts.unmount_all(state)
     state.boots += 1
-    state.driver, state.driver_fault = state.driver_on_disk, None
+    driver_modules.load_at_boot(state)
     state.processes, state.locks, state.units = [], {}, {}
     state.files = {
         path: file for path, file in state.files.items() if not path.startswith(("/run/", "/dev/"))

@@ -13,6 +13,7 @@ from gpud.host.nvml.driver import Placed
 from gpud.host.nvml.errors import NvmlError
 from gpud.host.nvml.model import AMPERE, Client, ComputeProfile, Device, Fabric, Identity, Profile
 from gpud.sim.boards import gpu_models
+from gpud.sim.driver_modules import finds_gpus
 from gpud.sim.machine import Machine
 from gpud.sim.state import NodeState, SimCompute, SimFile, SimGpu, SimInstance
 
@@ -85,7 +86,7 @@ class SimDriver:
         self._mutate = machine.mutate
 
     def count(self) -> int:
-        return len(self._state.gpus)
+        return len(self._state.gpus) if finds_gpus(self._state) else 0
 
     def gpu(self, number: int) -> SimGpu:
         if self._state.gpus[number].lost:

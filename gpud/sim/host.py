@@ -255,7 +255,16 @@ class SimHost(Host):
     def processes_named(self, names: Collection[str]) -> list[Process]:
         return [_describe(each) for each in self._state.processes if each.name in names]
 
+    def user_processes(self) -> list[Process]:
+        return [_describe(each) for each in self._state.processes if each.user != "root"]
+
     def holders(self, path: str) -> list[Process]:
+        if path == "/dev/nvidia-uvm":
+            return [_describe(each) for each in self._state.processes if each.gpu]
+        if path == "/dev/nvidiactl":
+            return [
+                _describe(each) for each in self._state.processes if each.gpu or each.opens_gpus
+            ]
         uuids = [gpu.uuid for gpu in self._state.gpus if path == f"/dev/nvidia{gpu.minor}"]
         return [
             _describe(each)

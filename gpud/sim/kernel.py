@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from gpud.host.base import Completed
 from gpud.host.errors import HostError
-from gpud.sim import cachefilesd, iscsi, kubelet, mounts, sysctl
+from gpud.sim import cachefilesd, driver_modules, iscsi, kubelet, mounts, sysctl
 from gpud.sim.boards import gpu_models, switch_addresses
 from gpud.sim.driver import mig_minors
 from gpud.sim.machine import Machine
@@ -35,8 +35,11 @@ RDMA_CORE_UNIT = "/lib/systemd/system/rdma-load-modules@.service"
 
 
 def modinfo(machine: Machine, args: Sequence[str]) -> Completed:
+    state = machine.state
     match args:
-        case ["-F", "version", "nvidia"] if machine.state.driver_fault != "missing":
+        case ["-k", kernel, name]:
+            return driver_modules.modinfo(state, kernel, name)
+        case ["-F", "version", "nvidia"] if driver_modules.is_on_disk(state, state.boot.kernel):
             return Completed(0, f"{machine.state.driver_on_disk}\n")
         case [name] if name in (*_MODULES, *_BUILT_IN):
             file = "(builtin)" if name in _BUILT_IN else f"/lib/modules/6.8.0/{name}.ko"
@@ -45,14 +48,18 @@ def modinfo(machine: Machine, args: Sequence[str]) -> Completed:
 
 
 def modprobe(machine: Machine, args: Sequence[str]) -> Completed:
+    if args[0] == "--dump-modversions":
+        return Completed(0, driver_modules.peer_symbol(machine.state.boot.peermem_ofed))
     [name] = args
+    if name in driver_modules.MODULES and not driver_modules.can_load(machine.state, name):
+        return Completed(1, stderr=f"modprobe: ERROR: could not insert '{name}'\n")
     if name not in _MODULES:
         return Completed(1, stderr=f"modprobe: FATAL: Module {name} not found.\n")
     machine.mutate(f"load-module {name}", machine.state.modules.append, name)
     if name == "mlx5_ib":
         _load_for_infiniband(machine.state)
     if name == "nvidia" and machine.state.driver_fault == "unloaded":
-        machine.state.driver_fault = None
+        machine.state.driver_fault, machine.state.driver = None, machine.state.driver_on_disk
     return Completed(0)
 
 
@@ -62,7 +69,12 @@ def load_boot_modules(state: NodeState) -> None:
     listed = "\n".join(lists).split("\n")
     if DRM_RULE in state.files:
         listed.append("nvidia_drm")
-    state.modules = [name for name in _MODULES if name == "nvidia" or name in listed]
+    state.modules = [
+        name
+        for name in _MODULES
+        if (name == "nvidia" or name in listed)
+        and (name not in driver_modules.MODULES or driver_modules.can_load(state, name))
+    ]
     _load_for_infiniband(state)
 
 
@@ -118,6 +130,7 @@ def _other_files(state: NodeState) -> dict[str, str]:
     modules = dict.fromkeys([*state.modules, "mlx5_ib"] if state.has_infiniband else state.modules)
     found = {
         "/proc/sys/kernel/random/boot_id": f"boot-{state.boots}\n",
+        "/proc/sys/kernel/osrelease": f"{state.boot.kernel}\n",
         "/proc/modules": "".join(f"{name} 16384 0 - Live 0x0\n" for name in modules),
     }
     found |= {f"/proc/{each.pid}/cmdline": each.title for each in state.processes if each.title}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 
-from gpud.sim import packages, stock_packages, units
+from gpud.sim import driver_packages, packages, stock_packages, units
 from gpud.sim.machine import Machine
 from gpud.sim.package_model import ScriptError, SimPackage, satisfies, upstream, version_key
 from gpud.sim.state import NodeState
@@ -13,6 +13,7 @@ from gpud.sim.unit_graph import loaded
 CATALOGUE: list[Callable[[NodeState], Iterable[SimPackage]]] = [
     stock_packages.catalogue,
     packages.catalogue,
+    driver_packages.catalogue,
 ]
 """All that was ever published. A later entry replaces one of the same name and version."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from gpud.host.base import Completed
-from gpud.sim import kernel, units
+from gpud.sim import driver_modules, kernel, units
 from gpud.sim.machine import Machine
 from gpud.sim.package_model import SimPackage
 from gpud.sim.state import NodeState
@@ -61,8 +61,13 @@ def fabric_only(state: NodeState) -> dict[str, str]:
 def install_ubuntus_driver(machine: Machine) -> None:
     state = machine.state
     state.ubuntu_archive = True
-    for part in ("nvidia-driver", "nvidia-kernel-common", "nvidia-utils", "libnvidia-compute"):
+    parts = "nvidia-driver", "nvidia-dkms", "nvidia-kernel-common", "nvidia-utils"
+    for part in (*parts, "libnvidia-compute"):
         state.packages[f"{part}-{state.driver_major}-server"] = with_revision(state, state.driver)
+    state.packages["dkms"] = "2.8.7-2"
+    machine.put_file(driver_modules.firmware(state.driver), "")
+    machine.put_file(f"/lib/modules/{state.boot.kernel}/build/Makefile", "")
+    machine.put_file(f"/boot/vmlinuz-{state.boot.kernel}", "")
     machine.put_file(kernel.DRM_RULE, "# Loads nvidia-drm whenever the driver registers.\n")
     kernel.load_boot_modules(state)
 

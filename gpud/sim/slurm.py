@@ -86,16 +86,56 @@ def _scontrol(slurm: SimSlurm, machine: Machine, args: Sequence[str]) -> Complet
             return Completed(1, f"Node {name} not found\n")
         case ["--details", "show", "job", job_id]:
             return _describe_job(slurm, job_id)
-        case ["update", node, "State=DRAIN", reason] if node == f"NodeName={slurm.name}":
+        case ["update", node, *settings] if node == f"NodeName={slurm.name}":
+            return _update(slurm, machine, settings)
+        case _:
+            return _reservations(slurm, machine, args)
+
+
+def _update(slurm: SimSlurm, machine: Machine, settings: Sequence[str]) -> Completed:
+    match settings:
+        case ["State=DRAIN", reason]:
             machine.mutate("drain", _set, slurm, True, reason.removeprefix("Reason="))
-        case ["update", node, "State=UNDRAIN"] if node == f"NodeName={slurm.name}":
-            if slurm.invalid:
-                return Completed(1, stderr="slurm_update error: Invalid node state specified\n")
-            reason = slurm.reason if slurm.down else ""
-            machine.mutate("undrain", _set, slurm, False, reason)
+        case ["State=UNDRAIN"] if not slurm.invalid:
+            machine.mutate("undrain", _set, slurm, False, slurm.reason if slurm.down else "")
+        case ["State=RESUME"] if not slurm.invalid:
+            machine.mutate("resume", _resume, slurm)
+        case _:
+            return Completed(1, stderr="slurm_update error: Invalid node state specified\n")
+    return Completed(0)
+
+
+def _reservations(slurm: SimSlurm, machine: Machine, args: Sequence[str]) -> Completed:
+    keys = dict(word.split("=", 1) for word in args if "=" in word)
+    name = keys.get("ReservationName", args[-1])
+    match args[:2]:
+        case ["show", "reservation"] if name in slurm.reservations:
+            nodes = slurm.reservations[name]
+            return Completed(0, f"ReservationName={name} Duration=365-00:00:00\n   Nodes={nodes}\n")
+        case ["show", "reservation"]:
+            return Completed(1, f"Reservation {name} not found\n")
+        case ["create", "reservation"] if name in slurm.reservations:
+            return Completed(
+                1, stderr="Error creating the reservation: Duplicate reservation name\n"
+            )
+        case ["create", "reservation"]:
+            machine.mutate("reserve", slurm.reservations.update, {name: keys["Nodes"]})
+        case ["delete", _] if name in slurm.reservations:
+            machine.mutate("unreserve", slurm.reservations.pop, name)
         case _:
             return Completed(1, stderr="slurm_update error: Invalid node name specified\n")
     return Completed(0)
+
+
+def _resume(slurm: SimSlurm) -> None:
+    slurm.drained, slurm.down, slurm.reason = False, False, ""
+
+
+def notice_reboot(state: NodeState) -> None:
+    """Of one that the controller did not order. A reason that is there stays."""
+    if state.slurm:
+        state.slurm.down = True
+        state.slurm.reason = state.slurm.reason or "Node unexpectedly rebooted"
 
 
 def _set(slurm: SimSlurm, drained: bool, reason: str) -> None:

@@ -220,6 +220,28 @@ class SimPackaging:
 
 
 @dataclass
+class SimBoot:
+    """The kernels, and what the next boot makes of the driver on disk."""
+
+    kernel: str = "6.8.0"
+    kernels: list[str] = field(default_factory=lambda: ["6.8.0"])
+    """The last one boots."""
+    headerless: list[str] = field(default_factory=list)
+    unbuilt: list[str] = field(default_factory=list)
+    """The kernels that have no module of the driver."""
+    is_open: bool = False
+    libraries: str | None = None
+    """Their version, or empty. None stands for that of whichever driver is loaded."""
+    ofed: str = ""
+    peermem_ofed: str = ""
+    """The one that nvidia_peermem was built against."""
+    secure_boot: str = ""
+    """Or "enrolled" or "unenrolled", which is said of DKMS's key."""
+    faults: dict[str, str] = field(default_factory=dict)
+    """By driver version: "build" if it does not compile, and "gpus" if it finds none."""
+
+
+@dataclass
 class NodeState:
     board: str
     gpus: list[SimGpu]
@@ -244,6 +266,7 @@ class NodeState:
     enabled: list[str] = field(default_factory=list)
     masked: list[str] = field(default_factory=list)
     boots: int = 1
+    boot: SimBoot = field(default_factory=SimBoot)
     last_serial: int = 0
     privileged: bool = True
     driver: str = "575.57.08"

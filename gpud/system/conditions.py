@@ -131,3 +131,11 @@ class Readable(Condition):
     @property
     def decided_by(self) -> str:
         return self.resource
+
+
+class DriverUsable(Condition):
+    """Suspended while the driver is missing or being replaced, as NVML then tells nothing."""
+
+
+class NodeBack(Condition):
+    """Provided by the last step of a change that reboots. The node is not undrained before."""

@@ -33,6 +33,7 @@ from gpud.system.targets import (
     UnitStart,
     UnitStop,
     Unmount,
+    WholeNode,
 )
 
 _DOCKER = "docker.service", "snap.docker.dockerd.service"
@@ -49,6 +50,9 @@ _Job = UnitStart | UnitStop
 
 
 def follows(host: Host, context: Context, target: Target) -> Iterator[Target]:
+    if isinstance(target, WholeNode):
+        running = running_containers(host, context)
+        yield from (each for each in running if each.id not in target.agreed_containers)
     if not isinstance(target, UnitStop | UnitStart | Unmount) or not systemd_runs(host):
         return
     if isinstance(target, UnitStop):
@@ -60,6 +64,16 @@ def follows(host: Host, context: Context, target: Target) -> Iterator[Target]:
         bound = read_units(host, context.read_once(read_unit, host, name).bound_by).values()
         how: Literal["stop", "pause"] = "stop" if target.for_good else "pause"
         yield from (UnitStop(unit.name, how) for unit in bound if unit.running)
+
+
+def running_containers(
+    host: Host, context: Context, engine: str | None = None
+) -> list[ContainerRun]:
+    found = context.read_once(read_containers, host)
+    if found.error:
+        return [ContainerRun("", f"unknown containers ({found.error.reason})")]
+    running = [*found.running, *found.without_gpus]
+    return [ContainerRun(each.id, str(each)) for each in running if engine in (None, each.engine)]
 
 
 def _of_stop(host: Host, context: Context, stop: UnitStop) -> Iterator[Target]:
@@ -161,12 +175,10 @@ def _containers_ended(host: Host, context: Context, unit: Unit) -> Iterator[Targ
     # The containers' shims are containerd's children, and outlive it unless systemd ends them.
     if unit.real_name not in _DOCKER and unit.spares_children:
         return
-    found = context.read_once(read_containers, host)
-    if found.error:
-        yield ContainerRun("", f"unknown containers ({found.error.reason})")
-    running = [each for each in (*found.running, *found.without_gpus) if each.engine == "docker"]
-    if running and not (unit.real_name in _DOCKER and _live_restore(host, context)):
-        yield from (ContainerRun(each.id, str(each)) for each in running)
+    running = running_containers(host, context, "docker")
+    are_known = all(each.id for each in running)
+    if running and not (are_known and unit.real_name in _DOCKER and _live_restore(host, context)):
+        yield from running
 
 
 def _live_restore(host: Host, context: Context) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
-from gpud.core.targets import Target
+from gpud.core.targets import Harm, Target, Workload
 from gpud.host.nvml.model import Instance
 
 if TYPE_CHECKING:
@@ -94,6 +94,25 @@ class Fabric(Target):
 
 
 @dataclass(frozen=True)
+class WholeNode(Target):
+    """All work ends, as by a reboot or by what leads up to one."""
+
+    agreed_containers: frozenset[str] = field(default=frozenset(), compare=False)
+    """The ids of those whose end had its consent when the change began."""
+    was_idle: bool = field(default=False, compare=False)
+    """The change began on idle GPUs, and has since kept new work from starting on them."""
+
+    def __str__(self) -> str:
+        return "the whole node"
+
+    def takes(self, held: Target) -> bool:
+        return True
+
+    def covers(self, harm: Harm) -> bool:
+        return isinstance(harm, OnGpu | Fabric | UnitStop)
+
+
+@dataclass(frozen=True)
 class OnMount(Target):
     path: str
 
@@ -174,6 +193,9 @@ class ContainerRun(Target):
 
     def __str__(self) -> str:
         return self.name
+
+    def covers(self, harm: Harm) -> bool:
+        return isinstance(harm, Workload) and harm.id == self.id
 
 
 @dataclass(frozen=True)

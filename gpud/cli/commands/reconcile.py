@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
 
 from gpud.cli import exits, proposals, terminal
@@ -15,6 +16,7 @@ from gpud.cli.exits import UsageError
 from gpud.cli.fleet import handover
 from gpud.cli.invocation import Invocation
 from gpud.cli.plan_text import outcome_lines, plan_lines
+from gpud.cli.rehearsal import after_simulated_boots
 from gpud.cli.running import progress_log, stop_requests
 from gpud.config import cluster
 from gpud.config.problems import ConfigError
@@ -257,6 +259,8 @@ def _carry_out(
         applied = Apply(
             request, log, requested, why=call.args.reason, on_pass=tell_status, abandoned=abandoned
         ).run(approve, wait_for_the_lock, wait=not call.args.no_wait)
+    if applied.outcome.rebooting and request.store.host.simulated and not call.args.approved:
+        applied = replace(applied, outcome=after_simulated_boots(request, applied.outcome, log))
     result = {**summary.of_outcome(applied.outcome), **proposals.end_as_json(applied)}
     call.report(result, [*_news(applied.outcome), *proposals.end_lines(applied)])
     return _exit_status(applied.outcome.remaining)

@@ -6,6 +6,7 @@ from gpud.cli.exits import UsageError
 from gpud.cli.invocation import Invocation
 from gpud.sim import dgx_os
 from gpud.sim.driver import row_of
+from gpud.sim.driver_packages import VERSIONS
 from gpud.sim.folder import Folder
 
 
@@ -40,6 +41,16 @@ def reboot(call: Invocation) -> int:
     with _folder(call).open(writable=True) as machine:
         dgx_os.reboot(machine)
     return _say(call, "rebooted")
+
+
+def spoil_driver(call: Invocation) -> int:
+    version, how = call.args.version.strip(), call.args.how
+    if version not in VERSIONS:
+        raise UsageError(f"there is no driver {version}; choose from {', '.join(VERSIONS)}")
+    with _folder(call).open(writable=True) as machine:
+        machine.state.boot.faults[version] = how
+    outcome = {"build": "does not compile", "gpus": "finds no GPU", "none": "works"}[how]
+    return _say(call, f"driver {version} now {outcome}")
 
 
 def reset(call: Invocation) -> int:

@@ -10,6 +10,7 @@ from gpud.core.kind import Kind
 from gpud.core.steps import ResourcePlan
 from gpud.core.targets import Target
 from gpud.host.base import Host
+from gpud.system.conditions import DriverUsable
 from gpud.system.targets import OnGpu
 
 
@@ -26,4 +27,4 @@ def _propose(host: Host, context: Context) -> Iterable[ResourcePlan]:
 
 
 GUARD = Guard((OnGpu,), _read)
-FOLLOW_UP = Kind("cdi", propose=_propose, restore=lambda file, ledger: ())
+FOLLOW_UP = Kind("cdi", propose=_propose, restore=lambda file, ledger: (), waits_for=DriverUsable())

@@ -11,6 +11,7 @@ from gpud.core.kind import Kind
 from gpud.core.steps import ResourcePlan
 from gpud.core.targets import Target, Workload
 from gpud.host.base import Host
+from gpud.system.conditions import DriverUsable
 from gpud.system.targets import ContainerRun, OnGpu, SystemdReload
 
 
@@ -39,4 +40,4 @@ def _checks() -> dict[str, tuple[Check, ...]]:
 
 
 GUARD = Guard((OnGpu, ContainerRun, SystemdReload), _read, _workloads)
-FOLLOW_UP = Kind("container", propose=_propose, checks=_checks, rank=60)
+FOLLOW_UP = Kind("container", propose=_propose, checks=_checks, rank=60, waits_for=DriverUsable())

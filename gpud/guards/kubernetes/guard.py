@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from gpud.core.context import Context
-from gpud.core.guards import Answer, Judge
+from gpud.core.guards import Answer, Cost, Judge
 from gpud.core.steps import Blocker, ResourcePlan
 from gpud.core.targets import Target, Workload, of_type
 from gpud.guards.kubernetes.kubelet import DRA_DRIVER, Grant, Kubernetes, read_kubernetes, read_pods
@@ -16,7 +16,7 @@ from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.system.gpu.probe import Card, read_known_cards
 from gpud.system.systemd.probe import read_unit
-from gpud.system.targets import Fabric, GpuPart, MigInstance, NewLayout, OnGpu, UnitStop
+from gpud.system.targets import Fabric, GpuPart, MigInstance, NewLayout, OnGpu, UnitStop, WholeNode
 from gpud.system.wording import abridged
 
 _WAIT = "cordon the node, then wait for those pods to end, or evict them with `kubectl drain`"
@@ -24,6 +24,7 @@ _RESTART_PLUGIN = (
     "after a MIG change, Kubernetes offers the old devices until NVIDIA's device plugin or DRA "
     "driver restarts: delete its pod on this node"
 )
+_ENDS_PODS = "the reboot ends every pod here, and gpud does not run `kubectl drain`"
 # Not all of nvidia.com/, under which NVIDIA's Network Operator offers adapters.
 _GPU_RESOURCES = "nvidia.com/gpu", "nvidia.com/mig"
 _CLAIMED = re.compile(r"gpu-(\d+)(-mig-.+)?")
@@ -44,7 +45,8 @@ def read(host: Host, context: Context, targets: Sequence[Target]) -> Judge:
     kubernetes = context.read_once(read_kubernetes, host)
     stops = of_type(UnitStop, targets)
     fatal: set[Target] = {each for each in stops if _is_fatal(host, context, kubernetes, each)}
-    found = _Found(kubernetes, frozenset([*fatal, *of_type(Fabric, targets)]))
+    fatal.update(each for each in targets if isinstance(each, Fabric | WholeNode))
+    found = _Found(kubernetes, frozenset(fatal))
     on_gpus = any(each.harmful for each in of_type(OnGpu, targets))
     try:
         if on_gpus or found.fatal:
@@ -105,6 +107,8 @@ def _pods(grants: Sequence[Grant], cards: Sequence[Card]) -> list[Workload]:
 
 def _answer(found: _Found, plan: ResourcePlan) -> Answer:
     blockers = list(_keeping_pods(found, plan))
+    if WholeNode() in plan.targets and found.kubernetes.kubelets:
+        return Answer(tuple(blockers), costs=(Cost([WholeNode()], _ENDS_PODS),))
     if not of_type(NewLayout, plan.targets):
         return Answer(tuple(blockers))
     warnings = (_RESTART_PLUGIN,) if found.kubernetes.kubelets else ()

@@ -11,6 +11,7 @@ from gpud.core.ledger import Ledger
 from gpud.core.steps import ResourcePlan
 from gpud.core.targets import Target
 from gpud.host.base import Host
+from gpud.system.conditions import DriverUsable
 from gpud.system.systemd.entry import UnitEntry
 from gpud.system.targets import Fabric, OnGpu
 
@@ -32,4 +33,4 @@ def _restore(file: Desired, ledger: Ledger) -> list[UnitEntry]:
 
 
 GUARD = Guard((OnGpu, Fabric), _read)
-FOLLOW_UP = Kind("monitor", propose=_propose, restore=_restore)
+FOLLOW_UP = Kind("monitor", propose=_propose, restore=_restore, waits_for=DriverUsable())

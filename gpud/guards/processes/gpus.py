@@ -22,7 +22,7 @@ from gpud.system.slurm.jobs import ends_with_drain, read_slurm
 from gpud.system.targets import Fabric, GpuPart, GpuReset, MigInstance, OnGpu
 
 # Both let go of a GPU when it is reset.
-_COOPERATIVE = FABRIC_PROGRAM, "nvidia-persistenced"
+COOPERATIVE = FABRIC_PROGRAM, "nvidia-persistenced"
 _WHOLE = "the GPU"
 _MODESET = "/sys/module/nvidia_drm/parameters/modeset"
 
@@ -39,14 +39,14 @@ class Holders:
 
 
 def workloads(host: Host, context: Context) -> Iterator[Workload]:
-    for card in _once_drained(host, context):
+    for card in once_drained(host, context):
         for user in card.users:
             consent = "kill" if user.killable else None
             yield Workload(user.label, user.label, (_part(card, user),), consent)
 
 
 def read_holders(host: Host, context: Context, targets: Sequence[Target]) -> Holders:
-    cards = _once_drained(host, context)
+    cards = once_drained(host, context)
     resets = of_type(GpuReset, targets)
     if not resets:
         return Holders(cards)
@@ -57,7 +57,7 @@ def read_holders(host: Host, context: Context, targets: Sequence[Target]) -> Hol
         for each in resets
         if each.card.gpu.identity
         for process in host.holders(gpu_node(each.card.gpu.identity.minor))
-        if process.name not in _COOPERATIVE
+        if process.name not in COOPERATIVE
         and not pause.ends(host, process)
         and not ends_with_drain(process, slurm, context)
     ]
@@ -87,7 +87,7 @@ def answer(found: Holders, context: Context, plan: ResourcePlan) -> Answer:
     return Answer(tuple(blockers), before=tuple(kills))
 
 
-def _once_drained(host: Host, context: Context) -> tuple[Card, ...]:
+def once_drained(host: Host, context: Context) -> tuple[Card, ...]:
     cards, slurm = read_known_cards(host, context), read_slurm(host, context)
     return tuple(
         replace(

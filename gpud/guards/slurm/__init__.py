@@ -8,7 +8,7 @@ from gpud.core.context import Context
 from gpud.core.guards import Guard, Judge
 from gpud.core.targets import Target
 from gpud.host.base import Host
-from gpud.system.targets import DirectoryAccounts, Fabric, OnGpu, OnMount, SlurmJobs
+from gpud.system.targets import DirectoryAccounts, Fabric, OnGpu, OnMount, SlurmJobs, WholeNode
 
 
 def _read(host: Host, context: Context, targets: Sequence[Target]) -> Judge:
@@ -17,4 +17,4 @@ def _read(host: Host, context: Context, targets: Sequence[Target]) -> Judge:
     return read(host, context, targets)
 
 
-GUARD = Guard((OnGpu, Fabric, OnMount, SlurmJobs, DirectoryAccounts), _read)
+GUARD = Guard((OnGpu, Fabric, OnMount, SlurmJobs, DirectoryAccounts, WholeNode), _read)

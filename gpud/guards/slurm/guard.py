@@ -39,6 +39,7 @@ from gpud.system.targets import (
     OnGpu,
     OnMount,
     SlurmJobs,
+    WholeNode,
 )
 from gpud.system.wording import abridged
 from gpud.system.writing import backup_path
@@ -62,7 +63,7 @@ class Disruption:
 def read(host: Host, context: Context, targets: Sequence[Target]) -> Judge:
     any_job = any(isinstance(target, OnMount | SlurmJobs | DirectoryAccounts) for target in targets)
     jobs = jobs_here(host, context) if any_job else ()
-    if not any(isinstance(target, OnGpu | Fabric) for target in targets):
+    if not any(isinstance(target, OnGpu | Fabric | WholeNode) for target in targets):
         return partial(_keeping_jobs, jobs)
     slurm = read_slurm(host, context)
     layouts = []
@@ -102,6 +103,8 @@ class _GpuJudge:
 
     def answer(self, plan: ResourcePlan) -> Answer:
         context, slurm = self.context, self.slurm
+        if WholeNode() in plan.targets:
+            return self._whole_node(plan)
         disruption = _disruption(plan.targets, slurm, context)
         if disruption is None:
             return self._restoring(plan)
@@ -122,6 +125,15 @@ class _GpuJudge:
             return replace(answer, after=tuple(after), warnings=outlook.warnings)
         # A change that would leave the node drained for good does not begin.
         return replace(answer, after=tuple(after)).also(outlook)
+
+    def _whole_node(self, plan: ResourcePlan) -> Answer:
+        slurm, why = self.slurm.for_whole_node(), "every job would end with the node"
+        if slurm.node is None:
+            blocker = _without_controller(Disruption(why, True, False), slurm, self.context)
+            return Answer((blocker,) if blocker else ())
+        drain = Drain(slurm.node, slurm, self.context, whole_node=True)
+        after = tuple(self._back_into_service(drain, registers=False))
+        return replace(drained_for(plan, drain, why, registers=False), after=after)
 
     def _expected_write(self, path: str, plan: ResourcePlan) -> Step:
         step = write_gres_conf(path, Expected(), self.edits)

@@ -7,6 +7,8 @@ import re
 from gpud.system.packages.model import Package
 
 DRIVER_VERSION = re.compile(r"[3-9]\d\d\.\d{1,3}(\.\d{1,3})?")
+# From this branch on, Fabric Manager has a version of its own, and a library follows the driver.
+OWN_VERSION_FROM = 620
 
 _NAME = re.compile(
     r"(lib|kmod-|firmware-|xserver-xorg-video-|xorg-x11-)?nvidia(-.*)?"
@@ -16,6 +18,10 @@ _COMPANION = re.compile(r"nvidia-(fabric-?manager|imex).*|libnvidia-(nscq|fmdrv)
 _PREBUILT = re.compile(r"linux-(modules|objects)-nvidia-\d{3}(-.*)?")
 # Ubuntu gives these a driver's version, and keeps them at it whatever the driver.
 _TOOL = re.compile(r"nvidia-(settings|modprobe|xconfig)|libxnvctrl.*")
+
+
+def branch_of(version: str) -> int:
+    return int(version.partition(".")[0])
 
 
 def is_driver_part(package: Package) -> bool:

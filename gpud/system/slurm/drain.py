@@ -33,9 +33,10 @@ from gpud.system.waits import seconds_between
 from gpud.system.wording import abridged
 
 REASON = "gpud-reconcile: changing the GPUs"
+_KEPT = "gpud-reconcile: stays drained: "
 # Slurm appends these to a reason. UNDRAIN leaves the DOWN that comes with some of them.
 _APPENDED = "Not responding|Node unexpectedly rebooted|reboot (issued|complete|timed out)"
-_OUR_REASON = re.compile(rf"{re.escape(REASON)}( : ({_APPENDED}))*")
+_OUR_REASON = re.compile(rf"{re.escape(REASON)}( : ({_APPENDED}))*|{_KEPT}.*")
 # Slurm's own words for a registration with the wrong number of a GRES.
 _COUNTS = "reported lower than configured|too low|changed and jobs are using them"
 _COUNT_REASON = re.compile(rf"gres/\S+ count ({_COUNTS}) \(\d+ (<|!=) \d+\)( : ({_APPENDED}))*")
@@ -48,10 +49,15 @@ class Drain:
     node: SlurmNode
     slurm: Slurm
     context: Context
+    whole_node: bool = False
 
     @cached_property
     def needs(self) -> list[PendingUndrain]:
         return self.context.ledger.find_all(PendingUndrain, RESOURCE)
+
+    @property
+    def is_for_whole_node(self) -> bool:
+        return self.whole_node or any(need.whole_node for need in self.needs)
 
     @cached_property
     def since(self) -> Mark:
@@ -69,6 +75,7 @@ class Drain:
             since=since.time,
             boot=since.boot,
             monotonic=since.monotonic,
+            whole_node=self.is_for_whole_node,
         )
 
     @property
@@ -133,7 +140,8 @@ def drained_for(plan: ResourcePlan, drain: Drain, why: str, *, registers: bool) 
         )
     needs = (CanReturnToService(),) if registers else ()
     first = replace(first, subject=_own_purpose(plan.resource), needs=needs)
-    consented = all(step.consents <= drain.context.allow for step in (first, *plan.steps))
+    allow = drain.context.allow | plan.consented
+    consented = all(step.consents <= allow for step in (first, *plan.steps))
     # A daemon with fewer consents must not lift the drain under an `apply` that waits.
     if not jobs or not (drain.under_way or (drain.foreign and consented)):
         return Answer(first=(first,))
@@ -168,6 +176,19 @@ def restart_slurmd(effect: Effect | Expected) -> Step:
 def undrain(effect: Effect | Expected) -> Step:
     reason = "gpud drained it"
     return Step(RESOURCE, "undrain-node", "undrain this node", reason, effect, disrupts=())
+
+
+def saying_why(drain: Drain, cause: str, *, is_final: bool) -> tuple[Step, ...]:
+    """Puts the cause where `sinfo -R` shows it.
+
+    A reason that Slurm has overwritten may have been a person's, so that drain is left to a person.
+    """
+    words = " ".join(re.sub(r"[^\w.,:;()/ -]", " ", cause, flags=re.ASCII).split())[:160].strip()
+    reason = f"{_KEPT}{words}" if drain.ours else f"{words} (gpud; resume it by hand)"
+    if not (drain.ours or is_final) or drain.node.reason.startswith(reason):
+        return ()
+    told = "name-cause", "give the cause as the reason of the drain", cause
+    return (Step(RESOURCE, *told, _Reword(drain.node, reason), disrupts=(), routine=True),)
 
 
 def _check(resource: str, drain: Drain, reason: str, registers: bool) -> Step:
@@ -281,16 +302,30 @@ class RestartSlurmd:
 
 
 @dataclass(frozen=True)
+class _Reword:
+    node: SlurmNode
+    reason: str
+
+    def run(self, host: Host) -> None:
+        node = _read(host, self.node)
+        if "DRAIN" in node.flags and node.reason == self.node.reason:
+            _update(host, self.node, "State=DRAIN", f"Reason={self.reason}")
+
+
+@dataclass(frozen=True)
 class Undrain:
     node: SlurmNode
+    rebooted: bool = False
+    """Slurm sets a node DOWN that has rebooted without being told to, or has been away for long."""
 
     def run(self, host: Host) -> None:
         node = _read(host, self.node)
         if node.rebooting:
             raise HostError("Slurm is now to reboot this node, which stays drained", "apply again")
         if "DRAIN" in node.flags and node.reason == self.node.reason:
-            # RESUME would also clear DOWN, which is not gpud's.
-            _update(host, self.node, "State=UNDRAIN")
+            # RESUME also clears DOWN, which is gpud's only if gpud has rebooted the node.
+            is_down_by_us = self.rebooted and "DOWN" in node.flags
+            _update(host, self.node, "State=RESUME" if is_down_by_us else "State=UNDRAIN")
 
 
 def _read(host: Host, known: SlurmNode) -> SlurmNode:

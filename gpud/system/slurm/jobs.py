@@ -47,6 +47,10 @@ class Slurm:
     holdings: Mapping[Job, Sequence[Device]] = field(default_factory=dict)
     """The jobs that were given GPUs. No devices where Slurm does not tell which."""
 
+    def for_whole_node(self) -> Slurm:
+        """Every job holds up a reboot."""
+        return replace(self, jobs=(*self.jobs, *self.without_gpus), without_gpus=())
+
     def name_jobs(self) -> str:
         held = {job.name: devices for job, devices in self.holdings.items()}
         return abridged(

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+from gpud.core.addresses import kind_of
 from gpud.core.clock import Mark
 from gpud.core.context import Context
 from gpud.core.records import Pending, Record, Stored
+from gpud.core.steps import Step
 from gpud.system.slurm.spec import RESOURCE, settings
 from gpud.system.waits import stored_mark
 from gpud.system.writing import digest
@@ -45,6 +49,8 @@ class PendingUndrain(Pending):
     since: float
     boot: str = ""
     monotonic: float | None = None
+    whole_node: bool = False
+    """It waits for the jobs without a GPU too, and the node may be rebooted under it."""
 
     @property
     def began(self) -> Mark:
@@ -53,6 +59,18 @@ class PendingUndrain(Pending):
     @classmethod
     def fields_of_note(cls, note: str) -> Stored:
         return {"since": note}
+
+
+def leaving_the_drain(step: Step, resource: str, context: Context) -> Step:
+    """The resource is done with the drain, even if it stays failed. Slurm's kind then lifts it."""
+    needs = context.ledger.find_all(PendingUndrain, RESOURCE)
+    own = [need for need in needs if kind_of(need.subject) == resource]
+    passed_on = [need.model_copy(update={"subject": RESOURCE}) for need in own[:1]]
+    return replace(
+        step,
+        schedules=(*step.schedules, *passed_on),
+        completes=(*step.completes, *(need.id for need in own)),
+    )
 
 
 class PendingSlurmdRestart(Pending):

@@ -1,9 +1,24 @@
-"""The driver and the GPUs themselves, which only `gpud doctor` looks at."""
+"""The GPU driver: its packages, a change of them through a reboot, and doctor's checks."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
+from gpud.core.context import Context
 from gpud.core.faults import Check
 from gpud.core.kind import Kind
+from gpud.core.steps import ResourcePlan
+from gpud.host.base import Host
+from gpud.system.gpu.driver_spec import DriverEntry
+
+
+def _propose(host: Host, context: Context) -> Iterable[ResourcePlan]:
+    from gpud.kinds.gpu.driver import plan, probe, progress, under_way
+    from gpud.system.gpu.driver_records import change_under_way
+
+    if change := change_under_way(context):
+        return under_way.plan(progress.probe(host, context, change), context)
+    return plan.plan(probe.probe(host, context), context)
 
 
 def _checks() -> dict[str, tuple[Check, ...]]:
@@ -12,4 +27,4 @@ def _checks() -> dict[str, tuple[Check, ...]]:
     return {"driver": checks.DRIVER_CHECKS, "gpu": checks.CHECKS}
 
 
-KIND = Kind("driver", checks=_checks, rank=10)
+KIND = Kind("driver", (DriverEntry,), _propose, checks=_checks, rank=10)

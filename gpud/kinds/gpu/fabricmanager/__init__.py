@@ -12,6 +12,7 @@ from gpud.core.steps import ResourcePlan
 from gpud.core.store import Store
 from gpud.host.base import Host
 from gpud.kinds.gpu.fabricmanager.spec import FabricManagerEntry
+from gpud.system.conditions import DriverUsable
 
 
 def _propose(host: Host, context: Context) -> Iterable[ResourcePlan]:
@@ -47,5 +48,6 @@ KIND = Kind(
     checks=_checks,
     export=_export,
     prepare=_prepare,
+    waits_for=DriverUsable(),
     rank=30,
 )

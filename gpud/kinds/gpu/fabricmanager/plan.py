@@ -21,6 +21,7 @@ from gpud.kinds.gpu.fabricmanager.spec import CONFIG_FILE, RESOURCE, UNIT_COPY, 
 from gpud.kinds.gpu.fabricmanager.wanted import Wanted
 from gpud.system.conditions import FabricManaged, GpusChanged, ModuleLoaded
 from gpud.system.declared_files import once_written
+from gpud.system.gpu.driver_records import change_under_way
 from gpud.system.gpu.fabric import RESET, START, Lifecycle
 from gpud.system.gpu.switches import Switches
 from gpud.system.modules import PORT_DRIVER, is_declared, loading, unlisting
@@ -46,7 +47,9 @@ def plan(found: Observed | None, context: Context) -> list[ResourcePlan]:
     wanted = Wanted(entry, found, context)
     planner = _Planner(wanted, found, Lifecycle(found.service.unit, found.cards, context), context)
     is_recorded = RESOURCE in context.ledger.records
-    if entry or wanted.lines_put_back or (wanted.puts_back and is_recorded):
+    # A change of the driver that is taken back has stopped it, whether or not the file has it.
+    is_owed = planner.life.start_pending and change_under_way(context) is not None
+    if entry or is_owed or wanted.lines_put_back or (wanted.puts_back and is_recorded):
         own = planner.plan()
         if entry or not own.in_sync or context.prunes(RESOURCE):
             return [own, *wanted.orphans()]

@@ -13,6 +13,7 @@ from gpud.core.spec import Entry
 from gpud.core.steps import ResourcePlan
 from gpud.host.base import Host
 from gpud.kinds.gpu.mig.spec import MigEntry
+from gpud.system.conditions import DriverUsable
 from gpud.system.gpu.spec import GpuEntry
 
 
@@ -50,5 +51,6 @@ KIND = Kind(
     checks=_checks,
     export=_export,
     restore=_restore,
+    waits_for=DriverUsable(),
     rank=40,
 )

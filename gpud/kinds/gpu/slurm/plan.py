@@ -6,18 +6,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from gpud.core.context import Context
+from gpud.core.faults import NO_DRIVER
 from gpud.core.guards import with_answer
 from gpud.core.steps import Blocker, Condition, Expected, ResourcePlan, Step, forget
 from gpud.host.errors import HostError
-from gpud.host.nvml.errors import GPU_IS_LOST, NvmlError
+from gpud.host.nvml.errors import GPU_IS_LOST, VERSION_MISMATCH, NvmlError
 from gpud.kinds.gpu.slurm.probe import Observed
 from gpud.system.conditions import (
     CanReturnToService,
     CdiFresh,
     DrainUnneeded,
     GpusChanged,
+    NodeBack,
     Readable,
 )
+from gpud.system.gpu.driver_records import change_under_way, why_drained
+from gpud.system.gpu.driver_spec import DriverEntry
 from gpud.system.slurm.controller import SlurmGoneError
 from gpud.system.slurm.drain import (
     Drain,
@@ -25,6 +29,7 @@ from gpud.system.slurm.drain import (
     Undrain,
     drained_for,
     restart_slurmd,
+    saying_why,
     undrain,
     write_gres_conf,
 )
@@ -38,6 +43,8 @@ from gpud.system.slurm.records import (
 )
 from gpud.system.slurm.spec import RESOURCE, SlurmEntry, is_cached, settings
 from gpud.system.writing import Replace, backup_path, digest
+
+_FOR_THE_DRIVER_TO_MEND = *NO_DRIVER, VERSION_MISMATCH
 
 
 def plan(found: Observed, context: Context) -> list[ResourcePlan]:
@@ -55,6 +62,8 @@ def plan(found: Observed, context: Context) -> list[ResourcePlan]:
     if found.slurm.node is None:
         return [base]
     drain = Drain(found.slurm.node, found.slurm, context)
+    if drain.under_way and (cause := why_drained(context)) is not None:
+        return [_kept_for_the_driver(base, drain, cause)]
     # A run that leaves out what the drain is for cannot tell whether it is still needed.
     causes = [need.subject for need in drain.needs]
     if left_out := [each for each in causes if not context.selection.includes(each)]:
@@ -70,6 +79,15 @@ def plan(found: Observed, context: Context) -> list[ResourcePlan]:
     return [_in_turn(own, drain)]
 
 
+def _kept_for_the_driver(base: ResourcePlan, drain: Drain, cause: str) -> ResourcePlan:
+    if not cause:
+        wait = Blocker("the node stays drained for the driver", "see `gpud driver`", waiting=True)
+        return replace(base, blockers=(wait,))
+    blocker = Blocker(f"the node stays drained: {cause}", "see `gpud driver`")
+    is_final = change_under_way(drain.context) is None and not drain.node.invalid
+    return replace(base, steps=saying_why(drain, cause, is_final=is_final), blockers=(blocker,))
+
+
 def _in_turn(own: ResourcePlan, drain: Drain) -> ResourcePlan:
     needs: list[Condition] = [DrainUnneeded()]
     # A resource that cannot be read may still need the drain, for as long as a drain may last.
@@ -78,7 +96,7 @@ def _in_turn(own: ResourcePlan, drain: Drain) -> ResourcePlan:
     lost = isinstance(error, NvmlError) and error.code == GPU_IS_LOST
     if drain.seconds_left >= 0 and not lost:
         needs += [Readable(need.subject) for need in drain.needs if need.subject != RESOURCE]
-    first = replace(own.steps[0], needs=tuple(needs), after=(GpusChanged(), CdiFresh()))
+    first = replace(own.steps[0], needs=tuple(needs), after=(GpusChanged(), CdiFresh(), NodeBack()))
     return replace(own, steps=(first, *own.steps[1:]))
 
 
@@ -127,9 +145,11 @@ class _Planner:
     @property
     def _record(self) -> SlurmRecord | None:
         timeout = settings(self.context).drain_timeout
-        record = SlurmRecord(
-            outlasted=self.drain.outlasting, timeout=timeout, strays=self.found.strays
-        )
+        # A job without a GPU can outlast only a drain for the whole node, and must stay noted.
+        drain = self.drain
+        counts_all = drain.is_for_whole_node or not drain.timed_out
+        drain = replace(drain, slurm=drain.slurm.for_whole_node()) if counts_all else drain
+        record = SlurmRecord(outlasted=drain.outlasting, timeout=timeout, strays=self.found.strays)
         old = self.context.ledger.record(SlurmRecord, RESOURCE)
         if old.gres_conf and old.gres_conf == kept_gres_conf(self.context):
             lasting = {"gres_conf": old.gres_conf, "found": old.found, "written": old.written}
@@ -155,6 +175,8 @@ class _Planner:
 
     def _unreadable(self, base: ResourcePlan, error: HostError) -> ResourcePlan:
         blocker = Blocker(f"cannot count the GPUs: {error.reason}", error.fix, failed=True)
+        if isinstance(error, NvmlError) and self.context.desired.of(DriverEntry):
+            blocker = replace(blocker, failed=error.code not in _FOR_THE_DRIVER_TO_MEND)
         blocked = replace(base, blockers=(blocker,))
         # While jobs remain, the error may yet pass.
         waited = self.drain.timed_out or not self.found.slurm.jobs
@@ -267,13 +289,15 @@ class _Planner:
             return _waiting(reason, "let that finish, or interrupt it")
         if drain.ours:
             needs = tuple(need.id for need in drain.needs)
-            step = replace(undrain(Undrain(node)), remember=self._record, completes=needs)
+            effect = Undrain(node, drain.is_for_whole_node)
+            step = replace(undrain(effect), remember=self._record, completes=needs)
             return ResourcePlan(RESOURCE, (step,))
         if drain.overwritten:
+            state = "RESUME" if drain.is_for_whole_node and "DOWN" in node.flags else "UNDRAIN"
             blocker = Blocker(
                 f'Slurm has put "{node.reason}" in place of the reason of gpud\'s drain, or of '
                 "one that someone made since",
-                f"run `scontrol update NodeName={node.name} State=UNDRAIN`, or set "
+                f"run `scontrol update NodeName={node.name} State={state}`, or set "
                 "reclaim_drain = true in [slurm]",
             )
             return ResourcePlan(RESOURCE, blockers=(blocker,))

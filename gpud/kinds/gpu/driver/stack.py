@@ -1,0 +1,141 @@
+"""The driver's packages, and what each is called at another version."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gpud.host.base import Host
+from gpud.system.gpu.driver_spec import Modules
+from gpud.system.packages import nvidia
+from gpud.system.packages.model import Manager, Package
+
+_PATTERNS = "*nvidia*", "cuda-drivers*", "libnvsdm*", "libxnvctrl*", "libcuda1", "libnvcuvid1"
+_BRANCH = re.compile(r"-[3-9]\d\d(?=-|$)")
+_HAS_MODULES = re.compile(r"nvidia-(kernel-(open-)?)?dkms.*|kmod-nvidia.*|linux-modules-nvidia.*")
+_FABRIC_MANAGER = re.compile(r"nvidia-fabric-?manager(-\d+)?")
+# The proprietary modules' name, and the open ones'.
+_PAIRS = (
+    ("cuda-drivers", "nvidia-open"),
+    ("kmod-nvidia-latest-dkms", "kmod-nvidia-open-dkms"),
+    ("nvidia-kernel-dkms", "nvidia-kernel-open-dkms"),
+)
+
+
+@dataclass(frozen=True)
+class Stack:
+    parts: tuple[Package, ...]
+    followers: tuple[Package, ...]
+    """The companions, and those tools that are at the parts' version."""
+
+    @classmethod
+    def of(cls, packages: Iterable[Package]) -> Stack:
+        every = sorted(packages)
+        parts = tuple(filter(nvidia.is_driver_part, every))
+        versions = {each.upstream for each in parts}
+        followers = [
+            each
+            for each in every
+            if (nvidia.is_companion(each) and not _has_own_version(each, versions))
+            or (nvidia.is_tool(each) and each.upstream in versions)
+        ]
+        return cls(parts, tuple(followers))
+
+    @property
+    def packages(self) -> tuple[Package, ...]:
+        return *self.parts, *self.followers
+
+    @property
+    def version(self) -> str | None:
+        """None if there is no driver, or a mixture."""
+        versions = {each.upstream for each in self.parts if not nvidia.is_prebuilt(each)}
+        return versions.pop() if len(versions) == 1 else None
+
+    @property
+    def with_modules(self) -> list[Package]:
+        return [each for each in self.parts if has_modules(each.name)]
+
+    @property
+    def modules(self) -> Modules | None:
+        if not self.with_modules:
+            return None
+        return "open" if any("-open" in each.name for each in self.with_modules) else "proprietary"
+
+    @property
+    def uses_dkms(self) -> bool:
+        return any("dkms" in each.name for each in self.with_modules)
+
+    @property
+    def to_hold(self) -> list[Package]:
+        """Prebuilt modules must be free to follow the kernel. What they depend on is held."""
+        return [each for each in self.packages if not nvidia.is_prebuilt(each)]
+
+    def strays(self, version: str) -> list[Package]:
+        """Those that belong to another driver."""
+        return [each for each in self.packages if not belongs_to(each, version)]
+
+
+def read_stack(host: Host, manager: Manager) -> Stack:
+    return Stack.of(manager.installed(host, *_PATTERNS))
+
+
+def has_modules(name: str) -> bool:
+    return bool(_HAS_MODULES.fullmatch(name))
+
+
+def is_fabric_manager(name: str) -> bool:
+    return bool(_FABRIC_MANAGER.fullmatch(name))
+
+
+def belongs_to(package: Package, version: str) -> bool:
+    if nvidia.is_prebuilt(package):
+        return f"-nvidia-{nvidia.branch_of(version)}-" in f"{package.name}-"
+    return package.upstream == version
+
+
+def successors(package: Package, version: str, modules: Modules) -> list[str]:
+    """The likeliest first. NVIDIA has dropped the branch from its names, and Ubuntu has not."""
+    name, colon, architecture = package.name.partition(":")
+    branch = f"-{nvidia.branch_of(version)}"
+    if package.upstream and package.upstream in name:
+        names = [name.replace(package.upstream, version)]
+    elif _BRANCH.search(name):
+        names = [_BRANCH.sub(branch, name, count=1), _BRANCH.sub("", name, count=1)]
+    else:
+        names = [name, f"{name}{branch}", name.replace("-open", f"{branch}-open")]
+    if is_fabric_manager(name):
+        names += [f"nvidia-fabricmanager{branch}", "nvidia-fabricmanager", "nvidia-fabric-manager"]
+    names = [each for name in names for each in _with_modules(name, modules)]
+    return [f"{each}{colon}{architecture}" for each in dict.fromkeys(names)]
+
+
+def whole_drivers(version: str, modules: Modules) -> list[str]:
+    """For a node that has none: Ubuntu's server series, and then NVIDIA's names."""
+    ours = f"nvidia-driver-{nvidia.branch_of(version)}"
+    if modules == "open":
+        theirs = f"nvidia-open-{nvidia.branch_of(version)}"
+        return [f"{ours}-server-open", f"{ours}-open", theirs, "nvidia-open"]
+    return [f"{ours}-server", f"cuda-drivers-{nvidia.branch_of(version)}", "cuda-drivers", ours]
+
+
+def _with_modules(name: str, modules: Modules) -> list[str]:
+    """A library has one name for both sorts of modules, and nothing in that name says so."""
+    for closed, opened in _PAIRS:
+        for stem in (closed, opened):
+            if name == stem or _BRANCH.fullmatch(name.removeprefix(stem)):
+                return [name.replace(stem, opened if modules == "open" else closed)]
+    plain = name.replace("-open", "")
+    if modules == "proprietary" or "opencl" in name:
+        return [name if "opencl" in name else plain]
+    opened = re.sub(r"-[3-9]\d\d(-server)?(?=-|$)|$", r"\g<0>-open", plain, count=1)
+    if "-open" in name or has_modules(name):
+        return [name if "-open" in name else opened]
+    return [opened, plain]
+
+
+def _has_own_version(package: Package, versions: set[str]) -> bool:
+    if not is_fabric_manager(package.name):
+        return False
+    drivers = filter(nvidia.DRIVER_VERSION.fullmatch, versions)
+    return any(nvidia.branch_of(each) >= nvidia.OWN_VERSION_FROM for each in drivers)
