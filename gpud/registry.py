@@ -12,7 +12,7 @@ from gpud.guards import slurm as jobs
 from gpud.host.base import Host
 from gpud.kinds.data import conda
 from gpud.kinds.gpu import driver, fabricmanager, mig, slurm
-from gpud.kinds.os import file, kernel_module, ldap, sysctl, unit
+from gpud.kinds.os import file, kernel_module, ldap, package, sysctl, unit
 from gpud.kinds.storage import cachefilesd, iscsi, mount
 
 
@@ -26,6 +26,8 @@ REGISTRY = Registry(
     kinds=(
         driver.KIND,
         file.KIND,
+        # After the files, so that a service starts with its declared settings.
+        package.KIND,
         kernel_module.KIND,
         sysctl.KIND,
         mount.KIND,

@@ -19,7 +19,7 @@ CONSENTS = {
     "drain": "drain this node in Slurm, wait for its jobs, and undrain it",
     "containers": "restart containers bound to changed devices, or reload systemd under them",
     "kill": "end the processes that the plan lists",
-    "packages": "install and hold system packages",
+    "packages": "install, remove and hold system packages, and refresh their lists",
     "reboot": "reboot this node, which ends everything that runs on it",
     "prune": "remove or forget orphans, and remove old builds of envs",
 }

@@ -10,7 +10,7 @@ from urllib.parse import quote
 from gpud.host.base import Completed
 from gpud.sim.machine import Machine, Program
 from gpud.sim.package_db import JOURNAL, Change, Database, UnsolvableError
-from gpud.sim.package_model import SimPackage
+from gpud.sim.package_model import SimPackage, version_key
 
 _LISTS = "/var/lib/apt/lists"
 _INTERRUPTED = (
@@ -79,7 +79,7 @@ def apt_get(machine: Machine, args: Sequence[str]) -> Completed:
         return Completed(100, stderr=f"E: {error.args[0]}\n")
     changed = {name for name, _, _ in changes}
     half_done = database.packaging.half_done
-    again = [each for each in install if "--reinstall" in args or each.name in half_done]
+    again = [each for each in install if each.name in half_done]
     changes += [(e.name, e.version, e.version) for e in (*again, *half) if e.name not in changed]
     if "--simulate" in args:
         return Completed(0, _told(database, changes))
@@ -119,6 +119,8 @@ def apt_mark(machine: Machine, args: Sequence[str]) -> Completed:
 def dpkg(machine: Machine, args: Sequence[str]) -> Completed:
     if args[0] == "--print-architecture":
         return Completed(0, "amd64\n")
+    if args[0] == "--compare-versions":
+        return Completed(0 if version_key(args[1]) > version_key(args[3]) else 1)
     database, state = Database(machine), machine.state
     if JOURNAL in state.files:
         machine.mutate("replay journal", state.files.__delitem__, JOURNAL)

@@ -17,7 +17,9 @@ AS_SHIPPED = (
 def start(machine: Machine) -> str:
     """The unit's state afterwards."""
     running = any(process.name == "cachefilesd" for process in machine.state.processes)
-    if running or "RUN=yes" not in (machine.text(SWITCH) or "").split("\n"):
+    # Only Debian's init script has a switch.
+    has_switch = machine.state.package_manager != "dnf"
+    if running or (has_switch and "RUN=yes" not in (machine.text(SWITCH) or "").split("\n")):
         return "active"
     folder = folder_if_accepted(machine.text(CONFIG) or "")
     if folder not in machine.state.files:

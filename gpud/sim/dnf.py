@@ -9,7 +9,7 @@ from typing import Any
 from gpud.host.base import Completed
 from gpud.sim.machine import Machine, Program
 from gpud.sim.package_db import Change, Database, UnsolvableError
-from gpud.sim.package_model import SimPackage
+from gpud.sim.package_model import SimPackage, version_key
 
 _VERSION_LOCKS = "/etc/dnf/plugins/versionlock.list"
 _LIST = "/var/cache/dnf/example-0123456789abcdef/repodata/primary.xml.gz"
@@ -22,6 +22,9 @@ class _RefusalError(Exception):
 def rpm(machine: Machine, args: Sequence[str]) -> Completed:
     state, database = machine.state, Database(machine)
     words = [word for word in args if not word.startswith("-")]
+    if args[0] == "--eval":
+        one, other = map(version_key, args[1].split('"')[1::2])
+        return Completed(0, f"{(one > other) - (one < other)}\n")
     if args[0] == "-qa":
         rows = [
             f"{name} x86_64 {version.rpartition(':')[0] or 0} {version.rpartition(':')[2]} 1\n"

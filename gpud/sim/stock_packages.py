@@ -44,7 +44,7 @@ def _catalogue(manager: str) -> tuple[SimPackage, ...]:
             name=names.get(each.name, each.name),
             depends=tuple(names.get(word, word) for word in each.depends),
         )
-        for each in (*_programs(), *_services(), *_tools())
+        for each in (*_programs(), *_services(), *_tools(manager))
     )
 
 
@@ -75,18 +75,19 @@ def _services() -> Iterator[SimPackage]:
         yield SimPackage("slurmd", version, units=(slurm.SLURMD,))
 
 
-def _tools() -> Iterator[SimPackage]:
+def _tools(manager: str) -> Iterator[SimPackage]:
+    login = iscsi.UNIT if manager == "apt" else "iscsi.service"
+    switch = {cachefilesd.SWITCH: "#RUN=yes\n"} if manager == "apt" else {}
     yield SimPackage("rpcbind", "1.2.6-2")
     yield _with_program(SimPackage("nfs-common", "1:2.6.1-1", ("rpcbind",)), "mount.nfs")
     for version in ("2.1.5-1", "2.1.8-1"):
-        files = _unit_file(iscsi.UNIT) | {"/etc/init.d/open-iscsi": "#!/bin/sh\n"}
-        package = SimPackage("open-iscsi", version, files=files, units=(iscsi.UNIT,))
+        package = SimPackage("open-iscsi", version, files=_unit_file(login), units=(login,))
         yield _with_program(package, "iscsiadm")
     yield SimPackage(
         "cachefilesd",
         "0.10.10-0.3",
         files=_unit_file(cachefilesd.UNIT) | {"/etc/init.d/cachefilesd": "#!/bin/sh\n"},
-        conffiles={cachefilesd.CONFIG: cachefilesd.AS_SHIPPED, cachefilesd.SWITCH: "#RUN=yes\n"},
+        conffiles={cachefilesd.CONFIG: cachefilesd.AS_SHIPPED, **switch},
         units=(cachefilesd.UNIT,),
         configure=_make_cache_folder,
     )
@@ -94,7 +95,8 @@ def _tools() -> Iterator[SimPackage]:
     yield SimPackage("sssd-common", "2.6.3-1", files={unit: ldap.FILES[unit]}, units=(ldap.SSSD,))
     yield SimPackage("sssd-ldap", "2.6.3-1", ("sssd-common",), files={ldap.BACK_END: ""})
     yield SimPackage("libnss-sss", "2.6.3-1")
-    yield SimPackage("libpam-sss", "2.6.3-1")
+    stack = {ldap.ACCOUNT_STACK: ldap.FILES[ldap.ACCOUNT_STACK]}
+    yield SimPackage("libpam-sss", "2.6.3-1", files=stack)
     yield SimPackage("ldap-utils", "2.5.16-1", files={ldap.LDAPSEARCH: ""})
 
 

@@ -10,8 +10,9 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from gpud.core.context import Context
-from gpud.core.spec import Entry, Finding, Keyword, shown
+from gpud.core.spec import Finding, Keyword, shown
 from gpud.host.base import Host
+from gpud.system.packages.spec import ToolUser
 from gpud.system.paths import absolute_path
 from gpud.system.systemd.dropins import UNIT_FOLDER
 
@@ -60,7 +61,7 @@ _Percent = Annotated[
 ]
 
 
-class CacheEntry(Entry):
+class CacheEntry(ToolUser):
     """cachefilesd, set up and caching. Keys that are left out stay as its file has them."""
 
     section = "cachefilesd"
@@ -94,6 +95,9 @@ class CacheEntry(Entry):
 
     def running_units(self) -> list[str]:
         return [UNIT] if self.state == "running" else []
+
+    def tool(self) -> tuple[str, str] | None:
+        return (self.section, "cachefilesd") if self.state == "running" else None
 
     def claims(self) -> list[str]:
         return [UNIT, DROP_IN, CONFIG, SWITCH]

@@ -10,7 +10,9 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
-from gpud.core.spec import TEXTS, Entry, Finding, Flag, Keyword, Table, listed, shown
+from gpud.core.addresses import address
+from gpud.core.spec import TEXTS, Finding, Flag, Keyword, Table, listed, shown
+from gpud.system.packages.spec import ToolUser
 from gpud.system.paths import AbsolutePath
 
 ROOTS = "/etc/iscsi", "/var/lib/iscsi"
@@ -108,7 +110,7 @@ class Chap(Table):
     mutual_secret_file: AbsolutePath | None = None
 
 
-class IscsiEntry(Entry):
+class IscsiEntry(ToolUser):
     """Logins to one iSCSI target."""
 
     section = "iscsi"
@@ -132,6 +134,9 @@ class IscsiEntry(Entry):
             yield Finding("chap", "mutual CHAP needs both mutual_user and mutual_secret_file")
         if (self.interface, self.transport) in (("iser", "tcp"), ("default", "iser")):
             yield Finding("interface", "it contradicts `transport`; remove it")
+
+    def tool(self) -> tuple[str, str] | None:
+        return None if self.state == "absent" else (address("iscsi", self.name), "iscsi")
 
     def edits(self) -> list[str]:
         return [f"{root}/nodes/{self.target}" for root in ROOTS]

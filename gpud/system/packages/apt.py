@@ -83,6 +83,9 @@ class Apt:
         found = re.findall(r"(?m)^\s*(\S+) \|\s*(\S+) \|.*Packages$", listing)
         return [Package(name, version) for name, version in dict.fromkeys(found) if name in names]
 
+    def is_newer(self, host: Host, version: str, than: str) -> bool:
+        return host.run(["dpkg", "--compare-versions", version, "gt", than], 60).status == 0
+
     def simulate(self, host: Host, request: Request) -> Transaction:
         there = {row.package.name: row.package for row in _rows(host)}
         words = [
@@ -179,8 +182,6 @@ class Apt:
         if folder:
             words = [*_WITHOUT_LISTS, *paths_in(self.downloaded(host, folder), coming, folder)]
         words += [f"{each.name}-" for each in transaction if each.new is None]
-        if any(each.old == each.new for each in transaction):
-            words.append("--reinstall")
         now = _simulated(host, words)
         if {*now} != {*transaction}:
             raise moved_on(transaction, now)

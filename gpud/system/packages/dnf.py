@@ -61,6 +61,10 @@ class Dnf:
         found = _ask(host, "offered", names=names) if names else []
         return [*dict.fromkeys(Package(*each) for each in found)]
 
+    def is_newer(self, host: Host, version: str, than: str) -> bool:
+        order = f'%{{lua:print(rpm.vercmp("{version}", "{than}"))}}'
+        return host.run(["rpm", "--eval", order], 60).stdout.strip() == "1"
+
     def simulate(self, host: Host, request: Request) -> Transaction:
         held = [each.name for each in _rows(host) if each.held]
         locked = [name for name in request.names if _locks_of(name, _locks(host))]

@@ -78,6 +78,8 @@ class Manager(Protocol):
     def offered(self, host: Host, *names: str) -> list[Package]:
         """Each version that a repository has under exactly these names, the newest first."""
 
+    def is_newer(self, host: Host, version: str, than: str) -> bool: ...
+
     def simulate(self, host: Host, request: Request) -> Transaction:
         """Raises `UnsolvableError`."""
 

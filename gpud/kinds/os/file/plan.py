@@ -19,6 +19,7 @@ from gpud.system.conditions import AccountsResolve, PathExists, UnitConfigured, 
 from gpud.system.digests import keyed
 from gpud.system.filesystems import declared_mounts, is_within, missing_mounts, on_its_mount
 from gpud.system.originals import Original, Value, inherited, inherited_then, noted, only
+from gpud.system.packages.arrivals import over_arrivals
 from gpud.system.systemd import steps as units
 from gpud.system.systemd.actions import RELOAD
 from gpud.system.systemd.dropins import UNIT_FOLDER
@@ -43,7 +44,7 @@ def plan(observed: Observed, context: Context) -> Iterator[ResourcePlan]:
         # What a rollback puts back is on the mount that is there now, even if that is to change.
         if entry or not context.puts_back(resource):
             own = on_its_mount(own, path, observed.mounts, context)
-        yield _with_units(own, path, observed, context)
+        yield over_arrivals(_with_units(own, path, observed, context), observed.arrived)
 
 
 def _declared(place: Place, entry: FileEntry) -> ResourcePlan:
@@ -183,7 +184,7 @@ def _with_units(own: ResourcePlan, path: str, observed: Observed, context: Conte
         unit.name
         for unit in concerned
         if entry and unit.name in entry.restart and not unit.exists
-        if f"{UNIT_FOLDER}/{unit.name}" not in observed.declared
+        if f"{UNIT_FOLDER}/{unit.name}" not in observed.declared and not observed.units_may_come
     ]
     warnings = tuple(f"{resource}: there is no unit {name} to restart" for name in unknown)
     return own.then(pending, ResourcePlan(resource, warnings=warnings))

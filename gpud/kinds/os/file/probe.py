@@ -20,6 +20,8 @@ from gpud.kinds.os.file.spec import FileEntry
 from gpud.system.digests import read_key
 from gpud.system.filesystems import Mounted, holding, read_mounts
 from gpud.system.originals import Value, way_back
+from gpud.system.packages.arrivals import arrivals
+from gpud.system.packages.coming import coming_files
 from gpud.system.secrecy import why_secret
 from gpud.system.systemd.probe import Unit, read_units, systemd_runs
 from gpud.system.systemd.steps import units_to_restart
@@ -79,6 +81,9 @@ class Observed:
     """By path, the units that a change of its content restarts."""
     closing: dict[str, int]
     """The folders that this apply may close to other users, with their modes."""
+    arrived: frozenset[str] = frozenset()
+    """The files that packages have brought in this same apply."""
+    units_may_come: bool = False
 
 
 def probe(host: Host, context: Context) -> Observed:
@@ -118,7 +123,12 @@ def probe(host: Host, context: Context) -> Observed:
     units = read_units(host, sorted(names)) if systemd else {}
     key = context.read_once(read_key, host, context.state_dir)
     closing = dict(_closing(declared, records if context.rollback else {}, context))
-    return Observed(declared, files, units, systemd, mounts, key, records, restarts, closing)
+    lacks_unit = not all(unit.exists for unit in units.values())
+    return Observed(
+        *(declared, files, units, systemd, mounts, key, records, restarts, closing),
+        arrived=context.read_once(arrivals, host, context),
+        units_may_come=lacks_unit and coming_files(host, context) is not None,
+    )
 
 
 def _read_records(

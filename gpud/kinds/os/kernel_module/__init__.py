@@ -13,9 +13,10 @@ from gpud.kinds.os.kernel_module.spec import ModuleEntry
 
 
 def _propose(host: Host, context: Context) -> Iterable[ResourcePlan]:
-    from gpud.kinds.os.kernel_module.plan import plan, probe
+    from gpud.kinds.os.kernel_module.plan import packages_for, plan, probe
 
-    return plan(probe(host, context), context)
+    modules = probe(host, context)
+    return plan(modules, packages_for(host, context, modules), context)
 
 
 def _checks() -> dict[str, tuple[Check, ...]]:

@@ -13,6 +13,7 @@ from gpud.host.base import Host
 from gpud.kinds.os.kernel_module.spec import ModuleEntry
 from gpud.system.declared_files import coming_texts
 from gpud.system.modules import Module, loading, read_modules, stays_loaded, unlisting
+from gpud.system.packages.coming import Coming, coming_files
 
 
 class ModuleRecord(Record):
@@ -26,7 +27,15 @@ def probe(host: Host, context: Context) -> dict[str, Module]:
     return read_modules(host, sorted(declared.union(recorded)), coming_texts(host, context))
 
 
-def plan(modules: dict[str, Module], context: Context) -> Iterator[ResourcePlan]:
+def packages_for(host: Host, context: Context, modules: dict[str, Module]) -> Coming | None:
+    """The transaction that may bring a module which the kernel lacks."""
+    lacking = not all(module.available for module in modules.values())
+    return coming_files(host, context) if lacking else None
+
+
+def plan(
+    modules: dict[str, Module], packages: Coming | None, context: Context
+) -> Iterator[ResourcePlan]:
     entries = {entry.name: entry for entry in context.desired.of(ModuleEntry)}
     for name, module in modules.items():
         resource, entry = address("kernel_module", name), entries.get(name)
@@ -36,6 +45,9 @@ def plan(modules: dict[str, Module], context: Context) -> Iterator[ResourcePlan]
         if entry and entry.state != "absent":
             record = record if module.loaded else ModuleRecord(loaded_by_gpud=True)
             wanted = loading(module)
+            if packages and not module.available:
+                yield packages.before(loading(replace(module, available=True)))
+                continue
             steps = tuple(replace(step, remember=record) for step in wanted.steps)
             yield replace(wanted, steps=steps, record=record)
             continue

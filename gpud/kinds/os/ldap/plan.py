@@ -25,7 +25,6 @@ from gpud.system.writing import SetAttributes, attribute_edits, backup_path
 
 _NOTHING = ResourcePlan(RESOURCE)
 _UNTRIED = "ldapsearch is not installed, so [ldap] is written untried"
-_INSTALL = "run `apt-get install sssd-ldap ldap-utils`, or `dnf install sssd-ldap openldap-clients`"
 
 
 def plan(found: Observed, context: Context) -> list[ResourcePlan]:
@@ -64,6 +63,7 @@ class _Planner:
             own = once_written(replace(own, steps=tuple(expected)), [*found.awaited])
         if not own.steps:
             return own
+        own = found.tool.before(own) if found.tool else own
         last = replace(own.steps[-1], provides=(*own.steps[-1].provides, AccountsResolve()))
         return replace(own, steps=(*own.steps[:-1], last))
 
@@ -99,8 +99,8 @@ class _Planner:
                 "leave this node out of [ldap] with `nodes`, or move that file away",
             )
             return
-        if not found.installed:
-            yield Blocker("sssd's LDAP back end is not installed", _INSTALL)
+        if found.tool and found.tool.blocker:
+            yield found.tool.blocker
             return
         yield from filter(None, [veto(found.service.unit)])
         for path, keys in found.overrides.items():
@@ -109,7 +109,8 @@ class _Planner:
         if not found.nsswitch_is_plain and local_accounts.lacking_sss(found.nsswitch):
             yield Blocker(f"another tool manages {NSSWITCH}", "run `authselect select sssd`")
         yield from local_accounts.lockouts(found.account_stacks)
-        if self.entry.allow_groups != EVERYONE:
+        # Debian's package adds sssd to PAM, and the next probe sees whether it has.
+        if self.entry.allow_groups != EVERYONE and not found.tool:
             yield from local_accounts.unenforced(found.account_stacks)
 
     def _write(self) -> ResourcePlan | None:

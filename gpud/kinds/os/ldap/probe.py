@@ -11,8 +11,9 @@ from gpud.core.steps import Blocker
 from gpud.host.base import CA_BUNDLES, FileInfo, Host
 from gpud.host.errors import DeadlineError, HostError
 from gpud.kinds.os.ldap import local_accounts, sssd_conf
-from gpud.kinds.os.ldap.spec import EVERYONE, NSSWITCH, SSSD, SSSD_CONF, LdapEntry
+from gpud.kinds.os.ldap.spec import EVERYONE, NSSWITCH, RESOURCE, SSSD, SSSD_CONF, LdapEntry
 from gpud.system.declared_files import coming_texts
+from gpud.system.packages.coming import Coming, coming_tool
 from gpud.system.packages.locks import package_manager_at_work
 from gpud.system.secrecy import why_secret
 from gpud.system.systemd.probe import Configured, read_configured, read_enablement
@@ -21,7 +22,6 @@ from gpud.system.trust import WritableByOthersError, require_private
 
 CONF_FOLDER = "/etc/sssd/conf.d"
 
-_LIBRARY_FOLDERS = "/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib64"
 _CONF_FILE = re.compile(rf"{CONF_FOLDER}/[^./][^/]*\.conf")
 _LONGEST_SECRET = 1024
 _DEADLINE = 10.0
@@ -34,7 +34,8 @@ class Observed:
     conf_text: str | None = field(repr=False)
     account_stacks: dict[str, str]
     upgrading: Blocker | None
-    installed: bool = False
+    tool: Coming | None = None
+    """The transaction that brings sssd, if that is missing."""
     can_try: bool = False
     """ldapsearch is there."""
     sssd_gid: int | None = None
@@ -74,10 +75,14 @@ def probe(host: Host, context: Context) -> Observed:
     names = [f"{CONF_FOLDER}/{name}" for name in host.listdir(CONF_FOLDER)]
     conf_d = {path: host.read_text(path) or "" for path in names if _CONF_FILE.fullmatch(path)}
     in_use = found.service.unit.active == "active" and sssd_conf.is_ours(found.conf_text)
+    tool = coming_tool(host, context, RESOURCE)
+    if tool and not found.service.unit.exists:
+        unit = replace(found.service.unit, load="loaded")
+        found = replace(found, service=replace(found.service, unit=unit))
     found = replace(
         found,
-        installed=any(host.stat(f"{each}/sssd/libsss_ldap.so") for each in _LIBRARY_FOLDERS),
-        can_try=host.has_program("ldapsearch"),
+        tool=tool,
+        can_try=bool(tool) or host.has_program("ldapsearch"),
         sssd_gid=host.account_id("group", "sssd") if conf and conf.gid else None,
         overrides=_overrides(conf_d),
         services=tuple(

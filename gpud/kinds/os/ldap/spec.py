@@ -8,7 +8,8 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from gpud.core.spec import TEXTS, Entry, Finding, Keyword, listed, shown
+from gpud.core.spec import TEXTS, Finding, Keyword, listed, shown
+from gpud.system.packages.spec import ToolUser
 from gpud.system.paths import AbsolutePath, absolute_path
 
 RESOURCE = "ldap"
@@ -71,7 +72,7 @@ def _secret_path(value: object) -> str:
 _Dn = Annotated[str, BeforeValidator(_dn)]
 
 
-class LdapEntry(Entry):
+class LdapEntry(ToolUser):
     """Users and groups from an LDAP directory, through sssd. TLS is always verified."""
 
     section = RESOURCE
@@ -104,6 +105,9 @@ class LdapEntry(Entry):
 
     def running_units(self) -> list[str]:
         return [SSSD]
+
+    def tool(self) -> tuple[str, str]:
+        return RESOURCE, "sssd"
 
     def claims(self) -> list[str]:
         return [SSSD_CONF, NSSWITCH, SSSD]

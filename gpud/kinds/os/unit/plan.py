@@ -93,6 +93,8 @@ def _declared(resource: str, entry: UnitEntry, found: Observed, context: Context
         wanted = replace(wanted, why_stop=_AS_FOUND)
     settings = Settings(resource, found.service, found.dropin, wanted.dropin, context)
     own = once_written(_towards(wanted, settings, found), found.awaited)
+    if found.packages:
+        return found.packages.before(own) if own.steps else own
     ahead = UnitRecord(found=notes, found_dropin=found.dropin.original)
     own = noting(own, settings.with_run(ahead) if settings.is_run_certain else ahead, context)
     if context.puts_back(resource):

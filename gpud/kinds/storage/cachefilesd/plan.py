@@ -16,6 +16,7 @@ from gpud.system.cachefilesd import DROP_IN, UNIT, CacheEntry, cache_entry
 from gpud.system.conditions import CacheStarted, CacheStopped, IsMounted, IsUnmounted
 from gpud.system.filesystems import declared_mounts, holding, is_network, is_within, mounted_at
 from gpud.system.originals import NOT_NOTED
+from gpud.system.packages.arrivals import over_arrivals
 from gpud.system.secrecy import file_edit
 from gpud.system.systemd import actions
 from gpud.system.systemd import steps as units
@@ -26,8 +27,10 @@ from gpud.system.writing import Replace, SetAttributes, replacing
 
 def plan(observed: Observed, context: Context) -> Iterator[ResourcePlan]:
     entry = cache_entry(context)
-    if entry:
-        yield _declared(entry, observed, context)
+    if entry and observed.tool:
+        yield observed.tool.before(_running(observed, context))
+    elif entry:
+        yield over_arrivals(_declared(entry, observed, context), observed.arrived)
     elif RESOURCE in context.ledger.records and context.puts_back(RESOURCE):
         yield _as_found(observed, context)
     elif RESOURCE not in context.ledger.records or units.reload_is_pending(RESOURCE, context):
@@ -98,8 +101,6 @@ def _blocked(*blockers: Blocker) -> ResourcePlan:
 
 def _running(observed: Observed, context: Context) -> ResourcePlan:
     unit, folder = observed.found.unit, observed.folder
-    if not unit.exists:
-        return _blocked(Blocker("cachefilesd is not installed", "install cachefilesd"))
     if blocker := veto(unit):
         return _blocked(blocker)
     if folder is None:
@@ -219,9 +220,12 @@ def _config(observed: Observed, context: Context, *, must_work: bool) -> Resourc
 
 def _switch(observed: Observed, context: Context) -> ResourcePlan:
     """Only Debian's init script has one."""
-    if observed.switch is None or cachefilesd.is_switched_on(observed.switch):
+    switch, tool = observed.switch, observed.tool
+    if switch is None and tool and tool.manager and tool.manager.name == "apt":
+        switch = ""
+    if switch is None or cachefilesd.is_switched_on(switch):
         return ResourcePlan(RESOURCE)
-    text = cachefilesd.switched_on(observed.switch)
+    text = cachefilesd.switched_on(switch)
     return _switching(text, "set RUN=yes", "without it nothing starts", observed, context)
 
 
@@ -292,9 +296,11 @@ def _service(observed: Observed, context: Context, changed: bool) -> ResourcePla
     unit = observed.found.unit
     if unit.in_transition:
         return _blocked(units.waiting_for(unit))
-    if observed.active:
+    # A cache that its package has only just started holds nothing that work could miss.
+    is_fresh = changed and cachefilesd.CONFIG in observed.arrived
+    if observed.active and not is_fresh:
         return _restarting(observed, context, changed=changed)
-    if observed.daemon_runs:
+    if observed.daemon_runs and not is_fresh:
         why = Blocker("cachefilesd runs, but the kernel has withdrawn the cache", "see dmesg")
         return _restarting(observed, context, changed=True) if changed else _blocked(why)
     # The init script leaves the unit active when it has started nothing. No work can be lost.

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpud.core.context import Context
 from gpud.host.base import FileInfo, Host
 from gpud.host.errors import HostError
-from gpud.kinds.storage.cachefilesd.settings import Settings
+from gpud.kinds.storage.cachefilesd.settings import RESOURCE, Settings
 from gpud.system import cachefilesd, fstab
 from gpud.system.filesystems import Mounted, read_mounts
+from gpud.system.packages.arrivals import arrivals
+from gpud.system.packages.coming import Coming, coming_tool
 from gpud.system.secrecy import why_secret
 from gpud.system.systemd.probe import Configured, read_configured
 from gpud.system.writing import backup_path
 
 _FILES = cachefilesd.CONFIG, cachefilesd.SWITCH, cachefilesd.DROP_IN
+_FOLDER_AS_SHIPPED = "/var/cache/fscache"
 
 
 @dataclass(frozen=True)
@@ -36,12 +39,22 @@ class Observed:
     daemon_runs: bool
     secrets: Mapping[str, str]
     """By file, why a plan must not show it."""
+    tool: Coming | None
+    """The transaction that brings cachefilesd. The unit and the folder are as after that."""
+    arrived: frozenset[str]
+    """The files that its package has brought in this same apply."""
 
 
 def probe(host: Host, context: Context) -> Observed:
     config = host.read_text(cachefilesd.CONFIG)
     settings = Settings(context, config or "", _first(host, context, cachefilesd.CONFIG))
     named = cachefilesd.merged(config or "", settings.wanted).get("dir")
+    found, tool = read_configured(host, [cachefilesd.UNIT])[cachefilesd.UNIT], None
+    switch = host.read_text(cachefilesd.SWITCH)
+    if not found.unit.exists and (tool := coming_tool(host, context, RESOURCE)):
+        # Debian's package starts the unit, which then has to be stopped for its settings.
+        found = replace(found, unit=replace(found.unit, load="loaded", active="active"))
+        named = named or _FOLDER_AS_SHIPPED
 
     def look() -> tuple[str | None, FileInfo | None]:
         real = host.resolve(named, trusted=True) if named else None
@@ -49,9 +62,9 @@ def probe(host: Host, context: Context) -> Observed:
 
     active = cachefilesd.cache_is_active(host)
     return Observed(
-        read_configured(host, [cachefilesd.UNIT])[cachefilesd.UNIT],
+        found,
         config,
-        host.read_text(cachefilesd.SWITCH),
+        switch,
         host.read_text(cachefilesd.DROP_IN),
         settings,
         _first(host, context, cachefilesd.SWITCH),
@@ -61,6 +74,8 @@ def probe(host: Host, context: Context) -> Observed:
         active,
         active or cachefilesd.daemon_runs(host),
         {path: why_secret(host, path) for path in _FILES},
+        tool,
+        context.read_once(arrivals, host, context),
     )
 
 

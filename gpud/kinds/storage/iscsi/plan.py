@@ -26,6 +26,11 @@ _NOT_INSTALLED = Blocker(
 
 
 def plan(observed: Observed, context: Context) -> Iterator[ResourcePlan]:
+    for own in _plans(observed, context):
+        yield observed.tool.before(own) if observed.tool and own.steps else own
+
+
+def _plans(observed: Observed, context: Context) -> Iterator[ResourcePlan]:
     entries = {entry.name: entry for entry in context.desired.of(IscsiEntry)}
     for name in sorted({*entries, *map(name_of, context.ledger.resources_of("iscsi"))}):
         entry = entries.get(name)
@@ -65,7 +70,10 @@ def _declared(
     if entry.state == "absent":
         return removal(resource, [*entry.logins, *unwanted], observed)
     if not observed.installed:
-        return ResourcePlan(resource, blockers=(_NOT_INSTALLED,), provides=(LoggedIn(entry.name),))
+        why = observed.tool.blocker if observed.tool else None
+        return ResourcePlan(
+            resource, blockers=(why or _NOT_INSTALLED,), provides=(LoggedIn(entry.name),)
+        )
     created = [*found.record.created]
     kept = [login for login in created if login not in unwanted]
     going = removal(resource, unwanted, observed, strict=True)

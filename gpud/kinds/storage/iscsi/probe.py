@@ -8,6 +8,7 @@ from functools import partial
 
 from pydantic import BaseModel, ConfigDict
 
+from gpud.core.addresses import address
 from gpud.core.context import Context
 from gpud.core.records import Record
 from gpud.host.base import Host
@@ -17,6 +18,7 @@ from gpud.kinds.storage.iscsi.records import NodeRecord
 from gpud.system.iscsi.sessions import Session, Use, read_sessions, read_use
 from gpud.system.iscsi.spec import IscsiEntry, Login
 from gpud.system.network import CONNECT_DEADLINE, Rdma, port_open, read_rdma
+from gpud.system.packages.coming import Coming, coming_tool
 from gpud.system.systemd.probe import read_enablement, systemd_runs
 
 
@@ -44,6 +46,8 @@ class Observed:
     boot_unit_state: str = ""
     copies: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The private copies of records that there are, by path."""
+    tool: Coming | None = None
+    """The transaction that brings iscsiadm. The rest is then as it will be after that."""
 
 
 class FoundLogin(BaseModel):
@@ -74,10 +78,14 @@ def wanted_logins(context: Context) -> dict[Login, IscsiEntry]:
 
 
 def probe(host: Host, context: Context) -> Observed:
-    if not host.has_program("iscsiadm"):
-        return Observed(installed=False)
     entries = context.desired.of(IscsiEntry)
-    wanted = wanted_logins(context)
+    wanted, tool = wanted_logins(context), None
+    if not host.has_program("iscsiadm"):
+        resources = [address("iscsi", entry.name) for entry in wanted.values()]
+        chosen = next(filter(context.selection.includes, resources), None)
+        tool = coming_tool(host, context, chosen) if chosen else None
+        if tool is None or tool.blocker:
+            return Observed(installed=False, tool=tool)
     known = {login.key for entry in entries for login in entry.logins}
     copies = {}
     for record in context.ledger.records_of(IscsiRecord, "iscsi").values():
@@ -95,6 +103,10 @@ def probe(host: Host, context: Context) -> Observed:
     )
     over_rdma = any(entry.transport == "iser" for entry in lacking.values())
     unit = _boot_unit(host) if wanted else ""
+    enablement = read_enablement(host, unit) if unit else ""
+    if tool and tool.manager and tool.manager.name == "dnf" and systemd_runs(host):
+        # Unlike Debian's package, this one may leave it disabled.
+        unit, enablement = "iscsi.service", "disabled"
     return Observed(
         installed=True,
         records=found,
@@ -107,8 +119,9 @@ def probe(host: Host, context: Context) -> Observed:
         uses={key: read_use(host, sessions[key]) for key in (known - {*wanted}) & {*sessions}},
         rdma=read_rdma(host, "ib_iser") if over_rdma else None,
         boot_unit=unit,
-        boot_unit_state=read_enablement(host, unit) if unit else "",
+        boot_unit_state=enablement,
         copies=copies,
+        tool=tool,
     )
 
 

@@ -88,7 +88,7 @@ def _wanted(state: MountState) -> ResourcePlan:
         if blocker == state.source.missing:
             own = replace(own, postponed=steps.listing_after_login(state))
     elif state.need in ("mount", "mount-anew"):
-        own = steps.mounting(state)
+        own = state.tool.before(steps.mounting(state)) if state.tool else steps.mounting(state)
     elif state.needs_only_a_line:
         own = steps.listing_only(state)
     elif state.need == "remount":

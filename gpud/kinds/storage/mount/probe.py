@@ -23,14 +23,17 @@ from gpud.system import filesystems, fstab
 from gpud.system.cachefilesd import cache_entry, cache_is_active
 from gpud.system.filesystems import ANSWER_DEADLINE, NFS_TYPES, Mounted, is_network, is_within
 from gpud.system.network import port_open, read_rdma, silence
+from gpud.system.packages.coming import coming_tool
+from gpud.system.packages.tools import TOOLS
 from gpud.system.systemd.probe import mount_unit, read_units, systemd_runs
 from gpud.system.trust import WritableByOthersError, require_private
 
 _HELPERS = {
-    **dict.fromkeys(NFS_TYPES, ("mount.nfs", "nfs-common (on RHEL, nfs-utils)")),
-    "cifs": ("mount.cifs", "cifs-utils"),
+    **{
+        name: (tool.what, f"{tool.apt[0]} (on RHEL, {tool.dnf[0]})") for name, tool in TOOLS.items()
+    },
+    # No distribution has it, and it must fit the kernel.
     "lustre": ("mount.lustre", "lustre-client-utils (on RHEL, lustre-client)"),
-    "glusterfs": ("mount.glusterfs", "glusterfs-client"),
 }
 _BEEGFS_MOUNTS = "/etc/beegfs/beegfs-mounts.conf"
 _NFS_PORT, _PORTMAPPER = 2049, 111
@@ -66,7 +69,7 @@ def probe(host: Host, context: Context) -> dict[str, MountState | HostError]:
             cache_active=cache_active,
             way_back=ways_back.get(path),
         )
-    return {**errors, **states, **_where_a_step_is_due(host, states)}
+    return {**errors, **states, **_where_a_step_is_due(host, context, states)}
 
 
 def _in_own_namespace(host: Host) -> bool:
@@ -171,10 +174,16 @@ def _can_fail(state: MountState) -> bool:
     return state.source.remote or is_network(state.live.type)
 
 
-def _where_a_step_is_due(host: Host, states: dict[str, MountState]) -> dict[str, MountState]:
+def _where_a_step_is_due(
+    host: Host, context: Context, states: dict[str, MountState]
+) -> dict[str, MountState]:
     """Checked before a mount is tried, so that no working one is taken down in vain."""
     mounting = [path for path, state in states.items() if state.need in ("mount", "mount-anew")]
     checked = mounting + [path for path, state in states.items() if state.needs_only_a_line]
+    states = states | {
+        path: replace(states[path], tool=coming_tool(host, context, states[path].resource))
+        for path in mounting
+    }
     works = {f"what {path} needs": partial(_obstacles, host, states[path]) for path in checked}
     answers = host.isolated_each(works, ANSWER_DEADLINE)
     names = {path: mount_unit(states[path].path) for path in mounting if states[path].systemd}
@@ -234,7 +243,7 @@ def _obstacles(host: Host, state: MountState) -> list[Blocker]:
 
 def _tools(host: Host, state: MountState) -> Iterator[Blocker]:
     helper, package = _HELPERS.get(state.entry.fstab_type, ("mount", "util-linux"))
-    if not host.has_program(helper):
+    if not state.tool and not host.has_program(helper):
         yield Blocker(f"{helper} is not installed", f"install {package}")
     if state.entry.type == "beegfs":
         listed = [row.split()[:1] for row in (host.read_text(_BEEGFS_MOUNTS) or "").split("\n")]

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
+from gpud.core.addresses import address
 from gpud.core.spec import (
     TEXTS,
     Count,
@@ -28,6 +29,7 @@ from gpud.system.filesystems import NFS_TYPES, is_network, is_within
 from gpud.system.fstab import holds_secret, normal_path, split_options
 from gpud.system.iscsi.sessions import plain_wwid
 from gpud.system.iscsi.spec import IscsiEntry, Name
+from gpud.system.packages.spec import ToolUser
 from gpud.system.paths import absolute_path
 
 _SYSTEM = re.compile(r"/(bin|boot|dev|etc|lib|lib64|run|sbin|usr|var|(proc|sys)(/.*)?)?")
@@ -113,7 +115,7 @@ def _source(value: object) -> object:
     return value.strip()
 
 
-class MountEntry(Entry):
+class MountEntry(ToolUser):
     """A filesystem, in fstab and mounted."""
 
     section = "mount"
@@ -202,6 +204,10 @@ class MountEntry(Entry):
             yield Exclusive(f"{part}LUN {source.lun} of {login.target.lower()}", danger, wwid)
         if wwid:
             yield Exclusive(f"{part}the LUN {wwid}", danger)
+
+    def tool(self) -> tuple[str, str] | None:
+        is_mounted_by_gpud = self.state == "mounted" and is_network(self.fstab_type)
+        return (address("mount", self.path), self.fstab_type) if is_mounted_by_gpud else None
 
     def mount_point(self) -> str | None:
         return self.path if self.state == "mounted" else None

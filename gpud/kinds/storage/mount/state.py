@@ -19,6 +19,7 @@ from gpud.kinds.storage.mount.spec import MountEntry, split_export
 from gpud.system.filesystems import KNOWN_TO_SYSTEMD, NFS_TYPES, Mounted, is_within, mounted_at
 from gpud.system.fstab import File, Line, holds_secret
 from gpud.system.network import Rdma
+from gpud.system.packages.coming import Coming
 from gpud.system.systemd.probe import Unit
 from gpud.system.writing import digest
 
@@ -60,6 +61,8 @@ class MountState:
     obstacles: Sequence[Blocker] | HostError = ()
     unit: Unit | None = None
     rdma: Rdma | None = None
+    tool: Coming | None = None
+    """The transaction that brings the helper for its type, if that is missing."""
     parents: tuple[str, ...] = ()
     """The file's other mounts that hold it, or the source of a bind."""
     missing_parents: tuple[str, ...] = ()
