@@ -74,7 +74,7 @@ def _answer(database: Database, question: dict[str, Any], failures: list[tuple[s
         case "refresh":
             database.refresh(_LIST)
             failed = database.packaging.unreachable or database.packaging.dead_repository
-            return "Failed to download metadata for repo 'example'" if failed else ""
+            return "Failed to download metadata for repo 'old'" if failed else ""
         case "download":
             for (name, version), path in zip(question["install"], question["paths"], strict=True):
                 if database.package(name, version) not in database.listed(name):

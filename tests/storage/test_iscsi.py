@@ -248,7 +248,7 @@ def test_a_bad_secret_is_named_and_blocks_only_its_mount(node, secret, said):
 def test_a_missing_tool_or_interface_is_named(node):
     assert "no interface eth9" in only_blocker(node.plan(login(extra='interface = "eth9"'))).reason
     node.storage.uninstalled.append("iscsiadm")
-    assert "install open-iscsi" in only_blocker(node.plan(login())).fix
+    assert "install open-iscsi" in only_blocker(node.plan(login())).reason
 
 
 @pytest.mark.parametrize("place", [SECRET_FILE, "/etc/gpud"])

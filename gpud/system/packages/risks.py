@@ -71,7 +71,7 @@ def refusal(host: Host, manager: Manager, transaction: Transaction) -> Blocker |
     if parts := [each.name for each in transaction if _moves_the_driver(host, each)]:
         return Blocker(
             f"that would change packages that must match the NVIDIA driver: {abridged(parts, 4)}",
-            "set the version under [driver], which drains, proves and reboots, and leave its "
+            "set the version under [driver], which will drain the node first, and leave its "
             "packages out of [[package]]",
         )
     kernel = (host.read_text("/proc/sys/kernel/osrelease") or "").strip()
