@@ -2,10 +2,15 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint test-install test-lowest lab lab-ci soak mutants bench
+.PHONY: demo deb test lint test-install test-lowest lab lab-ci soak mutants bench
 
 demo: $(VENV)/.installed
 	$(BIN)/gpud demo
+
+DEB_ARCH ?= amd64
+DEB_REVISION ?= 1
+deb: $(VENV)/.installed-deb
+	$(BIN)/python packaging/build_deb.py --architecture $(DEB_ARCH) --revision $(DEB_REVISION)
 
 test: $(VENV)/.installed-test
 	$(BIN)/pytest -q -n auto
