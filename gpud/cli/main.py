@@ -106,6 +106,8 @@ def _handler(command: str) -> Callable[[Invocation], int]:  # noqa: C901
             from gpud.cli.commands.install import install as handler
         case "uninstall":
             from gpud.cli.commands.install import uninstall as handler
+        case "cloud-init":
+            from gpud.cli.commands.cloud_init import user_data as handler
         case "status":
             from gpud.cli.commands.service import status as handler
         case "pause":
@@ -134,6 +136,8 @@ def _handler(command: str) -> Callable[[Invocation], int]:  # noqa: C901
             from gpud.cli.fleet.commands import pause as handler
         case "fleet resume":
             from gpud.cli.fleet.commands import resume as handler
+        case "fleet install":
+            from gpud.cli.fleet.install import run as handler
         case "demo":
             from gpud.cli.commands.demo import run as handler
         case "sim start-job":

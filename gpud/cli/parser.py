@@ -124,6 +124,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_reconciling(commands)
     _add_looking(commands)
     _add_service(commands)
+    _add_cloud_init(commands)
     _add_adopting(commands)
     _add_fleet(commands)
     _add_simulating(commands)
@@ -250,8 +251,10 @@ def _add_fleet(commands: _Commands) -> None:
     history = fleet.add("history", "who changed what on each node, when and why")
     pause = fleet.add("pause", "hold each node's daemon")
     resume = fleet.add("resume", "end each node's pause")
-    for parser in (status, plan, apply, doctor, rollback, history, pause, resume):
+    install = fleet.add("install", "put gpud and its service on nodes, or upgrade it", _PLAN_EPILOG)
+    for parser in (status, plan, apply, doctor, rollback, history, pause, resume, install):
         _add_reach(parser)
+    _add_fleet_install(install)
     _add_saved_plans(plan, apply)
     _add_rollback(rollback)
     _add_history(history)
@@ -260,7 +263,7 @@ def _add_fleet(commands: _Commands) -> None:
         _add_choices(parser)
     plan.add_argument("--check", action="store_true", help="exit with 3 unless all are in sync")
     _add_yes(apply)
-    for parser in (apply, rollback):
+    for parser in (apply, rollback, install):
         _add_reason(parser)
         parser.add_argument(
             "--batch",
@@ -282,6 +285,22 @@ def _add_fleet(commands: _Commands) -> None:
             default="45m",
             help="how long a node may take to come back from a reboot (default: 45m)",
         )
+
+
+def _add_fleet_install(parser: _Parser) -> None:
+    package = parser.add_argument(
+        "package",
+        metavar="PACKAGE",
+        nargs="?",
+        help="the .deb of `make deb`; --simulate needs none",
+    )
+    vars(package)["complete"] = _FILE
+    _add_yes(parser)
+    parser.add_argument("--dry-run", action="store_true", help="show the plan; change nothing")
+    parser.add_argument("--downgrade", action="store_true", help="replace a newer gpud too")
+    _add_allow(parser)
+    # A new node gets the whole file.
+    parser.set_defaults(only=[], skip=[])
 
 
 def _add_reach(parser: _Parser) -> None:
@@ -354,9 +373,14 @@ def _add_history(history: _Parser) -> None:
 
 def _add_service(commands: _Commands) -> None:
     install = commands.add("install", "install and start gpud's two systemd units")
-    install.add_argument(
-        "--no-start", action="store_true", help="enable them, but start nothing now"
-    )
+    ways = install.add_mutually_exclusive_group()
+    for option, text in (
+        ("--no-start", "enable them, but start nothing now"),
+        ("--before-apply", "the same with no file yet; one that is there waits for `gpud apply`"),
+        ("--after-apply", "start the daemon only if an apply has brought a file into force"),
+        ("--refresh", "after an upgrade: only bring the units up to date, with their options"),
+    ):
+        ways.add_argument(option, action="store_true", help=text)
     uninstall = commands.add("uninstall", "remove the units; the node stays as it is")
     for parser in (install, uninstall):
         parser.add_argument(
@@ -370,6 +394,18 @@ def _add_service(commands: _Commands) -> None:
     _add_pause(commands.add("pause", "hold the daemon, also across reboots"))
     commands.add("resume", "end a pause")
     commands.add("daemon", "keep the node in sync; what gpud-reconcile.service runs")
+
+
+def _add_cloud_init(commands: _Commands) -> None:
+    parser = commands.add(
+        "cloud-init", "print user-data that brings a new node to the file's state", _CONSENTS
+    )
+    add = parser.add_argument
+    add("--package", metavar="URL", help="gpud's .deb; default: the node's image has it")
+    add("--sha256", metavar="SUM", help="the package's checksum, as `make deb` printed it")
+    text = "this FILE:LINE holds no secret, though it looks so; repeatable"
+    add("--not-secret", metavar="PLACE", action="append", default=[], help=text)
+    _add_allow(parser)
 
 
 def _add_pause(pause: _Parser) -> None:

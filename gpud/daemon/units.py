@@ -15,9 +15,15 @@ from gpud.system.systemd.dropins import UNIT_FOLDER
 from gpud.system.systemd.probe import read_configured, read_units
 from gpud.system.systemd.spec import OWN_UNITS
 
+# Empty files in the state folder, by which `gpud fleet install` goes on where it stopped.
+AWAITS_FILE, AWAITS_REFRESH = "awaits-file", "awaits-refresh"
 _DAEMON = "gpud-reconcile.service"
 _MARK = "# Installed by `gpud install`."
-_SHIPPED_PROGRAM = "/opt/gpud/bin/gpud"
+SHIPPED_PROGRAM = "/opt/gpud/bin/gpud"
+_WORD = r'(?:[^\s"]+|"(?:[^"\\]|\\.)*")'
+_EXEC_START = re.compile(
+    rf"^ExecStart={_WORD}(?: -I -m gpud)?(?P<options>(?: --.*)?) daemon$", re.MULTILINE
+)
 
 
 def install(
@@ -25,18 +31,8 @@ def install(
 ) -> list[str]:
     """Returns what was done."""
     read_units(host, OWN_UNITS)
-    present = {name: _own_file(host, name) for name in OWN_UNITS}
-    program = " ".join(map(_quoted, command))
-    done: list[str] = []
-    for name, old in present.items():
-        text = _shipped(name).replace(_SHIPPED_PROGRAM, program)
-        if text != old:
-            if not done and "containers" not in allow:
-                require_harmless_reload(host)
-            host.write_text(f"{UNIT_FOLDER}/{name}", text)
-            done.append(f"wrote {UNIT_FOLDER}/{name}")
-    if changed := bool(done):
-        RELOAD.run(host)
+    done = _write(host, " ".join(map(_quoted, command)), allow)
+    changed = bool(done)
     units = read_configured(host, OWN_UNITS)
     for name, found in units.items():
         if found.enablement != "enabled":
@@ -45,6 +41,36 @@ def install(
     if start and (changed or not units[_DAEMON].unit.running):
         Start(_DAEMON, "restart").run(host)
         done.append(f"started {_DAEMON}")
+    return done
+
+
+def refresh(host: Host, program: Sequence[str], allow: Collection[str] = ()) -> list[str]:
+    """After an upgrade. The units keep their options, and a daemon that is stopped stays so."""
+    text = _own_file(host, _DAEMON)
+    if text is None:
+        raise HostError("the service is not installed", "run `gpud install`")
+    line = _EXEC_START.search(text)
+    if line is None:
+        raise HostError(f"{UNIT_FOLDER}/{_DAEMON} has been edited", "run `gpud install`")
+    done = _write(host, " ".join(map(_quoted, program)) + line["options"], allow)
+    if done and read_units(host, OWN_UNITS)[_DAEMON].running:
+        Start(_DAEMON, "restart").run(host)
+        done.append(f"started {_DAEMON}")
+    return done
+
+
+def _write(host: Host, command: str, allow: Collection[str]) -> list[str]:
+    present = {name: _own_file(host, name) for name in OWN_UNITS}
+    done: list[str] = []
+    for name, old in present.items():
+        text = _shipped(name).replace(SHIPPED_PROGRAM, command)
+        if text != old:
+            if not done and "containers" not in allow:
+                require_harmless_reload(host)
+            host.write_text(f"{UNIT_FOLDER}/{name}", text)
+            done.append(f"wrote {UNIT_FOLDER}/{name}")
+    if done:
+        RELOAD.run(host)
     return done
 
 
