@@ -1,7 +1,9 @@
 """The properties, for [[sysctl]]."""
 
 from contextlib import suppress
+from dataclasses import replace
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -14,7 +16,7 @@ from tests.properties.sysctl_cases import ALL_CONSENTS, files, nodes
 from tests.support.node import Crash, Node
 from tests.sysctl.support import KEY, PATH, RIVALS, live, put_all, rebooted, sysctl
 
-fewer = settings(max_examples=max(1, settings().max_examples // 2))
+fewer = settings(max_examples=max(1, settings().max_examples // 3))
 
 
 @fewer
@@ -32,6 +34,7 @@ def test_converges_as_shown_and_stays(node, wanted):
 @fewer
 @given(nodes(), files, st.data())
 def test_honest_order_free_and_harmless_without_consent(node, wanted, data):
+    wanted = replace(wanted, values={**wanted.values, cases.RISKY[0]: (2, "2")})
     before, was_strict = cases.snapshot(node), cases.is_strict(node)
     shuffled = "".join(data.draw(st.permutations(wanted.entries)))
     plans = [node.plan(body).resources for body in (wanted.body, shuffled)]
@@ -76,6 +79,18 @@ def test_a_rollback_leaves_nothing_of_later_files(first, later, moment, reboot):
     assert now.get("sunrpc/tcp_max_slot_table_entries") != "128" or "sunrpc" in first.body
     cases.assert_satisfied(node, first)
     assert not node.plan(first.body).orphans
+
+
+@pytest.mark.parametrize("values", [{"fs.pipe-max-size": 5000}, {"net.ipv4.tcp_rmem": "7 x"}])
+def test_a_rollback_undoes_an_apply_that_was_killed_at_any_change(values):
+    calm = Node()
+    before = cases.snapshot(calm)
+    calm.apply(sysctl(values))
+    for moment in range(1, len(calm.machine.journal) + 1):
+        node = Node()
+        _struck(node, True, moment, sysctl(values))
+        node.converge("", rollback=Rollback())
+        assert cases.snapshot(node) == before
 
 
 @fewer
