@@ -6,10 +6,11 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from gpud.core.addresses import kind_of
 from gpud.fleet.answers import Answer
 
-DRIVER = "driver"
-"""The resource whose steps may end in a reboot."""
+_DRIVER = "driver"
+"""The kind whose steps may end in a reboot."""
 
 _OUT_OF_SERVICE = {"DRAIN", "DOWN", "FAIL"}
 _AILING = {"NOT_RESPONDING", "INVALID_REG", "INVAL", "REBOOT_ISSUED"}
@@ -34,7 +35,7 @@ def outage_of(node: Answer) -> Outage | None:
     for part in ("slurm", "gpus"):
         if part in found["unknown"]:
             return Outage(f"cannot read {part}: {found['unknown'][part]}")
-    if found["file"] and DRIVER in found["file"]["failed"]:
+    if found["file"] and _DRIVER in found["file"]["failed"]:
         return Outage("the change of its driver has failed")
     return None
 
@@ -62,12 +63,19 @@ def reboots(plan: Answer) -> bool:
 
 def may_reboot(plan: Answer) -> bool:
     """Also in the middle of an upgrade, where a check that fails leads back to the old driver."""
-    on_driver = any(step["resource"] == DRIVER for step in _steps(plan))
-    return on_driver or awaits_driver(plan) or reboots(plan)
+    return any(map(_is_on_driver, _steps(plan))) or awaits_driver(plan) or reboots(plan)
 
 
 def awaits_driver(plan: Answer) -> bool:
-    return any(each["awaited"] and each["resource"] == DRIVER for each in plan.result["blocked"])
+    return any(each["awaited"] and _is_on_driver(each) for each in plan.result["blocked"])
+
+
+def driver_has_failed(answer: Answer) -> bool:
+    return any(each["failed"] and _is_on_driver(each) for each in answer.result["blocked"])
+
+
+def _is_on_driver(step_or_blocker: Mapping[str, str]) -> bool:
+    return kind_of(step_or_blocker["resource"]) == _DRIVER
 
 
 def _steps(plan: Answer) -> Iterable[Mapping[str, str]]:

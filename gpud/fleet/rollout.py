@@ -11,7 +11,8 @@ from itertools import takewhile
 
 from gpud.core.addresses import kind_of, short_name
 from gpud.fleet.answers import Answer, Answers
-from gpud.fleet.availability import Outage, reboots
+from gpud.fleet.availability import Outage, may_reboot, reboots
+from gpud.fleet.unverified import Note
 
 _STATES = "in_sync", "pending", "blocked", "stale", "failed", "left_out"
 
@@ -31,7 +32,7 @@ class Rollout:
     """At the latest look."""
     is_held: bool = False
     """It stopped because no further node may be taken out of service."""
-    unverified: Sequence[str] = ()
+    unverified: dict[str, Note] = field(default_factory=dict)
     """Those that an earlier run set out to reboot, and did not see well again."""
     controller: str | None = None
     """This machine's name."""
@@ -110,8 +111,12 @@ class Rollout:
         if answer.trouble or answer.has_failed:
             return False
         unfinished = any(step["result"] != "done" for step in answer.result["steps"])
-        surprises = answer.blocked - self.plans[name].blocked
-        return not (unfinished or is_under_way(answer) or surprises)
+        plan = self.plans[name]
+        excused = plan.blocked
+        if name in self.unverified and (self.max_unavailable or may_reboot(plan)):
+            # This plan was made after the reboot, so its blockers may be the reboot's doing.
+            excused &= self.unverified[name].blocked
+        return not (unfinished or is_under_way(answer) or answer.blocked - excused)
 
     def is_controller(self, name: str) -> bool:
         return short_name(name) == self.controller

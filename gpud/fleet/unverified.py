@@ -17,12 +17,35 @@ _FORMAT = 1
 
 
 @dataclass(frozen=True)
+class Note:
+    began: str = "an unknown time"
+    blocked: frozenset[str] = frozenset()
+    """What was blocked before its turn, and so is no fault of the reboot."""
+
+    def judged(self, plan: Answer, *, has_turn: bool) -> Answer:
+        """Its plan, with a trouble that stops the rollout unless it is well or can be finished."""
+        turn = f"a rollout set out to reboot it, at {self.began}"
+        if plan.has_failed or plan.cause in ("error", "stale"):
+            return plan
+        if plan.trouble:
+            reason = f"it has not been seen back since {turn}: {plan.trouble.reason}"
+            fix = "if it is not still booting, look at its console"
+        elif not has_turn and plan.blocked - self.blocked:
+            reason, fix = f"it has been blocked since {turn}", "mend what blocks it"
+        else:
+            return plan
+        return replace(plan, trouble=Trouble("not-back", reason, fix))
+
+
+@dataclass(frozen=True)
 class Unverified:
     host: Host
     folder: str
 
-    def names(self) -> list[str]:
-        return [name[: -len(".json")] for name in self.host.listdir(self.folder) if _is_note(name)]
+    def notes(self) -> dict[str, Note]:
+        files = [each for each in self.host.listdir(self.folder) if each.endswith(".json")]
+        names = (each.removesuffix(".json") for each in files)
+        return {name: self._read(name) for name in names}
 
     def note(self, name: str, plan: Answer, began: str) -> None:
         """Before its turn, since this machine may be the one to die."""
@@ -38,30 +61,13 @@ class Unverified:
     def forget(self, name: str) -> None:
         self.host.remove(self._path(name))
 
-    def judged(self, name: str, plan: Answer, *, has_turn: bool) -> Answer:
-        """Its plan, with a trouble that stops the rollout unless it is well or can be finished."""
-        turn, blocked_before = self._read(name)
-        if plan.trouble:
-            reason = f"it has not been seen back since {turn}: {plan.trouble.reason}"
-            fix = "if it is not still booting, look at its console"
-        elif not has_turn and not plan.has_failed and plan.blocked - blocked_before:
-            reason, fix = f"it has been blocked since {turn}", "mend what blocks it"
-        else:
-            return plan
-        return replace(plan, trouble=Trouble("not-back", reason, fix))
-
-    def _read(self, name: str) -> tuple[str, set[str]]:
+    def _read(self, name: str) -> Note:
         """One that is damaged still says that there was a turn."""
-        turn = "a rollout set out to reboot it"
         try:
             stored = json.loads(self.host.read(self._path(name)) or b"")
-            return f"{turn} at {stored['began']}", set(stored["blocked"])
+            return Note(stored["began"], frozenset(stored["blocked"]))
         except (ValueError, KeyError, TypeError):
-            return turn, set()
+            return Note()
 
     def _path(self, name: str) -> str:
         return f"{self.folder}/{name}.json"
-
-
-def _is_note(name: str) -> bool:
-    return name.endswith(".json") and not name.startswith(".")

@@ -97,7 +97,7 @@ def files_near(state: NodeState, path: str) -> dict[str, str]:
         return kubelet.virtual_files(state)
     if path.startswith("/proc/fs/"):
         return cachefilesd.proc_files(state)
-    if path.startswith(sysctl.ROOT) and "/random" not in path:
+    if path.startswith(sysctl.ROOT) and "/random" not in path and "/osrelease" not in path:
         return {sysctl.ROOT + name: value for name, value in sysctl.values(state).items()}
     if path == "/proc/self/mountinfo":
         return {path: mounts.mountinfo(state)}
@@ -133,6 +133,8 @@ def _other_files(state: NodeState) -> dict[str, str]:
         "/proc/sys/kernel/osrelease": f"{state.boot.kernel}\n",
         "/proc/modules": "".join(f"{name} 16384 0 - Live 0x0\n" for name in modules),
     }
+    if state.boot.ofed:
+        found["/sys/module/mlx5_core/version"] = f"{state.boot.ofed}\n"
     found |= {f"/proc/{each.pid}/cmdline": each.title for each in state.processes if each.title}
     found |= kubelet.virtual_files(state)
     if state.driver_fault in ("unloaded", "missing"):

@@ -66,3 +66,14 @@ def test_batches_follow_a_success_and_nothing_follows_a_failure(nodes, size):
         assert {*reached} == due
     if first := next((each for each in ("draining", "drifted") if each in before.values()), None):
         assert before[reached[0]] == first
+
+
+def test_the_first_to_reboot_goes_alone_even_if_that_is_postponed_and_this_machine_last():
+    reboot = [{"resource": "driver", "action": "reboot", "result": None}]
+    waits = Answer({**PLANS["old-file"].result, "postponed": reboot})
+    plans = {"login": PLANS["drifted"], **dict.fromkeys(["n1", "n2", "n3", "n4"], waits)}
+    batches = []
+    Rollout(plans, controller="n1").run(
+        8, lambda names: batches.append(names) or dict.fromkeys(names, PLANS["done"])
+    )
+    assert batches == [["login"], ["n2"], ["n3", "n4"], ["n1"]]

@@ -227,7 +227,7 @@ def test_ctrl_c_names_the_nodes_in_hand(fleet):
         (["--yes"], MOTD + file("/etc/motd", "other", nodes="n9"), "both claim /etc/motd on n9"),
         ([], MOTD, "add --yes"),
         (["--yes", "--batch", "0"], MOTD, "1 or more"),
-        (["--yes", "--allow", "reboot"], MOTD, "no consent"),
+        (["--yes", "--allow", "anything"], MOTD, "no consent"),
         (["--yes", "--only", "gpu0"], MOTD, "selects nothing"),
         (["--yes", "--node", "n1"], MOTD, "from -w"),
         (["--yes", "--timeout", "0"], MOTD, "--timeout is 0"),

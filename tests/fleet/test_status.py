@@ -48,6 +48,13 @@ def test_versions_fit_80_columns_and_only_they_keep_nodes_apart(fleet, monkeypat
     ]
 
 
+def test_a_simulated_node_has_a_kernel_and_may_have_a_network_driver(fleet):
+    fleet.write("", "n1")
+    with fleet.node("n1") as node:
+        node.state.boot.kernel, node.state.boot.ofed = "6.11.0", "2.10.0"
+    assert rows(fleet.run("status"))[-1] == ["n1", "575.57.08", "-", "6.11.0", "2.10.0"]
+
+
 def test_the_kernels_own_network_driver_has_no_version(fleet, monkeypatch):
     fleet.write("", "n1")
     for modules, told in (("mlx5_core 1 0 - Live", "in-kernel"), ("ib 1 1 mlx5_core, Live", None)):

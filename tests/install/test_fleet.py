@@ -5,6 +5,7 @@ import re
 import signal
 import socket
 import sys
+from contextlib import suppress
 from copy import deepcopy
 from functools import partial
 from pathlib import Path
@@ -219,3 +220,56 @@ def test_ctrl_c_stops_the_node_after_the_step_in_hand(admin, site, nvml):
     assert "not-run" in [step["result"] for step in steps]
     assert (nvml.layout(0), nvml.layout(1)) == ([("7g.141gb", 0, (7,))], [])
     assert on_node.config.read_text() == admin.config.read_text()
+
+
+def test_a_driver_rollout_waits_for_servers_that_go_away_and_come_back(admin, site, node):
+    """A node's server ends with its reboot, and takes the connection and the answer with it."""
+
+    def goes_down(name):
+        eventually((admin.folder / f"{name}.reboots").exists, 120)
+        sessions = psutil.Process(site.servers[name].pid).children(recursive=True)
+        site.stop(name)
+        for each in sessions:
+            with suppress(psutil.NoSuchProcess):
+                each.kill()
+
+    def drivers():
+        found = []
+        for name in NODES[:3]:
+            with node(name) as each:
+                found.append(each.state.driver)
+        return found
+
+    for name in NODES[:3]:
+        program = site.folder / name / "bin/node-gpud"
+        real = program.rename(program.with_name("real-gpud"))
+        site.install(
+            name,
+            f'said=$({real} "$@"); status=$?\n'
+            """case $said in *'"rebooting": true'*) """
+            f"touch {admin.folder}/{name}.reboots; sleep 120; esac\n"
+            'printf "%s\\n" "$said"; exit $status',
+        )
+    old, new = "575.57.08", "580.95.05"
+    admin.write(f'{GROUPS}[driver]\nversion = "{new}"\n')
+    words = "apply", "--yes", "--allow", "drain,packages,reboot", "-w", "dgx[01-03]"
+    rollout = admin.start("fleet", *words, "--no-sudo")
+    try:
+        goes_down("dgx01")
+        assert any("dgx01: the connection is cut" in line for line in rollout.stderr)
+        assert drivers() == [new, old, old]
+        site.start("dgx01")
+        goes_down("dgx02")
+        assert any("dgx02: the connection is cut" in line for line in rollout.stderr)
+    finally:
+        rollout.send_signal(signal.SIGINT)
+        shown, noted = rollout.communicate()
+    assert "verified in sync" in shown
+    assert "dgx02 goes on with its reboot" in noted
+
+    again = admin.json(*words, "--max-unavailable", "3", status=1)
+    assert (again["in_sync"], again["stopped_by"]) == (["dgx01"], ["dgx02"])
+    assert drivers() == [new, new, old]
+    site.start("dgx02")
+    assert admin.json(*words, "-x", "dgx03")["applied"] == ["dgx02"]
+    assert [*admin.state.glob("fleet-reboots/*")] == []

@@ -18,7 +18,7 @@ from gpud.fleet.rollout import Rollout
 def prepare(fleet: Fleet, rollout: Rollout) -> None:
     """Sets the limit, and takes account of earlier rollouts. It changes nothing on any disk."""
     due = [rollout.plans[name] for name in rollout.pending]
-    rollout.unverified = fleet.unverified.names()
+    rollout.unverified = fleet.unverified.notes()
     rollout.controller = None if fleet.call.board else fleet.call.node
     rollout.max_unavailable = getattr(fleet.call.args, "max_unavailable", None)
     if rollout.max_unavailable is None and any(map(reboots, due)):
@@ -26,8 +26,8 @@ def prepare(fleet: Fleet, rollout: Rollout) -> None:
     if rollout.max_unavailable is None or not any(map(takes_out, due)):
         return
     for name in rollout.plans.keys() & rollout.unverified:
-        plan = rollout.plans[name]
-        rollout.plans[name] = fleet.unverified.judged(name, plan, has_turn=rollout.needs_turn(plan))
+        plan, note = rollout.plans[name], rollout.unverified[name]
+        rollout.plans[name] = note.judged(plan, has_turn=rollout.needs_turn(plan))
 
 
 def forget_the_well(fleet: Fleet, rollout: Rollout) -> None:

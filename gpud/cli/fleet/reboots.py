@@ -12,7 +12,7 @@ from gpud.cli.fleet.patience import SETTLING_SECONDS, Patience
 from gpud.cli.fleet.reach import Fleet
 from gpud.config.hostlists import fold
 from gpud.fleet.answers import Answer, Answers, Trouble
-from gpud.fleet.availability import DRIVER, awaits_driver, may_reboot
+from gpud.fleet.availability import awaits_driver, driver_has_failed, may_reboot
 from gpud.fleet.rollout import Rollout, has_the_file
 
 # Into the new driver, and back to the old one.
@@ -42,6 +42,8 @@ class _Node:
     since: float = 0.0
     """When it went away, or came back."""
     silence: str = ""
+    lost_in: str | None = None
+    """The boot in which the connection was last cut. Each boot earns one wait."""
 
     @property
     def is_leaving(self) -> bool:
@@ -99,8 +101,8 @@ class Reboots:
             node.boot, node.since = answer.result["boot_id"], self._patience.now()
             self._tell(name, "rebooting", f"it reboots; waiting {self._limit} for it")
         elif _is_lost(answer):
-            if name not in self._away:
-                node.since = self._patience.now()
+            if node.lost_in != node.boot:
+                node.lost_in, node.since = node.boot, self._patience.now()
                 self._tell(name, "lost", f"the connection is cut; waiting {self._limit} for it")
         elif not self._may_settle(name, node):
             steps = {"steps": node.done + answer.result["steps"]} if not answer.trouble else {}
@@ -115,9 +117,8 @@ class Reboots:
             return False
         if answer.trouble or self._rollout.went_well(name, answer):
             return False
-        if any(each["failed"] and each["resource"] == DRIVER for each in answer.result["blocked"]):
-            return False
-        return all(each["result"] != "failed" for each in answer.result["steps"])
+        results = {each["result"] for each in answer.result["steps"]}
+        return "failed" not in results and not driver_has_failed(answer)
 
     def _wait(self) -> None:
         patience, reminded = self._patience, self._patience.now()
