@@ -43,13 +43,14 @@ def _systemctl(machine: Machine, args: Sequence[str]) -> Completed:
         return Completed(0, "running\n")
     if [*args] != ["reboot"]:
         return systemctl.systemctl(machine, args)
-    machine.mutate("reboot", _reboot_behind_slurms_back, machine)
+    machine.mutate("reboot", reboot_behind_slurms_back, machine)
     return Completed(0)
 
 
-def _reboot_behind_slurms_back(machine: Machine) -> None:
+def reboot_behind_slurms_back(machine: Machine) -> None:
+    if machine.state.slurm:
+        machine.state.slurm.has_rebooted = True
     reboot(machine)
-    slurm.notice_reboot(machine.state)
 
 
 _BASE: dict[str, Program] = {

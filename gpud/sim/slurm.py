@@ -131,13 +131,6 @@ def _resume(slurm: SimSlurm) -> None:
     slurm.drained, slurm.down, slurm.reason = False, False, ""
 
 
-def notice_reboot(state: NodeState) -> None:
-    """Of one that the controller did not order. A reason that is there stays."""
-    if state.slurm:
-        state.slurm.down = True
-        state.slurm.reason = state.slurm.reason or "Node unexpectedly rebooted"
-
-
 def _set(slurm: SimSlurm, drained: bool, reason: str) -> None:
     slurm.drained, slurm.reason = drained, reason
 
@@ -220,6 +213,9 @@ def start_slurmd(machine: Machine) -> bool:
     if slurm.detected:
         taken.sort(key=lambda each: (each.rank, found.index(each)))
     slurm.positions = [each.held_as for each in taken]
+    if slurm.has_rebooted:
+        slurm.has_rebooted, slurm.down = False, True
+        slurm.reason = slurm.reason or "Node unexpectedly rebooted"
     register(slurm)
     return True
 

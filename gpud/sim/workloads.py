@@ -52,6 +52,8 @@ class SimSlurm:
     """`scontrol show aliases` finds it. It does not find a dynamic node, or one named by -N."""
     neighbour: SimSlurm | None = None
     """Another node of the cluster."""
+    has_rebooted: bool = False
+    """Without the controller's order. It learns that when slurmd next registers."""
     reservations: dict[str, str] = field(default_factory=dict)
     """The node of each."""
     requests: int = 0

@@ -39,6 +39,7 @@ def test_a_job_finishes_untouched_and_the_node_returns_on_the_new_driver():
 
     slurm.end_jobs(site.state)
     assert site.apply(FILE).rebooting
+    site.boot()
     assert site.slurm.down
     assert site.daemon_settles().converged
     assert site.works_on(NEW)
@@ -109,6 +110,16 @@ def test_a_drain_that_such_a_job_outlasts_is_lifted_and_not_begun_again():
     assert "outlasted `drain_timeout`" in reasons(left)
     assert site.node.changes("drain", "undrain") == ["undrain"]
     assert site.slurm.reservations == {}
+
+
+def test_the_node_is_not_undrained_before_slurm_has_seen_its_reboot():
+    site = racked()
+    site.apply(FILE)
+    site.node.restore()
+    assert "until slurmd has registered" in reasons(site.apply(FILE, ()).remaining, "slurm")
+    assert site.slurm.drained
+    assert site.daemon_settles().converged
+    assert site.in_service
 
 
 def test_taking_the_edit_back_lifts_the_drain():

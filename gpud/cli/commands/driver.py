@@ -98,14 +98,14 @@ def _clear(call: Invocation) -> int:
         raise HostError("clearing a failed change of the driver needs root", "run gpud with sudo")
     say_so = cache(lambda: terminal.note("waiting for the step in hand to finish"))
     with call.store(writable=True) as store, store.lock(say_so):
-        cleared = _forget_failure(store)
+        cleared = forget_failure(store)
     if cleared is None:
         return call.done({"cleared": None}, "no change of the driver has failed")
     next_ = "`gpud apply` now tries again, or returns the node to service"
     return call.done({"cleared": cleared}, f"forgot that {cleared}. {next_}")
 
 
-def _forget_failure(store: Store) -> str | None:
+def forget_failure(store: Store) -> str | None:
     """Also gives up a way back that cannot be finished. A change that goes well is left alone."""
     files = store.open_ledger()
     ledger = files.ledger.copy()

@@ -76,6 +76,7 @@ class Drain:
             boot=since.boot,
             monotonic=since.monotonic,
             whole_node=self.is_for_whole_node,
+            slurmd_started=self.node.slurmd_started if self.is_for_whole_node else "",
         )
 
     @property
@@ -102,6 +103,16 @@ class Drain:
     def under_way(self) -> bool:
         """The consent that began it also covers finishing it."""
         return bool(self.needs) and (self.ours or self.overwritten)
+
+    @property
+    def reboot_is_unseen(self) -> bool:
+        """The controller sets the node DOWN only once slurmd registers, even if it is undrained."""
+        return any(
+            need.whole_node
+            and need.boot != self.context.boot_id
+            and self.node.slurmd_started in (need.slurmd_started, "None")
+            for need in self.needs
+        )
 
     @property
     def seconds_left(self) -> float:

@@ -51,6 +51,8 @@ class PendingUndrain(Pending):
     monotonic: float | None = None
     whole_node: bool = False
     """It waits for the jobs without a GPU too, and the node may be rebooted under it."""
+    slurmd_started: str = ""
+    """As the controller had it in that boot."""
 
     @property
     def began(self) -> Mark:

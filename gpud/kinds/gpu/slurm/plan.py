@@ -281,6 +281,12 @@ class _Planner:
             # The reboot waits for an idle node, which it would never get without the drain.
             cure = f"wait for the reboot, or run `scontrol cancel_reboot {node.name}`"
             return _waiting("the node stays drained, as Slurm is to reboot it", cure)
+        if drain.ours and drain.reboot_is_unseen:
+            unit = self.found.slurmd
+            is_coming = bool(unit and (unit.running or unit.has_job)) and drain.seconds_left >= 0
+            reason = "the node stays drained until slurmd has registered after the reboot"
+            wait = Blocker(reason, "see `systemctl status slurmd`", waiting=True, awaited=is_coming)
+            return ResourcePlan(RESOURCE, blockers=(wait,))
         if drain.ours and self.found.fabric_unfinished:
             reason = "the node stays drained, as the restart of Fabric Manager is not finished"
             return _waiting(reason, "unblock fabricmanager")
