@@ -40,6 +40,11 @@ def test_cut_short_anywhere_it_ends_on_a_working_driver(how, power_cut):
         if power_cut:
             dgx_os.reboot_behind_slurms_back(site.node.machine)
         left = site.daemon_settles()
+        if "reboot this node" in reasons(left):
+            # The file had just come into force, and the daemon has no consent of its own.
+            assert site.slurm.drained
+            site.apply(FILE)
+            left = site.daemon_settles()
 
         assert site.works_on(OLD) or (how == "none" and site.works_on(NEW)), (where, left.blocked)
         assert site.reboots <= 2 + power_cut, where

@@ -17,7 +17,7 @@ from gpud.system.gpu.driver_records import PendingChange
 from gpud.system.packages.locks import package_manager_at_work
 from gpud.system.packages.manager import find_manager
 from gpud.system.packages.model import Manager
-from gpud.system.systemd.probe import read_enablement
+from gpud.system.systemd.probe import read_enablement, read_unit
 from gpud.system.systemd.spec import FABRIC_MANAGER
 
 
@@ -32,6 +32,8 @@ class Progress:
     """The driver of this stage, the new or the old, has yet to be loaded."""
     unproven: tuple[str, ...] = ()
     enables_fabric_manager: bool = False
+    fabric_run: str = ""
+    """Fabric Manager's `InvocationID`."""
     health: Health = field(default_factory=Health)
     monotonic: float = 0
 
@@ -48,6 +50,7 @@ def probe(host: Host, context: Context, change: PendingChange) -> Progress:
         return replace(found, wait=replace(wait, awaited=True))
     version = change.old_version if change.going_back else change.version
     found = replace(found, kernels=tuple(next_kernels(host)), monotonic=host.monotonic())
+    found = replace(found, fabric_run=read_unit(host, FABRIC_MANAGER).invocation)
     if version is None or (change.going_back and not change.is_put_back):
         return found
     needs_boot = _needs_boot(change, context.boot_id, is_loaded=loaded_driver(host) == version)

@@ -8,10 +8,12 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from gpud.core.context import Context
+from gpud.core.records import Pending
 from gpud.core.steps import Blocker, Expected, Nothing, ResourcePlan, Step
 from gpud.kinds.gpu.driver import actions, steps
 from gpud.kinds.gpu.driver.progress import Progress
 from gpud.system.conditions import DriverUsable
+from gpud.system.gpu import fabric
 from gpud.system.gpu.driver_records import DriverRecord, Failure, PendingChange
 from gpud.system.gpu.driver_spec import RESOURCE, DriverEntry
 from gpud.system.slurm.records import leaving_the_drain
@@ -119,19 +121,27 @@ class _Stage:
             actions.PutBack(self.found.manager, change, folder),
             disrupts=(self._node,),
             consent="packages",
-            schedules=(change,),
+            schedules=(change, *self._fabric_restart()),
             alone=True,
         )
         told = "note", "note that it is back", "that is not done twice"
         done = (change.with_(is_put_back=True),)
         note = Step(WAY_BACK, *told, Nothing(), disrupts=(), routine=True, schedules=done)
         why = "it must work as before"
-        if change.baseline.fabric_manager and change.boot == self.context.boot_id:
+        if self._fabric_restart() and not change.has_booted:
             why = "first every GPU is reset, and Fabric Manager and MIG come back"
         later = [steps.check(WAY_BACK, change.baseline, Expected(), why)]
         if old and change.has_booted:
             later.insert(0, steps.reboot(WAY_BACK, old, Expected(), self._node))
         return self._only(put_back, replace(note, replan=True), *later)
+
+    def _fabric_restart(self) -> tuple[Pending, ...]:
+        """What the first stop scheduled has lapsed, if the node has booted since."""
+        if not self.change.baseline.fabric_manager or self.change.old_version is None:
+            return ()
+        boot, run = self.context.boot_id, self.found.fabric_run
+        reset = fabric.PendingReset(resource=fabric.RESOURCE, boot=boot, invocation=run)
+        return fabric.PendingStart(resource=fabric.RESOURCE), reset
 
     def _enabling(self) -> ResourcePlan:
         if not self.found.enables_fabric_manager:
