@@ -34,6 +34,7 @@ from gpud.system.targets import (
     Fabric,
     GpuMode,
     GpuReset,
+    KernelSetting,
     MigInstance,
     NewLayout,
     OnGpu,
@@ -46,6 +47,7 @@ from gpud.system.writing import backup_path
 
 _KEPT_FOR_JOBS: tuple[tuple[type[Target], str], ...] = (
     (OnMount, "jobs keep their mounts"),
+    (KernelSetting, "jobs could fail by it"),
     (SlurmJobs, "jobs would end with slurmd"),
     (DirectoryAccounts, "jobs keep their users' names"),
 )
