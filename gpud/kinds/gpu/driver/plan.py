@@ -30,8 +30,8 @@ from gpud.system.targets import Removal, WholeNode
 
 _NO_MANAGER = Blocker("neither apt nor dnf is here", "leave this node out of [driver]")
 _NO_SERVICE = (
-    "gpud's service is not installed, so after the reboot MIG and the drain wait for another "
-    "`gpud apply`; `gpud install` prevents that"
+    "gpud's service is not installed, so after the reboot MIG waits for another `gpud apply`, "
+    "and Slurm may have to be told by hand to resume the node; `gpud install` prevents that"
 )
 _LASTING_CONSENTS = frozenset({"drain", "packages", "reboot"})
 
