@@ -101,9 +101,11 @@ class Site:
         """What systemd runs, if the node has rebooted since the last look."""
         if self.state.boots > self._booted:
             self._booted = self.state.boots
-            self.node.restore()
-            if self.slurm:
-                self.node.systemctl("start", slurm.SLURMD)
+            try:
+                self.node.restore()
+            finally:
+                if self.slurm:
+                    self.node.systemctl("start", slurm.SLURMD)
 
     def daemon_pass(self, allow=()):
         self.boot()

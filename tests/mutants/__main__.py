@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 
 from tests.mutants.bugs import BUGS
@@ -31,7 +32,15 @@ def catcher(bug):
     # A mutant that does not even run proves nothing.
     if not failed or re.search("NameError|SyntaxError|ImportError", failed[2]):
         return None
-    return failed[1]
+    return failed[1] if passes_without_a_bug(failed[1]) else None
+
+
+@cache
+def passes_without_a_bug(test):
+    argv = [sys.executable, "-m", "pytest", "-q", "--tb=no", f"tests/properties/{test}"]
+    env = {**os.environ, "PYTHONPATH": str(CHECKOUT)}
+    done = subprocess.run(argv, cwd=CHECKOUT, env=env, capture_output=True, check=False)
+    return done.returncode == 0
 
 
 def main():

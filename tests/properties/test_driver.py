@@ -11,7 +11,7 @@ from tests.support.node import Crash
 
 FILE = BASE + driver() + "[slurm]\nreclaim_drain = true\n"
 # Every moment with GPUD_TEST_EXAMPLES=1000, and otherwise a spread of them.
-_STRIDE = max(1, 1100 // settings.default.max_examples)
+_STRIDE = max(1, 1700 // settings.default.max_examples)
 
 
 def _upgrade(site):
