@@ -19,6 +19,8 @@ def catalogue(state: NodeState) -> Iterator[SimPackage]:
         yield from _release(state, version)
     yield SimPackage("dkms", "2.8.7-2")
     yield SimPackage("nvlsm", "2025.03.1-1")
+    yield SimPackage("infiniband-diags", "39.0-1")
+    yield SimPackage("python3-dnf-plugin-versionlock", "4.3.0-1")
     for version in ("2.10.0-1", "3.0.0-1"):
         yield SimPackage("doca-ofed", version, configure=_add_ofed, remove=_remove_ofed)
     for kernel in state.boot.kernels:

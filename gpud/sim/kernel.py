@@ -146,6 +146,8 @@ def _other_files(state: NodeState) -> dict[str, str]:
     found |= {path: text for each in state.containers for path, text in each.proc.items()}
     for gpu in state.gpus:
         found[f"/proc/driver/nvidia/gpus/{gpu.pci}/information"] = f"Device Minor: \t {gpu.minor}\n"
+        for each in gpu.instances:
+            found[f"/proc/driver/nvidia/capabilities/gpu{gpu.minor}/mig/gi{each.id}/access"] = ""
     for switch in switch_addresses(state):
         found[f"/proc/driver/nvidia-nvswitch/devices/{switch}/information"] = ""
     return found

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from gpud.host.base import Host
+from gpud.host.errors import HostError
 
 _GRUB_FOLDERS = "/boot/grub", "/boot/grub2"
 _IMAGE = re.compile(r"vmlinu[xz]-(\d\S*)")
@@ -29,7 +31,10 @@ def next_kernels(host: Host) -> list[str]:
     """Just one where the boot loader tells, and otherwise every one that it could be."""
     images = (_IMAGE.fullmatch(name) for name in host.listdir("/boot"))
     installed = [found[1] for found in images if found and not found[1].startswith("0-rescue")]
-    chosen = _grubs_choice(host)
+    chosen = None
+    # Only root may read GRUB's files.
+    with suppress(HostError):
+        chosen = _grubs_choice(host)
     if chosen and chosen in installed:
         return [chosen]
     return installed or [running_kernel(host)]

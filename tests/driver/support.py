@@ -50,6 +50,7 @@ def on_old_driver(origin="ubuntu", models=(H200, H200), nvswitches=4):
     if origin == "rhel":
         parts = "cuda-drivers", "kmod-nvidia-latest-dkms", "nvidia-kernel-common", "nvidia-utils"
         install(node, *(f"{name}={OLD}" for name in (*parts, "libnvidia-compute")))
+        install(node, "python3-dnf-plugin-versionlock")
     else:
         install(node, "nvidia-driver-570" + "-server" * (origin == "ubuntu"), "libnvidia-nscq-570")
     node.reboot()

@@ -281,3 +281,25 @@ def test_a_rollback_to_a_file_without_it_says_that_the_driver_stays():
     outcome = site.node.apply(BASE, allow=["packages"], rollback=Rollback())
     assert f"driver {NEW} stays, where gpud found {OLD}" in outcome.approved.stays[0][1]
     assert site.state.held == []
+
+
+def test_firmware_that_an_earlier_driver_left_is_no_part_of_this_one():
+    site = racked()
+    site.state.packages["nvidia-firmware-535-server-535.183.01"] = "535.183.01-0ubuntu0.22.04.1"
+    assert actions(site.plan(BASE + driver(OLD)).steps) == ["hold-package"]
+    assert f"{OLD} comes back" in printed(site.plan(FILE))
+    assert site.apply(FILE).rebooting
+
+
+def test_dnf_gets_the_plugin_that_holds_packages():
+    site = racked("rhel")
+    del site.state.packages["python3-dnf-plugin-versionlock"]
+    assert "+python3-dnf-plugin-versionlock" in printed(site.plan(FILE))
+
+
+def test_a_fabric_manager_that_is_first_matched_to_the_old_driver_is_downloaded_too():
+    site = racked(in_slurm=False)
+    install(site.node, "nvidia-fabricmanager-580")
+    assert site.apply(FILE, CONSENTS | {"restart"}).rebooting
+    assert site.daemon_settles().converged
+    assert site.works_on(NEW)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpud.host.base import Completed
 from gpud.sim import docker, slurm
 from tests.driver.support import (
     BASE,
@@ -11,9 +12,11 @@ from tests.driver.support import (
     NEWEST,
     OLD,
     driver,
+    install,
     racked,
     reasons,
 )
+from tests.properties.harmless import printed
 from tests.properties.service_cases import STOCK_MONITORS, active
 from tests.support import scenes
 from tests.support.node import Crash
@@ -265,3 +268,74 @@ def test_without_slurm_a_daemon_does_not_begin():
     site.apply(FILE, allow=())
     assert "cannot tell how many other nodes" in reasons(site.daemon_settles(CONSENTS))
     assert site.reboots == 0
+
+
+def test_a_companion_that_did_not_match_before_does_not_bar_the_way_back():
+    site = racked()
+    site.state.packages["nvidia-imex-580"] = f"{NEWEST}-0ubuntu0.22.04.1"
+    site.state.boot.faults[NEW] = "gpus"
+    site.apply(FILE)
+    assert reasons(site.daemon_settles()).endswith(f"{OLD} is back")
+    assert (site.state.driver, site.reboots) == (OLD, 2)
+
+
+def test_a_fabric_manager_that_was_down_for_its_version_must_run_afterwards():
+    site = racked()
+    site.apply(LAYOUT, allow=["prune"])
+    unit = "/lib/systemd/system/nvidia-fabricmanager.service"
+    site.node.machine.put_file(unit.replace("/lib", "/etc"), site.node.machine.text(unit))
+    install(site.node, "nvidia-fabricmanager-580")
+    site.apply(LAYOUT + driver())
+    assert "Fabric Manager does not run" in reasons(site.daemon_pass().remaining)
+    assert site.slurm.drained
+
+
+def test_a_network_driver_that_does_not_install_causes_no_reboot():
+    site = racked()
+    run = site.node.host.run
+
+    def refusing(argv, deadline, **options):
+        if "DPkg::Lock::Timeout=120" in argv and "doca-ofed" in " ".join(argv):
+            return Completed(100, stderr="E: Sub-process /usr/bin/dpkg returned an error code (1)")
+        return run(argv, deadline, **options)
+
+    site.node.host.run = refusing
+    for _ in range(2):
+        left = site.apply(BASE + driver(OLD, 'network = "doca-ofed"'), wait=True).remaining
+    assert "doca-ofed is not installed" in reasons(left)
+    assert site.works_on(OLD)
+    assert site.reboots == 0
+
+
+@pytest.mark.parametrize("was", ["installed", "added"])
+def test_nvidia_fs_must_build_if_it_had_before(was):
+    site, state = racked(), {"now": was}
+    run = site.node.host.run
+
+    def with_nvidia_fs(argv, deadline, **options):
+        if argv[0] == "dkms" and "nvidia-fs" in argv:
+            builds = argv[1] == "install" and site.state.driver_on_disk == OLD
+            state["now"] = "installed" if builds else "added"
+            return Completed(0 if builds or argv[1] == "remove" else 10, stderr="Bad return status")
+        answer = run(argv, deadline, **options)
+        if [*argv] == ["dkms", "status"]:
+            where = ", 6.8.0, x86_64" * (state["now"] == "installed")
+            return Completed(0, f"{answer.stdout}nvidia-fs/2.17.5{where}: {state['now']}\n")
+        return answer
+
+    site.node.host.run = with_nvidia_fs
+    site.apply(FILE, wait=True)
+    left = site.daemon_settles()
+    assert site.works_on(OLD if was == "installed" else NEW)
+    assert ("nvidia-fs 2.17.5 is not built" in reasons(left)) == (was == "installed")
+    assert state["now"] == was
+
+
+def test_with_nvml_broken_the_plan_still_knows_the_instances_and_tells_of_every_reboot():
+    site = racked()
+    install(site.node, "nvidia-driver-580-server", "nvidia-fabricmanager-580")
+    text = printed(site.plan(FILE))
+    assert "the fabric and MIG" in text
+    assert f"if not, {NEWEST} comes back, and the node reboots into that" in text
+    site.node.set_layout("7g.141gb@0", gpu=1)
+    assert f"MIG instances of GPU {site.node.gpus[1].pci} for good" in reasons(site.plan(FILE))

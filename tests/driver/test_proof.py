@@ -92,6 +92,7 @@ def _unsigned(node):
     [
         (lambda node: None, None),
         (_answering("dkms", "installed", "installed (original_module exists)"), None),
+        (_answering("dkms", "installed", "installed (Original modules exist)"), None),
         (_answering("dkms", "nvidia/", "nvidia, "), None),
         (_answering("dkms", "nvidia/", "nvidia-srv/"), None),
         (_answering("dkms", "installed", "built"), 'as "built"'),

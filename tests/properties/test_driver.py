@@ -31,7 +31,12 @@ def _spoilt(how):
 def test_cut_short_anywhere_it_ends_on_a_working_driver(how, power_cut):
     whole = _spoilt(how)
     _upgrade(whole)
-    for moment in range(1 + 3 * power_cut % _STRIDE, len(whole.node.machine.journal), _STRIDE):
+    # Once Fabric Manager has stopped, every way on or back has to reset the GPUs.
+    stop = whole.node.machine.journal.index("stop nvidia-fabricmanager.service") + 1
+    for moment in (
+        stop,
+        *range(1 + 3 * power_cut % _STRIDE, len(whole.node.machine.journal), _STRIDE),
+    ):
         site = _spoilt(how)
         site.node.crash_after(moment)
         with pytest.raises(Crash):
@@ -61,6 +66,7 @@ def test_work_outlives_any_number_of_applies(work):
     for _ in range(2):
         site.apply(FILE)
     assert running in [*site.state.processes, *site.slurm.jobs]
+    assert site.works_on(OLD)
 
 
 TestDriverLife = DriverLife.TestCase

@@ -43,8 +43,6 @@ def _packages(host: Host) -> dict[str, Any]:
     if manager and stack.version:
         claim = proof.Claim(stack.version, stack.modules, PEERMEM in loaded_modules(host))
         unproven = proof.faults(host, manager, claim)
-    elif stack.parts:
-        unproven = ["the installed packages are of several drivers"]
     return {
         "loaded": loaded_driver(host),
         "installed": stack.version,

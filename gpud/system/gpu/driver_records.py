@@ -21,6 +21,8 @@ class Baseline(BaseModel):
     with_mig: tuple[str, ...] = ()
     fabric_manager: bool = False
     peermem: bool = False
+    dependent_modules: tuple[tuple[str, str], ...] = ()
+    """The name and version of each that DKMS has built against the driver, such as nvidia-fs."""
     services: tuple[str, ...] = ()
     """The running ones that a package's scripts, or the stop of Fabric Manager, may take down."""
 
@@ -44,7 +46,8 @@ class PendingChange(Pending):
     old_packages: tuple[Package, ...] = ()
     added: tuple[str, ...] = ()
     can_go_back: bool = False
-    changes_network: bool = False
+    network: tuple[str, ...] = ()
+    """The entries of `network` that it installs."""
 
     rebooted_from: str = ""
     """The boot in which gpud asked for the reboot of this stage. There is only one."""

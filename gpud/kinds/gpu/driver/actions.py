@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from gpud.core.context import Context
@@ -68,13 +69,14 @@ class FinishModules:
     """What the packages' scripts leave undone."""
 
     rebuilds_driver: bool
+    dependent: tuple[tuple[str, str], ...]
     since: float
 
     def run(self, host: Host) -> None:
         if self.rebuilds_driver:
-            dkms.rebuild(host, dkms.DRIVER)
-        dkms.rebuild(host, dkms.STORAGE)
+            dkms.rebuild(host, dkms.installed(host, dkms.DRIVER))
         initramfs.refresh(host, self.since)
+        dkms.rebuild(host, self.dependent)
 
 
 @dataclass(frozen=True)
@@ -117,7 +119,9 @@ class PutBack:
         manager.force(host, old, change.added, self.folder)
         if held := [each.name for each in change.old_packages if each.held]:
             manager.hold(host, held)
-        FinishModules(change.changes_network, began).run(host)
+        # The proof and the checks that follow judge the driver. Nothing else may keep it away.
+        with suppress(HostError):
+            FinishModules(bool(change.network), change.baseline.dependent_modules, began).run(host)
         # Its package may have started it, which breaks NCCL until the GPUs have been reset.
         if read_unit(host, FABRIC_MANAGER).running:
             systemctl("stop", unit=FABRIC_MANAGER).run(host)

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from gpud.core.context import Context
 from gpud.host.base import Host
 from gpud.host.errors import DriverHungError, HostError
+from gpud.kinds.gpu.driver import dkms
 from gpud.system.gpu import monitors
-from gpud.system.gpu.driver import loaded_driver
+from gpud.system.gpu.driver import loaded_driver, split_gpus
 from gpud.system.gpu.driver_records import Baseline
 from gpud.system.gpu.driver_spec import DriverEntry
 from gpud.system.gpu.fabric import half_restarted
@@ -43,7 +44,9 @@ def read_baseline(host: Host, context: Context, cards: tuple[Card, ...]) -> Base
     ignoring, entry = context.desired.of(GpuEntry), context.desired.one(DriverEntry)
     well = [card for card in cards if card.gpu.identity and not card.ignored_by(ignoring)]
     gpus = [card.pci for card in well if card.pci]
+    with_mig = [card.pci for card in well if card.gpu.instances and _has_mig(card, context)]
     if not cards:
+        with_mig = [*split_gpus(host)]
         ignored = ignored_selectors(context)
         on_bus = nvidia_addresses(host, context)
         # Without a driver, an index or a UUID cannot be matched with an address.
@@ -54,9 +57,8 @@ def read_baseline(host: Host, context: Context, cards: tuple[Card, ...]) -> Base
     return Baseline(
         gpus=tuple(gpus),
         in_fabric=tuple(card.pci for card in well if card.pci and _is_in_fabric(card)),
-        with_mig=tuple(
-            card.pci for card in well if card.pci and card.gpu.instances and _has_mig(card, context)
-        ),
+        with_mig=tuple(pci for pci in gpus if pci in with_mig),
+        dependent_modules=dkms.installed(host, dkms.DEPENDENT),
         fabric_manager=manager.active == "active",
         peermem=PEERMEM in loaded_modules(host) or wants_peermem,
         services=tuple(dict.fromkeys(unit.real_name for unit in services if unit.running)),

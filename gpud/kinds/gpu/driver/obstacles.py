@@ -9,7 +9,7 @@ from gpud.core.steps import Blocker
 from gpud.host.base import Host
 from gpud.kinds.gpu.driver import secure_boot
 from gpud.kinds.gpu.driver.stack import Stack
-from gpud.system.gpu.driver import driver_on_disk, loaded_driver
+from gpud.system.gpu.driver import driver_on_disk, loaded_driver, split_gpus
 from gpud.system.gpu.layouts import layouts_by_address
 from gpud.system.gpu.probe import Card
 from gpud.system.packages.model import Manager
@@ -54,6 +54,8 @@ def to_a_change(
         )
     managed = layouts_by_address(context.ledger)
     split = [str(card.number) for card in cards if card.gpu.instances and card.pci not in managed]
+    if not cards:
+        split = [pci for pci in split_gpus(host) if pci not in managed]
     if split:
         yield Blocker(
             f"the reboot would remove the MIG instances of GPU {', '.join(split)} for good",

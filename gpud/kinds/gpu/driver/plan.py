@@ -12,10 +12,8 @@ from gpud.core.steps import Blocker, Effect, Expected, Nothing, ResourcePlan, St
 from gpud.kinds.gpu.driver import actions, steps, turns
 from gpud.kinds.gpu.driver.probe import UNIT_COPY, Observed, Prospect
 from gpud.kinds.gpu.driver.proof import Claim
-from gpud.kinds.gpu.driver.stack import is_fabric_manager
 from gpud.system.conditions import DriverUsable
 from gpud.system.gpu.driver_records import (
-    Baseline,
     DriverRecord,
     Failure,
     PendingChange,
@@ -131,18 +129,8 @@ class _Beginning:
 
     @property
     def _can_go_back(self) -> bool:
-        choice, stack = self.prospect.choice, self.found.stack
-        changes = choice is None or bool(choice.changes)
-        return self.entry.way_back and changes and (stack.version is not None or not stack.parts)
-
-    @cached_property
-    def _baseline(self) -> Baseline:
-        """A board that gets Fabric Manager for the first time needs it to run."""
         choice = self.prospect.choice
-        had_it = self.prospect.fabric_manager.exists
-        if choice and not had_it and any(is_fabric_manager(p.name) for p in choice.after.packages):
-            return self.prospect.baseline.model_copy(update={"fabric_manager": True})
-        return self.prospect.baseline
+        return self.entry.way_back and (choice is None or bool(choice.changes))
 
     @cached_property
     def _change(self) -> PendingChange:
@@ -154,14 +142,14 @@ class _Beginning:
             modules=self.found.modules_for(entry),
             began=self.prospect.now if choice and choice.driver else 0,
             boot=self.context.boot_id,
-            baseline=self._baseline,
+            baseline=self.prospect.baseline,
             consents=tuple(sorted(self.context.allow & _LASTING_CONSENTS)),
             containers=self.prospect.containers,
             old_version=self.found.stack.version,
             old_packages=self._old_packages,
             added=tuple(choice.added) if choice else (),
             can_go_back=self._can_go_back,
-            changes_network=bool(self.found.network),
+            network=self.found.network,
         )
 
     def _fetching(self) -> Iterator[Step]:
@@ -185,6 +173,8 @@ class _Beginning:
             consent="packages",
             prepares=True,
             replan=True,
+            # Another resource may yet change one of the present packages.
+            always=True,
         )
 
     def _installing(self) -> Iterator[Step]:
@@ -218,7 +208,11 @@ class _Beginning:
                 consent="packages",
             )
         is_built = any("dkms" in each.name and each.new for each in driver)
-        finish = actions.FinishModules(bool(network) and not is_built, self._change.began)
+        finish = actions.FinishModules(
+            bool(network) and not is_built,
+            self.prospect.baseline.dependent_modules,
+            self._change.began,
+        )
         told = "build-modules", "rebuild other modules, and the initramfs", "they may be outdated"
         yield Step(RESOURCE, *told, self._once_known(finish), disrupts=(), routine=True)
 
@@ -241,8 +235,10 @@ class _Beginning:
         if_unproven, if_unwell = "if not, there is no reboot", "if that fails, there is no way back"
         if change.can_go_back and old:
             if_unproven = f"if not, {old} comes back, with a GPU reset and no reboot"
+            if self.found.loaded != old:
+                if_unproven = f"if not, {old} comes back, and the node reboots into that"
             if_unwell = f"if that fails, {old} comes back with one more reboot"
-        claim = Claim(change.version, change.modules, change.baseline.peermem, change.began)
+        claim = Claim.of(change)
         proving = self._once_known(actions.Prove(self.manager, claim))
         yield steps.prove(RESOURCE, change.version, self.prospect.kernels, proving, if_unproven)
         yield steps.hold(RESOURCE, change.version, Expected())

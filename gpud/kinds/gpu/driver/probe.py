@@ -13,7 +13,7 @@ from gpud.kinds.gpu.driver import obstacles, proof, turns
 from gpud.kinds.gpu.driver.actions import package_folder
 from gpud.kinds.gpu.driver.choice import Choice, Goal, NotOfferedError, choose
 from gpud.kinds.gpu.driver.health import read_baseline
-from gpud.kinds.gpu.driver.stack import Stack, is_fabric_manager, read_stack
+from gpud.kinds.gpu.driver.stack import Stack, is_fabric_manager, lacking, read_stack
 from gpud.system.boot import next_kernels
 from gpud.system.consequences import running_containers
 from gpud.system.gpu.driver import loaded_driver
@@ -88,7 +88,7 @@ def probe(host: Host, context: Context) -> Observed:
         return found
     if not (loaded or found.stack.parts or nvidia_addresses(host, context)):
         return replace(found, has_gpus=False)
-    found = replace(found, network=_network_to_install(host, manager, entry))
+    found = replace(found, network=lacking(host, manager, entry.network))
     found = replace(found, why_change=_why_change(found, entry, context))
     if not found.why_change:
         return found
@@ -105,15 +105,6 @@ def probe(host: Host, context: Context) -> Observed:
         return replace(found, blockers=blockers)
     found = replace(found, turn=turns.probe(host, context, wants_one=True))
     return _with_choice(host, context, found, manager, entry, _read_prospect(host, context, cards))
-
-
-def _network_to_install(host: Host, manager: Manager, entry: DriverEntry) -> tuple[str, ...]:
-    names = [word.partition("=")[0] for word in entry.network]
-    installed = manager.installed(host, *names) if names else []
-    present = {
-        f"{p.name}{end}" for p in installed for end in ("", f"={p.version}", f"={p.upstream}")
-    }
-    return tuple(word for word in entry.network if word not in present)
 
 
 def _why_change(found: Observed, entry: DriverEntry, context: Context) -> str:
@@ -163,6 +154,13 @@ def _with_choice(
 ) -> Observed:
     headless = [each for each in prospect.kernels if not host.listdir(f"/lib/modules/{each}/build")]
     modules, companions = found.modules_for(entry), _companions(host, context)
+    if "nvidia-fabricmanager" in companions and _is_meant_to_run(host, context, prospect):
+        baseline = prospect.baseline.model_copy(update={"fabric_manager": True})
+        prospect = replace(prospect, baseline=baseline)
+    if manager.name == "dnf":
+        # Without it no package can be held.
+        companions += ("python3-dnf-plugin-versionlock",)
+    companions = lacking(host, manager, companions)
     goal = Goal(entry.version, modules, found.network, companions, tuple(headless))
     try:
         choice = choose(host, manager, found.stack, goal)
@@ -187,6 +185,13 @@ def _with_choice(
     return replace(found, prospect=replace(prospect, choice=choice, downloaded=downloaded))
 
 
+def _is_meant_to_run(host: Host, context: Context, prospect: Prospect) -> bool:
+    """Of Fabric Manager, on a board that needs it. It may be down only for its version."""
+    if FABRIC_MANAGER in context.desired.running_units or not prospect.fabric_manager.exists:
+        return True
+    return read_enablement(host, FABRIC_MANAGER) == "enabled"
+
+
 def _companions(host: Host, context: Context) -> tuple[str, ...]:
     switches = Switches.NONE
     # Without a driver, a board whose switches show nowhere cannot be asked.
@@ -195,7 +200,7 @@ def _companions(host: Host, context: Context) -> tuple[str, ...]:
     if switches is Switches.ON_PCI:
         return ("nvidia-fabricmanager",)
     if switches is not Switches.NONE:
-        return "nvidia-fabricmanager", "nvlsm"
+        return "nvidia-fabricmanager", "nvlsm", "infiniband-diags"
     devices = (f"/sys/bus/pci/devices/{pci}/device" for pci in nvidia_addresses(host, context))
     on_a_rack = any((host.read_text(path) or "").strip() in _ON_A_RACKS_FABRIC for path in devices)
     return ("nvidia-imex",) if on_a_rack else ()

@@ -25,6 +25,7 @@ from gpud.system.systemd.spec import FABRIC_MANAGER
 class Progress:
     change: PendingChange
     manager: Manager
+    loaded: str | None
     wait: Blocker | None = None
     stack: Stack = field(default_factory=lambda: Stack((), ()))
     kernels: tuple[str, ...] = ()
@@ -42,7 +43,7 @@ def probe(host: Host, context: Context, change: PendingChange) -> Progress:
     manager = find_manager(host)
     if manager is None:
         raise HostError("the package manager has gone", "run `gpud driver --clear`")
-    found = Progress(change, manager)
+    found = Progress(change, manager, loaded_driver(host))
     if change.rebooted_from == context.boot_id and is_shutting_down(host):
         return replace(found, wait=Blocker("the node is rebooting", "wait for it", awaited=True))
     # It outlives a gpud that is killed.
@@ -53,17 +54,14 @@ def probe(host: Host, context: Context, change: PendingChange) -> Progress:
     found = replace(found, fabric_run=read_unit(host, FABRIC_MANAGER).invocation)
     if version is None or (change.going_back and not change.is_put_back):
         return found
-    needs_boot = _needs_boot(change, context.boot_id, is_loaded=loaded_driver(host) == version)
+    needs_boot = _needs_boot(change, context.boot_id, is_loaded=found.loaded == version)
     is_off = change.baseline.fabric_manager and read_enablement(host, FABRIC_MANAGER) == "disabled"
     found = replace(
         found, stack=read_stack(host, manager), needs_boot=needs_boot, enables_fabric_manager=is_off
     )
     # After a power cut, the new driver may have loaded from packages that are only half there.
     if needs_boot or not (change.going_back or change.rebooted_from):
-        claim = proof.Claim(version, None, change.baseline.peermem)
-        if not change.going_back:
-            claim = replace(claim, modules=change.modules, since=change.began)
-        found = replace(found, unproven=tuple(proof.faults(host, manager, claim)))
+        found = replace(found, unproven=tuple(proof.faults(host, manager, proof.Claim.of(change))))
     if needs_boot:
         return found
     return replace(found, health=read_health(host, context, version, change.baseline))

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 from gpud.host.base import Host
 from gpud.kinds.gpu.driver import dkms, initramfs, secure_boot
-from gpud.kinds.gpu.driver.stack import Stack, read_stack
+from gpud.kinds.gpu.driver.stack import Stack, lacking, read_stack
 from gpud.system.boot import next_kernels
+from gpud.system.gpu.driver_records import PendingChange
 from gpud.system.gpu.driver_spec import Modules
 from gpud.system.modules import loaded_modules
 from gpud.system.packages.model import Manager
@@ -26,6 +27,24 @@ class Claim:
     peermem: bool
     since: float = 0
     """An initramfs from before this time has the earlier driver's modules, if it has any."""
+    network: tuple[str, ...] = ()
+    dependent_modules: tuple[tuple[str, str], ...] = ()
+    is_as_found: bool = False
+    """A package of another version is no fault then, as it was there before the change."""
+
+    @classmethod
+    def of(cls, change: PendingChange) -> Claim:
+        baseline = change.baseline
+        if change.going_back and change.old_version:
+            return cls(change.old_version, None, baseline.peermem, is_as_found=True)
+        return cls(
+            change.version,
+            change.modules,
+            baseline.peermem,
+            change.began,
+            change.network,
+            baseline.dependent_modules,
+        )
 
 
 def faults(host: Host, manager: Manager, claim: Claim) -> list[str]:
@@ -33,7 +52,9 @@ def faults(host: Host, manager: Manager, claim: Claim) -> list[str]:
     found = []
     if broken := manager.unfinished(host):
         found.append(f"{manager.name} has left {abridged(broken, 3)} unfinished")
-    elif strays := stack.strays(claim.version):
+    elif missing := lacking(host, manager, claim.network):
+        found.append(f"{abridged(missing, 3)} is not installed")
+    elif not claim.is_as_found and (strays := stack.strays(claim.version)):
         found.append(f"the installed packages include {abridged(strays, 3)}")
     elif not stack.parts:
         found.append("no package of the driver is installed")
@@ -61,12 +82,21 @@ def _of_kernel(host: Host, kernel: str, stack: Stack, claim: Claim) -> Iterator[
     for name in modules["nvidia"].get("firmware", ()):
         if not _has_firmware(host, kernel, name):
             yield f"the firmware {name} is missing"
-    if stack.uses_dkms and (state := dkms.state_of(host, claim.version, kernel)) != "installed":
-        yield f'DKMS has the module for kernel {kernel} as "{state}"'
+    yield from _of_dkms(host, kernel, stack, claim)
     if claim.peermem:
         yield from _of_peermem(host, kernel, modules["nvidia_peermem"])
     if initramfs.is_stale(host, kernel, claim.since):
         yield f"the initramfs of kernel {kernel} has an earlier driver"
+
+
+def _of_dkms(host: Host, kernel: str, stack: Stack, claim: Claim) -> Iterator[str]:
+    # A leftover folder can make it list nothing, and the module itself has been looked at.
+    state = dkms.state_of(host, dkms.DRIVER, claim.version, kernel) if stack.uses_dkms else None
+    if state not in (None, "installed"):
+        yield f'DKMS has the module for kernel {kernel} as "{state}"'
+    for name, version in claim.dependent_modules:
+        if dkms.state_of(host, [name], version, kernel) != "installed":
+            yield f"{name} {version} is not built for kernel {kernel}"
 
 
 def _unloadable(host: Host, kernel: str, modules: dict[str, _Facts]) -> Iterator[str]:

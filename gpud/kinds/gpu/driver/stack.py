@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from gpud.host.base import Host
@@ -33,7 +33,11 @@ class Stack:
     def of(cls, packages: Iterable[Package]) -> Stack:
         every = sorted(packages)
         parts = tuple(filter(nvidia.is_driver_part, every))
-        versions = {each.upstream for each in parts}
+        # Firmware has its version in its name, and an earlier one stays until `apt autoremove`.
+        versions = {each.upstream for each in parts if each.upstream not in each.name}
+        parts = tuple(
+            each for each in parts if each.upstream in versions or nvidia.is_prebuilt(each)
+        )
         followers = [
             each
             for each in every
@@ -48,9 +52,9 @@ class Stack:
 
     @property
     def version(self) -> str | None:
-        """None if there is no driver, or a mixture."""
-        versions = {each.upstream for each in self.parts if not nvidia.is_prebuilt(each)}
-        return versions.pop() if len(versions) == 1 else None
+        """That of most of its parts. None if there is no driver."""
+        versions = [each.upstream for each in self.parts if not nvidia.is_prebuilt(each)]
+        return max(versions, key=versions.count, default=None)
 
     @property
     def with_modules(self) -> list[Package]:
@@ -80,6 +84,15 @@ def read_stack(host: Host, manager: Manager) -> Stack:
     return Stack.of(manager.installed(host, *_PATTERNS))
 
 
+def lacking(host: Host, manager: Manager, words: Sequence[str]) -> tuple[str, ...]:
+    """Those that are not installed. Each is NAME or NAME=VERSION."""
+    names = [word.partition("=")[0] for word in words]
+    present = set()
+    for each in manager.installed(host, *names) if names else ():
+        present |= {each.name, f"{each.name}={each.version}", f"{each.name}={each.upstream}"}
+    return tuple(word for word in words if word not in present)
+
+
 def has_modules(name: str) -> bool:
     return bool(_HAS_MODULES.fullmatch(name))
 
@@ -99,7 +112,8 @@ def successors(package: Package, version: str, modules: Modules) -> list[str]:
     name, colon, architecture = package.name.partition(":")
     branch = f"-{nvidia.branch_of(version)}"
     if package.upstream and package.upstream in name:
-        names = [name.replace(package.upstream, version)]
+        series, _, rest = name.partition(package.upstream)
+        names = [_BRANCH.sub(branch, series, count=1) + version + rest]
     elif _BRANCH.search(name):
         names = [_BRANCH.sub(branch, name, count=1), _BRANCH.sub("", name, count=1)]
     else:

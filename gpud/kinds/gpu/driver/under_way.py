@@ -131,7 +131,7 @@ class _Stage:
         if self._fabric_restart() and not change.has_booted:
             why = "first every GPU is reset, and Fabric Manager and MIG come back"
         later = [steps.check(WAY_BACK, change.baseline, Expected(), why)]
-        if old and change.has_booted:
+        if old and (change.has_booted or self.found.loaded != old):
             later.insert(0, steps.reboot(WAY_BACK, old, Expected(), self._node))
         return self._only(put_back, replace(note, replan=True), *later)
 
