@@ -69,8 +69,11 @@ def judged(survey: Answer, package: Package, *, may_downgrade: bool) -> Answer:
     if survey.trouble:
         return survey
     found = survey.result
-    has = found["package"] or versions.said_in(found["program"])
-    action = _action(found["package"], has, package)
+    installed, running = found["package"], versions.said_in(found["program"])
+    # Since the package came, pip may have replaced the program, or someone may have removed it.
+    is_whole = installed.rpartition("-")[0] == running
+    has = installed if is_whole else running or installed or None
+    action = "keep" if is_whole and installed == package.version else _action(has, package)
     if action != "keep" and (why := _why_unfit(found["architecture"], found["python"], package)):
         return Answer(trouble=why)
     if action == "downgrade" and not may_downgrade:
@@ -80,10 +83,8 @@ def judged(survey: Answer, package: Package, *, may_downgrade: bool) -> Answer:
     return Answer({**found, "has": has, "action": action}, version=package.gpud)
 
 
-def _action(installed: str, has: str | None, package: Package) -> Action:
-    if installed == package.version:
-        return "keep"
-    if not has:
+def _action(has: str | None, package: Package) -> Action:
+    if has is None or has == package.version:
         return "install"
     try:
         # To Python, 0.3.0-2 is a post-release, which gives these versions dpkg's order.

@@ -91,6 +91,7 @@ def test_the_service_is_enabled_before_the_apply_and_started_after_it(run, tmp_p
     program.write_text(f'#!/bin/sh\necho "$@"\n[ "$2" != apply ] || exit {applied}\n')
     program.chmod(0o755)
     script = files_of(text)[cloud_init.SCRIPT].decode().replace("/opt/gpud/bin/gpud", str(program))
+    script = script.replace("/var/lib/gpud-reconcile", str(tmp_path))
     done = subprocess.run(["sh", "-c", script], capture_output=True, text=True)
     assert done.returncode == applied
     assert done.stdout.replace("--node=dgx01 ", "").splitlines() == [

@@ -96,6 +96,12 @@ def test_a_file_that_fails_on_the_first_node_starts_no_daemon(fleet):
     assert service(fleet, "n1") == service(fleet, "n2") == (True, False)
 
 
+def test_a_new_node_gets_its_driver_through_a_reboot(fleet):
+    fleet.write('[driver]\nversion = "580.95.05"\n', "n1")
+    told = fleet.json("install", "--yes", "--allow", "packages,reboot")
+    assert told["apply"]["rebooted"] == told["apply"]["in_sync"] == told["started"] == ["n1"]
+
+
 def test_an_upgrade_keeps_the_nodes_file_its_options_and_a_stopped_daemon(fleet):
     fleet.write(MOTD, "n1")
     with fleet.node("n1") as node:
@@ -135,7 +141,9 @@ def test_a_downgrade_needs_its_option(fleet):
         ({"program": "gpud 0.2.0"}, "upgrade"),
         ({"program": "gpud 0.3.0"}, "upgrade"),
         ({"package": "0.3.0-9"}, "upgrade"),
-        ({"package": "0.3.0-10"}, "keep"),
+        ({"package": "0.3.0-10", "program": "gpud 0.3.0"}, "keep"),
+        ({"package": "0.3.0-10"}, "install"),
+        ({"package": "0.3.0-10", "program": "gpud 0.4.0"}, "downgrade"),
         ({"program": "gpud 0.10.0"}, "downgrade"),
         ({"package": "1:0.1~site"}, "downgrade"),
         ({"architecture": "arm64"}, "it is arm64"),

@@ -16,8 +16,10 @@ from tests.storage.scenarios import SECRET, SECRET_FILE, whole_node
 
 from . import debian, package, storage
 from .cache import cached
+from .driver_node import CONSENTS, FABRIC_MANAGER
+from .driver_stack.versions import NEW
 from .into_guest import upload
-from .node import DAEMON, LabNode
+from .node import CONFIG, DAEMON, LabNode
 from .package import NEXT_GPUD, PROGRAM
 from .tools import CHECKOUT, LAB, run_on_host
 
@@ -119,9 +121,9 @@ def test_one_command_brings_gpud_and_the_storage_and_an_upgrade_disturbs_nothing
 def first_boot(guest, deb, *words):
     """Writes the user-data's files as cloud-init does. Returns the commands that it would run."""
     upload(guest, "/srv/www/gpud.deb", deb.read_bytes())
-    guest.run("systemd-run python3 -m http.server --bind 127.0.0.1 --directory /srv/www 8000")
+    guest.run("systemd-run python3 -m http.server --bind 127.0.0.1 --directory /srv/www 8080")
     checksum = hashlib.sha256(deb.read_bytes()).hexdigest()
-    url = ("--package", "http://127.0.0.1:8000/gpud.deb", "--sha256", checksum)
+    url = ("--package", "http://127.0.0.1:8080/gpud.deb", "--sha256", checksum)
     text = run_on_host(sys.executable, "-m", "gpud", "cloud-init", *url, *words)
     config, files = yaml.safe_load(text), files_of(text)
     for each in config["write_files"]:
@@ -141,3 +143,24 @@ def test_the_user_datas_commands_bring_gpud_the_file_and_the_service(fresh_guest
     guest.run("rm /etc/f0")
     guest.wait_for("test -e /etc/f0", 600)
     assert "first boot" in guest.run(f"{PROGRAM} history", timeout=300).stdout
+
+
+def test_the_daemon_finishes_what_user_data_began_before_a_drivers_reboot(driver_node, tmp_path):
+    guest = driver_node.guest
+    (tmp_path / "site.toml").write_text(f'{guest.read(CONFIG)}\n[driver]\nversion = "{NEW}"\n')
+    layout = guest.nvml.layout(0)
+    driver_node.gpud("uninstall")
+    guest.run("rm -r /opt/gpud /usr/local/bin/gpud /etc/gpud /var/lib/gpud-reconcile")
+    deb = package.built("--python", guest.release.python)
+    commands = first_boot(guest, deb, "-c", tmp_path / "site.toml", "--allow", CONSENTS)
+    # As cloud-init's own unit is, this one is stopped by the reboot.
+    guest.run(f"systemd-run --unit=first-boot -p KillMode=process sh -c {shlex.quote(commands)}")
+
+    def is_over():
+        return guest.own_reboots and driver_node.show(DAEMON, "StatusText").startswith("in sync")
+
+    guest.wait_through_reboots(is_over, 2400)
+    assert (guest.own_reboots, guest.read("/sys/module/nvidia/version").strip()) == (1, NEW)
+    assert driver_node.show(FABRIC_MANAGER, "ActiveState") == "active"
+    assert guest.nvml.layout(0) == layout
+    driver_node.slurm.wait_for("IDLE")

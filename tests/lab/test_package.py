@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import shlex
 import subprocess
 import sys
@@ -18,6 +17,7 @@ from tests.conda import artefacts
 from tests.conda.conftest import scratch  # noqa: F401
 from tests.conda.support import entry
 from tests.fleet.test_cloud_init import write_awkward_files
+from tests.install.sshd import Site
 from tests.install.test_installed import interpreter
 from tests.support.command import Gpud, eventually
 from tests.support.node import mig
@@ -144,7 +144,10 @@ def test_an_upgrade_under_a_daemon_a_broken_one_and_a_purge(enter, deb, scratch)
     venvs = "/opt/gpud/lib/python3.11/site-packages/gpud/__init__.py"
     node.run(f"install -D /dev/null {venvs}; touch -d 2001-01-01 {venvs}")
     node.run(f"echo 'echo gpud 0.2.0' | install -D /dev/stdin {PROGRAM}")
-    node.run(f"dpkg -i {deb}")
+    node.run("echo 'echo nfs' | install /dev/stdin /usr/local/bin/stat")
+    assert "other nodes may share" in node.run(f"dpkg -i {deb}")
+    assert node.run(PROGRAM) == "gpud 0.2.0\n"
+    node.run("rm /usr/local/bin/stat; dpkg-reconfigure gpud-reconcile")
     assert node.run(f"{PROGRAM} --version") == f"gpud {__version__}\n"
     # That is how the daemon of the README's venv learns of it.
     assert not node.run(f"stat -c %y {venvs}").startswith("2001")
@@ -184,16 +187,27 @@ def test_an_upgrade_under_a_daemon_a_broken_one_and_a_purge(enter, deb, scratch)
 def test_fleet_install_checks_the_transfer_and_what_the_node_has(enter, deb, tmp_path):
     node = enter()
 
-    def fleet_install(before="", status=1):
-        gpud = Gpud(tmp_path, {"PATH": os.environ["PATH"]}, [sys.executable, "-m", "gpud"])
-        del gpud.env["GPUD_CONFIG"]
-        ssh = ["sh", "-c", f'{before} {shlex.join(node.shell)} "$0"']
-        gpud.env |= package.reaching(tmp_path, ssh)
-        gpud.config.write_text("version = 1\n")
-        words = ("fleet", "install", str(deb), "-w", NAME, "-c", str(gpud.config), "--yes")
-        return gpud.json(*words, status=status)["troubles"][0]["reason"]
+    site, sudo = Site(tmp_path), "/usr/local/bin/sudo"
+    node.run("echo 'echo 1000' | install /dev/stdin /usr/local/bin/id")
 
-    assert "arrived with the checksum" in fleet_install(before="head -c 8000000 |")
+    def fleet_install(before=""):
+        """Over real ssh, to an sshd that has no socket and leads only into the chroot."""
+        (tmp_path / "sshd_config").write_text(
+            f"HostKey {tmp_path}/host_key\nAuthorizedKeysFile {tmp_path}/user_key.pub\n"
+            "StrictModes no\nUsePAM no\nPermitUserRC no\n"
+            f'ForceCommand {before} {shlex.join(node.shell)} "$SSH_ORIGINAL_COMMAND"\n'
+        )
+        site.point("unused", 1)
+        settings = tmp_path / "ssh_config"
+        proxy = f"ProxyCommand {site.sshd} -i -f {tmp_path}/sshd_config\n"
+        settings.write_text(proxy + settings.read_text())
+        gpud = Gpud(tmp_path, site.client_environment(tmp_path), [sys.executable, "-m", "gpud"])
+        gpud.write("")
+        return gpud.json("fleet", "install", str(deb), "-w", NAME, "--yes", status=1)["troubles"][0]
+
+    assert "through sudo" in fleet_install()["fix"]
+    node.run(f"""echo 'shift; exec "$@"' | install /dev/stdin {sudo}""")
+    assert "arrived with the checksum" in fleet_install(before="head -c 8000000 |")["reason"]
     node.run(f"test ! -e {HOME} -a ! -e /var/cache/gpud-reconcile")
 
     checksum = hashlib.sha256(deb.read_bytes()).hexdigest()
@@ -205,6 +219,11 @@ def test_fleet_install_checks_the_transfer_and_what_the_node_has(enter, deb, tmp
     node.run("echo 'touch /tmp/waited; /bin/sleep 1' | install /dev/stdin /usr/local/bin/sleep")
     node.run(f"sh -c {put_in} '' && test -e /tmp/waited")
     assert node.run("dpkg-query -Wf '${Version}' gpud-reconcile") == VERSION
+
+    # A whole transfer mends a lost link. Then it stops at the units, since a chroot has no systemd.
+    node.run(f"rm {PROGRAM}")
+    assert "systemd" in fleet_install()["reason"]
+    assert node.run(f"{PROGRAM} --version") == f"gpud {__version__}\n"
 
 
 def test_cloud_init_accepts_the_user_data_and_reads_the_same_texts(tmp_path):

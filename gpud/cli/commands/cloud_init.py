@@ -17,6 +17,7 @@ from gpud.cli.exits import UsageError
 from gpud.cli.invocation import DEFAULT_CONFIG, Invocation
 from gpud.config.cluster import Cluster
 from gpud.config.problems import ConfigError, Problem
+from gpud.daemon.units import AWAITS_FILE
 from gpud.fleet import secrets
 from gpud.fleet.package import node_script
 
@@ -54,6 +55,8 @@ def _script(call: Invocation) -> str:
         *_getting_gpud(call.args.package, call.args.sha256),
         "# If the apply reboots the node, this script ends there, and the daemon finishes.",
         f"{install} --before-apply",
+        # Otherwise, after a reboot, `fleet install` would take the node for one of its new ones.
+        f'rm -f "$state/{AWAITS_FILE}"',
         "status=0",
         f"{gpud} apply --yes --reason='first boot'{allow} || status=$?",
         "# The daemon goes on with what is blocked or has failed.",

@@ -110,13 +110,18 @@ def _program(call: Invocation) -> list[str]:
 
 def _own_command() -> list[str]:
     # The package runs from a folder that changes with each upgrade.
-    if os.path.realpath(sys.prefix).startswith(os.path.realpath(_PACKAGE) + "/"):
-        return [units.SHIPPED_PROGRAM]
+    if _is_of_the_package(sys.prefix):
+        is_linked = _is_of_the_package(units.SHIPPED_PROGRAM)
+        return [units.SHIPPED_PROGRAM if is_linked else "/usr/bin/gpud-reconcile"]
     script = Path(sys.executable).with_name("gpud")
     # Outside a virtual environment, a `gpud` beside Python may be NVIDIA's monitor of that name.
     if sys.prefix != sys.base_prefix and script.exists():
         return [str(script)]
     return [sys.executable, "-I", "-m", "gpud"]
+
+
+def _is_of_the_package(path: str) -> bool:
+    return Path(path).resolve().is_relative_to(Path(_PACKAGE).resolve())
 
 
 def _options(call: Invocation) -> list[str]:

@@ -166,7 +166,7 @@ def _turn(fleet: Fleet, nodes: _Nodes, package: Package, surveys: Answers) -> An
     for name, answer in answers.items():
         if not answer.trouble and answer.result["program"] != f"gpud {package.gpud}":
             reason = f"it has the package, but {SHIPPED_PROGRAM} is not its gpud {package.gpud}"
-            fix = "run `dpkg-reconfigure gpud-reconcile` there"
+            fix = "run `dpkg-reconfigure gpud-reconcile` there, which says why"
             answers[name] = Answer(trouble=Trouble("error", reason, fix))
     ready = [name for name, each in answers.items() if not each.trouble]
     new = [name for name in ready if _is_new(surveys[name])]
@@ -198,7 +198,9 @@ def _bring_the_file(fleet: Fleet, progress: _Progress) -> int:
 def _plan_lines(fleet: Fleet, package: Package, progress: _Progress) -> Iterator[Text]:
     def body(survey: Answer) -> Iterator[Text]:
         found = survey.result
-        has = f"{found['has']}" + ("" if found["package"] else f", installed in {SHIPPED_PROGRAM}")
+        has = found["has"]
+        if has != found["package"]:
+            has = f"{has}, which is not from the package,"
         yield {
             "install": f"install {packages.NAME} {package.version}",
             "upgrade": f"upgrade gpud {has} to {package.version}",
