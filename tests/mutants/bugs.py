@@ -20,6 +20,7 @@ DISRUPTIONS = [
     ("a unit's restart", "system/systemd/steps.py", "(stop, SystemdReload()) if undo else (stop,)"),
     ("a unit's start", "system/systemd/steps.py", "(UnitStart(unit.name),)"),
     ("a unit's stop", "system/systemd/steps.py", "(UnitStop(unit.name),)"),
+    ("a transaction of packages", "system/packages/solving.py", "targets"),
     ("a reload of systemd", "system/systemd/steps.py", "(SystemdReload(),)"),
     ("an unmount", "kinds/storage/mount/steps.py", "(Unmount(state.path, for_good),)"),
     (
@@ -381,5 +382,26 @@ BUGS = [
         "(change, *self._fabric_restart())",
         "(change,)",
         "test_driver.py",
+    ),
+    Bug(
+        "what a power cut left of a transaction is not finished",
+        "system/packages/solving.py",
+        "finishing = self._finishing(request)",
+        "finishing = ()",
+        "test_packages.py",
+    ),
+    Bug(
+        "a rollback leaves what was upgraded or removed along with a package",
+        "system/packages/solving.py",
+        "(*wanted, *self._going_back_too())",
+        "(*wanted,)",
+        "test_packages.py",
+    ),
+    Bug(
+        "a package is noted only once its transaction has ended",
+        "kinds/os/package/plan.py",
+        "steps=(note, *own.steps)",
+        "steps=(*own.steps, note)",
+        "test_packages.py",
     ),
 ]

@@ -89,6 +89,9 @@ class Watcher:
         elif verb == "sysctl":
             if subject.rpartition("/")[2] not in self.text:
                 self.faults.append(what)
+        elif verb in ("install", "uninstall"):
+            if subject.split()[0] not in self.text:
+                self.faults.append(what)
         elif verb == "destroy-instance":
             profile, start = re.search(r"(\S+)@(\d)", subject).groups()
             if f"{profile} at slot {start}" not in self.text:

@@ -7,9 +7,10 @@ from functools import cache
 
 from hypothesis import strategies as st
 
-from gpud.sim import cachefilesd, dgx_os, docker, iscsi, packages, slurm
+from gpud.sim import cachefilesd, dgx_os, docker, iscsi, packages, slurm, stock_packages
 from gpud.sim.unit_graph import loaded
 from gpud.sim.units import FABRIC_MANAGER
+from tests.packages.support import package
 from tests.properties import conda_cases, ldap_cases, storage_cases
 from tests.properties.service_cases import STOCK_MONITORS, defaults_of
 from tests.properties.storage_cases import PORTALS, TARGET, by_hand, mount_at
@@ -198,6 +199,11 @@ def _slurmd_kills(node):
     _drop_in(node, slurm.SLURMD, "[Service]\nKillMode=mixed\n")
 
 
+def _from_packages(node):
+    stock_packages.register(node.state)
+    node.state.packages["slurmd"] = "23.11.4-1"
+
+
 def _old_fabric_manager(node):
     packages.install(node.machine, "570.133.20")
 
@@ -307,6 +313,19 @@ SCENES = {
             _own_drop_in(docker.UNIT), f"[Unit]\nPartOf={A}\n"
         ),
     ),
+    "upgrade docker's package": Scene(
+        package("docker.io=26.1.3"), _CONTAINERS, earlier=_from_packages
+    ),
+    "remove open-iscsi's package": Scene(
+        package("open-iscsi", state="absent"), _IN_MOUNTS, earlier=_from_packages
+    ),
+    "remove slurmd's package": Scene(
+        package("slurmd", state="absent"), ("job on a GPU",), earlier=_from_packages
+    ),
+    "install slurmd's package over one that kills": Scene(
+        package("slurmd"), ("job on a GPU",), earlier=_slurmd_kills
+    ),
+    "install a service's package": Scene(package("chrony"), (*_IDLE, *_STRIPPED)),
     "restart the network": Scene(restarting(NETWORK), _IN_MOUNTS),
     "restart open-iscsi": Scene(restarting(iscsi.UNIT), _IN_MOUNTS),
     "unmount": Scene(_NO_DATA, (*_IN_MOUNTS, *_STRIPPED)),

@@ -12,7 +12,14 @@ from gpud.host.base import Completed
 from gpud.host.errors import DeadlineError, HostError
 from gpud.sim import dgx_os, docker, slurm
 from gpud.sim.units import FABRIC_MANAGER
-from tests.properties import conda_cases, ldap_cases, service_cases, storage_cases, sysctl_cases
+from tests.properties import (
+    conda_cases,
+    ldap_cases,
+    package_cases,
+    service_cases,
+    storage_cases,
+    sysctl_cases,
+)
 from tests.support import scenes
 from tests.support.node import Crash
 from tests.work.nodes import held_devices, join_slurm
@@ -23,6 +30,7 @@ KINDS = {
     "envs": conda_cases,
     "ldap": ldap_cases,
     "sysctl": sysctl_cases,
+    "packages": package_cases,
 }
 CONSENTS = "restart", "packages", "kill", "drain", "containers"
 COUNTS = Counter()

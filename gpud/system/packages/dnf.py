@@ -6,6 +6,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -136,7 +137,8 @@ class Dnf:
     ) -> None:
         if not transaction:
             return
-        there = {each[:2] for each in _rows(host)}
+        before = _rows(host)
+        there = {each[:2] for each in before}
         # Where a cut has left both versions, all that remains is to take the old one out.
         changes = [
             Change(name, old, None if (name, new) in there and old != new else new)
@@ -144,16 +146,24 @@ class Dnf:
         ]
         coming = [Package(each.name, each.new) for each in changes if each.new]
         new = [each.name for each in changes if each.old is None]
-        _ask(
-            host,
-            "carry_out",
-            changes=changes,
-            install=[each[:2] for each in coming],
-            remove=[each[:2] for each in changes if each.new is None],
-            files=paths_in(self.downloaded(host, folder), coming, folder) if folder else [],
-            dependencies=[name for name in new if chosen is not None and name not in chosen],
-        )
-        self.release(host, [each.name for each in transaction])
+        files = paths_in(self.downloaded(host, folder), coming, folder) if folder else []
+        # First, since a lock that outlasted its version would hide the package from dnf for good.
+        self.release(host, [each.name for each in changes])
+        try:
+            _ask(
+                host,
+                "carry_out",
+                changes=changes,
+                install=[each[:2] for each in coming],
+                remove=[each[:2] for each in changes if each.new is None],
+                files=files,
+                dependencies=[name for name in new if chosen is not None and name not in chosen],
+            )
+        except HostError:
+            with suppress(HostError):
+                still = {each[:2] for each in self.installed(host)}
+                self.hold(host, [each.name for each in before if each.held and each[:2] in still])
+            raise
 
     def force(
         self, host: Host, packages: Sequence[Package], remove: Collection[str], folder: str

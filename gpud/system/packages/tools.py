@@ -22,9 +22,6 @@ class Tool:
     look: Callable[[Host], bool] | None = None
     """Without it, `what` is a program."""
 
-    def is_there(self, host: Host) -> bool:
-        return self.look(host) if self.look else host.has_program(self.what)
-
     def packages(self, manager: str) -> tuple[str, ...]:
         return self.dnf if manager == "dnf" else self.apt
 
@@ -33,7 +30,11 @@ class Tool:
         return f"{self.what} is not installed"
 
 
-def has_sssd(host: Host) -> bool:
+def is_there(host: Host, tool: Tool) -> bool:
+    return tool.look(host) if tool.look else host.has_program(tool.what)
+
+
+def _has_sssd(host: Host) -> bool:
     return any(host.stat(f"{folder}/sssd/libsss_ldap.so") for folder in _LIBRARY_FOLDERS)
 
 
@@ -53,7 +54,7 @@ TOOLS = {
         "sssd's LDAP back end",
         ("sssd-ldap", "libnss-sss", "libpam-sss", "ldap-utils"),
         ("sssd-ldap", "sssd-client", "openldap-clients"),
-        has_sssd,
+        _has_sssd,
     ),
 }
 

@@ -74,9 +74,9 @@ def has_version(package: Package, pattern: str | None) -> bool:
 
 
 def names_wished(context: Context) -> dict[str, PackageEntry | None]:
-    recorded = sorted(map(name_of, context.ledger.resources_of("package")))
+    recorded = map(name_of, context.ledger.resources_of("package"))
     entries = {name: entry for entry in context.desired.of(PackageEntry) for name in entry.versions}
-    return {name: entries.get(name) for name in (*entries, *recorded) if name}
+    return {name: entries.get(name) for name in sorted({*entries, *recorded}) if name}
 
 
 def wishes(

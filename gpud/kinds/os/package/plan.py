@@ -104,7 +104,8 @@ def _declared(own: ResourcePlan, wish: Wish, context: Context) -> ResourcePlan:
     if wish.installed and not wish.held:
         # A hold that someone makes from now on is theirs.
         kept.discard("held")
-    is_needless = wish.installed is False and not left_over(notes, wish.now)
+    # Of one that has never been here, there is nothing to put back.
+    is_needless = True not in (notes["installed"].found, *notes["installed"].wanted)
     return replace(
         own,
         record=None if is_needless else record.model_copy(update={"found": only(notes, kept)}),
