@@ -62,11 +62,11 @@ def apt_get(machine: Machine, args: Sequence[str]) -> Completed:
     try:
         install = [_chosen(database, word) for word in words if not word.endswith("-")]
         named = {*remove, *(each.name for each in install)}
-        # apt finishes what was left half done, whatever it was asked.
+        # apt configures what was left unpacked, whatever it was asked.
         half = [
             database.package(name, state.packages[name])
-            for name in database.packaging.half_done
-            if name not in named
+            for name, how in database.packaging.half_done.items()
+            if name not in named and how != "half-installed"
         ]
         kept = [name for name in state.held if name not in named]
         with_lists = "Dir::Etc::SourceList=/dev/null" not in args
@@ -80,12 +80,15 @@ def apt_get(machine: Machine, args: Sequence[str]) -> Completed:
     changed = {name for name, _, _ in changes}
     half_done = database.packaging.half_done
     again = [each for each in install if each.name in half_done]
+    if "--reinstall" not in args:
+        again = [each for each in again if half_done[each.name] != "half-installed"]
     changes += [(e.name, e.version, e.version) for e in (*again, *half) if e.name not in changed]
     if "--simulate" in args:
         return Completed(0, _told(database, changes))
     for name, old, new in changes if with_lists else ():
         if new and old != new and not database.can_fetch(database.package(name, new)):
             return _not_fetched(database, name, new)
+    state.packaging.automatic = [name for name in state.packaging.automatic if name not in named]
     return _finished(database.carry_out(changes), 100)
 
 
@@ -108,6 +111,8 @@ def download(machine: Machine, word: str, folder: str) -> Completed:
 
 def apt_mark(machine: Machine, args: Sequence[str]) -> Completed:
     state = machine.state
+    if args[0] == "showauto":
+        return Completed(0, "".join(f"{name}\n" for name in state.packaging.automatic))
     marked = state.packaging.automatic if args[0] == "auto" else state.held
     for name in args[1:]:
         others = [each for each in marked if each != name]

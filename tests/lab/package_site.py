@@ -1,8 +1,7 @@
 """A small Debian with real apt and dnf, and a repository of tiny packages for each. No guest."""
 
+import inspect
 import json
-import shlex
-import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -14,12 +13,13 @@ from gpud.system.packages.manager import find_manager
 from tests.packages.contract import LATE, PACKAGES
 
 from .cache import cached
+from .chroot import chroot
 from .debian import _host_mirror, _host_proxies
 from .tools import CHECKOUT, run_on_host
 
 _TOOLS = "dnf,dnf-plugins-core,rpm,createrepo-c,apt-utils,python3"
 _CLEAN = "env", "-i", "PATH=/usr/sbin:/usr/bin", "LC_ALL=C", "DEBIAN_FRONTEND=noninteractive"
-_INDEX = {"apt": "apt-ftparchive packages . >Packages", "dnf": "createrepo_c -q ."}
+_INDEX = {"apt": "apt-ftparchive packages . | gzip >Packages.gz", "dnf": "createrepo_c -q ."}
 # $PPID is dpkg, or whoever runs rpm's library.
 _CUT = "if [ -e /cut-{name} ]; then rm /cut-{name}; kill -9 $PPID; fi\n"
 _FAIL = (
@@ -48,10 +48,11 @@ def _prepared():
     def bootstrap(folder):
         run_on_host("mmdebstrap", *_host_proxies(), *options, folder / "root", *_host_mirror())
 
-    base = cached("chroot", map(str.encode, options), bootstrap) / "root"
+    base = cached("managers", map(str.encode, options), bootstrap) / "root"
 
     def fill(folder):
-        root = _copy(base, folder / "root")
+        root = folder / "root"
+        run_on_host("cp", "-a", base, root)
         # Debian's rpm keeps its database in the home folder, and no release is installed.
         _put(root, "etc/rpm/macros", "%_dbpath /var/lib/rpm\n")
         _put(root, "etc/dnf/vars/releasever", "9\n")
@@ -64,16 +65,9 @@ def _prepared():
             _shell(root, f"cd /srv/{manager}; mv t-late* /srv/late.{manager}; {index}")
         _shell(root, "apt-get update -q; dnf -q makecache")
 
-    sources = Path(__file__).read_bytes(), repr([*PACKAGES, LATE]).encode()
-    return cached("chroot-filled", [base.parent.name.encode(), *sources], fill) / "root"
-
-
-def _copy(source, root):
-    """/usr is shared through hard links, which is safe as nothing there is changed in place."""
-    root.mkdir()
-    run_on_host("cp", "-a", *(each for each in source.iterdir() if each.name != "usr"), root)
-    run_on_host("cp", "-al", source / "usr", root)
-    return root
+    makers = map(inspect.getsource, (fill, _build_deb, _build_rpm))
+    inputs = base.parent.name, repr([*PACKAGES, LATE]), _CUT, _FAIL, repr(_INDEX), *makers
+    return cached("managers-filled", map(str.encode, inputs), fill) / "root"
 
 
 def _put(root, path, text, mode=0o644):
@@ -153,9 +147,10 @@ def _build_rpm(root, package):
 class ChrootHost(LocalHost):
     """As much of a host as a package manager needs."""
 
-    def __init__(self, root):
+    def __init__(self, inside):
         super().__init__()
-        self.root, self.user = root, "0"
+        self.enter, self.as_user = inside.enter, ()
+        self.root = Path(f"/proc/{inside.enter[1].removeprefix('--target=')}/root")
 
     def _at(self, path):
         return self.root / path.lstrip("/")
@@ -186,24 +181,29 @@ class ChrootHost(LocalHost):
         return self._at(f"/usr/bin/{name}").exists()
 
     def run(self, argv, deadline, **options):
-        enter = "unshare", "--net", "chroot", f"--userspec={self.user}", self.root
-        done = subprocess.run([*enter, *_CLEAN, *argv], capture_output=True, text=True, input="")
+        argv = *self.enter, *self.as_user, *_CLEAN, *argv
+        done = subprocess.run(argv, capture_output=True, text=True, input="")
         return Completed(done.returncode, done.stdout, done.stderr)
 
 
+@contextmanager
+def package_site(manager, scratch):
+    """gpud runs there from this checkout, on this machine's Python."""
+    ours = {Path(each).resolve() for each in (CHECKOUT, sys.prefix, sys.base_prefix)}
+    with chroot(_prepared(), scratch, read_only=sorted(ours - {Path("/usr")})) as inside:
+        yield Site(manager, inside)
+
+
 class Site:
-    """A copy of its own, which is a site as tests/packages/contract.py means it."""
+    """As tests/packages/contract.py means it."""
 
-    def __init__(self, manager, root):
-        self.root, self.host = _copy(_prepared(), root), ChrootHost(root)
+    def __init__(self, manager, inside):
+        self.host, self.shell = ChrootHost(inside), inside.run
+        self.root = self.host.root
         if manager == "dnf":
-            (root / "usr/bin/apt-get").unlink()
+            # Unlike RHEL, Debian turns on a plugin that keeps a repository of what was installed.
+            self.shell("rm /usr/bin/apt-get /usr/lib/python3/dist-packages/dnf-plugins/local.py")
         self.manager = find_manager(self.host)
-        scripts = CHECKOUT / "gpud/system/packages/scripts"
-        shutil.copytree(scripts, root / scripts.relative_to("/"))
-
-    def shell(self, script):
-        return _shell(self.root, script)
 
     def automatic(self):
         if self.manager.name == "apt":
@@ -237,23 +237,9 @@ class Site:
         yield
 
     def gpud(self, words, body, status=0):
-        """The real command, with this machine's Python and checkout bound into the chroot."""
         _put(self.root, "etc/gpud/cluster.toml", f"version = 1\n{body}")
-        binds = {str(CHECKOUT), sys.prefix, sys.base_prefix} - {"/usr"}
-        real = sorted({str(Path(each).resolve()) for each in binds})
-        python = Path(sys.prefix).resolve() / "bin/python"
-        script = [
-            *(
-                f"mkdir -p {self.root}{each}; mount --bind -r {each} {self.root}{each}"
-                for each in real
-            ),
-            f"mount -t proc proc {self.root}/proc",
-            f"chroot {self.root} {shlex.join(_CLEAN)} PYTHONPATH={CHECKOUT} "
-            f"{python} -m gpud {words} --json",
-        ]
-        apart = "unshare", "--mount", "--net", "--pid", "--fork"
-        done = subprocess.run(
-            [*apart, "sh", "-ec", "\n".join(script)], capture_output=True, text=True
-        )
-        assert done.returncode == status, done.stdout + done.stderr
+        python = str(Path(sys.prefix).resolve() / "bin/python")
+        argv = f"PYTHONPATH={CHECKOUT}", python, "-m", "gpud", *words.split(), "--json"
+        done = self.host.run(argv, 600)
+        assert done.status == status, done.stdout + done.stderr
         return json.loads(done.stdout)

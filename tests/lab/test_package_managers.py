@@ -1,25 +1,18 @@
 """Real apt and real dnf, each in a chroot."""
 
-import shutil
-import tempfile
-from pathlib import Path
-
 import pytest
 
 from gpud.system.packages.model import Change, Package, Request, UnsolvableError, Wanted
 from tests.packages.contract import NEW, OLD, Contract, both, bring, exactly, there
 from tests.packages.support import package
 
-from .cache import cached
-from .chroot import Site
+from .package_site import package_site
 
 
 @pytest.fixture(params=["apt", "dnf"])
-def site(request):
-    # Hard links need the cache's own filesystem.
-    folder = Path(tempfile.mkdtemp(dir=cached("chroot-copies", [], lambda folder: None)))
-    yield Site(request.param, folder / "root")
-    shutil.rmtree(folder)
+def site(request, tmp_path):
+    with package_site(request.param, tmp_path) as site:
+        yield site
 
 
 class TestReal(Contract):
@@ -30,7 +23,7 @@ def test_reading_needs_no_root(site):
     manager, host = site.manager, site.host
     bring(site, exactly(both(OLD)))
     assert "cannot create /var/lib/t-app/state" in manager.scripts(host, "t-app")
-    host.user = "65534:65534"
+    host.as_user = "setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"
     assert there(site) == both(OLD)
     assert Package("t-app", NEW) in manager.offered(host, "t-app")
     assert Change("t-app", OLD, NEW) in manager.simulate(host, exactly(both(NEW)))

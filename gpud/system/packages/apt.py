@@ -99,13 +99,17 @@ class Apt:
     def simulate_finishing(self, host: Host) -> Transaction:
         rows = _rows(host)
         transaction = _simulated(host, ["--fix-broken"])
-        # apt passes over a package that is only half unpacked.
+        # apt passes over a package that is only half unpacked, unless it is asked to reinstall it.
         named = {each.name for each in transaction}
-        transaction += tuple(
-            Change(package.name, package.version, package.version)
-            for package, status in rows
-            if status != "installed" and package.name not in named
-        )
+        for (name, version, _), status in rows:
+            if status == "half-installed" and name not in named:
+                offers = [each.version for each in self.offered(host, name)]
+                if not offers:
+                    reason = f"{name} is half installed, and no repository offers it"
+                    raise UnsolvableError(reason, "install it again by hand, or remove it")
+                transaction += (Change(name, version, version if version in offers else offers[0]),)
+        if {each.name for each in transaction} != named:
+            transaction = _simulated(host, self._words(host, transaction, None))
         check_holds(transaction, Request(), [row.package.name for row in rows if row.package.held])
         return transaction
 
@@ -177,23 +181,39 @@ class Apt:
     ) -> None:
         if not transaction:
             return
-        coming = [Package(each.name, each.new) for each in transaction if each.new]
-        words = [f"{each.name}={each.version}" for each in coming]
-        if folder:
-            words = [*_WITHOUT_LISTS, *paths_in(self.downloaded(host, folder), coming, folder)]
-        words += [f"{each.name}-" for each in transaction if each.new is None]
+        words = self._words(host, transaction, folder)
         now = _simulated(host, words)
         if {*now} != {*transaction}:
             raise moved_on(transaction, now)
+        # apt takes each package that it is given by name for one that someone wants.
+        automatic = Command(("apt-mark", "showauto"), _SEE_WHY).output(host).split()
         if any(name.isdigit() for name in host.listdir(_JOURNAL)):
             # apt refuses to work until dpkg has taken in its journal. What fails here, apt mends.
             run_to_the_end(host, "dpkg", *_KEEP_CONFFILES, "--configure", "--pending")
         if (answer := run_to_the_end(host, *_INSTALL, *_FOR_REAL, *words)).status:
             raise _fetch_error(answer) or HostError(f"apt said: {telling_lines(answer)}", _SEE_LOG)
         self.release(host, [each.name for each in transaction if each.old != each.new])
-        new = [each.name for each in transaction if each.old is None]
-        if chosen is not None and (pulled_in := [name for name in new if name not in chosen]):
-            _mark(host, "auto", pulled_in)
+        pulled_in = [
+            name
+            for name, old, new in transaction
+            if new and name not in (chosen or ())
+            if (name in automatic if old else chosen is not None)
+        ]
+        _mark(host, "auto", pulled_in)
+
+    def _words(self, host: Host, transaction: Transaction, folder: str | None) -> list[str]:
+        """apt configures by itself whatever is unpacked, and fails if it is to reinstall that."""
+        again = [row.package.name for row in _rows(host) if row.status == "half-installed"]
+        coming = [
+            Package(name, new)
+            for name, old, new in transaction
+            if new and (new != old or name in again)
+        ]
+        words = [f"{each.name}={each.version}" for each in coming]
+        if folder:
+            words = [*_WITHOUT_LISTS, *paths_in(self.downloaded(host, folder), coming, folder)]
+        words += [f"{each.name}-" for each in transaction if each.new is None]
+        return [*words, "--reinstall"] if any(each.name in again for each in coming) else words
 
     def force(
         self, host: Host, packages: Sequence[Package], remove: Collection[str], folder: str

@@ -116,6 +116,10 @@ def simulate(question: dict[str, Any]) -> Any:
 
 
 def fetch(base: Any, packages: list[Any]) -> None:
+    for package in packages:
+        # Of a file: repository, dnf would only say that the checksum is wrong.
+        if package._is_local_pkg() and not os.path.exists(package.localPkg()):
+            raise RefusalError("download", f"{package.localPkg()}: No such file")
     try:
         base.download_packages(packages)
     except dnf.exceptions.DownloadError as error:
@@ -135,8 +139,6 @@ def download(question: dict[str, Any]) -> None:
         found = matching(base.sack.query().available(), name, version)
         if not found:
             raise RefusalError("missing", f"{name} {version}")
-        if not os.path.exists(found[0].localPkg()) and found[0]._is_local_pkg():
-            raise RefusalError("download", f"{found[0].localPkg()}: No such file")
         fetch(base, found[:1])
         with open(found[0].localPkg(), "rb") as source, open(f"{path}.part", "wb") as copy:
             shutil.copyfileobj(source, copy)
