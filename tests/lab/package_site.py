@@ -219,7 +219,9 @@ class Site:
     def publish_late_beside_a_dead_repository(self):
         name = self.manager.name
         suffix = "deb" if name == "apt" else "rpm"
-        self.shell(f"cd /srv/{name}; mv ../late.{name} t-late.{suffix}; {_INDEX[name]}")
+        self.shell(
+            f"cd /srv/{name}; mv ../late.{name} t-late.{suffix}; rm -rf repodata; {_INDEX[name]}"
+        )
         _put(self.root, "etc/apt/sources.list.d/old.list", "deb file:/srv/old stable main\n")
         dead = "[old]\nname=old\nbaseurl=file:///srv/old\nskip_if_unavailable=0\n"
         _put(self.root, "etc/yum.repos.d/a-old.repo", dead)

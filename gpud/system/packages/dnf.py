@@ -84,15 +84,21 @@ class Dnf:
         return transaction
 
     def simulate_finishing(self, host: Host) -> Transaction:
+        """The old versions go, and what still needs one of them is upgraded too."""
         every = _rows(host)
-        versions = [
-            [each.version for each in every if each.name == name] for name in _doubled(every)
-        ]
-        return tuple(
-            Change(name, old, last)
-            for name, (*earlier, last) in zip(_doubled(every), versions, strict=True)
-            for old in earlier
+        last = {each.name: each.version for each in every}
+        twice = _doubled(every)
+        old = [each[:2] for each in every if each.name in twice and each.version != last[each.name]]
+        changes = _ask(host, "simulate", install=[], remove=old, locks=False)
+        if behind := [(name, None) for name, _, _ in changes if name not in twice]:
+            changes = _ask(host, "simulate", install=behind, remove=old, locks=False)
+        transaction = tuple(
+            Change(name, was, last[name] if name in twice and new is None else new)
+            for name, was, new in changes
         )
+        held = [each.name for each in every if each.held and each.name not in twice]
+        check_holds(transaction, Request(), held)
+        return transaction
 
     def files(self, host: Host, name: str) -> list[str]:
         listing = host.run(["rpm", "-ql", name], 60).stdout

@@ -21,8 +21,7 @@ class RefusalError(Exception):
     """Its arguments are a sort, and words or changes."""
 
 
-def load(question: dict[str, Any], unfiltered: set[str]) -> Any:
-    """`unfiltered` names the repositories whose module streams hide nothing."""
+def load(question: dict[str, Any]) -> Any:
     base, reading = dnf.Base(), question["verb"] in ("offered", "simulate")
     conf = base.conf
     conf.read()
@@ -41,7 +40,7 @@ def load(question: dict[str, Any], unfiltered: set[str]) -> Any:
     base.configure_plugins()
     for repo in base.repos.iter_enabled():
         repo.skip_if_unavailable, repo.metadata_expire = True, -1
-        repo.module_hotfixes = repo.module_hotfixes or repo.id in unfiltered
+        repo.module_hotfixes = repo.module_hotfixes or repo.id in question.get("unfiltered", ())
     base.fill_sack()
     return base
 
@@ -62,18 +61,20 @@ def even_hidden(base: Any) -> Any:
 
 def load_showing(question: dict[str, Any]) -> Any:
     """A version that is asked for is found, whichever module stream it belongs to."""
-    base, hiding = load(question, set()), set()
+    base, hiding = load(question), set()
     for name, version in question["install"]:
         if version and not matching(base.sack.query().available(), name, version):
             hiding |= {each.reponame for each in matching(even_hidden(base), name, version)}
-    if not hiding:
+    if not hiding or "unfiltered" in question:
         return base
     base.close()
-    return load(question, hiding)
+    # A process can load dnf's plugins only once.
+    again = json.dumps({**question, "unfiltered": sorted(hiding)})
+    return os.execv(sys.executable, [sys.executable, "-I", __file__, again])
 
 
 def offered(question: dict[str, Any]) -> Any:
-    base = load(question, set())
+    base = load(question)
     found = [matching(even_hidden(base), name) for name in question["names"]]
     return [[name_of(each), each.evr] for named in found for each in sorted(named, reverse=True)]
 
@@ -154,7 +155,7 @@ def carry_out(question: dict[str, Any]) -> None:
         raise RefusalError("moved", changes)
     fetch(base, list(base.transaction.install_set))
     for item in base.transaction:
-        if name_of(item.pkg) in question["dependencies"]:
+        if name_of(item) in question["dependencies"]:
             item.reason = TransactionItemReason_DEPENDENCY
 
     class Teller(dnf.callback.TransactionProgress):  # type: ignore[misc]
