@@ -51,7 +51,7 @@ def _repository(guest, node):
 
 def test_a_service_arrives_with_its_file_and_is_upgraded_even_if_gpud_dies(guest, node):
     node.configure(package("t-service=1") + _REST)
-    done = actions(node.apply("packages"))
+    done = [action for action in actions(node.apply("packages")) if action != "note"]
     assert done == ["write-file", "refresh-lists", "change-packages", "write-file"]
     assert guest.run("stat -c %U /etc/t-service.conf").stdout == "t-service\n"
     first_run = node.show(UNIT, "InvocationID")

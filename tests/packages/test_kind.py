@@ -291,3 +291,11 @@ def test_ordinary_spellings_mean_the_same(names):
 def test_bad_entries_are_refused(body, said):
     with pytest.raises(Exception, match=said):
         parse(body).desired("dgx01")
+
+
+def test_a_long_transaction_is_listed_in_full(monkeypatch):
+    parts = [SimPackage(f"part{number}", "1-1") for number in range(10)]
+    publish(monkeypatch, *parts, SimPackage("whole", "2-1", tuple(each.name for each in parts)))
+    step = the_change(plain().plan(package("whole"), allow=YES))
+    assert step.summary.startswith("install whole 2-1, part0 1-1")
+    assert all(f"+{each.name} 1-1" in step.edits[0].diff for each in parts)

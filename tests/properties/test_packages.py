@@ -1,17 +1,14 @@
 """The properties, for [[package]]."""
 
-from contextlib import suppress
-
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpud.core.context import Rollback
-from gpud.host.errors import HostError
 from tests.properties import package_cases as cases
 from tests.properties.harmless import printed
 from tests.properties.package_cases import ALL_CONSENTS, files, nodes
 from tests.properties.rolling_back import there_and_back
-from tests.support.node import Crash
+from tests.properties.whole_node import planted
 
 fewer = settings(max_examples=max(1, settings().max_examples // 2))
 
@@ -53,10 +50,8 @@ def test_order_free_and_harmless_without_consent(node, wanted, allow, data):
 
 
 def _struck(node, crash, moment, body, **options):
-    (node.crash_after if crash else node.fail_change)(moment)
-    with suppress(Crash, HostError):
+    with planted(node, "crash" if crash else "refusal", moment):
         node.apply(body, **options)
-    node.end_faults()
 
 
 @fewer

@@ -87,12 +87,20 @@ class Apt:
         return host.run(["dpkg", "--compare-versions", version, "gt", than], 60).status == 0
 
     def simulate(self, host: Host, request: Request) -> Transaction:
-        there = {row.package.name: row.package for row in _rows(host)}
+        rows = _rows(host)
+        there = {row.package.name: row.package for row in rows}
         words = [
             *("=".join(filter(None, wanted)) for wanted in request.install),
             *(f"{name}-" for name in request.remove if name in there),
         ]
         transaction = _simulated(host, words) if words else ()
+        # apt takes one that is only half unpacked for installed.
+        unchanged = {each.name for each in request.install} - {each.name for each in transaction}
+        transaction += tuple(
+            Change(name, version, version)
+            for (name, version, _), status in rows
+            if status == "half-installed" and name in unchanged
+        )
         check_holds(transaction, request, [name for name in there if there[name].held])
         return transaction
 

@@ -31,6 +31,8 @@ from gpud.system.targets import UnitStop
 from gpud.system.wording import abridged
 
 _RESOURCE = "package"
+_MOST_NAMED = 8
+"""With more, the step has a diff that lists them all."""
 _UNKNOWN = "(as the lists will offer it)"
 
 
@@ -270,11 +272,13 @@ class Solver:
         return Step(
             _RESOURCE,
             action,
-            "; ".join(f"{verb} {abridged(words, 6)}" for verb, words in by_verb.items()),
+            "; ".join(f"{verb} {abridged(words, _MOST_NAMED)}" for verb, words in by_verb.items()),
             reason,
             noting_arrivals(effect, host, context) if known else Expected(),
             disrupts=targets,
-            edits=(Edit("the installed packages", before, after),) if before != after else (),
+            edits=(Edit("the installed packages", before, after),)
+            if max(map(len, by_verb.values()), default=0) > _MOST_NAMED
+            else (),
             consent="packages",
             # A package may bring the owner of a file.
             provides=(AccountsResolve(),) if self.install else (),
