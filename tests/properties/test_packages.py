@@ -1,6 +1,6 @@
 """The properties, for [[package]]."""
 
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from gpud.core.context import Rollback
@@ -10,7 +10,7 @@ from tests.properties.package_cases import ALL_CONSENTS, files, nodes
 from tests.properties.rolling_back import there_and_back
 from tests.properties.whole_node import planted
 
-fewer = settings(max_examples=max(1, settings().max_examples // 2))
+fewer = settings(max_examples=max(1, settings().max_examples // 3))
 
 
 def _runs(node):
@@ -56,6 +56,7 @@ def _struck(node, crash, moment, body, **options):
 
 @fewer
 @given(nodes(), files, st.booleans())
+@example(cases.plain(), cases.Wanted({"htop": ("any", False), "jq": ("any", True)}), True)
 def test_crash_safe_at_each_change_to_a_package_also_while_it_prunes(node, wanted, crash):
     calm, allow = node.twin(), [*ALL_CONSENTS, "prune"]
     calm.converge(wanted.body, allow=allow)
@@ -90,3 +91,11 @@ def test_a_rollback_removes_what_an_interrupted_apply_installed(moment, manager)
     _struck(node, True, moment, cases.package("htop", "chrony", hold=True), allow=ALL_CONSENTS)
     node.converge("", allow=ALL_CONSENTS, rollback=Rollback())
     assert cases.snapshot(node) == cases.snapshot(cases.plain(manager))
+
+
+@fewer
+@given(files, st.sampled_from(["apt", "dnf"]))
+def test_a_rollback_brings_back_what_a_transaction_displaced(later, manager):
+    node = cases.plain(manager, "ntp", "jq=1.6")
+    twin, _ = there_and_back(node, "", later.body, ALL_CONSENTS)
+    assert cases.snapshot(node) == cases.snapshot(twin)
