@@ -1,9 +1,13 @@
 """A Slurm node whose driver came from packages, and what a scenario does to its upgrade."""
 
+import json
+
+from tests.nvml.state import FABRIC_COMPLETED
+
 from .device_nodes import GPUS, make_device_nodes
 from .driver_stack import repository
 from .driver_stack.versions import ALL, OLD
-from .node import LabNode
+from .node import CONFIG, DAEMON, STATUS, LabNode
 from .slurm_cluster import BEFORE, GRES, SLURM_CONF, Cluster, mig
 from .stock import NETWORK_UNIT
 
@@ -11,6 +15,7 @@ PREBUILT, DKMS = "prebuilt", "dkms"
 CONSENTS = "drain,packages,reboot"
 FABRIC_MANAGER = "nvidia-fabricmanager.service"
 REPOSITORY = "/opt/lab/nvidia"
+CHANGE_IS_UNDER_WAY = "grep -qs going_back /var/lib/gpud-reconcile/ledger.{json,journal}"
 
 _SERVE = f"""\
 #!/bin/sh
@@ -37,6 +42,20 @@ _FILES = {
     # The controller reboots with the node. With -R it remembers the node as if it had stayed up.
     "/etc/default/slurmctld": "SLURMCTLD_OPTIONS=-R\n",
 }
+_STOP_HERE = """\
+#!/bin/sh
+case "$*" in {pattern}) ;; *) exit 0 ;; esac
+rm /opt/lab/stop-here
+sync /opt/lab
+touch /run/stopped
+while [ -e /run/stopped ]; do sleep 1; done
+"""
+_WRAPPER = """\
+#!/bin/sh
+[ ! -x /opt/lab/stop-here ] || /opt/lab/stop-here {program} "$@"
+# What a killed gpud was about to run does not run.
+kill -0 $PPID && exec /usr/bin/{program} "$@"
+"""
 _SERVICES = f"lab-network lab-repository {FABRIC_MANAGER} nvidia-dcgm munge slurmctld slurmd"
 _BASE = mig(BEFORE) + '[slurm]\ngres_conf = "/etc/slurm/gres.conf"\n'
 
@@ -55,14 +74,17 @@ def driver_packages(family, version):
 
 
 def prepare(guest, family):
-    """Saves the guest with two H200s in service, of which one has MIG instances."""
-    if guest.has_saved():
+    """Saves the guest with two H200s in service, of which one has MIG, and gpud's daemon."""
+    if guest.is_kept_ready():
         guest.restore()
         guest.install_gpud()
     else:
         guest.install_gpud()
         _install_the_old_driver(guest, family)
         _join_slurm(guest)
+    node = DriverNode(guest)
+    guest.run(f"systemctl stop {DAEMON}", check=False)
+    node.start_daemon()
     guest.run("sync")
     guest.save()
 
@@ -114,3 +136,87 @@ class DriverNode(LabNode):
     def __init__(self, guest):
         super().__init__(guest)
         self.slurm = Cluster(guest)
+
+    def ask_for(self, version, more=""):
+        self.configure(f'{_BASE}[driver]\nversion = "{version}"\n{more}')
+
+    def begin_apply(self, allow=CONSENTS):
+        """In the background. Like a login session, it is not stopped early in a shutdown."""
+        words = "gpud apply --yes --json" + (f" --allow {allow}" if allow else "")
+        self.guest.write("/opt/lab/note-status", "echo $EXIT_STATUS >/root/applied.status\n")
+        self.guest.run(
+            "rm -f applied.*; systemctl reset-failed applying 2>/dev/null;"
+            " systemd-run --unit applying -p DefaultDependencies=no -p KillMode=process"
+            " -p StandardOutput=file:/root/applied.json -p StandardError=file:/root/applied.log"
+            f" -p ExecStopPost='/bin/sh /opt/lab/note-status' {words}"
+        )
+
+    def applied(self):
+        """Its exit status and its JSON, once it has ended."""
+        self.until("test -s applied.status")
+        assert "Traceback" not in self.guest.read("/root/applied.log")
+        status = int(self.guest.read("/root/applied.status"))
+        return status, json.loads(self.guest.read("/root/applied.json"))
+
+    def until(self, command, timeout=900):
+        def succeeds():
+            return self.guest.run(command, check=False).returncode == 0
+
+        self.guest.wait_through_reboots(succeeds, timeout)
+
+    def stop_at(self, pattern):
+        """Has the node stand still, once, at what matches this pattern of the shell's.
+
+        That is "download FILE" when half of it is sent, "SCRIPT PACKAGE VERSION" in dpkg, or a
+        command line of systemctl or scontrol.
+        """
+        if (program := pattern.partition(" ")[0]) in ("systemctl", "scontrol"):
+            self.guest.write(f"/usr/local/bin/{program}", _WRAPPER.format(program=program), 0o755)
+        script = _STOP_HERE.format(pattern=pattern.replace(" ", "\\ "))
+        self.guest.write("/opt/lab/stop-here", script, 0o755)
+        # Only these, since a power cut is to lose what gpud has not synced.
+        self.guest.run(
+            f"sync /opt/lab/stop-here /opt/lab {CONFIG} $(find /usr/local/bin ! -type l)"
+        )
+
+    def wait_until_stopped(self):
+        self.until("test -e /run/stopped")
+
+    def go_on(self):
+        self.guest.run("rm -f /run/stopped")
+
+    def wait_until_settled(self):
+        """Until nothing is under way, and Slurm's node is in service or is to stay drained."""
+        self.until(
+            "! systemctl -q is-active applying && ! pidof apt-get dpkg"
+            f" && ! {CHANGE_IS_UNDER_WAY}"
+            " && sinfo -h -n gpu01 -o '%T %E' | grep -E '^idle none|stays drained|gpud; resume'"
+            f" && test -s {STATUS}"
+        )
+
+    def driver(self):
+        return json.loads(self.guest.run_gpud("driver --json").stdout)
+
+    def assert_works_on(self, version):
+        """By the kernel, dpkg and the GPUs, and not by what gpud says."""
+        guest = self.guest
+        said = guest.run(
+            "cat /sys/module/nvidia/version; modinfo -F version nvidia nvidia_uvm;"
+            " nv-fabricmanager --version; dpkg --audit; dpkg --verify $(dpkg-query -W"
+            " -f '${db:Status-Status} ${Package}\\n' '*nvidia*' | sed -n 's/^installed //p')"
+        ).stdout
+        assert said.splitlines() == [*[version] * 3, f"Fabric Manager version is : {version}"]
+        listed = guest.run("dpkg -l 'nvidia*' 'libnvidia*' | awk '/^.i/ { print $3 }'").stdout
+        assert {each.partition("-")[0] for each in listed.split()} == {version}
+        assert guest.run("nvidia-smi -L").stdout.count("NVIDIA H200") == GPUS
+        assert [guest.nvml.fabric(gpu) for gpu in range(GPUS)] == [(FABRIC_COMPLETED, 0)] * GPUS
+        assert guest.nvml.layout(0) == BEFORE
+        guest.run(f"systemctl is-enabled {FABRIC_MANAGER}")
+        for unit in (FABRIC_MANAGER, "nvidia-dcgm", "slurmd"):
+            guest.run(f"systemctl is-active {unit}")
+
+    def assert_in_service_on(self, version):
+        self.assert_works_on(version)
+        assert self.slurm.settled_state() == ("IDLE", "")
+        self.slurm.start_job(log="after")
+        self.slurm.finish(log="after")

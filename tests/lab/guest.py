@@ -45,6 +45,8 @@ class Guest:
         self.release = release
         self.console_log = machine.console_log
         self.own_reboots = 0
+        # The moments that this run has saved, each with its count of reboots.
+        self.saved: dict[str, int] = {}
         self.nvml = GuestNvml(machine, "/var/lib/fake-nvml/state")
         # A snapshot, so only layout, mode and the other observations make sense.
         self.nvml_at_docker_start = GuestNvml(machine, "/run/nvml-at-docker-start")
@@ -123,17 +125,19 @@ class Guest:
         self._machine.relaunch_after_exit(30)
         self._machine.exit_at_next_reboot()
 
-    def save(self) -> None:
-        self._machine.save()
+    def save(self, name: str = "ready") -> None:
+        self._machine.save(name)
+        self.saved[name] = self.own_reboots
 
-    def has_saved(self) -> bool:
-        return self._machine.has_saved()
+    def is_kept_ready(self) -> bool:
+        """An earlier run has saved it."""
+        return self._machine.has_saved("ready")
 
-    def restore(self) -> None:
+    def restore(self, name: str = "ready") -> None:
         """Back to the moment of `save`, with all that ran then. That takes seconds."""
-        self._machine.restore()
+        self._machine.restore(name)
         self._machine.exit_at_next_reboot()
-        self.own_reboots = 0
+        self.own_reboots = self.saved.get(name, 0)
         self.wait_for(self._agent_answers)
 
     def wait_for_boot(self, timeout: float = 300) -> str:

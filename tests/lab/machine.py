@@ -75,17 +75,17 @@ class Machine:
             self._tell_qemu("quit")
         self._wait_for_exit(30)
 
-    def save(self) -> None:
+    def save(self, name: str) -> None:
         """Keeps the memory and the disk as they are now, for `restore`."""
-        self._tell_qemu("human-monitor-command", **{"command-line": "savevm saved"})
+        self._tell_qemu("human-monitor-command", **{"command-line": f"savevm {name}"})
 
-    def has_saved(self) -> bool:
+    def has_saved(self, name: str) -> bool:
         listing = ("qemu-img", "snapshot", "-lU", self.folder / "overlay.qcow2")
-        return " saved " in run_on_host(*listing)
+        return f" {name} " in run_on_host(*listing)
 
-    def restore(self) -> None:
+    def restore(self, name: str) -> None:
         self.cut_power()
-        self._launch("-loadvm", "saved")
+        self._launch("-loadvm", name)
 
     def _launch(self, *options: str) -> None:
         command = [*json.loads((self.folder / "command.json").read_text()), *options]
