@@ -43,12 +43,21 @@ def dpkg_query(machine: Machine, args: Sequence[str]) -> Completed:
 
 def apt_cache(machine: Machine, args: Sequence[str]) -> Completed:
     database = Database(machine)
+    if args[0] == "show":
+        shown = [each for name in args[1:] for each in database.listed(name)]
+        return Completed(0, "".join(map(_record, shown)))
     rows = [
         f"{name:>10} | {each.version:>10} | https://repo.example stable/main amd64 Packages\n"
         for name in args[1:]
         for each in database.listed(name)
     ]
     return Completed(0, "".join(rows))
+
+
+def _record(package: SimPackage) -> str:
+    words = (word.partition("=") for word in package.depends)
+    depends = ", ".join(f"{name} (>= {version})" if version else name for name, _, version in words)
+    return f"Package: {package.name}\nVersion: {package.version}\nDepends: {depends}\n\n"
 
 
 def apt_get(machine: Machine, args: Sequence[str]) -> Completed:

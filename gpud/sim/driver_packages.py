@@ -56,6 +56,15 @@ def _release(state: NodeState, version: str) -> Iterator[SimPackage]:
             remove=lambda machine, package: driver_modules.remove(machine.state),
         )
         yield SimPackage(meta, full, depends=(module + exact, utils.name + exact))
+    # Ubuntu keeps several uploads of these, each with another driver of the branch.
+    for upload, holds in enumerate((version, f"{version[:3]}.999.01") * state.ubuntu_archive, 1):
+        yield SimPackage(
+            f"linux-modules-nvidia{series}-6.8.0-60-generic",
+            f"6.8.0-60.63+{upload}",
+            depends=(f"{common.name}={holds}",),
+            configure=_add_prebuilt,
+            remove=lambda machine, package: driver_modules.remove(machine.state),
+        )
     own_name = "" if version >= "580" and not state.ubuntu_archive else branch
     yield part("libnvidia-nscq", own_name)
     yield part("nvidia-imex", own_name)
@@ -67,6 +76,10 @@ def _build(machine: Machine, package: SimPackage) -> None:
         raise ScriptError(
             f"Error! Bad return status for module build on kernel: {state.boot.kernel} (x86_64)"
         )
+
+
+def _add_prebuilt(machine: Machine, package: SimPackage) -> None:
+    driver_modules.build(machine.state, package.depends[0].partition("=")[2], is_open=False)
 
 
 def _add_libraries(machine: Machine, package: SimPackage) -> None:

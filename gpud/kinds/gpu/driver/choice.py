@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from gpud.host.base import Host
 from gpud.host.errors import HostError
+from gpud.kinds.gpu.driver.prebuilt import without_other_drivers
 from gpud.kinds.gpu.driver.stack import (
     Stack,
     belongs_to,
@@ -130,6 +132,7 @@ class _Chooser:
         whole = whole_drivers(goal.version, goal.modules)
         names = {*whole, *(name for each in options.values() for name in each)}
         offers = [*self.manager.offered(self.host, *sorted(names)), *packages]
+        offers = without_other_drivers(self.host, offers, goal.version)
         found = {each: self._pick(options[each], offers) for each in packages}
         chosen = [each for each in found.values() if each]
         essential = [each for each in chosen if has_modules(each.name) or each.name in whole]
@@ -142,7 +145,9 @@ class _Chooser:
             return self._pinned([*essential, *chosen], (*network, *headers))
         except UnsolvableError:
             # A new branch may have merged two libraries, and kept the old name for a rival.
-            return self._pinned(essential, (*network, *headers))
+            with suppress(UnsolvableError):
+                return self._pinned(essential, (*network, *headers))
+            raise
 
     def _companion(
         self, old: Package, names: Sequence[str], offers: list[Package], chosen: list[Package]

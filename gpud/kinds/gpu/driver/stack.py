@@ -111,7 +111,8 @@ def successors(package: Package, version: str, modules: Modules) -> list[str]:
     """The likeliest first. NVIDIA has dropped the branch from its names, and Ubuntu has not."""
     name, colon, architecture = package.name.partition(":")
     branch = f"-{nvidia.branch_of(version)}"
-    if package.upstream and package.upstream in name:
+    # The name and the version of a prebuilt module also share a number, but that is the kernel's.
+    if nvidia.DRIVER_VERSION.fullmatch(package.upstream) and package.upstream in name:
         series, _, rest = name.partition(package.upstream)
         names = [_BRANCH.sub(branch, series, count=1) + version + rest]
     elif _BRANCH.search(name):
