@@ -210,7 +210,10 @@ def test_after_a_kill_the_reboot_still_needs_its_consent():
     assert "--allow reboot" in left.blocked[0][1].fix
     site.daemon_settles()
     assert (site.reboots, site.slurm.drained) == (0, True)
+    assert f"driver {NEW} needs its reboot" in site.slurm.reason
     assert site.apply(FILE, allow=["reboot"]).rebooting
+    assert site.daemon_settles().converged
+    assert site.in_service
 
 
 def test_an_apply_that_takes_one_change_back_begins_no_other():

@@ -35,10 +35,11 @@ def test_570_to_575_under_a_running_job_takes_one_command(driver_node):
     # All that it needs was downloaded before the drain.
     guest.run(f"rm -r {REPOSITORY}/*.deb")
     slurm.finish()
+    slurm.until(lambda: slurm.state_of(job) == "COMPLETED")
     status, result = node.applied()
     assert (status, result["rebooting"]) == (3, True)
     node.wait_until_settled()
-    assert (guest.own_reboots, slurm.state_of(job)) == (1, "COMPLETED")
+    assert guest.own_reboots == 1
     node.assert_in_service_on(NEW)
     assert "nvidia-fabricmanager-575" in guest.run("apt-mark showhold").stdout
     node.gpud("plan --check")
@@ -177,8 +178,9 @@ def test_a_daemon_waits_for_its_turn_and_then_for_the_job(driver_node):
     assert " Nodes=gpu01 " in guest.run("scontrol show reservation gpud-driver").stdout
     assert slurm.state_of(job) == "RUNNING"
     slurm.finish()
+    slurm.until(lambda: slurm.state_of(job) == "COMPLETED")
     guest.wait_through_reboots(lambda: guest.own_reboots)
     node.wait_until_settled()
-    assert (guest.own_reboots, slurm.state_of(job)) == (1, "COMPLETED")
+    assert guest.own_reboots == 1
     assert "No reservations" in guest.run("scontrol show reservation").stdout
     node.assert_in_service_on(NEW)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import pytest
 
+from .driver_node import CONSENTS
 from .driver_stack.versions import FINDS_NO_GPU, LACKS_FIRMWARE, NEW, OLD
 from .node import DAEMON
 
@@ -65,8 +66,8 @@ def cut_power(node):
 each_way = pytest.mark.parametrize("interrupt", [kill, cut_power])
 
 
-def assert_the_same_command_finishes_it(node):
-    node.begin_apply()
+def assert_an_apply_finishes_it(node, allow):
+    node.begin_apply(allow)
     assert node.applied()[0] == 3
     node.guest.wait_through_reboots(lambda: node.guest.own_reboots)
     node.wait_until_settled()
@@ -99,7 +100,7 @@ def test_in_the_download_and_again_in_the_drain(driver_node, interrupt):
         node.until(f"scancel {job}")
     node.wait_until_settled()
     node.assert_works_on(OLD)
-    assert_the_same_command_finishes_it(node)
+    assert_an_apply_finishes_it(node, CONSENTS)
 
 
 @pytest.mark.parametrize(
@@ -110,7 +111,9 @@ def test_in_the_download_and_again_in_the_drain(driver_node, interrupt):
             for stage in ("unpack", "configure")
             for way in (kill, kill_dpkg_too, cut_power)
         ),
-        *((stage, way) for stage in ("proven", "booted") for way in (kill, cut_power)),
+        ("proven", cut_power),
+        ("booted", kill),
+        ("booted", cut_power),
     ],
 )
 def test_on_the_way_to_the_new_driver(driver_node, stage, interrupt):
@@ -122,6 +125,15 @@ def test_on_the_way_to_the_new_driver(driver_node, stage, interrupt):
     loaded = node.guest.read("/sys/module/nvidia/version").strip()
     assert loaded in ((NEW,) if stage == "booted" else (OLD, NEW))
     node.assert_in_service_on(loaded)
+
+
+def test_killed_after_the_proof_it_stays_drained_and_asks_for_the_reboot(driver_node):
+    node = driver_node
+    reach(node, "proven")
+    kill(node)
+    node.until(f"sinfo -h -o %E | grep -q 'driver {NEW} needs its reboot'")
+    assert (node.slurm.state()[0], node.guest.own_reboots) == ("IDLE+DRAIN", 0)
+    assert_an_apply_finishes_it(node, "reboot")
 
 
 @each_way

@@ -51,6 +51,8 @@ class PendingChange(Pending):
 
     rebooted_from: str = ""
     """The boot in which gpud asked for the reboot of this stage. There is only one."""
+    stalled_in: str = ""
+    """The boot in which a run has found only the reboot left to do, and had no consent for it."""
     mended_in: str = ""
     """The boot in which gpud has loaded the modules, or started the services, that were missing."""
     checked_in: str = ""
@@ -105,6 +107,8 @@ def standing_failure(context: Context) -> Failure | None:
 def why_drained(context: Context) -> str | None:
     """None if the driver lets the node return to service, and empty while all goes well."""
     if change := change_under_way(context):
+        if change.stalled_in == context.boot_id and not change.going_back:
+            return f"driver {change.version} needs its reboot: run gpud apply --allow reboot"
         return change.cause if change.has_booted else ""
     failure = standing_failure(context)
     return failure.cause if failure and (failure.has_booted or failure.is_unwell) else None

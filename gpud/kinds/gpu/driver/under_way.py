@@ -74,7 +74,11 @@ class _Stage:
         own = ResourcePlan(RESOURCE, held, consented=frozenset(change.consents) - {"reboot"})
         own = own.then(self._enabling())
         if found.needs_boot:
-            return replace(own.then(self._reboot(change.version)), suspends=_SUSPENDED)
+            own = replace(own.then(self._reboot(change.version)), suspends=_SUSPENDED)
+            if "reboot" in self.context.allow or change.stalled_in == self.context.boot_id:
+                return own
+            # No GPU works until a person comes, so the reason of the drain must call for one.
+            return replace(own, schedules=(change.with_(stalled_in=self.context.boot_id),))
         if waiting := self._while_checking():
             return replace(own.then(waiting), schedules=waiting.schedules)
         done = steps.check(RESOURCE, change.baseline, Nothing(), f"{change.version} passes")
@@ -150,7 +154,7 @@ class _Stage:
         return self._only(steps.enable_fabric_manager(self.resource, enable))
 
     def _reboot(self, version: str) -> ResourcePlan:
-        asked = self.change.with_(rebooted_from=self.context.boot_id)
+        asked = self.change.with_(rebooted_from=self.context.boot_id, stalled_in="")
         reboot = steps.reboot(self.resource, version, actions.REBOOT, self._node)
         check = steps.check(self.resource, self.change.baseline, Expected(), "after the boot")
         return self._only(replace(reboot, schedules=(asked,)), check)
