@@ -124,7 +124,7 @@ class DriverLife(RuleBasedStateMachine):
             assert {*containers} <= {(each.id, each.pid) for each in state.containers}
         if state.packages != packages:
             assert {"packages", "reboot"} <= self.given
-            assert not (jobs or processes)
+            assert [*jobs, *processes] == []
         if state.boots > boots:
             assert state.driver_fault is None, "it rebooted into a driver that does not load"
             # Only the way back goes by an earlier run's consent.
