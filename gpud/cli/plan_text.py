@@ -25,6 +25,9 @@ _MARGIN = 2
 _SUMMARY_WIDTH = 48
 # Of 80 columns, what a step's mark and the space and brackets around its reason leave.
 _STEP_WIDTH = 74
+# These are long, and many resources may wait for them.
+_TRANSACTIONS = {"finish-packages": "finish the packages", "change-packages": "change the packages"}
+_Block = tuple[str, str, tuple[Line, ...]]
 
 
 def plan_lines(
@@ -94,20 +97,15 @@ def blocker_label(failed: bool, waiting: bool) -> str:
 
 
 def detail_lines(plan: Plan) -> Iterator[Text]:
-    position = {step.id: number for number, step in enumerate(plan.steps)}
-    shown = {step.id for each in plan.resources if each.declared for step in each.steps}
-    alike: dict[tuple[str, str, tuple[Line, ...]], list[str]] = defaultdict(list)
-    for each in sorted(plan.resources, key=lambda each: _turn(each, position)):
-        unshown = any(each.declared or step.id not in shown for step in each.steps)
-        if each.blockers or each.postponed or unshown:
-            body = (
-                *picture_lines(each.figure),
-                *_step_lines(each.resource, each.steps),
-                *_blocker_lines(each),
-                *_postponed_lines(each),
-            )
-            alike[kind_of(each.resource), each.title, body].append(each.resource)
-    for (_, title, body), names in alike.items():
+    blocks = _blocks(plan, plan.resources)
+    waiting = {each.resource: steps for each in plan.resources if (steps := _transactions(each))}
+    is_repeated = sum(names[0] in waiting for names in blocks.values()) > 1
+    if is_repeated:
+        blocks = _blocks(plan, map(_referring, plan.resources))
+    for (_, title, body), names in blocks.items():
+        if is_repeated and names[0] in waiting:
+            is_repeated = False
+            yield from _transaction_lines(plan, [e for steps in waiting.values() for e in steps])
         yield ""
         yield Span(fold(names), "strong"), Span(f"  {title}")
         yield from indented(body, _MARGIN)
@@ -119,6 +117,53 @@ def detail_lines(plan: Plan) -> Iterator[Text]:
     if plan.warnings:
         yield ""
         yield from warning_lines(plan.warnings)
+
+
+def _blocks(plan: Plan, resources: Iterable[ResourcePlan]) -> dict[_Block, list[str]]:
+    """Resources of one kind that read the same are shown together."""
+    position = {step.id: number for number, step in enumerate(plan.steps)}
+    shown = {step.id for each in plan.resources if each.declared for step in each.steps}
+    alike: dict[_Block, list[str]] = defaultdict(list)
+    for each in sorted(resources, key=lambda each: _turn(each, position)):
+        unshown = any(each.declared or step.id not in shown for step in each.steps)
+        if each.blockers or each.postponed or unshown:
+            body = (
+                *picture_lines(each.figure),
+                *_step_lines(each.resource, each.steps),
+                *_blocker_lines(each),
+                *_postponed_lines(each),
+            )
+            alike[kind_of(each.resource), each.title, body].append(each.resource)
+    return alike
+
+
+def _transactions(resource: ResourcePlan) -> list[Step]:
+    unconsented = (step for why in resource.blockers for step in why.unconsented)
+    every = *resource.steps, *unconsented, *resource.postponed
+    return [step for step in every if step.action in _TRANSACTIONS]
+
+
+def _referring(resource: ResourcePlan) -> ResourcePlan:
+    def brief(steps: Iterable[Step]) -> tuple[Step, ...]:
+        return tuple(
+            replace(step, summary=_TRANSACTIONS[step.action], reason="as shown above", edits=())
+            if step.action in _TRANSACTIONS
+            else step
+            for step in steps
+        )
+
+    blockers = tuple(replace(why, unconsented=brief(why.unconsented)) for why in resource.blockers)
+    steps, postponed = brief(resource.steps), brief(resource.postponed)
+    return replace(resource, steps=steps, postponed=postponed, blockers=blockers)
+
+
+def _transaction_lines(plan: Plan, copies: Sequence[Step]) -> Iterator[Text]:
+    running = [step for step in plan.steps if step.action in _TRANSACTIONS]
+    title = "once, for the resources below" if running else "held up, as the resources below are"
+    yield ""
+    yield Span("The packages", "strong"), Span(f"  {title}")
+    steps = running or [*{step.id: step for step in copies}.values()]
+    yield from indented(_step_lines("", steps), _MARGIN)
 
 
 def _turn(resource: ResourcePlan, position: dict[StepId, int]) -> int:

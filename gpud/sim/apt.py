@@ -13,6 +13,7 @@ from gpud.sim.package_db import JOURNAL, Change, Database, UnsolvableError
 from gpud.sim.package_model import SimPackage, version_key
 
 _LISTS = "/var/lib/apt/lists"
+_POOL = "/srv/pool/"
 _INTERRUPTED = (
     "E: dpkg was interrupted, you must manually run 'dpkg --configure -a' to correct the problem."
 )
@@ -97,11 +98,15 @@ def apt_get(machine: Machine, args: Sequence[str]) -> Completed:
     for name, old, new in changes if with_lists else ():
         if new and old != new and not database.can_fetch(database.package(name, new)):
             return _not_fetched(database, name, new)
+    if "--download-only" in args:
+        return Completed(0)
     state.packaging.automatic = [name for name in state.packaging.automatic if name not in named]
     return _finished(database.carry_out(changes), 100)
 
 
-def download(machine: Machine, word: str, folder: str) -> Completed:
+def download(machine: Machine, word: str, folder: str, *, only_uri: bool = False) -> Completed:
+    if only_uri:
+        return Completed(0, f"'file:{_POOL}{quote(word)}' package.deb 1 SHA256:0\n")
     database = Database(machine)
     try:
         package = _chosen(database, word)
@@ -116,6 +121,12 @@ def download(machine: Machine, word: str, folder: str) -> Completed:
     machine.take_room(path, 0)
     machine.mutate(f"download {path}", machine.put_file, path, f"{package.name}={package.version}")
     return Completed(0)
+
+
+def dpkg_deb(machine: Machine, args: Sequence[str]) -> Completed:
+    """Only for the paths that `apt-get download --print-uris` gives."""
+    script = _chosen(Database(machine), args[1].removeprefix(_POOL)).script
+    return Completed(2, script, "dpkg-deb: error: 1 requested control component is missing\n")
 
 
 def apt_mark(machine: Machine, args: Sequence[str]) -> Completed:
@@ -229,6 +240,7 @@ PROGRAMS: dict[str, Program] = {
     "apt-cache": apt_cache,
     "apt-mark": apt_mark,
     "dpkg": dpkg,
+    "dpkg-deb": dpkg_deb,
     "dpkg-query": dpkg_query,
     "cp": _copy,
     "sync": lambda machine, args: Completed(0),

@@ -34,7 +34,7 @@ BOOT_TARGET = "multi-user.target"
 
 def _env(machine: Machine, args: Sequence[str]) -> Completed:
     if args[0] == "-C":
-        return apt.download(machine, args[-1], args[1])
+        return apt.download(machine, args[-1], args[1], only_uri="--print-uris" in args)
     return systemctl.env(machine, args)
 
 

@@ -12,6 +12,7 @@ from gpud.sim.package_db import Change, Database, UnsolvableError
 from gpud.sim.package_model import SimPackage, version_key
 
 _VERSION_LOCKS = "/etc/dnf/plugins/versionlock.list"
+_CACHED = "/var/cache/dnf/example-0123456789abcdef/packages/"
 _LIST = "/var/cache/dnf/example-0123456789abcdef/repodata/primary.xml.gz"
 
 
@@ -31,6 +32,9 @@ def rpm(machine: Machine, args: Sequence[str]) -> Completed:
             for name, version in state.packages.items()
         ]
         return Completed(0, "".join(rows))
+    if args[0] == "-qp":
+        name, _, version = args[-1].removeprefix(_CACHED).partition("=")
+        return Completed(0, f"(none)\n(none)\n{database.package(name, version).script}\n(none)\n")
     if args[0] in ("-ql", "-q"):
         paths = database.files_of(words[0]) if args[0] == "-ql" else []
         return Completed(0, "".join(f"{path}\n" for path in paths))
@@ -75,6 +79,10 @@ def _answer(database: Database, question: dict[str, Any], failures: list[tuple[s
             database.refresh(_LIST)
             failed = database.packaging.unreachable or database.packaging.dead_repository
             return "Failed to download metadata for repo 'old'" if failed else ""
+        case "cache":
+            for name, version in question["install"]:
+                _fetch(database, name, version)
+            return [f"{_CACHED}{name}={version}" for name, version in question["install"]]
         case "download":
             for (name, version), path in zip(question["install"], question["paths"], strict=True):
                 if database.package(name, version) not in database.listed(name):

@@ -35,6 +35,8 @@ class SimPackage:
     remove: Hook | None = None
     """Runs before its files go, also when another version takes its place."""
     essential: bool = False
+    script: str = ""
+    """The text of what it runs when it is installed. Only `configure` has an effect."""
 
     @property
     def upstream(self) -> str:

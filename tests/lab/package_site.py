@@ -102,6 +102,7 @@ def _build_deb(root, package):
     for script in ("postinst", "postrm"):
         fails = script == "postinst" or name == "t-lone"
         text = _FAIL.format(name=name, version=version) if fails else ""
+        text = package.script + text if script == "postinst" else text
         _put(tree, f"DEBIAN/{script}", f"#!/bin/sh\n{text}", 0o755)
     for path, text in {**package.files, **package.conffiles}.items():
         _put(tree, path, text)
@@ -130,7 +131,7 @@ def _build_rpm(root, package):
         "Provides: /bin/sh",
         "%description\ntiny\n%install",
         *(f"install -Dm644 /tmp/rpm{path} %{{buildroot}}{path}" for path in files),
-        f"%pre\n{_CUT.format(name=name)}%post\n{fail}",
+        f"%pre\n{_CUT.format(name=name)}%post\n{package.script}{fail}",
         f"%preun\n{fail}" if name == "t-lone" else "",
         "%files",
         *package.files,

@@ -31,7 +31,7 @@ PACKAGES = [
         for version in (OLD, NEW)
     ),
     SimPackage("t-rival", "2:0.5-1", conflicts=("t-app",)),
-    SimPackage("t-lone", "1-1"),
+    SimPackage("t-lone", "1-1", script=": systemctl restart t-other\n"),
 ]
 LATE = SimPackage("t-late", "1-1")
 
@@ -90,6 +90,14 @@ class Contract:
             Change("t-app", OLD, None),
             Change("t-lib", OLD, None),
         }
+
+    def test_the_scripts_that_come_in_can_be_read_before_anything_changes(self, site):
+        def vet(host, scripts):
+            raise HostError(repr([e.name for e in scripts if "t-other" in scripts[e]]), "")
+
+        with pytest.raises(HostError, match=r"^\['t-lone'\]"):
+            bring(site, Request((Wanted("t-app"), Wanted("t-lone"))), vet=vet)
+        assert there(site) == []
 
     def test_only_the_holds_of_what_is_named_give_way(self, site):
         manager, host = site.manager, site.host

@@ -3,9 +3,11 @@
 import pytest
 
 from gpud.core.context import Rollback
-from gpud.sim import dgx_os, package_db
+from gpud.sim import dgx_os, docker, package_db, units
 from gpud.sim.package_model import SimPackage
 from gpud.system.packages.manager import find_manager
+from gpud.system.packages.script_units import units_in
+from tests.driver.support import BASE, NEW, OLD, driver, racked, reasons
 from tests.support.node import Crash, Node, actions, only_blocker, parse
 
 from .support import package, plain, put_in
@@ -118,8 +120,102 @@ def test_a_unit_that_a_script_restarts_counts_too():
     node = plain("apt", "chrony", "htop=3.0.5")
     script = "# stop ntp\nif true; then\n  invoke-rc.d --quiet chrony restart || true\nfi\n"
     node.machine.put_file("/var/lib/dpkg/info/htop.postinst", script)
-    harms = the_change(node.plan(package("htop=3.2.2"), allow=ALL)).harms
-    assert [*map(str, harms)] == ["chrony.service"]
+    step = the_change(node.plan(package("htop=3.2.2"), allow=ALL))
+    assert step.reason.endswith("; its scripts may restart chrony.service")
+
+
+@pytest.mark.parametrize(
+    ("script", "unit"),
+    [
+        ("deb-systemd-invoke $_dh_action 'a.target' 'data.mount' >/dev/null || true", "data.mount"),
+        ("systemctl try-restart \\\n    docker", "docker.service"),
+        ('UNIT="docker.service"\nsystemctl stop "${UNIT}"', "docker.service"),
+        (
+            'all="a"\nall="$all slurmd"\nfor s in $all; do service $s restart; done',
+            "slurmd.service",
+        ),
+        ("systemctl restart dbus", "dbus.service"),
+    ],
+)
+def test_the_ways_in_which_a_script_names_a_unit(script, unit):
+    assert unit in units_in(script)
+
+
+def test_the_stop_that_dbus_keeps_for_its_removal_does_not_block_its_upgrade():
+    script = 'if [ "$1" = remove ]; then\n deb-systemd-invoke stop dbus.socket dbus.service\nfi'
+    assert "dbus.service" not in units_in(script)
+    assert "dbus.service" in units_in(script, for_good=True)
+
+
+@both
+def test_a_restart_in_the_scripts_that_come_in_is_planned_before_they_run(manager, monkeypatch):
+    def restart(machine, package):
+        units.start(machine, docker.UNIT, restart=True)
+
+    hook = SimPackage("hook", "1-1", configure=restart, script="systemctl restart docker")
+    publish(monkeypatch, hook)
+    node, body = plain(manager), package("hook")
+    docker.install(node.machine)
+    docker.run(node.machine, "trainer")
+    node.forget_changes()
+    (_, first), _ = node.apply(body, allow=ALL).remaining.blocked
+    assert "the scripts of hook 1-1 may restart docker.service" in first.reason
+    second = only_blocker(node.apply(body, allow=ALL).remaining)
+    assert ("trainer" in second.reason, second.fix) == (True, "apply with --allow containers")
+    assert node.changes() == []
+    node.converge(body, allow=[*ALL, "containers"])
+
+
+@both
+def test_a_refresh_does_not_bring_an_upgrade_that_was_not_shown(manager):
+    node = plain(manager, "libjq1=1.6")
+    node.state.packaging.unlisted = ["jq"]
+    left = node.apply(package("jq"), allow=ALL).remaining
+    assert "did not show that this disrupts libjq1 1.6-2" in only_blocker(left).reason
+    assert node.changes() == ["refresh lists"]
+    node.converge(package("jq"), allow=ALL)
+
+
+def test_a_plan_that_only_waited_for_the_package_manager_approves_no_transaction():
+    node = plain()
+    node.state.locks["/var/lib/dpkg/lock-frontend"] = 7
+    plan = node.plan(package("htop"), allow=YES)
+    node.state.locks.clear()
+    left = node.apply(package("htop"), allow=YES, approved=plan).remaining
+    assert (only_blocker(left).fix, node.changes()) == ("apply again to see the new plan", [])
+
+
+def test_nothing_is_installed_between_the_proof_of_a_driver_and_its_reboot():
+    site, body = racked(), BASE + driver()
+    site.apply(body, should_stop=lambda: site.state.driver_on_disk == NEW)
+    body += package("htop")
+    left = site.apply(body, allow=["packages"]).remaining
+    assert reasons(left, "package[htop]") == "a change of the driver is under way"
+    assert site.apply(body).rebooting
+    assert "htop" not in site.state.packages
+    assert site.daemon_settles(allow=["packages"]).converged
+
+
+@pytest.mark.parametrize(
+    ("entries", "name", "section"),
+    [
+        ("", "nvidia-fabricmanager-570", "[fabricmanager]"),
+        (driver(OLD), "libnvidia-nscq-570", "[driver]"),
+        (driver(OLD, 'network = "jq"'), "libjq1", "[driver]"),
+    ],
+)
+def test_what_another_section_would_put_back_is_not_removed(entries, name, section):
+    site = racked()
+    put_in(site.node, "jq")
+    plan = site.plan(BASE + entries + package(name, state="absent"), allow=[*ALL, "drain"])
+    assert reasons(plan, f"package[{name}]").endswith(f"which {section} keeps")
+
+
+def test_a_companion_of_the_driver_that_is_on_its_way_out_is_not_installed():
+    site = racked()
+    del site.state.packages["libnvidia-nscq-570"]
+    plan = site.plan(BASE + driver() + package("libnvidia-nscq-570"))
+    assert "must match the NVIDIA driver" in reasons(plan, "package[libnvidia-nscq-570]")
 
 
 @both

@@ -2,8 +2,9 @@
 
 import pytest
 
-from gpud.sim import ldap
-from tests.support.node import actions, only_blocker
+from gpud.sim import dgx_os, ldap
+from tests.properties.harmless import printed
+from tests.support.node import Node, actions, only_blocker
 
 from .support import package, without_tools
 
@@ -62,6 +63,30 @@ def test_without_the_consent_each_names_it_and_the_rest_goes_on():
     assert "mount.nfs is not installed" in left["mount[/data]"].reason
     assert node.changes("install", "refresh") == []
     assert "mount[/raid]" not in left
+
+
+@pytest.mark.parametrize("allow", [[], ["packages"]])
+def test_the_plan_spells_the_transaction_out_once_before_all_that_wait_for_it(allow):
+    text = printed(without_tools().plan(STORAGE + package("htop"), allow=allow))
+    assert text.count("nfs-common 1:2.6.1-1") == 1
+    assert text.count("~ change the packages") == 4
+    assert text.index("nfs-common") < text.index("(as shown above)")
+    assert ("held up" in text) == (not allow)
+
+
+def test_the_plan_shows_no_empty_file_in_place_of_the_one_that_the_package_brings():
+    plan = without_tools().plan("[cachefilesd]", allow=["packages"])
+    assert "/etc/cachefilesd.conf" not in printed(plan)
+
+
+def test_a_node_that_has_its_tools_asks_no_package_manager(monkeypatch):
+    node, programs = Node(state=dgx_os.build("dgx-h200")), []
+    run = node.host.run
+    monkeypatch.setattr(
+        node.host, "run", lambda argv, *a, **k: programs.append(argv[0]) or run(argv, *a, **k)
+    )
+    node.plan(NFS + '[[unit]]\nname = "not-here"\nenabled = false\n')
+    assert {*programs} == {"systemctl"}
 
 
 def test_only_the_tools_of_what_is_selected_are_installed():

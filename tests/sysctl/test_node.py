@@ -61,6 +61,7 @@ def test_a_declared_file_counts_before_it_is_written(node):
         ("net.ipv4", 1, "a group of keys"),
         ("fs.file-nr", 1, "only reports it"),
         ("vm.swappiness", [5, 6], "room for 1"),
+        ("vm.overcommit_memory", "2 # strict", "only numbers"),
     ],
 )
 def test_what_cannot_be_set_blocks_only_itself(node, key, value, expected):

@@ -17,6 +17,7 @@ from gpud.system.packages.model import (
     StaleListsError,
     Transaction,
     UnsolvableError,
+    Vet,
 )
 from gpud.system.packages.running import (
     check_holds,
@@ -186,6 +187,7 @@ class Apt:
         folder: str | None = None,
         *,
         chosen: Collection[str] | None = None,
+        vet: Vet | None = None,
     ) -> None:
         if not transaction:
             return
@@ -198,8 +200,11 @@ class Apt:
         if any(name.isdigit() for name in host.listdir(_JOURNAL)):
             # apt refuses to work until dpkg has taken in its journal. What fails here, apt mends.
             run_to_the_end(host, "dpkg", *_KEEP_CONFFILES, "--configure", "--pending")
-        if (answer := run_to_the_end(host, *_INSTALL, *_FOR_REAL, *words)).status:
-            raise _fetch_error(answer) or HostError(f"apt said: {telling_lines(answer)}", _SEE_LOG)
+        coming = [Package(name, new) for name, old, new in transaction if new and new != old]
+        if vet and coming:
+            _install(host, "--download-only", *words)
+            vet(host, self._incoming_scripts(host, coming, folder or _ARCHIVES))
+        _install(host, *words)
         self.release(host, [each.name for each in transaction if each.old != each.new])
         pulled_in = [
             name
@@ -208,6 +213,17 @@ class Apt:
             if (name in automatic if old else chosen is not None)
         ]
         _mark(host, "auto", pulled_in)
+
+    def _incoming_scripts(
+        self, host: Host, packages: Sequence[Package], folder: str
+    ) -> dict[Package, str]:
+        files, scripts = self.downloaded(host, folder), {}
+        for package in packages:
+            path = files.get(package) or _in_place(host, package)
+            # It exits with 2 if the package lacks one of the two.
+            asked = "dpkg-deb", "--info", path or "", "preinst", "postinst"
+            scripts[package] = host.run(asked, 120).stdout if path else ""
+        return scripts
 
     def _words(self, host: Host, transaction: Transaction, folder: str | None) -> list[str]:
         """apt configures by itself whatever is unpacked, and fails if it is to reinstall that."""
@@ -256,6 +272,18 @@ class Apt:
     def release(self, host: Host, names: Collection[str]) -> None:
         held = [row.package.name for row in _rows(host) if row.package.held]
         _mark(host, "unhold", [name for name in held if name in names])
+
+
+def _install(host: Host, *words: str) -> None:
+    if (answer := run_to_the_end(host, *_INSTALL, *_FOR_REAL, *words)).status:
+        raise _fetch_error(answer) or HostError(f"apt said: {telling_lines(answer)}", _SEE_LOG)
+
+
+def _in_place(host: Host, package: Package) -> str | None:
+    """apt does not copy what a file: repository has."""
+    asked = "apt-get", "download", "--print-uris", f"{package.name}={package.version}"
+    found = re.search(r"(?m)^'file:(.+)' ", host.run(("env", "-C", "/", *asked), 120).stdout)
+    return unquote(found[1]) if found else None
 
 
 def _native(host: Host) -> str:

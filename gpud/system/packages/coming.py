@@ -50,7 +50,8 @@ def coming(host: Host, context: Context) -> Coming:
 
 def coming_files(host: Host, context: Context) -> Coming | None:
     """For a unit or a module that is missing: the transaction that may bring it, if any."""
-    if not names_wished(context) and not tools_in_use(context):
+    tools = tools_in_use(context).values()
+    if not names_wished(context) and all(context.read_once(is_there, host, e) for e in tools):
         return None
     found = coming(host, context)
     return found if found.brings_files else None

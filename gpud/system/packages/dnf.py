@@ -22,6 +22,7 @@ from gpud.system.packages.model import (
     StaleListsError,
     Transaction,
     UnsolvableError,
+    Vet,
 )
 from gpud.system.packages.running import (
     check_holds,
@@ -36,6 +37,7 @@ _HELPER = "/usr/bin/python3", "-I", str(Path(__file__).parent / "scripts/dnf_hel
 _CACHE = "/var/cache/dnf"
 _VERSION_LOCKS = "/etc/dnf/plugins/versionlock.list"
 _FORM = "%{NAME} %{ARCH} %{EPOCHNUM} %{VERSION}-%{RELEASE} %{INSTALLTID}\\n"
+_INCOMING = "%{PRETRANS}\\n%{PREIN}\\n%{POSTIN}\\n%{POSTTRANS}\\n"
 _FOREIGN = "i686", "i386"
 # Of these it is usual to have several versions.
 _SIDE_BY_SIDE = re.compile(r"kernel.*|kmod-.*|gpg-pubkey")
@@ -140,6 +142,7 @@ class Dnf:
         folder: str | None = None,
         *,
         chosen: Collection[str] | None = None,
+        vet: Vet | None = None,
     ) -> None:
         if not transaction:
             return
@@ -153,6 +156,10 @@ class Dnf:
         coming = [Package(each.name, each.new) for each in changes if each.new]
         new = [each.name for each in changes if each.old is None]
         files = paths_in(self.downloaded(host, folder), coming, folder) if folder else []
+        if vet and coming:
+            paths = files or _ask(host, "cache", install=[each[:2] for each in coming])
+            texts = (host.run(["rpm", "-qp", "--qf", _INCOMING, p], 120).stdout for p in paths)
+            vet(host, dict(zip(coming, texts, strict=True)))
         # First, since a lock that outlasted its version would hide the package from dnf for good.
         self.release(host, [each.name for each in changes])
         try:
@@ -245,7 +252,7 @@ def _ask(host: Host, verb: str, **question: Any) -> Any:
     if verb == "carry_out":
         answer = run_to_the_end(host, *argv)
     else:
-        answer = host.run(argv, 3600 if verb == "download" else 600)
+        answer = host.run(argv, 3600 if verb in ("download", "cache") else 600)
     try:
         sort, content = json.loads(answer.stdout.splitlines()[-1])
     except (ValueError, IndexError):

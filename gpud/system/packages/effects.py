@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.system.packages.lists import note_stale
-from gpud.system.packages.model import Change, Manager, StaleListsError, Transaction
+from gpud.system.packages.model import Change, Manager, StaleListsError, Transaction, Vet
 
 
 @dataclass(frozen=True)
@@ -16,10 +16,11 @@ class CarryOut:
     transaction: Transaction
     chosen: tuple[str, ...]
     stale_note: str
+    vet: Vet | None = None
 
     def run(self, host: Host) -> None:
         try:
-            self.manager.carry_out(host, self.transaction, chosen=self.chosen)
+            self.manager.carry_out(host, self.transaction, chosen=self.chosen, vet=self.vet)
         except StaleListsError as error:
             note_stale(host, self.stale_note)
             cure = "the package lists are out of date; apply again, which refreshes them"

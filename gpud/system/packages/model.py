@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -52,6 +52,8 @@ class Change(NamedTuple):
 
 
 Transaction = tuple[Change, ...]
+Vet = Callable[[Host, Mapping[Package, str]], None]
+"""Gets the scripts that the downloaded packages run as they come in, and may raise."""
 
 
 class UnsolvableError(HostError):
@@ -111,6 +113,7 @@ class Manager(Protocol):
         folder: str | None = None,
         *,
         chosen: Collection[str] | None = None,
+        vet: Vet | None = None,
     ) -> None:
         """Makes exactly these changes, whatever is held, or raises before it makes any.
 

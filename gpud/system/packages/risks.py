@@ -5,14 +5,16 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from gpud.core.steps import Blocker
-from gpud.core.targets import Target
+from gpud.core.targets import Harm, Target
 from gpud.host.base import Host
 from gpud.system.gpu.driver import loaded_driver
 from gpud.system.packages import nvidia
 from gpud.system.packages.model import Change, Manager, Package, Transaction
+from gpud.system.packages.script_units import units_in
 from gpud.system.systemd import vital
 from gpud.system.systemd.probe import show_units, systemd_runs
 from gpud.system.targets import Removal, SystemdReload, UnitStop
@@ -20,19 +22,39 @@ from gpud.system.wording import abridged
 
 _OWN_PACKAGE = "gpud-reconcile"
 _UNIT_FILE = re.compile(r".*/systemd/system/([^/@]+\.(?:service|socket))|/etc/init\.d/([\w.-]+)")
-_CONTROLS = re.compile(r"systemctl|invoke|systemd-update-helper|\bservice\s")
-_STOPS = re.compile(r"restart|stop|_dh_action|remove-system-units|--now")
 
 
-def targets(host: Host, manager: Manager, transaction: Transaction) -> tuple[Target, ...]:
-    """A new package's scripts cannot be read before it is fetched, and most of them reload."""
-    removals = [Removal(f"the package {each.name}") for each in transaction if each.new is None]
+@dataclass(frozen=True)
+class Installs(Target):
+    """A transaction is for these. So a later round runs none that the approved plan lacked."""
+
+    names: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return "the installed packages"
+
+    def covers(self, harm: Harm) -> bool:
+        return isinstance(harm, Installs) and {*harm.names} <= {*self.names}
+
+
+def targets(
+    host: Host, manager: Manager, transaction: Transaction, incoming: Mapping[str, Sequence[str]]
+) -> tuple[Target, ...]:
+    """Most scripts reload systemd. `incoming` has the units that downloaded ones have named."""
+    removals = [
+        Removal(f"{name} {old}" if new else f"the package {name}")
+        for name, old, new in transaction
+        if old and old != new
+    ]
     if not systemd_runs(host):
         return tuple(removals)
     touched = {
         (name, change.new is None): None
         for change in transaction
-        for name in _units(host, manager, change)
+        for name in (
+            *_units(host, manager, change),
+            *incoming.get(f"{change.name} {change.new}", ()),
+        )
     }
     units = show_units(host, sorted({name for name, _ in touched}))
     stops = [
@@ -53,13 +75,8 @@ def _units(host: Host, manager: Manager, change: Change) -> Iterator[str]:
         if found := _UNIT_FILE.fullmatch(path):
             name = found[1] or f"{found[2].removesuffix('.sh')}.service"
             yield from _unless_vital(name) if change.new else [name]
-    # A script may also restart the units of other packages.
-    for line in manager.scripts(host, change.name).splitlines():
-        if _CONTROLS.search(line) and _STOPS.search(line) and not line.lstrip().startswith("#"):
-            for word in re.findall(
-                r"""(?<![^\s'"])[A-Za-z][\w.-]*(?:@[\w.-]+)?(?![^\s'";])""", line
-            ):
-                yield word if word.endswith((".service", ".socket")) else f"{word}.service"
+    # A script may also restart mounts, and the units of other packages.
+    yield from units_in(manager.scripts(host, change.name), for_good=change.new is None)
 
 
 def _unless_vital(name: str) -> list[str]:
@@ -67,8 +84,11 @@ def _unless_vital(name: str) -> list[str]:
     return [] if vital.harm_of_stop(name) else [name]
 
 
-def refusal(host: Host, manager: Manager, transaction: Transaction) -> Blocker | None:
-    if parts := [each.name for each in transaction if _moves_the_driver(host, each)]:
+def refusal(
+    host: Host, manager: Manager, transaction: Transaction, driver: str | None
+) -> Blocker | None:
+    """`driver` is the version that the file asks for."""
+    if parts := [each.name for each in transaction if _moves_the_driver(host, each, driver)]:
         return Blocker(
             f"that would change packages that must match the NVIDIA driver: {abridged(parts, 4)}",
             "set the version under [driver], which will drain the node first, and leave its "
@@ -88,14 +108,14 @@ def refusal(host: Host, manager: Manager, transaction: Transaction) -> Blocker |
     return None
 
 
-def _moves_the_driver(host: Host, change: Change) -> bool:
+def _moves_the_driver(host: Host, change: Change, wanted: str | None) -> bool:
     sides = [Package(change.name, version) for version in (change.old, change.new) if version]
     if any(map(nvidia.is_driver_part, sides)):
         return True
-    # Another build of a companion is harmless, as long as it is for the loaded driver.
+    # Another build of a companion is harmless, as long as it is for the driver that stays.
     last = sides[-1]
     is_tied = bool(change.new) and nvidia.is_companion(last) and nvidia.has_drivers_version(last)
-    return is_tied and loaded_driver(host) not in (None, last.upstream)
+    return is_tied and not {loaded_driver(host), wanted} <= {None, last.upstream}
 
 
 def _is_of_kernel(name: str, version: str, release: str) -> bool:

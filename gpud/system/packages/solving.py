@@ -11,7 +11,9 @@ from gpud.core.steps import Blocker, Expected, Step
 from gpud.core.targets import of_type
 from gpud.host.base import Host
 from gpud.system.conditions import AccountsResolve
-from gpud.system.packages import lists, risks
+from gpud.system.gpu.driver_records import change_under_way
+from gpud.system.gpu.driver_spec import DriverEntry
+from gpud.system.packages import incoming, lists, nvidia, risks
 from gpud.system.packages.arrivals import noting_arrivals
 from gpud.system.packages.coming import Coming
 from gpud.system.packages.effects import CarryOut
@@ -27,6 +29,7 @@ from gpud.system.packages.model import (
 )
 from gpud.system.packages.tools import is_there, tools_in_use
 from gpud.system.packages.wishes import has_version, wishes
+from gpud.system.systemd.spec import FABRIC_MANAGER
 from gpud.system.targets import UnitStop
 from gpud.system.wording import abridged
 
@@ -34,6 +37,12 @@ _RESOURCE = "package"
 _MOST_NAMED = 8
 """With more, the step has a diff that lists them all."""
 _UNKNOWN = "(as the lists will offer it)"
+# A new kernel, say, would slip in between the proof of the modules and the reboot.
+_DRIVER_FIRST = Blocker(
+    "a change of the driver is under way",
+    "apply again once that has ended; see `gpud driver`",
+    waiting=True,
+)
 
 
 class Solver:
@@ -52,6 +61,7 @@ class Solver:
             for resource, tool in self.tools.items()
             for name in tool.packages(manager.name)
         }
+        self.driver = context.desired.one(DriverEntry)
         self.install: dict[str, str | None] = {}
         """With the pattern of the version."""
         self.remove: list[str] = []
@@ -63,6 +73,8 @@ class Solver:
         self._add_tools()
         if not (self.install or self.remove):
             return self._found()
+        if change_under_way(self.context):
+            return self._found(blocker=_DRIVER_FIRST)
         if busy := package_manager_at_work(self.host):
             return self._found(blocker=busy)
         self._spare_what_is_needed()
@@ -212,6 +224,8 @@ class Solver:
         if why := self._refusal(transaction):
             return self._found(blocker=why)
         reason = "; ".join(dict.fromkeys(self.reasons))
+        if refresh:
+            reason += "; the new lists may add dependencies"
         own = [self._step("change-packages", transaction, reason, known=not first)]
         steps = *first, *(own if transaction else ())
         return self._found(*steps, transaction=() if first else transaction)
@@ -237,8 +251,11 @@ class Solver:
 
     def _refusal(self, transaction: Transaction) -> Blocker | None:
         cure = "change one of the entries, as they would undo each other"
-        for name, _, new in transaction:
+        for name, old, new in transaction:
             wish = self.wishes.get(name)
+            if old and old != new and (section := self._keeper(Package(name, old), new)):
+                what = "change" if new else "remove"
+                return Blocker(f"that would {what} {name}, which {section} keeps", cure)
             if new is None and name in self.needed:
                 return Blocker(f"that would remove {name}, which {self.needed[name]} needs", cure)
             if not (wish and wish.entry) or new == _UNKNOWN:
@@ -247,13 +264,24 @@ class Solver:
             if bool(new) != wish.installed or (new and not has_version(Package(name, new), pin)):
                 what = f"install {name} {new}" if new else f"remove {name}"
                 return Blocker(f"that would {what}, against {wish.entry.origin}", cure)
-        return risks.refusal(self.host, self.manager, transaction)
+        driver = self.driver.version if self.driver else None
+        return risks.refusal(self.host, self.manager, transaction, driver)
+
+    def _keeper(self, package: Package, new: str | None) -> str | None:
+        """The section that would put it back, with a drain or a reboot each time."""
+        network = [each.partition("=")[0] for each in self.driver.network] if self.driver else []
+        if package.name in network:
+            return "[driver]"
+        if new or not nvidia.is_companion(package):
+            return None
+        if self.driver:
+            return "[driver]"
+        is_its_own = "fabric" in package.name or "fmdrv" in package.name
+        wants_it = FABRIC_MANAGER in self.context.desired.running_units
+        return "[fabricmanager]" if is_its_own and wants_it else None
 
     def _step(self, action: str, transaction: Transaction, reason: str, *, known: bool) -> Step:
         host, context = self.host, self.context
-        effect = CarryOut(
-            self.manager, transaction, (*self.install,), lists.stale_note(host, context)
-        )
         by_verb: dict[str, list[str]] = defaultdict(list)
         # Those that were asked for come first, as the summary may be abridged.
         for change in sorted(
@@ -265,7 +293,16 @@ class Solver:
             "".join(sorted(f"{each.name} {each[side]}\n" for each in transaction if each[side]))
             for side in (1, 2)
         ]
-        targets = risks.targets(host, self.manager, transaction)
+        note = incoming.note_path(host, context)
+        targets = risks.targets(host, self.manager, transaction, incoming.noted(host, note))
+        # Finishing is for whatever was left half done.
+        asked = {each.name for each in transaction}
+        if action == "change-packages":
+            asked = {*self.install, *self.remove}
+        targets += (risks.Installs(tuple(sorted(asked))),)
+        vet = incoming.Vetting(note, frozenset(each.name for each in of_type(UnitStop, targets)))
+        stale = lists.stale_note(host, context)
+        effect = CarryOut(self.manager, transaction, (*self.install,), stale, vet)
         for how in ("restart", "stop"):
             if units := [each.name for each in of_type(UnitStop, targets) if each.how == how]:
                 reason += f"; its scripts may {how} {', '.join(units)}"

@@ -91,6 +91,10 @@ class _Key:
         if 0 < len(row := numbers(name, now)) < len(numbers(name, value)):
             why = Blocker(f"it has room for {len(row)} of these numbers", f"write it like {now}")
             return ResourcePlan(self.resource, blockers=(why,))
+        if row and numbers(name, value.partition(" ")[0]) and not numbers(name, value):
+            # The kernel would take the leading number, which no one has then judged.
+            why = Blocker("it takes only numbers", f"remove the rest, and write it like {now}")
+            return ResourcePlan(self.resource, blockers=(why,))
         record = self.record.model_copy(update={"found": self._first_found()})
         own = ResourcePlan(self.resource, self._listing(), watches=_WATCHED)
         if self._is_set(now) and not self._is_about_to_lose(value):

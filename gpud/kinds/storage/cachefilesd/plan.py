@@ -194,7 +194,9 @@ def _keys_to_change(observed: Observed) -> list[str]:
 
 def _config(observed: Observed, context: Context, *, must_work: bool) -> ResourcePlan:
     path, before, keys = cachefilesd.CONFIG, observed.config, _keys_to_change(observed)
-    if not keys and (not must_work or cachefilesd.is_accepted(before or "")):
+    comes_with_the_package = before is None and observed.tool is not None
+    is_fine = not must_work or comes_with_the_package or cachefilesd.is_accepted(before or "")
+    if not keys and is_fine:
         return ResourcePlan(RESOURCE)
     text = cachefilesd.with_settings(before or "", observed.settings.wanted)
     first = observed.settings.first

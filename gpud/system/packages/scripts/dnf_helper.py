@@ -134,14 +134,21 @@ def fetch(base: Any, packages: list[Any]) -> None:
             raise RefusalError("failed", why)
 
 
-def download(question: dict[str, Any]) -> None:
-    base = load_showing(question)
-    for (name, version), path in zip(question["install"], question["paths"]):  # noqa: B905
+def cache(question: dict[str, Any]) -> list[str]:
+    """The files stay in dnf's cache for the transaction."""
+    base, packages = load_showing(question), []
+    for name, version in question["install"]:
         found = matching(base.sack.query().available(), name, version)
         if not found:
             raise RefusalError("missing", f"{name} {version}")
-        fetch(base, found[:1])
-        with open(found[0].localPkg(), "rb") as source, open(f"{path}.part", "wb") as copy:
+        packages.append(found[0])
+    fetch(base, packages)
+    return [each.localPkg() for each in packages]
+
+
+def download(question: dict[str, Any]) -> None:
+    for cached, path in zip(cache(question), question["paths"]):  # noqa: B905
+        with open(cached, "rb") as source, open(f"{path}.part", "wb") as copy:
             shutil.copyfileobj(source, copy)
             copy.flush()
             os.fsync(copy.fileno())
@@ -191,7 +198,8 @@ def refresh(question: dict[str, Any]) -> str:
 
 if __name__ == "__main__":
     asked = json.loads(sys.argv[1])
-    verbs = {each.__name__: each for each in (offered, simulate, download, carry_out, refresh)}
+    known = offered, simulate, cache, download, carry_out, refresh
+    verbs = {each.__name__: each for each in known}
     try:
         outcome = ["done", verbs[asked["verb"]](asked)]
     except RefusalError as refusal:
