@@ -131,6 +131,7 @@ def test_a_driver_that_finds_no_gpu_goes_back_once_and_stays_drained(version):
     site.state.boot.faults[NEW] = "gpus"
     site.state.held.append("nvidia-utils-570-server")
     site.apply(FILE)
+    assert "NVRM" in dict(site.daemon_pass().remaining.blocked)["driver"].fix
     left = site.daemon_settles()
 
     assert (

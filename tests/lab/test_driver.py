@@ -128,6 +128,7 @@ def test_a_version_without_fabric_manager_changes_nothing(driver_node):
     node.assert_in_service_on(OLD)
 
 
+@pytest.mark.guests("debian12", "debian13")
 def test_a_driver_that_finds_no_gpu_is_taken_back_and_the_node_stays_drained(driver_node):
     node, guest = driver_node, driver_node.guest
     node.ask_for(FINDS_NO_GPU)

@@ -23,6 +23,7 @@ from gpud.system.targets import UnitStart, WholeNode
 
 WAY_BACK = "driver[previous]"
 _SUSPENDED = (DriverUsable(),)
+_SEE_THE_BOOT = "see the journal of that boot, for NVRM's lines and Fabric Manager's"
 _FRESH_STAGE = {"rebooted_from": "", "mended_in": "", "checked_in": ""}
 
 
@@ -39,7 +40,8 @@ def plan(found: Progress, context: Context) -> list[ResourcePlan]:
         change = change.with_(going_back=True, cause=cause, has_booted=has_booted, **_FRESH_STAGE)
     back = _Stage(WAY_BACK, found, change, context).back()
     if change.cause:
-        why = Blocker(change.cause, actions.SEE_LOGS, failed=True)
+        cure = _SEE_THE_BOOT if change.has_booted else actions.SEE_LOGS
+        why = Blocker(change.cause, cure, failed=True)
     else:
         why = Blocker(f"the change to {change.version} is taken back", "wait", waiting=True)
     # The verdict stands, even if a guard holds up what follows from it.
