@@ -150,13 +150,17 @@ def test_the_daemon_finishes_what_user_data_began_before_a_drivers_reboot(driver
     (tmp_path / "site.toml").write_text(f'{guest.read(CONFIG)}\n[driver]\nversion = "{NEW}"\n')
     layout = guest.nvml.layout(0)
     driver_node.gpud("uninstall")
-    guest.run("rm -r /opt/gpud /usr/local/bin/gpud /etc/gpud /var/lib/gpud-reconcile")
+    # The ledger stays. Without it, the MIG instances that this guest has would block the reboot.
+    guest.run("rm -r /opt/gpud /usr/local/bin/gpud /etc/gpud")
     deb = package.built("--python", guest.release.python)
     commands = first_boot(guest, deb, "-c", tmp_path / "site.toml", "--allow", CONSENTS)
     # As cloud-init's own unit is, this one is stopped by the reboot.
     guest.run(f"systemd-run --unit=first-boot -p KillMode=process sh -c {shlex.quote(commands)}")
 
     def is_over():
+        if not guest.own_reboots:
+            said = guest.run("journalctl -q -o cat -u first-boot", check=False).stdout
+            assert "blocked:" not in said
         return guest.own_reboots and driver_node.show(DAEMON, "StatusText").startswith("in sync")
 
     guest.wait_through_reboots(is_over, 2400)
