@@ -265,10 +265,11 @@ def test_no_consent_covers_these(body, said, monkeypatch):
     assert node.changes() == []
 
 
-def test_it_waits_while_the_package_manager_runs():
+@pytest.mark.parametrize("body", [package("htop"), package("bash", hold=True)])
+def test_it_waits_while_the_package_manager_runs(body):
     node = plain()
     node.state.locks["/var/lib/dpkg/lock-frontend"] = 7
-    assert only_blocker(node.plan(package("htop"), allow=YES)).waiting
+    assert only_blocker(node.plan(body, allow=YES)).waiting
 
 
 def test_a_script_that_fails_is_quoted_and_its_package_can_still_be_removed():
@@ -312,7 +313,10 @@ def test_its_unit_and_its_file_follow_in_the_same_apply(manager):
     assert node.state.units["chrony.service"].started_with["Nice"] == ["5"]
 
 
-def test_a_file_whose_owner_the_package_brings_replaces_the_packages_own(monkeypatch):
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_a_file_whose_owner_the_package_brings_replaces_only_the_packages_own(
+    is_edited, monkeypatch
+):
     from gpud.sim.host import _ACCOUNTS
 
     def add_user(machine, package):
@@ -321,8 +325,16 @@ def test_a_file_whose_owner_the_package_brings_replaces_the_packages_own(monkeyp
     publish(monkeypatch, SimPackage("munge", "1-1", conffiles={"/etc/m": "x"}, configure=add_user))
     node = plain()
     body = package("munge") + '[[file]]\npath = "/etc/m"\ncontent = "key"\nowner = "munge"\n'
-    node.converge(body, allow=YES)
-    assert (node.machine.text("/etc/m"), node.state.files["/etc/m"].uid) == ("key", 990)
+
+    def edit(what):
+        if is_edited and "brought-by-packages" in what:
+            node.machine.clock += 1
+            node.machine.put_file("/etc/m", "by hand")
+
+    node.machine.after_change = edit
+    assert node.apply(body, allow=YES).remaining.converged != is_edited
+    found = node.machine.text("/etc/m"), node.state.files["/etc/m"].uid
+    assert found == (("by hand", 0) if is_edited else ("key", 990))
 
 
 def test_a_module_that_no_package_brings_is_blocked_after_the_transaction():

@@ -6,6 +6,7 @@ The approved plan showed what gpud would write there, but could not know the pac
 from __future__ import annotations
 
 import json
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -24,20 +25,24 @@ class _Noting:
     began: float
 
     def run(self, host: Host) -> None:
-        missing = self._missing(host) or set()
+        before = _stamps(host, self.paths)
         self.effect.run(host)
-        still = self._missing(host)
-        if brought := missing - (missing if still is None else still):
+        missing = [] if before is None else [path for path in self.paths if path not in before]
+        if brought := _stamps(host, missing):
             with suppress(HostError):
                 earlier = _noted(host, self.note, self.began)
-                host.write_text(self.note, json.dumps([self.began, sorted(brought | earlier)]))
+                host.write_text(self.note, json.dumps([self.began, earlier | brought]))
 
-    def _missing(self, host: Host) -> set[str] | None:
-        with suppress(HostError):
-            return host.isolated(
-                "the declared files", 10, lambda: {p for p in self.paths if not host.stat(p)}
-            )
-        return None
+
+def _stamps(host: Host, paths: Collection[str]) -> dict[str, float] | None:
+    """When each that exists was last changed. None if that cannot be told."""
+
+    def look() -> dict[str, float]:
+        return {path: info.modified for path in paths if (info := host.stat(path))}
+
+    with suppress(HostError):
+        return host.isolated("the declared files", 10, look) if paths else {}
+    return None
 
 
 def noting_arrivals(effect: Effect, host: Host, context: Context) -> Effect:
@@ -47,7 +52,10 @@ def noting_arrivals(effect: Effect, host: Host, context: Context) -> Effect:
 
 
 def arrivals(host: Host, context: Context) -> frozenset[str]:
-    return frozenset(_noted(host, _note(host, context), context.began))
+    """Not one that someone has edited since, as during the wait for a drain."""
+    then = _noted(host, _note(host, context), context.began)
+    now = _stamps(host, then) or {}
+    return frozenset(path for path in now if now[path] == then[path])
 
 
 def over_arrivals(plan: ResourcePlan, arrived: frozenset[str]) -> ResourcePlan:
@@ -73,8 +81,8 @@ def _note(host: Host, context: Context) -> str:
     return f"{Store(host, context.state_dir).runtime_folder}/brought-by-packages.json"
 
 
-def _noted(host: Host, note: str, began: float) -> set[str]:
+def _noted(host: Host, note: str, began: float) -> dict[str, float]:
     with suppress(HostError, ValueError, TypeError):
-        then, paths = json.loads(host.read_text(note) or "")
-        return {*paths} if then == began else set()
-    return set()
+        then, stamps = json.loads(host.read_text(note) or "")
+        return dict(stamps) if then == began else {}
+    return {}

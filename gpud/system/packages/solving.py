@@ -72,7 +72,8 @@ class Solver:
         self._add_wishes()
         self._add_tools()
         if not (self.install or self.remove):
-            return self._found()
+            holds = any(each.held not in (None, each.now["held"]) for each in self.wishes.values())
+            return self._found(blocker=package_manager_at_work(self.host) if holds else None)
         if change_under_way(self.context):
             return self._found(blocker=_DRIVER_FIRST)
         if busy := package_manager_at_work(self.host):

@@ -50,6 +50,8 @@ def _changing(wish: Wish, coming: Coming, context: Context) -> ResourcePlan:
     elif changes:
         own = replace(own, steps=coming.steps, warnings=_warnings(coming))
     own = own.then(_holding(wish, coming, changes=changes))
+    if own.steps and coming.blocker and coming.blocker.waiting:
+        return own.blocked_by(coming.blocker)
     if not own.steps or not wish.entry or "packages" not in context.allow:
         return own
     # A step of its own, since a transaction that fails halfway has still changed things.
