@@ -398,6 +398,13 @@ BUGS = [
         "test_packages.py",
     ),
     Bug(
+        "a refresh of the lists brings an upgrade that the plan did not show",
+        "system/packages/risks.py",
+        "if old and old != new",
+        "if old and not new",
+        "test_packages.py",
+    ),
+    Bug(
         "a package is noted only once its transaction has ended",
         "kinds/os/package/plan.py",
         "steps=(note, *own.steps)",

@@ -49,6 +49,18 @@ def test_order_free_and_harmless_without_consent(node, wanted, allow, data):
     assert runs.items() <= _runs(node).items()
 
 
+@fewer
+@given(st.sampled_from(["apt", "dnf"]), files, st.sets(st.sampled_from(sorted(cases.OURS))))
+@example("apt", cases.Wanted({"jq": ("any", False)}), {"jq"})
+def test_whatever_a_refresh_brings_nothing_that_is_there_changes_unshown(manager, wanted, new):
+    node = cases.plain(manager, "ntp", "libjq1=1.6")
+    node.state.packaging.unlisted = sorted(new)
+    before = dict(node.state.packages)
+    shown = printed(node.apply(wanted.body, allow=ALL_CONSENTS).approved)
+    changed = [name for name in before if node.state.packages.get(name) != before[name]]
+    assert [name for name in changed if name not in shown] == []
+
+
 def _struck(node, crash, moment, body, **options):
     with planted(node, "crash" if crash else "refusal", moment):
         node.apply(body, **options)
