@@ -303,3 +303,11 @@ def test_a_fabric_manager_that_is_first_matched_to_the_old_driver_is_downloaded_
     assert site.apply(FILE, CONSENTS | {"restart"}).rebooting
     assert site.daemon_settles().converged
     assert site.works_on(NEW)
+
+
+def test_a_first_apply_takes_over_the_layout_that_is_there_and_changes_the_driver():
+    site = Site(on_old_driver())
+    site.node.set_layout("3g.71gb@0 3g.71gb@4")
+    assert site.apply(FILE).rebooting
+    site.boot()
+    assert site.works_on(NEW)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gpud.core.context import Context
-from gpud.core.steps import Blocker
+from gpud.core.steps import Blocker, Requirement
 from gpud.host.base import Host
 from gpud.kinds.gpu.driver import secure_boot
 from gpud.kinds.gpu.driver.stack import Stack
+from gpud.system.conditions import LayoutManaged
 from gpud.system.gpu.driver import driver_on_disk, loaded_driver, split_gpus
 from gpud.system.gpu.layouts import layouts_by_address
 from gpud.system.gpu.probe import Card
@@ -53,14 +54,25 @@ def to_a_change(
             f"mend that first; see `{cure}`",
         )
     managed = layouts_by_address(context.ledger)
-    split = [str(card.number) for card in cards if card.gpu.instances and card.pci not in managed]
-    if not cards:
-        split = [pci for pci in split_gpus(host) if pci not in managed]
-    if split:
-        yield Blocker(
-            f"the reboot would remove the MIG instances of GPU {', '.join(split)} for good",
-            "apply a [[mig]] entry for them first; `gpud export` writes one",
-        )
+    if not cards and (split := [pci for pci in split_gpus(host) if pci not in managed]):
+        yield _loses_instances(split)
+
+
+def mig_requirements(cards: tuple[Card, ...], context: Context) -> tuple[Requirement, ...]:
+    """A layout that this very apply takes over is in the ledger before any package changes."""
+    managed = layouts_by_address(context.ledger)
+    split = [card for card in cards if card.gpu.instances and card.pci not in managed]
+    return tuple(
+        Requirement(LayoutManaged(card.uuid), _loses_instances([str(card.number)]))
+        for card in split
+    )
+
+
+def _loses_instances(gpus: list[str]) -> Blocker:
+    return Blocker(
+        f"the reboot would remove the MIG instances of GPU {', '.join(gpus)} for good",
+        "give them a [[mig]] entry, and keep it selected and unblocked; `gpud export` writes one",
+    )
 
 
 def unenrolled_key(host: Host, after: Stack) -> Blocker | None:
@@ -75,5 +87,6 @@ def unenrolled_key(host: Host, after: Stack) -> Blocker | None:
         reason, first = f"mokutil does not find DKMS's key {key} enrolled", ""
     return Blocker(
         f"Secure Boot is on, and {reason}",
-        f"{first}run `mokutil --import {key or 'KEY'}`, reboot, and confirm it at the console",
+        f"{first}run `mokutil --import {key or 'KEY'}`, reboot once the node is idle, "
+        "and confirm it at the console",
     )

@@ -9,7 +9,7 @@ from functools import cached_property
 from gpud.core.context import Context
 from gpud.core.records import Pending
 from gpud.core.steps import Blocker, Effect, Expected, Nothing, ResourcePlan, Step, forget
-from gpud.kinds.gpu.driver import actions, steps, turns
+from gpud.kinds.gpu.driver import actions, obstacles, steps, turns
 from gpud.kinds.gpu.driver.probe import UNIT_COPY, Observed, Prospect
 from gpud.kinds.gpu.driver.proof import Claim
 from gpud.system.conditions import DriverUsable
@@ -115,7 +115,9 @@ class _Beginning:
         first = replace(first, schedules=schedules, remember=record, alone=True)
         own = *self._fetching(), *turn.steps, first, *rest, *self._afterwards()
         purpose = f"driver {self.entry.version} needs a reboot"
-        return ResourcePlan(RESOURCE, own, warnings=tuple(self._warnings()), purpose=purpose)
+        requires = obstacles.mig_requirements(self.prospect.cards, self.context)
+        warnings = tuple(self._warnings())
+        return ResourcePlan(RESOURCE, own, requires=requires, warnings=warnings, purpose=purpose)
 
     def _once_known(self, effect: Effect) -> Effect | Expected:
         return effect if self.prospect.choice else Expected()
