@@ -247,6 +247,7 @@ def test_gpuds_own_hold_follows_the_version_and_goes_with_the_key(manager):
         (package("linux-image-6.8.0-1", state="absent"), "a part of the running kernel"),
         (package("gpud-reconcile", state="absent"), "gpud's own package"),
         (package("bash", state="absent"), "cannot do without"),
+        (package("systemd", state="absent"), "the node boots by"),
         (package("chrony", "ntp"), "remove ntp, against cluster.toml:2"),
         (package("jq") + package("libjq1", state="absent"), "libjq1"),
     ],
@@ -255,6 +256,7 @@ def test_no_consent_covers_these(body, said, monkeypatch):
     node = Node(state=dgx_os.build("dgx-h200"))
     put_in(node, "ntp")
     node.state.packages |= {"linux-image-6.8.0-1": "6.8.0-1.1", "gpud-reconcile": "0.3.0"}
+    node.state.packages["systemd"] = "255.4-1"
     read = node.host.read
     release = {"/proc/sys/kernel/osrelease": b"6.8.0-1\n"}
     monkeypatch.setattr(

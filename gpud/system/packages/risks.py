@@ -21,6 +21,8 @@ from gpud.system.targets import Removal, SystemdReload, UnitStop
 from gpud.system.wording import abridged
 
 _OWN_PACKAGE = "gpud-reconcile"
+# apt protects these only while the empty package `init` is installed.
+_BOOT_PACKAGES = "systemd", "systemd-sysv", "udev", "systemd-udev"
 _UNIT_FILE = re.compile(r".*/systemd/system/([^/@]+\.(?:service|socket))|/etc/init\.d/([\w.-]+)")
 
 
@@ -103,6 +105,8 @@ def refusal(
         if new is None and kernel and _is_of_kernel(name, old or "", kernel):
             cure = "boot another kernel first, or remove it from the entry"
             return Blocker(f"that would remove {name}, a part of the running kernel", cure)
+        if new is None and name in _BOOT_PACKAGES:
+            return Blocker(f"that would remove {name}, which the node boots by", "change the entry")
         if new is None and "python" in name and python in manager.files(host, name):
             return Blocker(f"that would remove {name}, on which gpud runs", "change the entry")
     return None
