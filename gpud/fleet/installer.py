@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpud.fleet import shell
-from gpud.fleet.answers import Answer, Answers, Trouble, unreachable
+from gpud.fleet.answers import Answer, Answers, Trouble
 from gpud.fleet.package import Package, node_script
 
 # ClusterShell copies all that it has yet to send after each write, so one long input is slow.
@@ -16,9 +16,9 @@ _PIECE = 8 << 20
 _SECONDS = 900.0
 
 
-class Installer(shell.OverSsh):
+class Installer:
     def __init__(self, sudo: bool, timeout: float | None) -> None:
-        super().__init__((), sudo, lambda node, event: None)
+        self._nodes = shell.OverSsh((), sudo, lambda node, event: None)
         self._timeout = timeout
 
     def survey(self, names: Sequence[str]) -> Answers:
@@ -44,19 +44,8 @@ class Installer(shell.OverSsh):
     def _script(
         self, names: Sequence[str], line: str, stdin: bytes = b"", seconds: float = _SECONDS
     ) -> Answers:
-        dead = shell._behind_dead_gateways(self._task, names)
-        steps = [f"script={shell._quoted(node_script(line))}", 'exec sh -c "$script"']
-        if self._sudo:
-            steps.insert(1, '[ "$(id -u)" = 0 ] || exec sudo -n sh -c "$script"')
-        command = shlex.join(["sh", "-c", "; ".join(steps)])
-        rest = [name for name in names if name not in dead]
-        ran = shell._run(self._task, rest, command, stdin, self._timeout or seconds, self._listener)
-        return {
-            name: _with_cure(ran[name])
-            if name in ran
-            else unreachable(f"its gateway {dead[name]} does not work", "try `clush -w NODE true`")
-            for name in names
-        }
+        ran = self._nodes.run_script(names, node_script(line), stdin, self._timeout or seconds)
+        return {name: _with_cure(answer) for name, answer in ran.items()}
 
 
 def _with_cure(answer: Answer) -> Answer:

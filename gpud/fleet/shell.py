@@ -54,11 +54,22 @@ class OverSsh:
         self, names: Sequence[str], words: Sequence[str], stdin: bytes, deadline: float | None
     ) -> Answers:
         """Runs `gpud --json WORDS` on each. Every name gets an answer, in the order given."""
+        return self._run(names, remote_command(self._programs, self._sudo, words), stdin, deadline)
+
+    def run_script(
+        self, names: Sequence[str], script: str, stdin: bytes, deadline: float | None
+    ) -> Answers:
+        """For nodes that may have no gpud. The script is for `sh`, and answers in gpud's JSON."""
+        lines = [f"script={_quoted(script)}", *_as_root('sh -c "$script"', self._sudo)]
+        return self._run(names, _for_any_shell(lines), stdin, deadline)
+
+    def _run(
+        self, names: Sequence[str], command: str, stdin: bytes, deadline: float | None
+    ) -> Answers:
         cut_off = {
             name: unreachable(f"its gateway {gateways} does not work", "try `clush -w NODE true`")
             for name, gateways in _behind_dead_gateways(self._task, names).items()
         }
-        command = remote_command(self._programs, self._sudo, words)
         rest = [name for name in names if name not in cut_off]
         answers = cut_off | _run(self._task, rest, command, stdin, deadline, self._listener)
         return {name: answers[name] for name in names}
@@ -94,9 +105,17 @@ def remote_command(programs: Sequence[str], sudo: bool, words: Sequence[str]) ->
         'said=$("$gpud" --version 2>&1 </dev/null | tail -n 1)',
         'echo "$said"',
         f'case "$said" in {known}) ;; *) exit {OTHER_VERSION} ;; esac',
-        *([f'[ "$(id -u)" = 0 ] || exec sudo -n {run}'] if sudo else []),
-        f"exec {run}",
+        *_as_root(run, sudo),
     ]
+    return _for_any_shell(lines)
+
+
+def _as_root(command: str, sudo: bool) -> list[str]:
+    through_sudo = [f'[ "$(id -u)" = 0 ] || exec sudo -n {command}'] if sudo else []
+    return [*through_sudo, f"exec {command}"]
+
+
+def _for_any_shell(lines: Sequence[str]) -> str:
     return shlex.join(["sh", "-c", "; ".join(lines)])
 
 
