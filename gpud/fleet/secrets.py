@@ -12,7 +12,7 @@ from pathlib import PurePosixPath
 from stat import S_IROTH, S_IXOTH
 from typing import Any, NamedTuple
 
-from gpud.config import bundle, document
+from gpud.config import bundle, disk, document
 from gpud.config.cluster import Cluster
 from gpud.config.problems import Lines, Path, Problem
 from gpud.config.references import Home
@@ -25,15 +25,33 @@ from gpud.system.secrecy import closed_folder, why_closed
 from gpud.system.text import decode
 
 _ALWAYS_CLOSED = re.compile(
-    r"/root/.*|/etc/(g?shadow|iscsi/(iscsid\.conf|nodes/.*)|(munge|sssd|ssl/private)/.*)"
-    r"|.*/\.ssh/.*|.*(\.key|_key|\.keytab|\.secret)"
+    r"/root/.*|/etc/(g?shadow-?|iscsi/(iscsid\.conf|nodes/.*)|(munge|sssd|ssl/private)/.*"
+    r"|apt/auth\.conf.*|kubernetes/[^/]*\.conf)"
+    r"|.*/(\.(ssh|aws|kube|gnupg)/.*|\.netrc|\.pgpass|slurmdbd\.conf|conn\.?auth(file)?)"
+    r"|.*([._]key|\.(keytab|keyring|secret|p12|pfx|jks)|[-./]credentials)"
 )
+# The first byte of an OpenPGP public key, which is what a repository's keyring holds.
+_PUBLIC_KEY = b"\x98", b"\x99", b"\xc6"
+_THEN_A_VALUE = r"""\\?["']?\s*[:=]\s*"""
 # A plan shows these where every user can read them, which user-data cannot take for granted.
 _IN_TEXT = {
     "it holds a private key": re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY"),
-    # As YAML and JSON write it, or with spaces that line the values up.
+    "a URL is signed": re.compile(r"[?&][\w-]{1,40}-signature=", re.IGNORECASE),
+    "it holds a password's hash": re.compile(r"\$(?:[156y]|2[aby])\$[\w./=$]{16}"),
+    "it holds a token": re.compile(
+        r"\b(?:hf_|gh[opsu]_|github_pat_|glpat-|nvapi-|xox[abp]-)(?=[\w-]{0,99}[A-Z])[\w-]{20}"
+        r"|AGE-SECRET-KEY-"
+    ),
     "a value holds a password or a token": re.compile(
-        r"""(?:password|passphrase|secret|token|api_?key|authtok|"auth)\\?["']?\s*[:=]\s*\S""",
+        # As YAML and JSON write it, or with spaces that line the values up.
+        rf"""(?:password|passphrase|secret|token|authtok|["_]auth){_THEN_A_VALUE}\S"""
+        rf"|(?:(?:api|access|secret|private|license)[-_]?key|key-data){_THEN_A_VALUE}\S"
+        # These also name a file that has the secret, a table, or a database of nsswitch.conf.
+        r"|(?<![a-z])(?:pass(?:wd|words)?|pwd?|secrets|tokens|cred(?:ential)?s?)"
+        rf"""{_THEN_A_VALUE}(?!["']?/|(?:files|compat|sss|ldap|db|systemd)\b)\S"""
+        # As nslcd.conf, Redis, netrc, HTTP and XML write it.
+        r"|^[#\s]*(?:bindpw|rootpw|requirepass|password)\s+(?:\S+|\".*\")\s*$"
+        r"|\blogin\s+\S+\s+password\s+\S|\bauthorization:\s*\w+\s+\S|<password>[^<]",
         re.IGNORECASE,
     ),
 }
@@ -55,13 +73,19 @@ class _Value(NamedTuple):
 
 def find(host: Host, cluster: Cluster) -> list[Problem]:
     """Of every entry and comment, whichever node it is for. No message repeats the secret."""
-    found = [*_closed_files(cluster)]
+    found = [*_closed_files(cluster), *_closed_here(host, cluster)]
     for is_toml, file, data in _files(cluster):
+        if b"\0" in data and not data.startswith(_PUBLIC_KEY):
+            found.append(Problem(file, 1, "it is a binary file, so gpud cannot tell what it holds"))
+            continue
         why_secret = why_secret_text if is_toml else _why_secret_line
         lines = enumerate(decode(data, "replace").split("\n"), 1)
         found += [Problem(file, number, why) for number, line in lines if (why := why_secret(line))]
     # A value's key says how to read it, and escapes hide from the text what the value shows.
     for each in _values(cluster):
+        if str(each.place[0]).lower() == "vars":
+            names = (f"{name}=x" for name in each.place if isinstance(name, str))
+            found += [each.problem(why) for why in map(why_secret_text, names) if why]
         for number, line in enumerate(str(each.value).split("\n"), 1):
             reasons: list[str] = []
             masked(each.key, line, reasons)
@@ -110,6 +134,20 @@ def _closed_files(cluster: Cluster) -> Iterator[Problem]:
             reasons.append(f"{entry.path} is a place for secrets")
         if entry.has_text and (why := next(filter(None, reasons), "")):
             yield table.problem(why)
+
+
+def _closed_here(host: Host, cluster: Cluster) -> Iterator[Problem]:
+    """If cluster.toml is closed too, that is the umask and says nothing of the others."""
+    if disk.is_closed(host, cluster.file):
+        return
+    home = Home(cluster.file)
+    for name in bundle.unpack(cluster.source).keys() - {bundle.MAIN}:
+        # A source's own mode is judged with its entry, which may say that it is open.
+        places = [name] if cluster.includes(home.path(name)) else []
+        places += map(str, PurePosixPath(name).parents[:-1])
+        for place in places:
+            if disk.is_closed(host, home.path(place)):
+                yield Problem(home.shown(name), 1, f"{home.shown(place)} is closed to other users")
 
 
 def _files(cluster: Cluster) -> Iterator[tuple[bool, str, bytes]]:

@@ -19,7 +19,7 @@ SUM = "0123456789abcdef" * 4
 TEXTS = {
     "motd": b"## template: jinja\n{{ v1.local_hostname }} $HOME `id` 100% \\n\n  \ttrailing  \n\n",
     "windows": b"\xef\xbb\xbfone\r\ntwo\r\n",
-    "latin": b"gr\xfc\xdfe\x00\n",
+    "latin": b"gr\xfc\xdfe\x01\n",
     "yes": b"yes",
     "empty": b"",
     "it's: a #name": "---\n...\n\x85\u2028 grüße\n".encode(),
@@ -112,6 +112,16 @@ def file(path="/etc/a", content="hunter2", more=""):
         (file(more='MODE = "640"'), 2),
         (file("/srv/x/a") + '[[file]]\npath = "/srv/x"\nstate = "directory"\nmode = "0700"', 2),
         (file("/etc/munge/munge.key"), 2),
+        (file("/etc/apt/auth.conf.d/site.conf"), 2),
+        (file("/etc/enroot/.credentials"), 2),
+        (file(content="machine repo.example.com login me password hunter2"), 4),
+        (file(content="bindpw hunter2"), 4),
+        (file(content="db_pass: hunter2"), 4),
+        (file(content="aws_secret_access_key   = hunter2"), 4),
+        (file(content="Authorization: Basic hunter2"), 4),
+        (file(content="me:$6$salt$hunter2hunter2hunter2:1::::"), 4),
+        (file(content="hf_hunter2AbCdEfGhIjKlMnOpQr"), 4),
+        ('[vars.values.secrets]\ndb = "hunter2"', 3),
         (file("/home/a/.ssh/id_ed25519"), 2),
         (file(content="-----BEGIN OPENSSH PRIVATE KEY-----\nhunter2"), 4),
         (file(content='{"auths": {"a": {"auth": "hunter2"}}}'), 4),
@@ -143,9 +153,31 @@ def test_so_is_one_in_a_source_or_a_source_that_is_closed(run, tmp_path):
     assert "closed to other users" in run(status=2).err
 
 
+@pytest.mark.parametrize("closed", ["private", "private/a.toml"])
+def test_so_is_an_included_file_that_is_closed(run, tmp_path, closed):
+    (tmp_path / "private").mkdir()
+    (tmp_path / "private/a.toml").write_text('[[vars]]\nvalues = { db = "hunter2" }\n')
+    for name in ("private", "private/a.toml"):
+        (tmp_path / name).chmod(0o700 if name == closed else 0o755)
+    said = run(body='include = "private/*.toml"', status=2).err
+    assert said.startswith(f"private/a.toml:1: {closed} is closed")
+    assert "hunter2" in run("--not-secret", "private/a.toml:1").out
+
+
+def test_so_is_a_binary_file_unless_it_is_a_public_key(run, tmp_path):
+    (tmp_path / "a").write_bytes(b"\x05\x02\x00hunter2")
+    (tmp_path / "a").chmod(0o644)
+    assert "binary" in run(body='[[file]]\npath = "/etc/a"\nsource = "a"', status=2).err
+    assert files_of(run("--not-secret", "a:1").out)["/etc/gpud/a"] == b"\x05\x02\x00hunter2"
+    (tmp_path / "a").write_bytes(b"\x99\x02\x0d\x04\x00")
+    run()
+
+
 def test_what_only_names_a_secret_passes_with_a_warning(run):
     example = (ROOT / "cluster.toml.example").read_text().replace("version = 1\n", "")
     body = example.replace("# chap =", "chap =") + file(content="passwd: files sss\n")
+    body += file("/etc/b", "password required pam_deny.so\ncredentials=/etc/c\nbypass: 1\n")
+    body += file("/etc/d", "PasswordAuthentication no\nhf_hub_download_timeout_seconds: 9\n")
     body += '[[unit]]\nname = "a"\noverride.Service.Environment=["A=1", "B=2"]\n'
     assert "/etc/gpud/scratch.secret is a secret, so it is left out" in run(body=body).err
     assert "place for secrets" in run(body=body + file("/etc/gpud/scratch.secret"), status=2).err
@@ -160,6 +192,7 @@ def test_what_only_names_a_secret_passes_with_a_warning(run):
         (["--package", "https://[/a.deb", "--sha256", SUM], "takes a URL"),
         (["--package", "https://me:hunter2@example.com/a.deb", "--sha256", SUM], "credentials"),
         (["--package", "https://example.com/a?Signature=hunter2", "--sha256", SUM], "token"),
+        (["--package", "https://example.com/a?X-Amz-Signature=hunter2", "--sha256", SUM], "signed"),
         (["--allow", "everything"], "is no consent"),
         (["--not-secret", "site.toml:1"], "nothing there"),
     ],
