@@ -21,20 +21,24 @@ class Outage:
     reason: str
     is_certain: bool = False
     """Slurm starts no job there, so its turn costs the cluster nothing more."""
+    is_dead: bool = False
+    """It is silent or has lost its GPUs, as a bad driver may leave it."""
 
 
 def outage_of(node: Answer) -> Outage | None:
     """From its `show node`. One that cannot show that it is available counts as unavailable."""
     if node.trouble:
-        return Outage(node.trouble.reason)
+        return Outage(node.trouble.reason, is_dead=True)
     found, slurm = node.result, node.result["slurm"] or {"state": ""}
     flags = set(re.findall("[A-Z_]+", slurm["state"]))
+    is_dead = "gpus" in found["unknown"]
     if flags & (_OUT_OF_SERVICE | _AILING):
         why = f" ({slurm['reason']})" if slurm["reason"] else ""
-        return Outage(f"{slurm['state'].lower()} in Slurm{why}", bool(flags & _OUT_OF_SERVICE))
+        reason = f"{slurm['state'].lower()} in Slurm{why}"
+        return Outage(reason, bool(flags & _OUT_OF_SERVICE), is_dead)
     for part in ("slurm", "gpus"):
         if part in found["unknown"]:
-            return Outage(f"cannot read {part}: {found['unknown'][part]}")
+            return Outage(f"cannot read {part}: {found['unknown'][part]}", is_dead=is_dead)
     if found["file"] and _DRIVER in found["file"]["failed"]:
         return Outage("the change of its driver has failed")
     return None
@@ -70,8 +74,13 @@ def awaits_driver(plan: Answer) -> bool:
     return any(each["awaited"] and _is_on_driver(each) for each in plan.result["blocked"])
 
 
+def driver_is_blocked(plan: Answer) -> bool:
+    return any(kind_of(resource) == _DRIVER for resource in plan.blocked)
+
+
 def driver_has_failed(answer: Answer) -> bool:
-    return any(each["failed"] and _is_on_driver(each) for each in answer.result["blocked"])
+    blockers = answer.result.get("blocked", ())
+    return any(each["failed"] and _is_on_driver(each) for each in blockers)
 
 
 def _is_on_driver(step_or_blocker: Mapping[str, str]) -> bool:

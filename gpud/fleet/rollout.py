@@ -34,6 +34,8 @@ class Rollout:
     """It stopped because no further node may be taken out of service."""
     unverified: dict[str, Note] = field(default_factory=dict)
     """Those that an earlier run set out to reboot, and did not see well again."""
+    uncounted: Sequence[str] = ()
+    """Those of them that this command does not name."""
     controller: str | None = None
     """This machine's name."""
     awaited: Sequence[str] = ()
@@ -88,7 +90,7 @@ class Rollout:
         """`admitted` chooses, among the pending nodes, those that may go now."""
         while not self.stopped_by and self.pending:
             if not (pending := admitted(self.pending)):
-                self.is_held = True
+                self.is_held = not self.stopped_by
                 return
             self.in_hand = self._on_tried_ground(pending[:batch]) or pending[:1]
             self.applied |= apply(self.in_hand)

@@ -5,13 +5,15 @@ import pytest
 from gpud import __version__
 from gpud.cli import terminal
 from gpud.cli.fleet import install
-from gpud.cli.fleet.simulated_installer import VERSION_FILE
+from gpud.cli.fleet.simulated_installer import VERSION_FILE, SimulatedInstaller
 from gpud.core.revisions import revision_of
 from gpud.daemon import units
 from gpud.fleet.answers import Answer
 from gpud.fleet.package import Package, judged
 from gpud.system.systemd.probe import read_configured
+from tests.driver.support import OLD
 from tests.fleet.cluster import BREAKS_A_UNIT, INSTALLED
+from tests.fleet.test_reboots import CONSENTS, CUT, Rack
 from tests.services.test_file import file
 
 DAEMON = "gpud-reconcile.service"
@@ -100,6 +102,47 @@ def test_a_new_node_gets_its_driver_through_a_reboot(fleet):
     fleet.write('[driver]\nversion = "580.95.05"\n', "n1")
     told = fleet.json("install", "--yes", "--allow", "packages,reboot")
     assert told["apply"]["rebooted"] == told["apply"]["in_sync"] == told["started"] == ["n1"]
+
+
+def test_a_new_node_that_does_not_come_back_stops_the_repeat(fleet, monkeypatch):
+    rack, survey = Rack(fleet, 2), SimulatedInstaller.survey
+    rack.looks_missed["n1"] = 1000
+    words = "install", "--yes", *CONSENTS, "--boot-timeout=2m", "--max-unavailable=2"
+    fleet.run(*words, status=1)
+    monkeypatch.setattr(SimulatedInstaller, "survey", lambda *given: survey(*given) | {"n1": CUT})
+    printed = fleet.run(*words, status=1).out
+    assert "Nothing was changed, because of n1" in printed
+    assert rack.serving(OLD) == ["n2"]
+
+
+def test_a_daemon_that_would_restart_a_unit_is_not_started_without_that_consent(fleet):
+    body = file("/etc/default/docker", "a\n", restart="docker.service")
+    fleet.write(body + '[policy]\nallow = ["restart"]\n', "n1")
+    source = fleet.config.read_bytes()
+    fleet.on_node("n1", ["apply", "--yes", "-c", INSTALLED, "--stdin", revision_of(source)], source)
+    assert "add --allow restart" in fleet.run("install", "--yes", status=1).out
+    assert service(fleet, "n1") == (True, False)
+    assert fleet.json("install", "--yes", "--allow", "restart")["started"] == ["n1"]
+
+
+@pytest.mark.parametrize("nodes", ["n1", "n[1-2]"])
+def test_no_daemon_starts_without_a_yes(fleet, answering, nodes):
+    fleet.write(MOTD, nodes)
+    fleet.run("apply", "--yes", "-w", "n1")
+    answering(True, False)
+    fleet.run("install", status=3)
+    assert service(fleet, "n1") == (True, False)
+    answering(True)
+    fleet.run("install")
+    assert service(fleet, "n1") == (True, True)
+
+
+def test_the_upgrade_of_a_node_that_awaits_its_file_shows_the_reload(fleet, answering, upgrade):
+    fleet.write(MOTD, "n1")
+    answering(True, False)
+    fleet.run("install", status=3)
+    upgrade()
+    assert "reloads systemd" in fleet.run("install", "--dry-run").out
 
 
 def test_an_upgrade_keeps_the_nodes_file_its_options_and_a_stopped_daemon(fleet):

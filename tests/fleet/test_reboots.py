@@ -266,3 +266,41 @@ def test_a_job_keeps_its_node_and_every_other_from_rebooting(fleet, rack, monkey
     rack.tell("n1", lambda site: slurm.end_jobs(site.state))
     fleet.run(*APPLY)
     assert (rack.serving(NEW), rack.most_out) == (["n1", "n2"], 1)
+
+
+def test_a_node_that_failed_its_proof_is_remembered_when_it_no_longer_answers(fleet, rack):
+    rack.spoil("n1", "build")
+    fleet.run(*APPLY, status=1)
+    fleet.dead = {"n1"}
+    assert fleet.json(*APPLY, "--max-unavailable=2", status=1)["stopped_by"] == ["n1"]
+    assert "n2" in rack.serving(OLD)
+    fleet.dead = set()
+    rack.write(driver(NEWEST))
+    fleet.run(*APPLY)
+    assert [*fleet.folder.glob("simulated/*/fleet-reboots/*")] == []
+
+
+def test_a_node_that_dies_on_its_new_driver_stops_the_rollout_whatever_the_limit(fleet, rack):
+    def answer(name, words, stdin):
+        found = rack.answer(name, words, stdin)
+        if rack.turns[-1:] == [("n1", False)]:
+            fleet.dead = {"n1"}
+        return found
+
+    fleet._answer = answer
+    for _ in range(2):
+        result = fleet.json(*APPLY, "--max-unavailable=2", status=1)
+        assert (result["stopped_by"], result["held_by"]) == (["n1"], {})
+    assert rack.serving(OLD) == ["n2"]
+
+
+def test_no_daemon_gets_a_blocked_driver_until_the_other_nodes_have_taken_it(fleet):
+    """It would reboot once its GPU is free: beside the rollout, or after that has failed."""
+    rack = Rack(fleet, 3)
+    rack.write(driver() + '[policy]\nchanges = "auto"\nallow = ["drain", "packages", "reboot"]\n')
+    assert "lets its daemon reboot" in fleet.run("apply", "--yes", status=1).out
+    rack.tell("n1", lambda site: site.node.run_job(gpu=1))
+    rack.spoil("n3", "build")
+    result = fleet.json(*APPLY, status=1)
+    assert (result["applied"], result["pending"]) == (["n2", "n3"], ["n1"])
+    assert fleet.json(*APPLY, "-x", "n3", status=3)["applied"] == ["n1"]

@@ -127,3 +127,10 @@ def test_no_node_is_taken_out_beyond_the_limit_and_no_place_is_wasted(nodes, mos
     for name in plans.keys() - admitted:
         assert name in costly
         assert len(unavailable | {name}) > most
+
+
+def test_only_a_rollout_with_a_limit_needs_this_machines_state_folder(fleet):
+    under_slurm(fleet, 1)
+    (fleet.folder / "simulated").write_text("not a folder")
+    assert "fleet-reboots" in fleet.run(*APPLY, "--max-unavailable=1", status=1).err
+    fleet.run(*APPLY)

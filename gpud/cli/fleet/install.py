@@ -182,13 +182,22 @@ def _service(fleet: Fleet, names: Sequence[str], way: str) -> Answers:
 def _bring_the_file(fleet: Fleet, progress: _Progress) -> int:
     """Only a node that has gpud can plan, so this is shown and asked about apart."""
     call, names = fleet.call, progress.new
-    rollout = turns.planned(fleet, names)
+    rollout = turns.planned(fleet, names, starts_daemons=True)
     rollout.passes_stale = not call.args.yes
     outages.prepare(fleet, rollout)
+    others = [name for name in fleet.names if name in rollout.unverified and name not in names]
+    outages.heed(rollout, turns.planned(fleet, others).plans)
     heading = Span(f"Plan for {fold(names)}, revision {fleet.revision}", "strong")
     status = turns.apply(fleet, rollout, ["", *turns.plan_lines(heading, rollout)])
     have_it = [*rollout.states["in_sync"], *rollout.states["blocked"]]
     well = [name for name in have_it if name not in rollout.stopped_by]
+    # Nodes that have the file already were no part of any question.
+    if well and not rollout.applied:
+        if rollout.pending or rollout.stopped_by:
+            return status
+        question = f"Start the daemon on {plural(len(well), 'node')}?"
+        if not (call.args.yes or terminal.agrees(question)):
+            return status or exits.NOT_IN_SYNC
     answers = _service(fleet, well, "--after-apply")
     progress.started = [name for name, each in answers.items() if not each.trouble]
     progress.done |= {name: each for name, each in answers.items() if each.trouble}
@@ -209,10 +218,10 @@ def _plan_lines(fleet: Fleet, package: Package, progress: _Progress) -> Iterator
         }[found["action"]]
         if found["service"] == "none":
             yield "enable the service, which reloads systemd"
-        if not _is_new(survey) and _needs_turn(survey):
+        elif _needs_turn(survey):
             yield "a daemon that runs finishes the step in hand, and restarts"
             yield "bring the units up to date, which reloads systemd if they have changed"
-        elif _is_new(survey) and fleet.cluster:
+        if _is_new(survey) and fleet.cluster:
             yield "then show its plan for the file, and start the daemon once that is applied"
 
     yield fleet.heading("Installing gpud on")

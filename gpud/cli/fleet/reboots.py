@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from gpud.cli import terminal
+from gpud.cli.fleet import outages
 from gpud.cli.fleet.patience import SETTLING_SECONDS, Patience
 from gpud.cli.fleet.reach import Fleet
 from gpud.config.hostlists import fold
@@ -80,16 +81,16 @@ class Reboots:
         self._wait()
         for name, node in nodes.items():
             answer = self._answers[name]
-            is_as_it_was = not (node.boots or name in rollout.unverified or _is_lost(answer))
+            # The node knows that its driver has failed, but it may not be there to say so.
+            has_failed = _is_lost(answer) or driver_has_failed(answer)
+            is_as_it_was = not (node.boots or name in rollout.unverified or has_failed)
             if is_as_it_was or rollout.went_well(name, answer):
                 fleet.unverified.forget(name)
         return {name: self._answers[name] for name in names}
 
     def _note(self, name: str) -> None:
-        fleet = self._fleet
         if name not in self._rollout.unverified:
-            began = terminal.moment(fleet.call.local.now())
-            fleet.unverified.note(name, self._rollout.plans[name], began)
+            outages.remember(self._fleet, self._rollout, name)
 
     def _take(self, name: str, node: _Node | None, answer: Answer) -> None:
         if node is None:

@@ -39,7 +39,9 @@ def check_usage(call: Invocation, preview: str) -> None:
         raise UsageError(f"there is no terminal to ask on; check `{preview}`, then add --yes")
 
 
-def planned(fleet: Fleet, names: Sequence[str] | None = None) -> Rollout:
+def planned(
+    fleet: Fleet, names: Sequence[str] | None = None, *, starts_daemons: bool = False
+) -> Rollout:
     plans = fleet.ask(
         ["plan", *_selection(fleet.call), *consents(fleet.call)], names, with_file=True
     )
@@ -49,14 +51,19 @@ def planned(fleet: Fleet, names: Sequence[str] | None = None) -> Rollout:
         # The file is valid here, so what an older gpud finds in it is a key that it does not know.
         if plan.is_older and "file" in plan.error:
             plans[name] = too_old(plan, f"read this file ({plan.error['message']})")
-    return Rollout(without_unattended(plans), installs=not fleet.call.selection().partial)
+    plans = without_unattended(plans, starts_daemons=starts_daemons)
+    return Rollout(plans, installs=not fleet.call.selection().partial)
 
 
-def without_unattended(plans: Answers) -> Answers:
+def without_unattended(plans: Answers, *, starts_daemons: bool = False) -> Answers:
     """A block stops no rollout, so every daemon would lift it at once, with no node going first."""
     checked = dict(plans)
     for name, plan in plans.items():
-        if plan.is_whole_plan and plan.result["daemon"] and not has_the_file(plan):
+        if (
+            plan.is_whole_plan
+            and plan.result["daemon"]
+            and (starts_daemons or not has_the_file(plan))
+        ):
             step = max(plan.result["daemon"], key=_gravity)
             reason = (
                 f"once it has this file, `policy.allow` lets its daemon {step['summary']} "
@@ -71,7 +78,11 @@ def without_unattended(plans: Answers) -> Answers:
 def _gravity(step: Mapping[str, Any]) -> tuple[bool, ...]:
     """The end of a job says more than the pause of a monitor that comes before it."""
     disrupts = step["disrupts"]
-    return step["action"] == "kill-process", bool(disrupts["work"]), bool(disrupts["targets"])
+    return (
+        step["action"] in ("kill-process", "reboot"),
+        bool(disrupts["work"]),
+        bool(disrupts["targets"]),
+    )
 
 
 def _selection(call: Invocation) -> list[str]:
