@@ -112,7 +112,7 @@ def test_a_module_that_does_not_build_ends_on_the_old_driver(driver_node):
     node.ask_for(DOES_NOT_BUILD)
     node.begin_apply()
     status, result = node.applied()
-    assert (status, "make.log" in str(result["steps"])) == (1, True)
+    assert (status, "make.log" in str(result["blocked"])) == (1, True)
     node.wait_until_settled()
     assert (node.guest.own_reboots, packages(node)) == (0, before)
     node.assert_in_service_on(OLD)
