@@ -190,7 +190,7 @@ class DriverNode(LabNode):
         self.until(
             "! systemctl -q is-active applying && ! pidof apt-get dpkg"
             f" && ! {CHANGE_IS_UNDER_WAY}"
-            " && sinfo -h -n gpu01 -o '%T %E' | grep -E '^idle none|stays drained|gpud; resume'"
+            " && sinfo -h -n gpu01 -o '%T %E' | grep -E '^idle |stays drained|gpud; resume'"
             f" && test -s {STATUS}"
         )
 
