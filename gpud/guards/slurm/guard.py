@@ -156,7 +156,10 @@ class _GpuJudge:
         if pending is None or pending.restored_under:
             pending = PendingSlurmdRestart(resource=RESOURCE, restored_under=self.slurmd)
         costs = (Cost(layouts, schedules=(pending,)),)
-        if node is None or "drain" not in context.allow or context.trigger == "restore":
+        may_drain = node and (
+            "drain" in context.allow or Drain(node, self.slurm, context).under_way
+        )
+        if node is None or not may_drain or context.trigger == "restore":
             warning = (
                 "slurmd may have started without the devices that come back, so its restart stays "
                 "pending: `gpud apply --allow drain` does that once no job has a GPU"

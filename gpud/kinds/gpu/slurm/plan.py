@@ -65,7 +65,10 @@ def plan(found: Observed, context: Context) -> list[ResourcePlan]:
     if drain.under_way and (cause := why_drained(context)) is not None:
         return [_kept_for_the_driver(base, drain, cause)]
     # A run that leaves out what the drain is for cannot tell whether it is still needed.
-    causes = [need.subject for need in drain.needs]
+    # A change of the driver that has ended has handed its drain to this resource.
+    causes = [
+        need.subject for need in drain.needs if not (need.whole_node and need.subject == RESOURCE)
+    ]
     if left_out := [each for each in causes if not context.selection.includes(each)]:
         warning = f"the node stays drained for {', '.join(left_out)}, which this run leaves out"
         record = _unless_empty(context.ledger.record(SlurmRecord, RESOURCE))
