@@ -305,14 +305,14 @@ def test_a_fabric_manager_that_is_first_matched_to_the_old_driver_is_downloaded_
     assert site.works_on(NEW)
 
 
-<<<<<<< HEAD
 def test_a_first_apply_takes_over_the_layout_that_is_there_and_changes_the_driver():
     site = Site(on_old_driver())
     site.node.set_layout("3g.71gb@0 3g.71gb@4")
     assert site.apply(FILE).rebooting
     site.boot()
     assert site.works_on(NEW)
-=======
+
+
 def test_without_the_service_one_more_apply_with_no_consent_ends_the_change():
     site = racked()
     assert site.apply(FILE).rebooting
@@ -324,7 +324,6 @@ def test_without_the_service_one_more_apply_with_no_consent_ends_the_change():
     ).remaining.converged
     assert site.works_on(NEW)
     assert site.in_service
->>>>>>> c204ba3 (Show slurmd's restart in the apply that ends a change of the driver)
 
 
 def test_with_only_the_driver_selected_the_node_still_returns_to_service():
