@@ -131,7 +131,7 @@ def test_a_driver_that_came_with_a_new_kernel_waits_for_a_reboot(monkeypatch):
     cases.driver_upgraded(node)
     node.state.driver_on_disk = node.state.driver
     for release in ("6.8.0-99-generic", "6.8.0-101-generic"):
-        node.machine.put_file(f"/lib/modules/{release}/modules.dep", "")
+        node.machine.put_file(f"/boot/vmlinuz-{release}", "")
     run = node.host.run
 
     def with_new_module(argv, *rest):

@@ -9,6 +9,7 @@ from gpud.core.faults import NO_DRIVER, NotApplicableError
 from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.host.nvml.errors import NvmlError
+from gpud.system.boot import next_kernels, running_kernel
 from gpud.system.gpu.driver import driver_on_disk, loaded_driver
 from gpud.system.gpu.probe import Card, read_cards, read_known_cards
 from gpud.system.gpu.spec import ALL, GpuEntry, ignored_selectors
@@ -63,8 +64,8 @@ def require_nvidia(host: Host, context: Context) -> None:
 
 def driver_after_reboot(host: Host) -> str | None:
     """An upgrade may bring its module only for the new kernel that came with it."""
-    kernels = host.listdir("/lib/modules")
-    if len(kernels) > 1 and host.has_program("modinfo"):
+    kernels = next_kernels(host)
+    if kernels != [running_kernel(host)] and host.has_program("modinfo"):
         newest = max(kernels, key=lambda release: [*map(int, re.findall(r"\d+", release))])
         answer = host.run(["modinfo", "-k", newest, "-F", "version", "nvidia"], 30)
         if answer.status == 0:

@@ -90,16 +90,6 @@ class Prove:
 
 
 @dataclass(frozen=True)
-class Hold:
-    manager: Manager
-    names: tuple[str, ...]
-    held: bool = True
-
-    def run(self, host: Host) -> None:
-        (self.manager.hold if self.held else self.manager.release)(host, self.names)
-
-
-@dataclass(frozen=True)
 class PutBack:
     """It can be run again from wherever it was cut short."""
 

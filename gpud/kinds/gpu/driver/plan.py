@@ -21,6 +21,7 @@ from gpud.system.gpu.driver_records import (
 )
 from gpud.system.gpu.driver_spec import RESOURCE, DriverEntry
 from gpud.system.gpu.fabric import Lifecycle
+from gpud.system.packages.effects import Hold
 from gpud.system.packages.model import Manager, Package
 from gpud.system.systemd.actions import systemctl
 from gpud.system.systemd.spec import FABRIC_MANAGER
@@ -84,7 +85,7 @@ def _left_behind(found: Observed, record: DriverRecord, context: Context) -> Res
     own = [forget(RESOURCE, "the driver as it is")]
     if held and found.manager:
         told = "release-package", "release the holds on its packages", "gpud first found none"
-        release = actions.Hold(found.manager, held, held=False)
+        release = Hold(found.manager, held, held=False)
         own.insert(0, Step(RESOURCE, *told, release, disrupts=(), consent="packages"))
     stays = []
     if context.puts_back(RESOURCE) and record.has("found") and record.found != found.stack.version:

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from gpud.core.edits import Edit
 from gpud.core.steps import Effect, Expected, Step
-from gpud.kinds.gpu.driver.actions import Hold
 from gpud.kinds.gpu.driver.stack import Stack
 from gpud.system.conditions import NodeBack
 from gpud.system.gpu.driver_records import Baseline, DriverRecord
 from gpud.system.gpu.driver_spec import RESOURCE
+from gpud.system.packages.effects import Hold
 from gpud.system.packages.model import Manager, Transaction
 from gpud.system.systemd.spec import FABRIC_MANAGER
 from gpud.system.targets import WholeNode
