@@ -100,7 +100,9 @@ def test_a_refused_value_reaches_no_boot(node, value, moment):
     killed = node.twin()
     _struck(killed, True, moment, body)
     assert cases.snapshot(killed)[1] == before[1]
-    assert node.apply(body).remaining.failed
+    [(_, why)] = node.apply(body).remaining.blocked
+    # gpud itself refuses a word after a number, and the kernel the rest.
+    assert why.failed == (value != "7 x")
     assert cases.snapshot(node) == before
 
 
