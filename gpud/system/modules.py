@@ -11,7 +11,7 @@ from gpud.core.context import Context
 from gpud.core.steps import Blocker, ResourcePlan, Step
 from gpud.host.base import Host
 from gpud.system.commands import Command
-from gpud.system.conditions import ModuleLoaded, SomeModuleLoaded
+from gpud.system.conditions import ModuleLoaded, NodeBack, SomeModuleLoaded
 from gpud.system.secrecy import file_edit, why_secret
 from gpud.system.writing import Replace, replacing
 
@@ -133,8 +133,12 @@ def loading(module: Module) -> ResourcePlan:
     if not module.loaded:
         load = Command(("modprobe", name), "see dmesg")
         told = "load-module", "load it", "it is not loaded"
-        provides = ModuleLoaded(name), SomeModuleLoaded()
-        own.append(Step(resource, *told, load, disrupts=(), provides=provides))
+        step = Step(resource, *told, load, disrupts=(), provides=(ModuleLoaded(name),))
+        if name.startswith("nvidia_"):
+            # It may load only once a change of the driver has built it anew.
+            own.append(replace(step, needs=(NodeBack(),)))
+        else:
+            own.append(replace(step, provides=(*step.provides, SomeModuleLoaded())))
     if not module.at_boot:
         text = f"# Written by gpud.\n{name}\n"
         edit = file_edit(path, module.our_file, text, module.secret)

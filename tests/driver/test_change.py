@@ -333,3 +333,17 @@ def test_with_only_the_driver_selected_the_node_still_returns_to_service():
     assert site.node.apply(FILE, only=["driver"]).remaining.converged
     assert site.works_on(NEW)
     assert site.in_service
+
+
+@pytest.mark.parametrize("has_job", [False, True])
+def test_a_declared_peermem_that_cannot_load_yet_waits_for_the_change(has_job):
+    site, file = racked(), FILE + '[[kernel_module]]\nname = "nvidia_peermem"\n'
+    install(site.node, "doca-ofed")
+    if has_job:
+        scenes.allocate(site.node.machine, [])
+        assert not site.apply(file).remaining.failed
+        slurm.end_jobs(site.state)
+    outcome = site.apply(file)
+    assert (outcome.rebooting, outcome.failures) == (True, {})
+    assert site.daemon_settles().converged
+    assert "nvidia_peermem" in site.state.modules
