@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,7 +14,7 @@ from gpud.core.steps import Blocker, Expected, ResourcePlan, Step
 from gpud.core.targets import Target, of_type
 from gpud.guards.slurm.forecast import forecast, gres_conf_edits
 from gpud.host.base import Host
-from gpud.host.errors import MissingToolError
+from gpud.host.errors import HostError, MissingToolError
 from gpud.system.consequences import follows
 from gpud.system.gpu.layouts import GpuRecord, layouts_by_address
 from gpud.system.slurm import gres
@@ -156,9 +157,10 @@ class _GpuJudge:
         if pending is None or pending.restored_under:
             pending = PendingSlurmdRestart(resource=RESOURCE, restored_under=self.slurmd)
         costs = (Cost(layouts, schedules=(pending,)),)
-        may_drain = node and (
-            "drain" in context.allow or Drain(node, self.slurm, context).under_way
-        )
+        may_drain = "drain" in context.allow
+        # A damaged record of the drain must not keep a GPU empty.
+        with suppress(HostError):
+            may_drain |= node is not None and Drain(node, self.slurm, context).under_way
         if node is None or not may_drain or context.trigger == "restore":
             warning = (
                 "slurmd may have started without the devices that come back, so its restart stays "
