@@ -12,8 +12,10 @@ DEB_REVISION ?= 1
 deb: $(VENV)/.installed-deb
 	$(BIN)/python packaging/build_deb.py --architecture $(DEB_ARCH) --revision $(DEB_REVISION)
 
+# Some tests wait for a process, so one worker more than there are cores keeps them all busy.
+IN_PARALLEL = -n $$(($$(nproc) + 1)) --dist worksteal
 test: $(VENV)/.installed-test
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q $(IN_PARALLEL)
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .
@@ -31,7 +33,7 @@ LOWEST := $(VENV)/lowest
 PYENV_ROOT ?= $(HOME)/.pyenv
 OLDEST_PYTHON ?= $(firstword $(wildcard $(PYENV_ROOT)/versions/3.10.*/bin/python) python3.10)
 test-lowest: $(LOWEST)/.installed
-	GPUD_TEST_EXAMPLES=10 $(LOWEST)/bin/pytest -q -n auto
+	GPUD_TEST_EXAMPLES=10 $(LOWEST)/bin/pytest -q $(IN_PARALLEL)
 
 $(LOWEST)/.installed: $(VENV)/.installed-lowest
 	$(BIN)/uv venv -q --clear --no-python-downloads --python $(OLDEST_PYTHON) $(LOWEST)
