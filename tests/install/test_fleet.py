@@ -75,7 +75,9 @@ def test_a_rollout_converges_all_eight(admin, node):
             assert each.layout(3) == ("4g.71gb@0 3g.71gb@4" if name > "dgx06" else "")
     with node("dgx03") as each:
         each.machine.put_file("/etc/motd", "drift")
-    rows = admin.run("status").stdout.splitlines()[3:]
+    _, states, versions = admin.run("status").stdout.split("\n\n")
+    assert versions.splitlines()[1].split()[:3] == ["dgx[01-08]", "575.57.08", "575.57.08"]
+    rows = states.splitlines()[1:]
     assert [(row.split()[0], row.rpartition("  ")[2]) for row in rows if row[0] != " "] == [
         ("dgx[01-02,04-06]", "in sync"),
         ("dgx03", "drifted: file[/etc/motd]"),
