@@ -52,8 +52,11 @@ def test_an_apply_waits_for_the_step_in_hand_which_sigterm_lets_finish(gpud, nvm
     gpud.write(RARELY + mig('["7g"]', '"all"'))
     gpud.run("apply", "--yes")
     daemon = start()
+    # A pass that is reading the GPUs just now would find only the second one empty.
+    gpud.run("pause")
     nvml.hang("nvmlGpuInstanceCreateComputeInstance")
     nvml.reboot()
+    gpud.run("resume")
     daemon.send_signal(signal.SIGHUP)
     eventually(lambda: nvml.layout(0))
     applying = gpud.start("apply", "--yes")
