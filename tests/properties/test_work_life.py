@@ -11,8 +11,8 @@ from gpud.sim import docker
 from gpud.sim import slurm as sim
 from tests.properties import mig_cases
 from tests.support import brute_force, scenes
-from tests.support.node import A100, H200, Crash, Node
-from tests.work.nodes import held_devices, join_slurm, use_the_drivers_ids
+from tests.support.node import A100, H200, Crash, Node, mig
+from tests.work.nodes import held_devices, holding, join_slurm, laid_out, use_the_drivers_ids
 
 GPUS = st.integers(0, 1)
 CONSENTS = st.sampled_from(
@@ -134,3 +134,12 @@ TestWorkLife = WorkLife.TestCase
 TestWorkLife.settings = settings(
     stateful_step_count=15, max_examples=settings.default.max_examples // 2
 )
+
+
+def test_a_job_keeps_its_device_while_the_controller_is_silent():
+    node = laid_out("3g.71gb@0 3g.71gb@4")
+    slurm = join_slurm(node, "gpu:3")
+    job = scenes.allocate(node.machine, holding(node, 0))
+    slurm.answers = False
+    node.apply(mig('["7g"]'), allow={"drain", "kill"})
+    assert {*job.holds} <= held_devices(node)
