@@ -69,7 +69,7 @@ class Plan:
 
     @property
     def failed(self) -> bool:
-        return any(blocker.failed for _, blocker in self.blocked)
+        return any(plan.has_failed for plan in self.resources)
 
 
 def assemble(

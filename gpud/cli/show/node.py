@@ -24,8 +24,10 @@ from gpud.host.nvml.errors import LIBRARY_NOT_FOUND, NvmlError
 from gpud.kinds.gpu.fabricmanager.probe import program_version
 from gpud.kinds.gpu.mig.names import device_name
 from gpud.registry import REGISTRY
+from gpud.system.boot import running_kernel
 from gpud.system.gpu.driver import loaded_driver
 from gpud.system.gpu.probe import Card, read_cards
+from gpud.system.modules import loaded_modules
 from gpud.system.slurm.node import configured_text, read_node
 from gpud.system.slurm.spec import SlurmEntry
 
@@ -36,7 +38,7 @@ def show(call: Invocation) -> int:
             "gpus": lambda: _gpus(store.host),
             "driver": lambda: loaded_driver(store.host),
             "fabricmanager": lambda: program_version(store.host),
-            "kernel": lambda: _line(store.host, "/proc/sys/kernel/osrelease"),
+            "kernel": lambda: running_kernel(store.host) or None,
             "network_driver": lambda: _network_driver(store.host),
             "boot_id": store.host.boot_id,
             "slurm": lambda: _slurm(store, call),
@@ -85,13 +87,9 @@ def _gpu(card: Card) -> dict[str, Any]:
 
 def _network_driver(host: Host) -> str | None:
     """The loaded one: `ofed_info` tells only what is on disk. Linux's own has no version."""
-    if version := _line(host, "/sys/module/mlx5_core/version"):
+    if version := (host.read_text("/sys/module/mlx5_core/version") or "").strip():
         return version
-    return "in-kernel" if "\nmlx5_core " in f"\n{host.read_text('/proc/modules')}" else None
-
-
-def _line(host: Host, path: str) -> str | None:
-    return (host.read_text(path) or "").strip() or None
+    return "in-kernel" if "mlx5_core" in loaded_modules(host) else None
 
 
 def _slurm(store: Store, call: Invocation) -> dict[str, Any] | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from gpud.core.edits import Edit
 from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.system.packages.lists import note_stale
@@ -38,6 +39,13 @@ class Hold:
             self.manager.hold(host, self.names)
         else:
             self.manager.release(host, self.names)
+
+
+def listing(subject: str, transaction: Transaction) -> Edit:
+    """Each package with its version, before and after."""
+    before = sorted(f"{name} {old}\n" for name, old, _ in transaction if old)
+    after = sorted(f"{name} {new}\n" for name, _, new in transaction if new)
+    return Edit(subject, "".join(before), "".join(after))
 
 
 def describe(change: Change) -> str:

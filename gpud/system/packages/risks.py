@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from gpud.core.steps import Blocker
 from gpud.core.targets import Harm, Target
 from gpud.host.base import Host
+from gpud.system.boot import running_kernel
 from gpud.system.gpu.driver import loaded_driver
 from gpud.system.packages import nvidia
 from gpud.system.packages.model import Change, Manager, Package, Transaction
@@ -96,7 +97,7 @@ def refusal(
             "set the version under [driver], which will drain the node first, and leave its "
             "packages out of [[package]]",
         )
-    kernel = (host.read_text("/proc/sys/kernel/osrelease") or "").strip()
+    kernel = running_kernel(host)
     python = os.path.realpath(sys.executable)
     for name, old, new in transaction:
         if name == _OWN_PACKAGE and old != new:

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from gpud.core.context import Context
-from gpud.core.edits import Edit
 from gpud.core.steps import Blocker, Expected, Step
 from gpud.core.targets import of_type
 from gpud.host.base import Host
@@ -16,7 +15,7 @@ from gpud.system.gpu.driver_spec import DriverEntry
 from gpud.system.packages import incoming, lists, nvidia, risks
 from gpud.system.packages.arrivals import noting_arrivals
 from gpud.system.packages.coming import Coming
-from gpud.system.packages.effects import CarryOut
+from gpud.system.packages.effects import CarryOut, listing
 from gpud.system.packages.locks import package_manager_at_work
 from gpud.system.packages.model import (
     Change,
@@ -290,10 +289,6 @@ class Solver:
         ):
             verb, words = self._told(change)
             by_verb[verb].append(words)
-        before, after = [
-            "".join(sorted(f"{each.name} {each[side]}\n" for each in transaction if each[side]))
-            for side in (1, 2)
-        ]
         note = incoming.note_path(host, context)
         targets = risks.targets(host, self.manager, transaction, incoming.noted(host, note))
         # Finishing is for whatever was left half done.
@@ -314,7 +309,7 @@ class Solver:
             reason,
             noting_arrivals(effect, host, context) if known else Expected(),
             disrupts=targets,
-            edits=(Edit("the installed packages", before, after),)
+            edits=(listing("the installed packages", transaction),)
             if max(map(len, by_verb.values()), default=0) > _MOST_NAMED
             else (),
             consent="packages",

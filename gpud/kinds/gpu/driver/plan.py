@@ -21,7 +21,7 @@ from gpud.system.gpu.driver_records import (
 )
 from gpud.system.gpu.driver_spec import RESOURCE, DriverEntry
 from gpud.system.gpu.fabric import Lifecycle
-from gpud.system.packages.effects import Hold
+from gpud.system.packages.effects import Hold, listing
 from gpud.system.packages.model import Manager, Package
 from gpud.system.systemd.actions import systemctl
 from gpud.system.systemd.spec import FABRIC_MANAGER
@@ -207,7 +207,7 @@ class _Beginning:
                 reason,
                 self._once_known(actions.Install(self.manager, changes, folder)),
                 disrupts=(WholeNode(), *removals),
-                edits=steps.listing("packages", changes) if changes else (),
+                edits=(listing("packages", changes),) if changes else (),
                 consent="packages",
             )
         is_built = any("dkms" in each.name and each.new for each in driver)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 
 from gpud.host.base import Host
+from gpud.kinds.gpu.driver.stack import belongs_to
 from gpud.system.commands import Command
 from gpud.system.packages import nvidia
 from gpud.system.packages.model import Package
@@ -16,8 +17,7 @@ _DRIVER = re.compile(r"(?m)^Depends: .*nvidia-kernel-common\S* \([<>]?= ([\d.]+)
 
 def without_other_drivers(host: Host, packages: Sequence[Package], version: str) -> list[Package]:
     """linux-objects-nvidia names no driver, and shares its version with the package that does."""
-    own_branch = f"-nvidia-{nvidia.branch_of(version)}-"
-    names = {p.name for p in packages if nvidia.is_prebuilt(p) and own_branch in f"{p.name}-"}
+    names = {p.name for p in packages if nvidia.is_prebuilt(p) and belongs_to(p, version)}
     if not names:
         return [*packages]
     shown = Command(("apt-cache", "show", *sorted(names)), "run that by hand").output(host)

@@ -2,29 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from gpud.core.edits import Edit
 from gpud.core.steps import Effect, Expected, Step
 from gpud.kinds.gpu.driver.stack import Stack
 from gpud.system.conditions import NodeBack
 from gpud.system.gpu.driver_records import Baseline, DriverRecord
 from gpud.system.gpu.driver_spec import RESOURCE
 from gpud.system.packages.effects import Hold
-from gpud.system.packages.model import Manager, Transaction
+from gpud.system.packages.model import Manager
 from gpud.system.systemd.spec import FABRIC_MANAGER
 from gpud.system.targets import WholeNode
 
 _Effect = Effect | Expected
-
-
-def listing(subject: str, changes: Transaction) -> tuple[Edit, ...]:
-    def lines(pairs: Iterable[tuple[str, str | None]]) -> str:
-        return "".join(f"{name} {version}\n" for name, version in sorted(pairs) if version)
-
-    before = lines((each.name, each.old) for each in changes)
-    return (Edit(subject, before, lines((each.name, each.new) for each in changes)),)
 
 
 def prove(resource: str, version: str, kernels: Sequence[str], effect: _Effect, why: str) -> Step:

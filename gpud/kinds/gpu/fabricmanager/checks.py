@@ -19,6 +19,7 @@ from gpud.system.gpu.fabric import Lifecycle
 from gpud.system.gpu.presence import cards_to_check, driver_after_reboot, require_nvidia
 from gpud.system.gpu.probe import read_cards
 from gpud.system.gpu.switches import Switches, find_switches
+from gpud.system.packages import nvidia
 from gpud.system.packages.apt import Apt
 from gpud.system.systemd import dropins
 from gpud.system.systemd.probe import systemd_runs
@@ -179,7 +180,7 @@ def _read(host: Host, switches: Switches) -> _Installation:
         raise NotApplicableError("systemd is not running here")
     found, works_with = read_installation(host, switches), program_version(host)
     next_driver = driver_after_reboot(host) or found.driver
-    if works_with and next_driver and packages.branch_of(next_driver) >= packages.OWN_VERSION_FROM:
+    if works_with and next_driver and nvidia.branch_of(next_driver) >= nvidia.OWN_VERSION_FROM:
         library = packages.read_installed(host, next_driver).installed
         works_with = library.upstream if library else None
     return _Installation(replace(found, version=works_with), next_driver)

@@ -12,9 +12,7 @@ from gpud.system.packages import lists
 from gpud.system.packages.effects import CarryOut
 from gpud.system.packages.manager import find_manager
 from gpud.system.packages.model import Manager, Package, Request, UnsolvableError, Wanted
-
-# From this driver branch on the manager has a version of its own, and a library follows the driver.
-OWN_VERSION_FROM = 620
+from gpud.system.packages.nvidia import OWN_VERSION_FROM, branch_of
 
 _MANAGER = re.compile(r"nvidia-fabric-?manager(-\d+)?")
 _LIBRARY = re.compile(r"libnvidia-fmdrv1?")
@@ -35,10 +33,6 @@ class Packages:
     """It comes first, and then the candidate is looked for again."""
     obstacle: Blocker | None = None
     """Why the driver's version cannot be installed."""
-
-
-def branch_of(version: str) -> int:
-    return int(version.partition(".")[0])
 
 
 def upgrades_unattended(host: Host) -> bool:

@@ -21,6 +21,7 @@ from gpud.system.gpu.probe import read_cards
 from gpud.system.gpu.switches import Switches, find_switches
 from gpud.system.modules import PORT_DRIVER, is_about_to_be_loaded, read_infiniband_module
 from gpud.system.originals import read_owned
+from gpud.system.packages import nvidia
 from gpud.system.secrecy import why_secret
 from gpud.system.systemd.probe import read_configured
 from gpud.system.systemd.settings import read_dropin
@@ -97,7 +98,7 @@ def _with_versions(
     host: Host, context: Context, observed: Observed, driver: str, entry: FabricManagerEntry | None
 ) -> Observed:
     version = program_version(host)
-    own_version = packages.branch_of(driver) >= packages.OWN_VERSION_FROM
+    own_version = nvidia.branch_of(driver) >= nvidia.OWN_VERSION_FROM
     observed = replace(observed, version=version)
     if not entry or entry.state == "stopped":
         return observed
