@@ -14,5 +14,6 @@ class Release(NamedTuple):
 
 
 DEBIAN_12 = Release("debian12", "bookworm", "3.11", 36, "/lib/modules")
-DEBIAN_13 = Release("debian13", "trixie", "3.13", 41, "/usr/lib/modules", ("docker-cli", "podman"))
+_ENGINES = ("docker-cli", "docker-compose", "podman", "podman-compose")
+DEBIAN_13 = Release("debian13", "trixie", "3.13", 41, "/usr/lib/modules", _ENGINES)
 RELEASES = {release.name: release for release in (DEBIAN_12, DEBIAN_13)}
