@@ -3,22 +3,30 @@
 from __future__ import annotations
 
 import argparse
-import textwrap
 from collections.abc import Sequence
-from typing import Any, NoReturn
 
 from gpud import __version__
 from gpud.cli.exits import UsageError
-from gpud.core.steps import CONSENTS
+from gpud.cli.fleet_parser import add_fleet
+from gpud.cli.options import (
+    CONSENTS_HELP,
+    EXIT_STATUS,
+    FILE,
+    FOLDER,
+    GIVEN,
+    PLAN_EPILOG,
+    Commands,
+    Parser,
+    add_allow,
+    add_choices,
+    add_history,
+    add_pause,
+    add_reason,
+    add_rollback,
+    add_saved_plans,
+    add_yes,
+)
 from gpud.sim.boards import BOARDS
-
-_EXIT_STATUS = """\
-exit status:
-  0  done
-  1  a step or a probe failed
-  2  bad usage or a bad file; nothing was changed
-  3  not in sync: `plan --check` found work, something is blocked after `apply`,
-     or the plan that was approved has gone stale"""
 
 _FIRST_STEPS = """\
 first steps:
@@ -26,71 +34,10 @@ first steps:
   gpud show gpus              this node's GPUs and their MIG layout
   gpud plan -c cluster.toml   what would change, and why"""
 
-_CONSENTS = "consents:\n" + "\n".join(
-    textwrap.fill(what, 78, initial_indent=f"  {name:<12}", subsequent_indent=" " * 14)
-    for name, what in CONSENTS.items()
-)
-_PLAN_EPILOG = f"{_CONSENTS}\n\n{_EXIT_STATUS}"
-
 _CURES = {
     "--config": "name one file, and list others in its `include`",
     "--gpus": "give it once, with a list like 0,1",
 }
-
-_FILE = {"bash": "_shtab_compgen_files", "zsh": "_files"}
-_FOLDER = {"bash": "_shtab_compgen_dirs", "zsh": "_files -/"}
-
-
-# A command's parser fills a namespace of its own, which then overwrites its parent's. So each
-# parser lists what it was given under a name of its own, which begins with this.
-_GIVEN = "given to "
-
-
-class _SingleValue(argparse.Action):
-    def __call__(
-        self,
-        parser: argparse.ArgumentParser,
-        namespace: argparse.Namespace,
-        value: Any,
-        option_string: str | None = None,
-    ) -> None:
-        setattr(namespace, self.dest, value)
-        if option_string:
-            given = vars(namespace).setdefault(_GIVEN + parser.prog, [])
-            given.append((self.option_strings[-1], value))
-
-
-class _Parser(argparse.ArgumentParser):
-    def __init__(self, **settings: Any) -> None:
-        # An abbreviation that works today would break when an option is added.
-        super().__init__(
-            allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **settings
-        )
-        self.register("action", None, _SingleValue)
-
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message}; see `{self.prog} --help`")
-
-
-class _Commands:
-    def __init__(self, parent: _Parser, shared: _Parser, group: str = "") -> None:
-        self._shared = shared
-        self._group = group
-        self._subparsers = parent.add_subparsers(
-            title="commands", metavar="COMMAND", required=bool(group)
-        )
-
-    def add(self, name: str, summary: str, epilog: str | None = None) -> _Parser:
-        """`main.py` finds the command's function by its words, such as "show gpus"."""
-        description = f"{summary[0].upper()}{summary[1:]}."
-        parser: _Parser = self._subparsers.add_parser(
-            name, help=summary, description=description, epilog=epilog, parents=[self._shared]
-        )
-        parser.set_defaults(command=f"{self._group} {name}".strip())
-        return parser
-
-    def group(self, name: str, summary: str) -> _Commands:
-        return _Commands(self.add(name, summary), self._shared, name)
 
 
 def parse(parser: argparse.ArgumentParser, words: Sequence[str]) -> argparse.Namespace:
@@ -100,7 +47,7 @@ def parse(parser: argparse.ArgumentParser, words: Sequence[str]) -> argparse.Nam
     """
     args = parser.parse_args(words)
     args.overruled_configs = []
-    for name in [name for name in vars(args) if name.startswith(_GIVEN)]:
+    for name in [name for name in vars(args) if name.startswith(GIVEN)]:
         first: dict[str, object] = {}
         for option, value in vars(args).pop(name):
             if first.setdefault(option, value) != value:
@@ -113,20 +60,20 @@ def parse(parser: argparse.ArgumentParser, words: Sequence[str]) -> argparse.Nam
 
 def build_parser() -> argparse.ArgumentParser:
     shared = _shared_options()
-    parser = _Parser(
+    parser = Parser(
         prog="gpud",
         description="Keeps NVIDIA DGX nodes in the state that one cluster.toml describes.",
-        epilog=f"{_FIRST_STEPS}\n\n{_EXIT_STATUS}",
+        epilog=f"{_FIRST_STEPS}\n\n{EXIT_STATUS}",
         parents=[shared],
     )
     parser.add_argument("--version", action="version", version=f"gpud {__version__}")
-    commands = _Commands(parser, shared)
+    commands = Commands(parser, shared)
     _add_reconciling(commands)
     _add_looking(commands)
     _add_service(commands)
     _add_cloud_init(commands)
     _add_adopting(commands)
-    _add_fleet(commands)
+    add_fleet(commands)
     _add_simulating(commands)
     commands.add("schema", "print cluster.toml's JSON Schema, for editors")
     completion = commands.add(
@@ -138,9 +85,9 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _shared_options() -> _Parser:
+def _shared_options() -> Parser:
     # Suppressed defaults let an option stand before or after the command's name.
-    shared = _Parser(add_help=False, argument_default=argparse.SUPPRESS)
+    shared = Parser(add_help=False, argument_default=argparse.SUPPRESS)
     add = shared.add_argument_group("options of every command").add_argument
     config = add(
         "-c", "--config", metavar="FILE", help="default: $GPUD_CONFIG, or /etc/gpud/cluster.toml"
@@ -160,21 +107,21 @@ def _shared_options() -> _Parser:
         choices=BOARDS,
         help=f"act on a simulated node that keeps its state: {', '.join(BOARDS)}",
     )
-    vars(config)["complete"], vars(state)["complete"] = _FILE, _FOLDER
+    vars(config)["complete"], vars(state)["complete"] = FILE, FOLDER
     return shared
 
 
-def _add_reconciling(commands: _Commands) -> None:
+def _add_reconciling(commands: Commands) -> None:
     commands.add("validate", "check the file for every node it names, touching no hardware")
-    plan = commands.add("plan", "show the steps and their reasons; change nothing", _PLAN_EPILOG)
+    plan = commands.add("plan", "show the steps and their reasons; change nothing", PLAN_EPILOG)
     plan.add_argument("--check", action="store_true", help="exit with 3 unless the node is in sync")
-    apply = commands.add("apply", "show the plan, ask, apply it and verify", _PLAN_EPILOG)
-    _add_yes(apply)
-    _add_saved_plans(plan, apply)
-    rollback = commands.add("rollback", "go back to an earlier revision of the file", _PLAN_EPILOG)
-    _add_rollback(rollback)
+    apply = commands.add("apply", "show the plan, ask, apply it and verify", PLAN_EPILOG)
+    add_yes(apply)
+    add_saved_plans(plan, apply)
+    rollback = commands.add("rollback", "go back to an earlier revision of the file", PLAN_EPILOG)
+    add_rollback(rollback)
     for parser in (apply, rollback):
-        _add_reason(parser)
+        add_reason(parser)
         parser.add_argument(
             "--no-wait", action="store_true", help="do not stay for the end of a drain or a build"
         )
@@ -184,7 +131,7 @@ def _add_reconciling(commands: _Commands) -> None:
             help="change nothing unless the plan's `approval` is listed; see `gpud fleet`",
         )
     for parser in (plan, apply):
-        _add_choices(parser)
+        add_choices(parser)
         _add_stdin(parser)
     restore = commands.add("restore", "bring back the MIG layout last applied, as at boot")
     restore.add_argument(
@@ -192,48 +139,7 @@ def _add_reconciling(commands: _Commands) -> None:
     )
 
 
-def _add_saved_plans(plan: _Parser, apply: _Parser) -> None:
-    out = plan.add_argument("--out", metavar="FILE", help="save the plan, with its consents")
-    saved = apply.add_argument(
-        "--plan", metavar="FILE", help="apply exactly this saved plan, without asking"
-    )
-    vars(out)["complete"] = vars(saved)["complete"] = _FILE
-
-
-def _add_rollback(parser: _Parser) -> None:
-    parser.add_argument("revision", metavar="REV", nargs="?", help="default: the previous one")
-    _add_yes(parser)
-    parser.add_argument("--dry-run", action="store_true", help="show the plan; change nothing")
-    _add_allow(parser)
-
-
-def _add_reason(parser: _Parser) -> None:
-    parser.add_argument("--reason", metavar="R", default="", help="why; shown by `gpud history`")
-
-
-def _add_allow(parser: _Parser) -> None:
-    text = "give a consent, see below; repeatable"
-    parser.add_argument("--allow", metavar="CONSENT", action="append", default=[], help=text)
-
-
-def _add_choices(parser: _Parser) -> None:
-    for option, metavar, text in (
-        ("--only", "SEL", "only this kind or resource, like mig or 'mig[0]'"),
-        ("--skip", "SEL", "leave this kind or resource out"),
-    ):
-        parser.add_argument(
-            option, metavar=metavar, action="append", default=[], help=f"{text}; repeatable"
-        )
-    _add_allow(parser)
-
-
-def _add_yes(parser: _Parser) -> None:
-    parser.add_argument(
-        "-y", "--yes", action="store_true", help="do not ask; required without a terminal"
-    )
-
-
-def _add_stdin(parser: _Parser) -> None:
+def _add_stdin(parser: Parser) -> None:
     parser.add_argument(
         "--stdin",
         metavar="REVISION",
@@ -241,90 +147,7 @@ def _add_stdin(parser: _Parser) -> None:
     )
 
 
-def _add_fleet(commands: _Commands) -> None:
-    fleet = commands.group("fleet", "the same on many nodes, over SSH")
-    status = fleet.add("status", "GPUs, MIG, Slurm, drift, and the versions of drivers and kernel")
-    plan = fleet.add("plan", "show each node's plan for this file", _PLAN_EPILOG)
-    apply = fleet.add("apply", "install and apply this file: one node, then batches", _PLAN_EPILOG)
-    doctor = fleet.add("doctor", "diagnose each node")
-    rollback = fleet.add("rollback", "go back a revision: one node, then batches", _PLAN_EPILOG)
-    history = fleet.add("history", "who changed what on each node, when and why")
-    pause = fleet.add("pause", "hold each node's daemon")
-    resume = fleet.add("resume", "end each node's pause")
-    install = fleet.add("install", "put gpud and its service on nodes, or upgrade it", _PLAN_EPILOG)
-    for parser in (status, plan, apply, doctor, rollback, history, pause, resume, install):
-        _add_reach(parser)
-    _add_fleet_install(install)
-    _add_saved_plans(plan, apply)
-    _add_rollback(rollback)
-    _add_history(history)
-    _add_pause(pause)
-    for parser in (plan, apply):
-        _add_choices(parser)
-    plan.add_argument("--check", action="store_true", help="exit with 3 unless all are in sync")
-    _add_yes(apply)
-    for parser in (apply, rollback, install):
-        _add_reason(parser)
-        parser.add_argument(
-            "--batch",
-            metavar="N",
-            type=int,
-            default=8,
-            help="nodes at a time, after the first (default: 8)",
-        )
-        parser.add_argument(
-            "--max-unavailable",
-            metavar="N",
-            type=int,
-            help="drain or reboot no node if more than N would then be unavailable, counting "
-            "those that are already (default: 1 if any node reboots, or else no limit)",
-        )
-        parser.add_argument(
-            "--boot-timeout",
-            metavar="T",
-            default="45m",
-            help="how long a node may take to come back from a reboot (default: 45m)",
-        )
-
-
-def _add_fleet_install(parser: _Parser) -> None:
-    package = parser.add_argument(
-        "package",
-        metavar="PACKAGE",
-        nargs="?",
-        help="the .deb of `make deb`; --simulate needs none",
-    )
-    vars(package)["complete"] = _FILE
-    _add_yes(parser)
-    parser.add_argument("--dry-run", action="store_true", help="show the plan; change nothing")
-    parser.add_argument("--downgrade", action="store_true", help="replace a newer gpud too")
-    _add_allow(parser)
-    # A new node gets the whole file.
-    parser.set_defaults(only=[], skip=[])
-
-
-def _add_reach(parser: _Parser) -> None:
-    add = parser.add_argument_group("which nodes, and how to reach them").add_argument
-    for flags, text in (
-        (("-w", "--nodes"), "a hostlist or @group; default: every node that the file names"),
-        (("-x", "--exclude"), "leave these out"),
-    ):
-        add(*flags, metavar="NODES", action="append", default=[], help=f"{text}; repeatable")
-    add("--timeout", metavar="T", help="for each node; default: 5m, and none while it applies")
-    add("--no-sudo", action="store_true", help="run gpud as the user who logs in")
-    add(
-        "--program",
-        metavar="PATH",
-        help="gpud on the nodes; default: $GPUD_FLEET_PROGRAM, /opt/gpud/bin/gpud, or on PATH",
-    )
-    add(
-        "--remote-config",
-        metavar="FILE",
-        help="the file's place on the nodes; default: /etc/gpud/cluster.toml",
-    )
-
-
-def _add_looking(commands: _Commands) -> None:
+def _add_looking(commands: Commands) -> None:
     show = commands.group("show", "show the node as it is")
     gpus = show.add("gpus", "each GPU's slots, devices, users and `docker --gpus` strings")
     gpus.add_argument(
@@ -349,29 +172,13 @@ def _add_looking(commands: _Commands) -> None:
     driver.add_argument(
         "--clear", action="store_true", help="forget a failed change, so that it can be tried again"
     )
-    _add_history(commands.add("history", "who changed what, when and why"))
+    add_history(commands.add("history", "who changed what, when and why"))
     diff = commands.add("diff", "compare two revisions of the file, as they bear on this node")
     diff.add_argument("old", metavar="REV", nargs="?", help="default: the one in force")
     diff.add_argument("new", metavar="REV", nargs="?", help="default: the file on disk")
 
 
-def _add_history(history: _Parser) -> None:
-    history.add_argument("--since", metavar="T", help='like 2h, 2026-03-01 or "2026-03-01 14:00"')
-    history.add_argument("--steps", action="store_true", help="list each step")
-    history.add_argument(
-        "--only", metavar="SEL", action="append", default=[], help="only this kind or resource"
-    )
-    history.add_argument(
-        "-n",
-        "--last",
-        type=int,
-        default=50,
-        metavar="N",
-        help="only the last N; 0 for all (default: 50)",
-    )
-
-
-def _add_service(commands: _Commands) -> None:
+def _add_service(commands: Commands) -> None:
     install = commands.add("install", "install and start gpud's two systemd units")
     ways = install.add_mutually_exclusive_group()
     for option, text in (
@@ -391,36 +198,29 @@ def _add_service(commands: _Commands) -> None:
             help="reload systemd even if that could take the GPUs from running containers",
         )
     commands.add("status", "the daemon, and the last pass")
-    _add_pause(commands.add("pause", "hold the daemon, also across reboots"))
+    add_pause(commands.add("pause", "hold the daemon, also across reboots"))
     commands.add("resume", "end a pause")
     commands.add("daemon", "keep the node in sync; what gpud-reconcile.service runs")
 
 
-def _add_cloud_init(commands: _Commands) -> None:
+def _add_cloud_init(commands: Commands) -> None:
     parser = commands.add(
-        "cloud-init", "print user-data that brings a new node to the file's state", _CONSENTS
+        "cloud-init", "print user-data that brings a new node to the file's state", CONSENTS_HELP
     )
     add = parser.add_argument
     add("--package", metavar="URL", help="gpud's .deb; default: the node's image has it")
     add("--sha256", metavar="SUM", help="the package's checksum, as `make deb` printed it")
     text = "this FILE:LINE holds no secret, though it looks so; repeatable"
     add("--not-secret", metavar="PLACE", action="append", default=[], help=text)
-    _add_allow(parser)
+    add_allow(parser)
 
 
-def _add_pause(pause: _Parser) -> None:
-    pause.add_argument(
-        "--for", dest="duration", metavar="T", help="like 30m or 2h; default: until `gpud resume`"
-    )
-    pause.add_argument("--reason", metavar="R", default="", help="shown by `gpud status`")
-
-
-def _add_adopting(commands: _Commands) -> None:
+def _add_adopting(commands: Commands) -> None:
     export = commands.add("export", "print a cluster.toml of this node as it is")
     importers = commands.group("import", "print a cluster.toml from another tool's file")
     parted = importers.add("mig-parted", "convert a configuration of nvidia-mig-parted")
     file = parted.add_argument("file", metavar="FILE", help="its YAML file; - for standard input")
-    vars(file)["complete"] = _FILE
+    vars(file)["complete"] = FILE
     parted.add_argument("--select", metavar="NAME", help="the configuration, if it has several")
     parted.add_argument("--model", help="only for these GPUs, like H200 or 0x233510DE")
     parted.add_argument(
@@ -429,10 +229,10 @@ def _add_adopting(commands: _Commands) -> None:
     for parser, default in ((export, "this node"), (parted, "all")):
         parser.add_argument("--nodes", help=f"a hostlist, a group, or all (default: {default})")
         into = parser.add_argument("--into", metavar="FILE", help="add to this file instead")
-        vars(into)["complete"] = _FILE
+        vars(into)["complete"] = FILE
 
 
-def _add_simulating(commands: _Commands) -> None:
+def _add_simulating(commands: Commands) -> None:
     commands.add("demo", "a guided run on a simulated DGX; needs no root and no GPU")
     sim = commands.group("sim", "make things happen to the node of --simulate")
     job = sim.add("start-job", "start a process on a GPU or on one of its instances")
