@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from gpud.adopt.merging import EditedFile
+from gpud.config.layout_choice import desired_now
 from gpud.config.problems import ConfigError
 from gpud.core.addresses import fold, kind_of
 from gpud.core.context import Context
@@ -29,7 +30,7 @@ def export(store: Store, node: str, base: EditedFile, nodes: str | None) -> Expo
     """What `base` does not yet say of the node. A draft that would change it has an obstacle."""
     before = _plan(store, node, base)
     declared = {each.resource for each in before.resources if each.declared}
-    host, desired = store.host, base.cluster.desired(node)
+    host, desired = store.host, desired_now(store, base.cluster, node)
     ledger = store.load_ledger()
     context = Context(desired, ledger, frozenset(), "apply", host.boot_id(), store.folder)
     found: list[Draft | Omission] = []
@@ -54,7 +55,7 @@ def export(store: Store, node: str, base: EditedFile, nodes: str | None) -> Expo
 
 
 def _plan(store: Store, node: str, text: EditedFile) -> Plan:
-    return Reconciler(store, REGISTRY, text.cluster.desired(node)).plan()
+    return Reconciler(store, REGISTRY, desired_now(store, text.cluster, node)).plan()
 
 
 def _prove(

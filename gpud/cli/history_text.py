@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import calendar
-import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from gpud.cli.terminal import Text, diff_lines, indented, moment, plural, timestamp
+from gpud.cli.terminal import Text, diff_lines, indented, local_moment, plural, timestamp
 from gpud.core.figures import Span, Tone
 from gpud.core.revisions import Revision
 
@@ -47,7 +45,7 @@ def _heading(run: Mapping[str, Any]) -> Iterator[Text]:
     what = run.get("what", run["by"])
     ending = "" if run["result"] == "done" else f": {run['result']}"
     yield (
-        Span(f"{_local(run['time'])}  {_WHAT.get(what, what)} by {who}", "strong"),
+        Span(f"{local_moment(run['time'])}  {_WHAT.get(what, what)} by {who}", "strong"),
         Span(f", {plural(run['step_count'], 'step')}" if run.get("step_count") else ""),
         Span(ending, "removed"),
     )
@@ -100,7 +98,7 @@ def _notes(told: Mapping[str, Any]) -> Iterator[Text]:
 
 def _step_lines(step: Mapping[str, Any]) -> Iterator[Text]:
     yield (
-        Span(f"{_local(step['time']).partition(' ')[2]}  ", "faint"),
+        Span(f"{local_moment(step['time']).partition(' ')[2]}  ", "faint"),
         Span(f"{step['resource']}: "),
         Span("" if step["result"] == "done" else f"{step['result']}: ", "removed"),
         Span(step["summary"]),
@@ -108,7 +106,3 @@ def _step_lines(step: Mapping[str, Any]) -> Iterator[Text]:
     )
     yield from indented(diff_lines(step.get("diff") or ""))
     yield from indented(_notes(step))
-
-
-def _local(stamp: str) -> str:
-    return moment(calendar.timegm(time.strptime(stamp, "%Y-%m-%dT%H:%M:%SZ")))

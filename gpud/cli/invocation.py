@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -74,22 +75,32 @@ class Invocation:
         problem = None
         try:
             loaded = self.cluster()
-            desired = loaded.desired(self.node)
+            desired = self._desired(store, loaded)
             if not _is_set_aside(store, loaded.revision):
                 return desired, None
         except ConfigError as error:
             desired, problem = Desired(self.node), error.problems[0]
         with suppress(ConfigError, HostError):
             if kept := store.revisions.in_force():
-                return cluster.parse(kept, self.config).desired(self.node), problem
+                return self._desired(store, cluster.parse(kept, self.config)), problem
         return desired, problem
+
+    def _desired(self, store: Store, loaded: Cluster) -> Desired:
+        """Where no one can tell which layout is due, it has the entries that are in all."""
+        from gpud.config.layout_choice import desired_now
+
+        try:
+            return desired_now(store, loaded, self.node)
+        except HostError as error:
+            desired = loaded.desired(self.node)
+            return replace(desired, warnings=(*desired.warnings, error.with_fix))
 
     def context(self, store: Store) -> Context:
         """For a command that only reads, and needs no file."""
         from gpud.core.context import Context, Desired
 
         has_file = self.local.stat(self.config) is not None or "config" in self.args
-        desired = self.cluster().desired(self.node) if has_file else Desired(self.node)
+        desired = self._desired(store, self.cluster()) if has_file else Desired(self.node)
         return Context(desired, readable_ledger(store), frozenset(), "apply", "")
 
     @contextmanager

@@ -82,6 +82,8 @@ def _handler(command: str) -> Callable[[Invocation], int]:  # noqa: C901
             from gpud.cli.commands.reconcile import apply as handler
         case "rollback":
             from gpud.cli.commands.reconcile import rollback as handler
+        case "switch":
+            from gpud.cli.commands.switch import run as handler
         case "diff":
             from gpud.cli.commands.diff import show as handler
         case "restore":

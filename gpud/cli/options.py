@@ -94,6 +94,16 @@ def add_rollback(parser: Parser) -> None:
     add_allow(parser)
 
 
+def add_switch(parser: Parser) -> None:
+    add = parser.add_argument
+    add("layout", metavar="LAYOUT", nargs="?", help="without it or --auto, list the layouts")
+    add("--for", dest="duration", metavar="T", help="only for this long, like 4h")
+    add("--auto", action="store_true", help="go back to the schedule or the default")
+    add_yes(parser)
+    add("--dry-run", action="store_true", help="show the plan; change nothing")
+    add_allow(parser)
+
+
 def add_reason(parser: Parser) -> None:
     parser.add_argument("--reason", metavar="R", default="", help="why; shown by `gpud history`")
 

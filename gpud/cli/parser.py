@@ -24,6 +24,7 @@ from gpud.cli.options import (
     add_reason,
     add_rollback,
     add_saved_plans,
+    add_switch,
     add_yes,
 )
 from gpud.sim.boards import BOARDS
@@ -120,7 +121,9 @@ def _add_reconciling(commands: Commands) -> None:
     add_saved_plans(plan, apply)
     rollback = commands.add("rollback", "go back to an earlier revision of the file", PLAN_EPILOG)
     add_rollback(rollback)
-    for parser in (apply, rollback):
+    switch = commands.add("switch", "choose a layout and apply it, or list them", PLAN_EPILOG)
+    add_switch(switch)
+    for parser in (apply, rollback, switch):
         add_reason(parser)
         parser.add_argument(
             "--no-wait", action="store_true", help="do not stay for the end of a drain or a build"

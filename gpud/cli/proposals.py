@@ -7,7 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from gpud.cli.plan_text import change_lines, detail_lines, plan_lines
+from gpud.cli.status_text import layout_text
 from gpud.cli.terminal import Text, indented, spans
+from gpud.config.policy import Policy
 from gpud.core import figures, summary
 from gpud.core.edits import diff_of, hidden_in
 from gpud.core.figures import Span
@@ -19,7 +21,8 @@ from gpud.review.proposal import Proposal
 
 
 def lines(proposal: Proposal, heading: str) -> list[Text]:
-    more = [*_file_lines(proposal), *_delivery_lines(proposal), *_daemon_lines(proposal)]
+    parts = _layout_lines, _file_lines, _delivery_lines, _daemon_lines
+    more = [line for part in parts for line in part(proposal)]
     return [*plan_lines(proposal.plan, heading, more, file_differs=bool(proposal.differences))]
 
 
@@ -37,6 +40,7 @@ def as_json(proposal: Proposal, text: list[Text]) -> dict[str, Any]:
             "diff": diff_of(proposal.differences),
             "hidden": hidden_in(proposal.differences),
         },
+        "layout": proposal.request.due and proposal.request.due.as_json(),
         "daemon": summary.of_plan(_unattended(proposal))["steps"],
         "daemon_allow": sorted(proposal.request.policy.allow),
         "approval": proposal.approval,
@@ -47,7 +51,8 @@ def as_json(proposal: Proposal, text: list[Text]) -> dict[str, Any]:
 
 def end_as_json(applied: Applied) -> dict[str, Any]:
     in_force, _ = applied.proposal.request.store.revisions.standing()
-    return {"end": applied.end, "in_force": in_force}
+    due = applied.proposal.request.due
+    return {"end": applied.end, "in_force": in_force, "layout": due and due.as_json()}
 
 
 def end_lines(applied: Applied) -> Iterator[Text]:
@@ -55,6 +60,11 @@ def end_lines(applied: Applied) -> Iterator[Text]:
     request, offered = proposal.request, proposal.request.cluster.revision
     if request.selection.partial or applied.end == "superseded":
         return
+    if request.switch and request.due and not applied.outcome.remaining.converged:
+        yield (
+            f"The layout {request.due.name} stays due. The daemon or `gpud apply` goes on with it; "
+            "to call that off, switch again."
+        )
     if applied.end == "interrupted":
         yield from _interrupted_lines(proposal)
     elif request.back_to:
@@ -79,6 +89,32 @@ def _interrupted_lines(proposal: Proposal) -> Iterator[Text]:
         stays += ", and the daemon goes by it"
     undo = " `gpud rollback` undoes what was done." if in_force and not request.back_to else ""
     yield Span(f"{stays}. `gpud {command}` goes on from here.{undo}", "attention")
+
+
+def _layout_lines(proposal: Proposal) -> Iterator[Text]:
+    request, policy = proposal.request, proposal.request.policy
+    due = request.due
+    if due is None:
+        return
+    yield ""
+    yield Span("The layout", "strong")
+    if request.switch:
+        yield f"  switch {request.switch}"
+    if not (request.switch and request.switch.layout):
+        yield f"  {layout_text(due.as_json())}"
+    if not due.following:
+        return
+    if policy.mode == "enforce" and control.running_daemon(request.store):
+        yield f"  the daemon then switches to {due.following} by itself ({_consents(policy)})"
+    else:
+        yield f"  {due.following} follows, once a daemon enforces the file ({_consents(policy)})"
+
+
+def _consents(policy: Policy) -> str:
+    if not policy.allow:
+        return "no consents"
+    within = ", in its windows" if policy.windows else ""
+    return f"allow = {', '.join(sorted(policy.allow))}{within}"
 
 
 def _file_lines(proposal: Proposal) -> Iterator[Text]:
@@ -113,14 +149,15 @@ def _delivery_lines(proposal: Proposal) -> Iterator[Text]:
 
 def _daemon_lines(proposal: Proposal) -> Iterator[Text]:
     request, policy = proposal.request, proposal.request.policy
-    consents = f"allow = {', '.join(sorted(policy.allow))}" if policy.allow else "no consents"
+    consents = _consents(policy)
     if proposal.unattended:
         yield ""
         yield Span(f"The daemon will then do this by itself ({consents}):", "attention")
         yield from indented(detail_lines(_unattended(proposal)))
         return
     blocked = any(not why.awaited for _, why in proposal.plan.blocked)
-    goes_on = blocked and proposal.changes_the_file and policy.mode == "enforce"
+    is_new = proposal.changes_the_file or request.switch
+    goes_on = blocked and is_new and policy.mode == "enforce"
     if goes_on and control.running_daemon(request.store):
         yield ""
         yield f"The daemon makes a blocked change by itself once nothing blocks it ({consents})."

@@ -6,8 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from gpud.cli.terminal import Text, moment, plural
+from gpud.cli.terminal import Text, local_moment, moment, plural
+from gpud.core.addresses import kind_of
 from gpud.core.figures import Span, Tone
+from gpud.daemon.control import unsynced
 from gpud.review.runs import cause_of, changes_of, names_of
 
 _MOST_OF_A_SORT = 5
@@ -28,7 +30,44 @@ def warning_rows(warnings: Sequence[str]) -> Iterator[Text]:
     return first_few("warning", [[row("warning", text, "attention")] for text in warnings])
 
 
+def layout_text(layout: dict[str, Any]) -> str:
+    how = {"switch": f"chosen by {layout['user']}", "schedule": "by the schedule"}
+    text = f"{layout['name']}, {how.get(layout['by'], 'the default')}"
+    if layout["until"]:
+        text += f", until {local_moment(layout['until'])}"
+    elif layout["by"] == "switch" and not layout["chosen_until"]:
+        text += ", until `gpud switch --auto`"
+    return f"{text}: {layout['reason']}" if layout["reason"] else text
+
+
+def _layout_lines(last: dict[str, Any]) -> Iterator[Text]:
+    layout = last["layout"]
+    yield row("layout", layout_text(layout))
+    if layout["next"]:
+        yield row("", f"then {layout['next']}")
+    behind = [name for names in unsynced(last).values() for name in names if kind_of(name) == "mig"]
+    if behind:
+        yield row("", f"not yet reached on {names_of(behind)}; see below for why", "attention")
+
+
+def _window_lines(window: dict[str, Any]) -> Iterator[Text]:
+    if window["open"]:
+        yield row("window", f"open until {local_moment(window['until'])}")
+    elif window["until"]:
+        yield row("window", f"closed until {local_moment(window['until'])}")
+    else:
+        yield row("window", "closed, and [policy] has no later one", "attention")
+    waiting = _alike(window["waiting"], "summary")
+    rows = [[row("waits", f"{names}: {what}", "attention")] for names, (what,) in waiting]
+    yield from first_few("waits", rows)
+
+
 def pass_lines(last: dict[str, Any]) -> Iterator[Text]:
+    if last.get("layout"):
+        yield from _layout_lines(last)
+    if window := last.get("window"):
+        yield from _window_lines(window)
+    waiting = {each["resource"] for each in window["waiting"]} if window else set()
     revision = f", revision {last['revision']}" if last["revision"] else ""
     yield row("last pass", f"{moment(last['time'])}, by {last['by']}{revision}")
     verdict = Span("in sync", "added") if last["converged"] else Span("not in sync", "attention")
@@ -40,9 +79,10 @@ def pass_lines(last: dict[str, Any]) -> Iterator[Text]:
     for result, steps in by_result.items():
         yield row(result, f"{plural(len(steps), 'step')}, for {cause_of(steps)}")
         yield from (row("", change) for change in changes_of(steps))
+    others = [each for each in last["blocked"] if each["resource"] not in waiting]
     blocked = [
         [row("blocked", f"{names}: {reason}", "removed"), row("", f"fix: {fix}")]
-        for names, (reason, fix) in _alike(last["blocked"], "reason", "fix")
+        for names, (reason, fix) in _alike(others, "reason", "fix")
     ]
     yield from first_few("blocked", blocked)
     orphans = _alike(last["orphans"], "reason")

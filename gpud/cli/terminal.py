@@ -14,6 +14,8 @@ from itertools import groupby
 from typing import TextIO
 
 from gpud.cli.wrapping import columns, filled, part, words, wrapped
+from gpud.core.clock import seconds_of
+from gpud.core.clock import timestamp as timestamp
 from gpud.core.figures import VERBATIM, Line, Span, Tone, plain
 
 JSON_FORMAT = 1
@@ -257,5 +259,5 @@ def moment(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
 
 
-def timestamp(seconds: float) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+def local_moment(stamp: str) -> str:
+    return moment(seconds_of(stamp))

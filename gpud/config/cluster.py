@@ -14,6 +14,8 @@ from gpud.config.bundle import MOST_SOURCE_BYTES as MOST_SOURCE_BYTES
 from gpud.config.combine import ANY_OTHER_NODE, Placed, Share, combine
 from gpud.config.disk import read_source as read_source
 from gpud.config.hostlists import BrokenGroupError, Hostlists
+from gpud.config.layout_checks import check_layouts
+from gpud.config.layouts import Layouts, layout_names
 from gpud.config.policy import Policy
 from gpud.config.problems import ConfigError, Path, Problem, Report
 from gpud.config.tree import Tree
@@ -30,6 +32,7 @@ from gpud.registry import REGISTRY
 VERSION = 1
 _MODELS: list[type[Entry]] = [
     Policy,
+    Layouts,
     Vars,
     *(model for kind in REGISTRY.kinds for model in kind.sections),
 ]
@@ -109,7 +112,7 @@ class Cluster:
         return problems
 
     def entries_for(self, node: str) -> tuple[Entry, ...]:
-        """Raises ConfigError if a template fails for a node that the file does not name."""
+        """Of all layouts. Raises ConfigError if a template fails for a node that is not named."""
         return tuple(entry for _, entry in self._placed_entries(node))
 
     def tables_for(self, node: str) -> list[tuple[str, dict[str, Any]]]:
@@ -126,15 +129,21 @@ class Cluster:
         return tables
 
     def is_idle(self, node: str) -> bool:
-        return all(isinstance(entry, Policy | Vars) for _, entry in self._share(node).entries)
+        entries = self._share(node).entries
+        return all(isinstance(entry, Policy | Layouts | Vars) for _, entry in entries)
 
-    def desired(self, node: str) -> Desired:
+    def layouts_for(self, node: str) -> list[str]:
+        return self._share(node).layouts
+
+    def desired(self, node: str, layout: str = "") -> Desired:
+        """Without a `layout`, only the entries that are in all. See `layout_choice.desired_now`."""
         warnings = [*map(str, self.warnings)]
         if self.is_idle(node):
             warnings.append(
                 f"nothing in {self.file} applies to {node}; check `nodes`, or pass --node"
             )
-        return Desired(node, self.entries_for(node), self.revision, tuple(warnings))
+        entries = tuple(each for placed, each in self._placed_entries(node) if placed.is_in(layout))
+        return Desired(node, entries, self.revision, tuple(warnings), layout)
 
     def _share(self, node: str) -> Share:
         return self._shares.get(node, self._shares[ANY_OTHER_NODE])
@@ -169,6 +178,8 @@ def parse(source: bytes, file: str) -> Cluster:
         for placed in _section(number, name, value, lists, report)
     ]
     shares = combine(tables, lists.named, tree)
+    if not report.errors:
+        check_layouts(tables, shares, report)
     # After an error in one of these, names would look undefined that are not.
     if not any(name in each.message for each in report.errors for name in ("[[vars]]", "[groups]")):
         contents.check_templates(tables, shares, tree)
@@ -239,11 +250,18 @@ def _section(
         table = _lowered(item, path, report)
         written = {key: each for key, each in table.items() if key != "nodes"}
         nodes = _take_nodes(model, table, path, lists, report)
+        layouts = None
+        if model.by_layout and "layout" in table:
+            # With a faulty name it is in no layout, so it conflicts with nothing.
+            layouts = frozenset[str]()
+            with _reporting(lists, (*path, "layout"), f"{heading(model)} layout", report):
+                layouts = layout_names(table.pop("layout"))
+                written["layout"] = min(layouts) if len(layouts) == 1 else sorted(layouts)
         entry = validate(model, table, path, report, partial=model.single)
         if model.single and len(report.errors) == errors_before:
             yield Placed(model, table, path, nodes, None)
         elif entry and not model.single:
-            yield Placed(model, written, path, nodes, entry)
+            yield Placed(model, written, path, nodes, entry, layouts)
 
 
 def _take_nodes(

@@ -9,6 +9,7 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from gpud.config import hostlists
+from gpud.config.layouts import Layouts
 from gpud.config.problems import Path, Report
 from gpud.config.tree import Tree
 from gpud.config.validation import heading, validate
@@ -32,12 +33,22 @@ class Placed:
     """None for every node."""
     entry: Entry | None
     """None for a part of a single section, which means something only once merged."""
+    layouts: frozenset[str] | None = None
+    """None for every layout."""
+
+    def is_in(self, layout: str) -> bool:
+        return self.layouts is None or layout in self.layouts
 
 
 class _Conflict(NamedTuple):
     first: Placed
     second: Placed
     subject: str
+
+    @property
+    def where(self) -> str:
+        named = [each.layouts for each in (self.first, self.second) if each.layouts]
+        return f" in layout {min(frozenset.intersection(*named))}" if named else ""
 
 
 class _Claim(NamedTuple):
@@ -56,6 +67,14 @@ class Share(NamedTuple):
     tables: list[Placed]
     entries: _Entries
     """A merged section comes with the first of its tables."""
+
+    @property
+    def layouts(self) -> list[str]:
+        """Empty unless an entry is in only some: [layouts] is often for nodes without GPUs too."""
+        names = {name for placed in self.tables for name in placed.layouts or ()}
+        for _, entry in self.entries if names else ():
+            names |= entry.names if isinstance(entry, Layouts) else set()
+        return sorted(names)
 
     def written(self, placed: Placed) -> dict[str, Any]:
         if not placed.model.single:
@@ -78,7 +97,8 @@ def combine(tables: list[Placed], named: set[str], tree: Tree) -> list[Share]:
         report.error(
             second.path,
             f"this {heading(second.model)} and the {heading(first.model)} at "
-            f"{report.where(first.path)} both claim {conflict.subject} on {_named(nodes)}; "
+            f"{report.where(first.path)} both claim {conflict.subject}{conflict.where} on "
+            f"{named_nodes(nodes)}; "
             'neither takes precedence, so narrow one (`nodes` can subtract: "@train!dgx03")',
         )
     if not report.errors:
@@ -103,7 +123,7 @@ def _alike(tables: list[Placed], named: set[str]) -> Iterator[tuple[list[str], l
         yield nodes, sorted(theirs, key=lambda placed: str(placed.path))
 
 
-def _named(nodes: Sequence[str]) -> str:
+def named_nodes(nodes: Sequence[str]) -> str:
     return "every node" if ANY_OTHER_NODE in nodes else hostlists.fold(nodes)
 
 
@@ -124,7 +144,10 @@ class _Combiner:
             conflicts += clashes
             if not clashes and (merged := self._merge(parts)):
                 entries.append((parts[0], merged))
-        return entries, [*conflicts, *_same_claims(entries), *self._claims_on_edited_paths(entries)]
+        conflicts += dict.fromkeys(
+            each for own in _by_layout(entries) for each in _same_claims(own)
+        )
+        return entries, [*conflicts, *self._claims_on_edited_paths(entries)]
 
     def _claims_on_edited_paths(self, entries: _Entries) -> Iterator[_Conflict]:
         editors = {path: placed for placed, entry in entries for path in entry.edits()}
@@ -163,6 +186,12 @@ class _Combiner:
                 parts[0].model, table, parts[0].path, self._report, merged_from=owners
             )
         return self._merged[parts]
+
+
+def _by_layout(entries: _Entries) -> list[_Entries]:
+    """Those that can be due together."""
+    names = sorted({name for placed, _ in entries for name in placed.layouts or ()})
+    return [[each for each in entries if each[0].is_in(name)] for name in names or [""]]
 
 
 def _upwards(path: str) -> Iterator[str]:
@@ -231,7 +260,8 @@ def _check_across(groups: list[Share], concerned: set[Placed], report: Report) -
     """The rules that span a node's entries, or the whole cluster."""
     findings: dict[tuple[Placed, Finding], list[str]] = defaultdict(list)
     claims = defaultdict(list)
-    for nodes, _, entries in groups if concerned else ():
+    together = ((group.nodes, own) for group in groups for own in _by_layout(group.entries))
+    for nodes, entries in together if concerned else ():
         others = [entry for _, entry in entries]
         for placed, entry in (each for each in entries if each[0] in concerned):
             for finding in entry.findings_beside(others):
@@ -239,7 +269,7 @@ def _check_across(groups: list[Share], concerned: set[Placed], report: Report) -
             for exclusive in entry.exclusives(others):
                 claims[exclusive.subject].append(_Claim(exclusive, placed, nodes))
     for (placed, (key, message, fatal)), nodes in findings.items():
-        text = f"{heading(placed.model)} {key}: on {_named(nodes)}, {message}"
+        text = f"{heading(placed.model)} {key}: on {named_nodes(nodes)}, {message}"
         (report.error if fatal else report.warn)((*placed.path, key), text)
     for same in claims.values():
         variants = {claim.exclusive.variant for claim in same}
@@ -250,6 +280,6 @@ def _check_across(groups: list[Share], concerned: set[Placed], report: Report) -
                 exclusive, placed, _ = rivals[-1]
                 report.error(
                     placed.path,
-                    f"{heading(placed.model)} gives {exclusive.subject} to {_named(nodes)}, "
+                    f"{heading(placed.model)} gives {exclusive.subject} to {named_nodes(nodes)}, "
                     f"{exclusive.danger}; name exactly one node with `nodes`",
                 )

@@ -12,6 +12,10 @@ _HOSTLIST = {
     "description": 'A hostlist like "dgx[01-08]", a group like "@train", "@train!dgx03", or a list',
     "anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}],
 }
+_LAYOUT = {
+    "description": "The layouts that it is in; default: all",
+    "anyOf": _HOSTLIST["anyOf"],
+}
 
 
 def json_schema() -> dict[str, Any]:
@@ -26,6 +30,8 @@ def json_schema() -> dict[str, Any]:
     }
     for name, model in SECTIONS.items():
         schema["$defs"][model.__name__]["properties"]["nodes"] = _HOSTLIST
+        if model.by_layout:
+            schema["$defs"][model.__name__]["properties"]["layout"] = _LAYOUT
         table = references[model, "validation"]
         properties[name] = {"anyOf": [table, {"type": "array", "items": table}]}
     return {

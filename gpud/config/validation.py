@@ -92,7 +92,9 @@ def _keys_at(model: type[Table], location: Path) -> list[str]:
         if isinstance(part, str) and part in model.model_fields:
             model = _table_in(model.model_fields[part].annotation) or model
     keys = [field.alias or name for name, field in model.model_fields.items()]
-    return [*(["nodes"] if issubclass(model, Entry) else []), *keys]
+    if not issubclass(model, Entry):
+        return keys
+    return ["nodes", *(["layout"] if model.by_layout else []), *keys]
 
 
 def _table_in(annotation: Any) -> type[Table] | None:

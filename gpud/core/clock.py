@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import json
 import math
+import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from datetime import datetime, timezone
 
 from gpud.core.store import Store
 from gpud.host.base import Host
 from gpud.host.errors import HostError
+
+_STAMP = "%Y-%m-%dT%H:%M:%SZ"
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,44 @@ class Mark:
         return shift if abs(shift) >= 1 else 0.0
 
 
+@dataclass(frozen=True)
+class Expiry:
+    """The end of something that was given a length, such as a pause. `path` keeps its mark."""
+
+    host: Host
+    path: str
+    of: str
+    since: float
+    until: float
+
+    def end(self) -> float:
+        """By the clock as that is set now."""
+        return self._end()[0]
+
+    def keep_steady(self) -> None:
+        """After a reboot, or once the clock has been set, so that the next does no harm."""
+        end, is_written = self._end()
+        if not is_written:
+            self.write(end)
+
+    def write(self, end: float) -> None:
+        Mark.at(self.host, end).write(self.host, self.path, self._subject)
+
+    @property
+    def _subject(self) -> str:
+        return f"the {self.of} from {self.since} until {self.until}"
+
+    def _end(self) -> tuple[float, bool]:
+        """Also whether it is written down as it now stands."""
+        mark = Mark.read(self.host, self.path, self._subject)
+        shift = mark.shift(self.host) if mark else None
+        if mark and shift is not None:
+            return mark.time + shift, not shift
+        # After a reboot there is only the time of day, but it has no more left than it began with.
+        latest = self.host.now() + self.until - self.since
+        return min(mark.time if mark else self.until, latest), False
+
+
 def steady_now(store: Store) -> float:
     """The time of day as it would be, had no one set the clock since the daemon first asked."""
     host = store.host
@@ -65,3 +107,12 @@ def clock_shift(store: Store) -> float | None:
 
 def _first_asked(store: Store) -> str:
     return f"{store.runtime_folder}/clock.json"
+
+
+def timestamp(seconds: float) -> str:
+    """As JSON has it."""
+    return time.strftime(_STAMP, time.gmtime(seconds))
+
+
+def seconds_of(stamp: str) -> float:
+    return datetime.strptime(stamp, _STAMP).replace(tzinfo=timezone.utc).timestamp()

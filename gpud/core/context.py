@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
 
 from gpud.core.addresses import Selection
+from gpud.core.history import edition_of
 from gpud.core.ledger import Ledger
 from gpud.core.recent import Recent
 from gpud.core.spec import Entry
@@ -31,6 +32,12 @@ class Desired:
     entries: tuple[Entry, ...] = ()
     revision: str = ""
     warnings: tuple[str, ...] = ()
+    layout: str = ""
+    """The entries of the node's other layouts are left out."""
+
+    @property
+    def edition(self) -> str:
+        return edition_of(self.revision, self.layout)
 
     def of(self, section: type[E]) -> tuple[E, ...]:
         if section not in self._sections:

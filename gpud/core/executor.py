@@ -15,7 +15,16 @@ from gpud.core.ordering import Task, has_company
 from gpud.core.overwriting import FileTexts
 from gpud.core.plan import Plan
 from gpud.core.records import PendingId, Record, Stored
-from gpud.core.steps import Blocker, Condition, Effect, Expected, RefusedError, Step, StepId
+from gpud.core.steps import (
+    Blocker,
+    Condition,
+    Effect,
+    Expected,
+    RefusedError,
+    ResourcePlan,
+    Step,
+    StepId,
+)
 from gpud.core.store import Store
 from gpud.host.base import Host
 from gpud.host.errors import DriverHungError, HostError
@@ -60,10 +69,12 @@ class Executor:
         before_alone: Callable[[Plan, Step], None],
         *,
         needs_ledger: bool = True,
+        may_begin: Callable[[ResourcePlan], bool] | None = None,
     ) -> None:
         """Without `needs_ledger`, a step runs even if it cannot be written down first."""
         self._before_alone = before_alone
         self._needs_ledger = needs_ledger
+        self._may_begin = may_begin
         self._store = store
         self._host = store.host
         self._log = log
@@ -134,6 +145,7 @@ class Executor:
         dropped = _Dropped(plan.tasks)
         no_room, stopping = self._secure_room(plan), False
         harmed: set[str] = set()
+        unbegun = {each.resource: each for each in plan.resources if each.steps}
         self.texts.begin_round(plan)
         # A round may not list the steps that a later one will, and the count should not jump back.
         self._expected = max(self._expected, len(self.results) + len(plan.tasks))
@@ -147,6 +159,7 @@ class Executor:
                     dropped.add_dependents(position)
                 if not stopping and (stopping := winding_up or self._should_stop()):
                     dropped.add(_safe_to_leave(plan.tasks[position:], harmed))
+                self._drop_what_may_not_begin(position, task, unbegun, dropped)
                 serves = tuple(name for name in task.serves if name not in dropped.names)
                 # Even one that fails or is left out: the steps before it may have run.
                 if step.replan and not winding_up:
@@ -169,6 +182,15 @@ class Executor:
             self._end_watches()
         finally:
             self._host.end_helpers()
+
+    def _drop_what_may_not_begin(
+        self, position: int, task: Task, unbegun: dict[str, ResourcePlan], dropped: _Dropped
+    ) -> None:
+        for name in task.serves if self._may_begin else ():
+            own = unbegun.pop(name, None)
+            if self._may_begin and own and name not in dropped.names and not self._may_begin(own):
+                dropped.add([name])
+                dropped.add_dependents(position)
 
     def _effect_now(self, step: Step, plan: Plan) -> Effect | None:
         """None if the step has to be planned anew first."""

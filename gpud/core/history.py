@@ -34,17 +34,23 @@ UNLISTED = "unlisted"
 """The action of the event that counts the steps for which a run had no room."""
 
 
+def edition_of(revision: str, layout: str) -> str:
+    """Names what a node is held to. A switch of the layout changes that as an edit does."""
+    return f"{revision} {layout}" if revision and layout else revision
+
+
 @dataclass(frozen=True)
 class Run:
     """One command or one pass of the daemon. Each of its events carries these fields."""
 
     by: str
-    """apply, rollback, daemon, restore, pause or resume."""
+    """apply, rollback, switch, daemon, restore, pause or resume."""
     user: str
     revision: str = ""
     why: str = ""
     """What the administrator gave as --reason."""
     run: str = field(default_factory=lambda: os.urandom(6).hex())
+    layout: str = ""
 
 
 class History:
@@ -88,6 +94,8 @@ class History:
 
     def _add(self, run: Run, diff: object = None, **fields: object) -> None:
         event: Event = {"time": self._host.now(), **vars(run), **fields}
+        if not run.layout:
+            del event["layout"]
         for key, value in event.items():
             if isinstance(value, str) and len(value) > _LONGEST_TEXT:
                 event[key] = f"{value[:_LONGEST_TEXT]}..."
@@ -124,16 +132,16 @@ class History:
                         yield path
                         break
 
-    def note_pass(self, revision: str, unsynced: Collection[str]) -> None:
-        """Keeps track of what has never been as this revision says: changing that is no repair."""
+    def note_pass(self, edition: str, unsynced: Collection[str]) -> None:
+        """Keeps track of what has never been as this edition says: changing that is no repair."""
         known, outstanding = self._outstanding()
         still = {*unsynced}
         # A whole kind, or gpud itself, is listed where its resources could not be read.
-        if known == revision and "gpud" not in outstanding:
+        if known == edition and "gpud" not in outstanding:
             still = {name for name in still if _is_among(name, outstanding)}
             still |= {name for name in outstanding if _is_among(name, {*unsynced})}
-        if revision and (revision, still) != (known, outstanding):
-            stored = {"revision": revision, "resources": sorted(still)}
+        if edition and (edition, still) != (known, outstanding):
+            stored = {"revision": edition, "resources": sorted(still)}
             with suppress(HostError):
                 self._host.write_text(self._outstanding_path, json.dumps(stored))
 
@@ -141,7 +149,12 @@ class History:
         if self._outstanding_in is None or self._outstanding_in[0] != run:
             self._outstanding_in = run, *self._outstanding()
         _, known, outstanding = self._outstanding_in
-        return bool(known) and (known != run.revision or _is_among(resource, outstanding))
+        is_new = known != edition_of(run.revision, run.layout)
+        return bool(known) and (is_new or _is_among(resource, outstanding))
+
+    def last_layout(self) -> str:
+        """The one that the last pass went by."""
+        return self._outstanding()[0].partition(" ")[2]
 
     def _outstanding(self) -> tuple[str, set[str]]:
         with suppress(HostError, ValueError, TypeError, KeyError):

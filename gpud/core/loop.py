@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from gpud.core import backoff
 from gpud.core.addresses import Selection, SelectionError, fold, kind_of, name_of
@@ -45,6 +45,15 @@ class Outcome:
         return tuple(dict.fromkeys([*self.approved.warnings, *self.remaining.warnings]))
 
 
+class Gate(Protocol):
+    """Limits when the consents may be used."""
+
+    def hold(self, plan: ResourcePlan) -> Blocker | None: ...
+
+    def begin(self, plan: ResourcePlan) -> bool:
+        """Asked just before the resource's first step of a round. False keeps it from that."""
+
+
 @dataclass(frozen=True)
 class Reconciler:
     store: Store
@@ -55,10 +64,15 @@ class Reconciler:
     trigger: Trigger = "apply"
     recent: Recent = field(default_factory=Recent)
     rollback: Rollback | None = None
+    gate: Gate | None = None
 
     @cached_property
     def _began(self) -> float:
         return self.store.host.now()
+
+    def new_run(self, by: str, why: str = "") -> Run:
+        user, desired = self.store.host.operator(), self.desired
+        return Run(by, user, desired.revision, why, layout=desired.layout)
 
     def plan(self) -> Plan:
         """Changes nothing and takes no lock."""
@@ -79,7 +93,7 @@ class Reconciler:
 
         `earlier` is this same apply up to a wait: what failed then is not tried again.
         """
-        stamp = run or Run(self.trigger, self.store.host.operator(), self.desired.revision)
+        stamp = run or self.new_run(self.trigger)
         boot_id = self.store.host.boot_id()
         self._prepare()
 
@@ -98,6 +112,7 @@ class Reconciler:
             self._is_as_planned,
             before_alone,
             needs_ledger=needs_ledger,
+            may_begin=self.gate.begin if self.gate else None,
         )
         if earlier:
             approved = earlier.approved
@@ -215,9 +230,11 @@ class Reconciler:
         def held(plan: ResourcePlan) -> Blocker | None:
             if hold and (blocker := hold(plan)):
                 return blocker
+            if self.gate and (blocker := self.gate.hold(plan)):
+                return blocker
             if self.trigger != "daemon":
                 return None
-            return backoff.hold(ledger, plan, self.desired.revision, now)
+            return backoff.hold(ledger, plan, self.desired.edition, now)
 
         warnings = *ledger.warnings, *self.desired.warnings
         last = hold.shown_as_blocked if hold else lambda plan: None
@@ -266,8 +283,8 @@ class Reconciler:
         disrupted = {
             name for each in executor.results if each.step.consents for name in each.serves
         }
-        now, revision = steady_now(self.store), self.desired.revision
-        waits = backoff.after_pass(ledger, declared, executor.failures, disrupted, revision, now)
+        now, edition = steady_now(self.store), self.desired.edition
+        waits = backoff.after_pass(ledger, declared, executor.failures, disrupted, edition, now)
         return replace(ledger, backoff=waits)
 
 

@@ -54,6 +54,8 @@ class Entry(Table):
     """A node has only one: its tables are merged, and conflict per key."""
     node_keys: ClassVar[tuple[str, ...]] = ()
     """Keys that name some of its `nodes`. The model gets each as a list of names."""
+    by_layout: ClassVar[bool] = False
+    """Its tables may have the key `layout`. A kind sees only those of the layout that is due."""
 
     _origin: str = PrivateAttr("")
 
@@ -125,6 +127,18 @@ def seconds(value: object) -> float:
     if not isinstance(value, str) or not re.fullmatch(f"({_DURATION_PART}){{1,5}}", text):
         raise ValueError(f'{shown(value)} is not a duration; write it like "90s", "5m" or "1h30m"')
     return sum(float(count) * _SECONDS[unit] for count, unit in re.findall(_DURATION_PART, text))
+
+
+def spelt_duration(length: float) -> str:
+    """As `seconds` reads it."""
+    parts = []
+    for unit in "dhm":
+        count, length = divmod(length, _SECONDS[unit])
+        if count:
+            parts.append(f"{count:.0f}{unit}")
+    if length or not parts:
+        parts.append(f"{length:g}s")
+    return "".join(parts)
 
 
 def whole_number(value: object) -> int:

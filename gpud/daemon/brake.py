@@ -55,6 +55,9 @@ class Brake:
 def more_careful(old: Policy, new: Policy) -> Policy:
     mode = "report" if new.mode == "report" else old.mode
     allow = old.allow & new.allow
+    if new.windows and not (old.windows and {*old.windows} <= {*new.windows}):
+        # The edit may have closed the window that is open now.
+        allow = frozenset()
     if (mode, allow) == (old.mode, old.allow):
         return old
     return old.model_copy(update={"allow": allow, "mode": mode})

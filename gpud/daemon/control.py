@@ -7,7 +7,8 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from gpud.core.clock import Mark
+from gpud.core.clock import Expiry
+from gpud.core.history import edition_of
 from gpud.core.store import Store
 from gpud.host.errors import HostError
 
@@ -53,31 +54,18 @@ def current_pause(store: Store) -> Pause | None:
     pause = _stored_pause(store)
     if pause is None or pause.until is None:
         return pause
-    until, _ = _end_of(store, pause, pause.until)
+    until = _expiry(store, pause, pause.until).end()
     return replace(pause, until=until) if until > store.host.now() else None
 
 
-def _end_of(store: Store, pause: Pause, until: float) -> tuple[float, bool]:
-    """When it ends, and whether that is written down as it now stands."""
-    mark = Mark.read(store.host, _end_file(store), _name_of(pause))
-    shift = mark.shift(store.host) if mark else None
-    if mark and shift is not None:
-        return mark.time + shift, not shift
-    # After a reboot there is only the time of day, but no pause has more left than it began with.
-    return min(mark.time if mark else until, store.host.now() + until - pause.since), False
-
-
-def _name_of(pause: Pause) -> str:
-    return f"the pause from {pause.since} until {pause.until}"
+def _expiry(store: Store, pause: Pause, until: float) -> Expiry:
+    return Expiry(store.host, _end_file(store), "pause", pause.since, until)
 
 
 def _keep_end_steady(store: Store) -> None:
-    """After a reboot, or once the clock has been set, so that the next of either does no harm."""
     pause = _stored_pause(store)
     if pause and pause.until is not None:
-        until, is_written = _end_of(store, pause, pause.until)
-        if not is_written:
-            Mark.at(store.host, until).write(store.host, _end_file(store), _name_of(pause))
+        _expiry(store, pause, pause.until).keep_steady()
 
 
 def _stored_pause(store: Store) -> Pause | None:
@@ -100,7 +88,7 @@ def set_pause(store: Store, pause: Pause | None) -> str | None:
         store.host.remove(_end_file(store))
     else:
         if pause.until is not None:
-            Mark.at(store.host, pause.until).write(store.host, _end_file(store), _name_of(pause))
+            _expiry(store, pause, pause.until).write(pause.until)
         try:
             store.host.write_text(pause_file(store), json.dumps(asdict(pause)))
         except HostError as error:
@@ -144,7 +132,8 @@ def report_pass(store: Store, by: str, revision: str, result: dict[str, Any]) ->
     steps = [{key: each[key] for key in each if key != "diff"} for each in result["steps"]]
     heading = {"time": store.host.now(), "by": by, "revision": revision}
     _write(store, "status.json", {**heading, **result, "steps": steps})
-    store.history.note_pass(revision, set().union(*unsynced(result).values()))
+    layout = (result.get("layout") or {}).get("name", "")
+    store.history.note_pass(edition_of(revision, layout), set().union(*unsynced(result).values()))
 
 
 def last_pass(store: Store) -> dict[str, Any] | None:

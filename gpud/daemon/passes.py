@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from structlog.typing import FilteringBoundLogger
 
+from gpud.config.layout_choice import choice_file, desired_in, due_now, tend_choice
 from gpud.core import summary
-from gpud.core.clock import steady_now
+from gpud.core.clock import seconds_of, steady_now
 from gpud.core.context import Desired
 from gpud.core.loop import Reconciler
 from gpud.core.plan import Plan
@@ -21,11 +22,13 @@ from gpud.core.store import Store
 from gpud.daemon import control
 from gpud.daemon.metrics import Metrics, Reading
 from gpud.daemon.source import Choice, Source
+from gpud.daemon.windows import WindowGate
 from gpud.host.errors import HostError
 from gpud.registry import REGISTRY
 from gpud.review.applying import note_orphans
 
 _LOOK_AGAIN = 10.0
+_READ_THE_CLOCK = 60.0
 _Event = tuple[str, str, dict[str, Any]]
 """Its level, name and fields."""
 
@@ -68,7 +71,12 @@ class Passes:
             self._recent.forget()
         with self._open_store() as store, store.lock(wait_unless_stopping):
             began = time.monotonic()
-            ours = {*self.source.watched, store.kept_config, control.pause_file(store)}
+            ours = {
+                *self.source.watched,
+                store.kept_config,
+                control.pause_file(store),
+                choice_file(store),
+            }
             if pause := control.current_pause(store):
                 control.announce(store, self.source.file, "paused")
                 state = f"paused by {pause.user}" + (f": {pause.reason}" if pause.reason else "")
@@ -80,7 +88,7 @@ class Passes:
                 choice = self.source.choose(store, reloaded=reloaded)
                 control.announce(store, self.source.file, choice.policy.mode)
                 plan, result = self._reconcile(store, choice, stopping)
-                sleep = _until_next_pass(store, choice, plan)
+                sleep = _until_next_pass(store, choice, plan, result)
                 revision = choice.revision
                 if choice.cluster and revision != self._orphans_noted:
                     note_orphans(store, revision, plan)
@@ -91,7 +99,7 @@ class Passes:
             notices = self._publish(store, choice, result, began)
             result["warnings"] += notices
             control.report_pass(store, "daemon", revision, result)
-        state = _state(plan)
+        state = _state(plan, result)
         self._say_once(state, [*plan.warnings, *notices], _findings(plan))
         watched = {path for resource in plan.resources for path in resource.watches}
         return Passed(state, sleep, frozenset(ours | watched | self.source.watched))
@@ -107,18 +115,28 @@ class Passes:
             fix = "see `gpud validate`, then run `gpud apply`"
             plan = self._stalled(Blocker(str(choice.notice), fix))
             return plan, summary.of_plan(plan, diffs=False)
-        desired = choice.cluster.desired(self.source.node)
+        # It only tidies, and a damaged choice does not matter to a node without layouts.
+        with suppress(HostError):
+            tend_choice(store)
+        due = due_now(store, choice.cluster, self.source.node)
+        desired = desired_in(due, choice.cluster, self.source.node)
         desired = replace(desired, warnings=(*filter(None, [choice.notice]), *desired.warnings))
         reconciler = Reconciler(
             store, REGISTRY, desired, choice.policy.allow, trigger="daemon", recent=self._recent
         )
+        told: dict[str, Any] = {"layout": due and due.as_json(), "window": None}
         if choice.policy.mode == "report":
             plan = reconciler.plan()
-            return plan, summary.of_plan(plan, diffs=False)
-        outcome = reconciler.apply(
-            self._log, should_stop=lambda: stopping() or bool(control.current_pause(store))
+            return plan, {**summary.of_plan(plan, diffs=False), **told}
+        run = reconciler.new_run("daemon")
+        if due and store.history.last_layout() not in ("", due.name):
+            store.history.add_event(run, "switch", f"the layout {due.name} came due")
+        gate = WindowGate(store, choice.policy.windows, desired.edition)
+        outcome = gate.limiting(reconciler).apply(
+            self._log, should_stop=lambda: stopping() or bool(control.current_pause(store)), run=run
         )
-        return outcome.remaining, summary.of_outcome(outcome, diffs=False)
+        told["window"] = gate.end_pass(reconciler, outcome.remaining)
+        return outcome.remaining, {**summary.of_outcome(outcome, diffs=False), **told}
 
     def _publish(
         self, store: Store, choice: Choice | None, result: dict[str, Any] | None, began: float
@@ -156,19 +174,26 @@ def _findings(plan: Plan) -> Iterator[_Event]:
         yield "info", "orphan", orphan
 
 
-def _until_next_pass(store: Store, choice: Choice, plan: Plan) -> float:
+def _until_next_pass(store: Store, choice: Choice, plan: Plan, result: dict[str, Any]) -> float:
     now = steady_now(store)
     moments = [each.until for each in store.load_ledger().backoff.values()]
     waits = [choice.policy.interval, *(moment - now for moment in moments if moment > now)]
     if choice.wait:
         waits.append(choice.wait)
+    for timed in filter(None, (result.get("layout"), result.get("window"))):
+        if timed["until"]:
+            # The stamp has whole seconds, and someone may set the clock meanwhile.
+            left = seconds_of(timed["until"]) + 1 - store.host.now()
+            waits.append(min(max(left, 0), _READ_THE_CLOCK))
     if any(why.waiting or why.awaited for _, why in plan.blocked):
         waits.append(_LOOK_AGAIN)
     return min(waits)
 
 
-def _state(plan: Plan) -> str:
+def _state(plan: Plan, result: dict[str, Any]) -> str:
     if plan.converged:
         return f"in sync ({sum(each.declared for each in plan.resources)} resources)"
     names = [each.resource for each in plan.resources if not each.in_sync]
-    return f"not in sync: {', '.join(names[:5])}" + (", ..." if len(names) > 5 else "")
+    state = f"not in sync: {', '.join(names[:5])}" + (", ..." if len(names) > 5 else "")
+    window = result.get("window")
+    return f"{state}; waiting for a window" if window and window["waiting"] else state

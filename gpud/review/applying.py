@@ -6,10 +6,12 @@ import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import count
 from typing import TYPE_CHECKING, Literal
 
 from gpud.config.cluster import Cluster
+from gpud.config.layout_choice import due_now, set_choice
 from gpud.core import facts
 from gpud.core.addresses import kind_of
 from gpud.core.edits import Edit, diff_of, hidden_in
@@ -71,16 +73,19 @@ class Apply:
         self._should_stop = should_stop
         self._on_pass = on_pass
         self._abandoned = abandoned
-        by = "rollback" if request.back_to else "apply"
-        self._run = Run(by, self._store.host.operator(), request.cluster.revision, why)
+        self._why = why
         self._held = ExitStack()
         self._attempts = False
+
+    @cached_property
+    def _run(self) -> Run:
+        return self._request.reconciler.new_run(self._request.command, self._why)
 
     def run(
         self, approve: Callable[[Proposal], None], on_wait: Callable[[], None], *, wait: bool = True
     ) -> Applied:
         """`approve` sees the effect as it is under the lock, and may raise `StaleError`."""
-        store, reconciler = self._store, self._request.reconciler
+        store = self._store
 
         def begin(plan: Plan) -> None:
             self._proposal = propose(self._request, plan)
@@ -90,10 +95,12 @@ class Apply:
                 store.history.add_event(self._run, "refused", f"the plan was stale: {stale}")
                 raise
             self._begin()
+            self._choose()
 
         with self._held:
             with store.lock(on_wait):
-                outcome = reconciler.apply(
+                # Only now is it settled which layout is due.
+                outcome = self._request.reconciler.apply(
                     self._log,
                     on_plan=begin,
                     should_stop=self._should_stop,
@@ -128,6 +135,12 @@ class Apply:
             with revisions.delivering():
                 deliver(self._store, delivery)
 
+    def _choose(self) -> None:
+        """Before any step, so that the daemon goes on with it whatever becomes of this command."""
+        if switch := self._request.switch:
+            set_choice(self._store, switch.choice(self._store.host))
+            self._store.history.add_event(self._run, "switch", f"switched {switch}")
+
     def _set_aside(self) -> dict[str, str]:
         """The revision being applied is among them until it is in force."""
         run, reasons = self._run, {}
@@ -154,6 +167,10 @@ class Apply:
                     return Applied(self._proposal, outcome, "superseded")
                 if self._should_stop():
                     return self._end(outcome)
+                if warning := self._if_overtaken():
+                    left = outcome.remaining
+                    left = replace(left, warnings=(*left.warnings, warning))
+                    return self._end(replace(outcome, remaining=left))
                 outcome = self._request.reconciler.apply(
                     self._log,
                     should_stop=self._should_stop,
@@ -166,6 +183,14 @@ class Apply:
                 if gives_up or not _goes_on(outcome):
                     return self._end(outcome)
         raise AssertionError("count() has no end")
+
+    def _if_overtaken(self) -> str | None:
+        """No one has approved the other layout's steps, and this one's are no longer wanted."""
+        request = self._request
+        due = due_now(self._store, request.cluster, request.node)
+        if due is None or due.name == self._run.layout:
+            return None
+        return f"the layout {due.name} is now due instead; the daemon or `gpud apply` goes on"
 
     def _before_reboot(self) -> None:
         """What runs after the boot must go by the file that asked for it."""

@@ -94,7 +94,8 @@ def _name(entry: Entry) -> str:
 def _are_alike(was: Sequence[_Table], now: Sequence[_Table]) -> bool:
     """By what they mean, so that another spelling of a value is no difference."""
     old, new = (
-        [(vars(each.entry), each.entry.model_fields_set) for each in side] for side in (was, now)
+        [(vars(each.entry), each.entry.model_fields_set, each.keys.get("layout")) for each in side]
+        for side in (was, now)
     )
     return (
         len(old) == len(new)

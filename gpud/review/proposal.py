@@ -7,6 +7,7 @@ from functools import cached_property
 
 from gpud.config import cluster
 from gpud.config.cluster import Cluster
+from gpud.config.layout_choice import Choice, Due, desired_in, due_now, due_with
 from gpud.config.policy import Policy
 from gpud.config.problems import ConfigError
 from gpud.core import facts
@@ -16,13 +17,37 @@ from gpud.core.edits import Edit
 from gpud.core.loop import Reconciler
 from gpud.core.plan import Plan
 from gpud.core.revisions import Revision, revision_of
+from gpud.core.spec import spelt_duration
 from gpud.core.steps import ResourcePlan
 from gpud.core.store import Store
+from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.registry import REGISTRY
 from gpud.review.delivery import Delivery, plan_delivery
 
 UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Switch:
+    layout: str | None
+    """None goes back to the schedule or the default."""
+    length: float | None = None
+    reason: str = ""
+
+    def choice(self, host: Host) -> Choice | None:
+        if self.layout is None:
+            return None
+        now = host.now()
+        until = None if self.length is None else now + self.length
+        return Choice(self.layout, host.operator(), self.reason, now, until)
+
+    def __str__(self) -> str:
+        if self.layout is None:
+            return "back to the schedule or the default"
+        if self.length is None:
+            return f"to {self.layout}, until `gpud switch --auto`"
+        return f"to {self.layout}, for {spelt_duration(self.length)}"
 
 
 @dataclass(frozen=True)
@@ -38,10 +63,25 @@ class Request:
     """Set for a rollback."""
     delivers: bool = False
     """The file came from `gpud fleet`, and is to be put in its place on this node."""
+    switch: Switch | None = None
+
+    @property
+    def command(self) -> str:
+        if self.switch:
+            return "switch"
+        return "rollback" if self.back_to else "apply"
+
+    @cached_property
+    def due(self) -> Due | None:
+        """As it was when first asked, so that one apply goes by one layout."""
+        host = self.store.host
+        if self.switch:
+            return due_with(self.switch.choice(host), self.cluster, self.node, host.now())
+        return due_now(self.store, self.cluster, self.node)
 
     @cached_property
     def reconciler(self) -> Reconciler:
-        desired = self.cluster.desired(self.node)
+        desired = desired_in(self.due, self.cluster, self.node)
         if (actual := short_name(self.store.host.hostname())) != self.node:
             caution = f"this machine is {actual}, and is compared with the entries for {self.node}"
             desired = replace(desired, warnings=(*desired.warnings, caution))
@@ -74,7 +114,8 @@ class Proposal:
 
     @property
     def needs_approval(self) -> bool:
-        return bool(self.plan.steps or self.plan.awaited or self.changes_the_file)
+        changes = self.changes_the_file or self.request.switch
+        return bool(self.plan.steps or self.plan.awaited or changes)
 
     @cached_property
     def facts(self) -> dict[str, str]:
@@ -93,6 +134,8 @@ class Proposal:
                 request.cluster.revision
             ),
             **(self.delivery.facts(key) if self.delivery else {}),
+            "the layout": request.due and request.due.name,
+            "the switch": request.switch and str(request.switch),
             "the list of consents": ",".join(sorted(request.allow)),
             "the selection": " ".join(sorted(chosen)),
             "what the daemon would do": unattended and facts.digest(unattended, key),
@@ -158,10 +201,17 @@ def parsed(source: bytes | None, offered: Cluster, node: str) -> Cluster | None:
 
 def _unattended(request: Request, plan: Plan) -> tuple[ResourcePlan, ...]:
     policy = request.policy
-    left = {each.resource for each in plan.resources if _is_left_blocked(each)}
-    if policy.mode != "enforce" or policy.allow <= request.allow or not left:
+    if policy.mode != "enforce" or policy.allow <= request.allow:
         return ()
-    theirs = replace(request.reconciler, allow=policy.allow, rollback=None).plan()
+    return unblocked_by(replace(request.reconciler, allow=policy.allow, rollback=None), plan)
+
+
+def unblocked_by(consenting: Reconciler, plan: Plan) -> tuple[ResourcePlan, ...]:
+    """What the plan leaves blocked, and would go on with those consents."""
+    left = {each.resource for each in plan.resources if _is_left_blocked(each)}
+    if not left:
+        return ()
+    theirs = consenting.plan()
     ours = {step.id for step in plan.steps}
     return tuple(
         each

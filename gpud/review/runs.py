@@ -26,7 +26,7 @@ class PastRun:
     steps: list[Event] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
     what: str = ""
-    """As `Run.by`, but a pass of the daemon is a "new-revision" or a "repair"."""
+    """As `Run.by`, but a pass of the daemon is a "new-revision", "switch" or "repair"."""
 
     @property
     def lines(self) -> list[Event]:
@@ -94,12 +94,17 @@ def _what(run: PastRun, before: PastRun | None) -> str:
         return str(first["by"])
     if run.event("revision"):
         return "new-revision"
+    if run.event("switch"):
+        return "switch"
     is_new = before is None or before.lines[0]["revision"] != first["revision"]
     if before and is_new and before.event("interrupted"):
         # It takes back what an apply did of a file that never came into force.
         return "repair"
     if first.get("run"):
         is_new = any(step.get("outstanding") for step in run.steps)
+    if is_new and before and before.what == "switch":
+        # It had to wait, as for a job.
+        return "switch"
     return "new-revision" if is_new else "repair"
 
 

@@ -12,6 +12,7 @@ from gpud.cli.exits import UsageError
 from gpud.cli.invocation import DEFAULT_CONFIG, Invocation
 from gpud.config import cluster
 from gpud.config.disk import read_source
+from gpud.config.layout_choice import desired_now
 from gpud.core.context import Desired
 from gpud.core.revisions import revision_of
 from gpud.core.store import SYSTEM_FOLDER, Store
@@ -37,7 +38,7 @@ def install(call: Invocation) -> int:
             raise HostError(
                 "no file is in force, so the daemon was not started", "run `gpud apply`"
             )
-        desired = loaded.desired(call.node)
+        desired = desired_now(store, loaded, call.node)
         command = [*_program(call), *_options(call)]
         if not call.board:
             require_private(call.local, os.path.abspath(call.config), os.geteuid(), os.getegid())

@@ -13,6 +13,7 @@ from gpud.cli.fleet.text import status_lines
 from gpud.cli.invocation import Invocation
 from gpud.config import cluster
 from gpud.config.cluster import Cluster
+from gpud.config.layout_choice import desired_in, due_now
 from gpud.config.problems import ConfigError
 from gpud.core import summary
 from gpud.core.loop import Reconciler
@@ -120,8 +121,9 @@ def _file(store: Store, call: Invocation) -> dict[str, Any] | None:
         raise
     if kept is None:
         return None
-    plan = Reconciler(store, REGISTRY, kept.desired(call.node)).plan()
-    return _comparison(kept.revision, summary.of_plan(plan))
+    due = due_now(store, kept, call.node)
+    plan = Reconciler(store, REGISTRY, desired_in(due, kept, call.node)).plan()
+    return _comparison(kept.revision, {**summary.of_plan(plan), "layout": due and due.as_json()})
 
 
 def _kept(store: Store, call: Invocation) -> Cluster | None:
@@ -131,4 +133,5 @@ def _kept(store: Store, call: Invocation) -> Cluster | None:
 
 
 def _comparison(revision: str, result: dict[str, Any]) -> dict[str, Any]:
-    return {"revision": revision, "converged": result["converged"], **control.unsynced(result)}
+    told = {"revision": revision, "converged": result["converged"], "layout": result.get("layout")}
+    return {**told, **control.unsynced(result)}

@@ -67,6 +67,7 @@ class MigEntry(Entry):
     """The whole MIG geometry of some GPUs."""
 
     section = "mig"
+    by_layout = True
 
     gpus: Gpus
     model: Annotated[str, Field(pattern="[0-9A-Za-z]")] | None = Field(
