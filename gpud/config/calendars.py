@@ -8,6 +8,7 @@ from bisect import bisect_right
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta, tzinfo
+from functools import lru_cache
 from typing import NamedTuple
 
 from gpud.core.spec import shown
@@ -15,8 +16,8 @@ from gpud.core.spec import shown
 _LONGEST = 200
 _EARLIEST = datetime(1970, 1, 3)
 _SECOND = timedelta(seconds=1)
-# No zone's clock is further than this from UTC.
-_MOST_OFFSET = 86400
+# The library, like systemd, knows no time from the year 2200 on.
+_EVERY_SECOND = range(231 * 366 * 86400)
 _MOST_COMPARED = 60
 
 
@@ -41,7 +42,7 @@ class Calendar:
             raise ValueError(f"{shown(value)} is no calendar expression; {cure}")
         words = value.split()
         zone = _zone(words[-1]) if len(words) > 1 else None
-        calendar = cls(" ".join(words[:-1] if zone else words), zone)
+        calendar = cls(" ".join(words[:-1] if zone else words).title(), zone)
         try:
             first = calendar.first_after(_EARLIEST)
         except (OnCalendarError, ValueError) as error:
@@ -57,9 +58,7 @@ class Calendar:
         return f"{self.expression} {self.zone}" if self.zone else self.expression
 
     def first_after(self, written: datetime) -> datetime | None:
-        from oncalendar import BaseIterator
-
-        return next(BaseIterator(self.expression, written), None)
+        return _first_after(self.expression, written)
 
     def around(self, now: float) -> tuple[Occurrence | None, Occurrence | None]:
         """The last one up to `now`, and the first one after it."""
@@ -75,7 +74,7 @@ class Calendar:
             return found.time if found else math.inf
 
         # The library looks only ahead.
-        edge = bisect_right(range(int(now) + _MOST_OFFSET), now, key=time_following)
+        edge = bisect_right(_EVERY_SECOND, now, key=time_following)
         return following(edge - 1) if edge else None, following(edge)
 
     def meeting(self, other: Calendar, since: datetime) -> datetime | None:
@@ -96,6 +95,14 @@ class Calendar:
             if datetime.fromtimestamp(seconds, self.zone).replace(tzinfo=None) == written:
                 return seconds
             written = written.replace(second=0) + 60 * _SECOND
+
+
+@lru_cache(maxsize=4096)
+def _first_after(expression: str, written: datetime) -> datetime | None:
+    """Each pass of the daemon asks the same, until the next time has come."""
+    from oncalendar import BaseIterator
+
+    return next(BaseIterator(expression, written), None)
 
 
 def _zone(name: str) -> tzinfo | None:

@@ -384,6 +384,27 @@ BUGS = [
         "test_driver.py",
     ),
     Bug(
+        "a window never closes",
+        "daemon/windows.py",
+        "return window_at(self._windows, self._store.host.now())[0]",
+        "return True",
+        "test_layouts.py",
+    ),
+    Bug(
+        "a time that summer time skips comes an hour late",
+        "config/calendars.py",
+        "if datetime.fromtimestamp(seconds, self.zone).replace(tzinfo=None) == written:",
+        "if True:",
+        "test_layouts.py",
+    ),
+    Bug(
+        "a choice by hand gives way to the schedule",
+        "config/layout_choice.py",
+        "return due_with(current_choice(store), cluster",
+        "return due_with(None, cluster",
+        "test_layouts.py",
+    ),
+    Bug(
         "what a power cut left of a transaction is not finished",
         "system/packages/solving.py",
         "finishing = self._finishing(request)",

@@ -1,0 +1,108 @@
+"""The daemon under a schedule, and under a choice made by hand."""
+
+import pytest
+
+from gpud.config.layout_choice import choice_file
+from gpud.review.runs import runs_of
+from tests.layouts.support import DAY, ENTRIES, NIGHT, SCHEDULE, Server
+from tests.support.node import mig
+from tests.support.scenes import allocate
+from tests.work.nodes import holding, join_slurm, laid_out
+
+
+def test_the_daemon_wakes_for_a_switch_however_long_its_interval():
+    server = Server('[policy]\ninterval = "7d"\n' + SCHEDULE + ENTRIES)
+    assert (server.at("12:00"), server.passed.sleep) == (DAY, 60)
+    assert (server.at("19:59:50"), server.passed.sleep) == (DAY, pytest.approx(11))
+    assert server.at("20:00:01") == NIGHT
+
+
+def test_a_switch_that_was_missed_is_not_made_up_for():
+    server = Server()
+    server.node.forget_changes()
+    assert server.at("2027-01-06 09:00") == DAY
+    assert server.node.changes() == []
+
+
+def test_a_switch_waits_for_work_and_status_and_history_say_so():
+    server = Server()
+    server.at("12:00")
+    job = server.node.run_job(4)
+    assert server.at("20:00") == DAY
+    assert "night, by the schedule, until 2027-01-05 08:00" in server.status
+    assert "not yet reached on mig[0]" in server.status
+    assert f"pid {job.pid}, alice" in server.status
+    server.node.state.processes.remove(job)
+    assert server.at("21:00") == NIGHT
+    assert "not yet" not in server.status
+    server.node.set_layout("")
+    server.at("22:00")
+    told = [run.what for run in runs_of(server.store.history.events())]
+    assert told == ["apply", "switch", "switch", "repair"]
+
+
+def test_what_two_layouts_share_goes_on_running():
+    entries = ENTRIES.replace('["7g"]', '["3g", "1g", "1g"]')
+    server = Server(SCHEDULE + entries)
+    job = server.node.run_job(0)
+    server.node.forget_changes()
+    assert server.at("20:00").startswith("3g.71gb@0 1g")
+    assert len(server.node.changes("destroy-instance")) == 1
+    assert job in server.node.state.processes
+
+
+def test_a_choice_outlasts_a_reboot_and_the_schedule_until_auto():
+    server = Server()
+    server.switch("night")
+    server.reboot()
+    assert server.node.layout() == server.at("2027-01-05 09:00") == NIGHT
+    assert "night, chosen by root, until `gpud switch --auto`" in server.status
+    server.switch(None)
+    assert server.node.layout() == server.at("2027-01-05 10:00") == DAY
+
+
+@pytest.mark.parametrize("clock", ["09:00", "16:00"])
+def test_setting_the_clock_does_not_change_how_long_a_choice_lasts(clock):
+    server = Server()
+    server.switch("night", 3600)
+    server.set_clock(clock)
+    assert server.at(clock.replace(":00", ":59")) == NIGHT
+    server.node.host.sleep(120)
+    server.run_pass()
+    assert server.node.layout() == DAY
+    server.reboot()
+    server.set_clock("12:30")
+    assert server.at("12:31") == DAY
+
+
+@pytest.mark.parametrize("text", ["", "[]", '{"format": 1, "layout": 3}', '{"format": 2}'])
+def test_a_damaged_choice_is_not_taken_for_none(text):
+    server = Server()
+    server.switch("night")
+    server.machine.put_file(choice_file(server.store), text)
+    assert server.at("13:00") == NIGHT
+    assert "choose again with `gpud switch LAYOUT`" in server.status
+    server.switch(None)
+    assert server.at("14:00") == DAY
+
+
+def test_a_choice_of_a_layout_that_has_left_the_file_gives_way_with_a_warning():
+    server = Server(SCHEDULE + ENTRIES + mig(None, extra='layout = "whole"'))
+    server.switch("whole")
+    server.edit(SCHEDULE + ENTRIES)
+    server.command()
+    assert server.at("13:00") == DAY
+    assert "root chose the layout whole, which the file no longer has" in server.status
+
+
+def test_an_apply_that_waits_for_a_drain_leaves_off_when_another_layout_comes_due():
+    node = laid_out(DAY)
+    slurm = join_slurm(node, "gpu:3")
+    server = Server(node=node)
+    job = allocate(node.machine, holding(node, 0))
+    server.edit(SCHEDULE + ENTRIES.replace('["3g", "3g"]', '["4g", "3g"]'))
+    server.set_clock("19:59:55")
+    applied = server.command(["drain"], wait=True)
+    assert "the layout night is now due instead" in " ".join(applied.outcome.warnings)
+    assert (applied.end, node.layout(), slurm.jobs) == ("finished", DAY, [job])
+    assert b"4g" in server.store.revisions.in_force()
