@@ -90,6 +90,8 @@ def _handler(command: str) -> Callable[[Invocation], int]:  # noqa: C901
             from gpud.cli.commands.reconcile import restore as handler
         case "show gpus":
             from gpud.cli.show.gpus import show as handler
+        case "show device":
+            from gpud.cli.show.device import show as handler
         case "show storage":
             from gpud.cli.show.storage import show as handler
         case "show envs":

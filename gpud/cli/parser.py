@@ -156,6 +156,8 @@ def _add_looking(commands: Commands) -> None:
     gpus.add_argument(
         "--gpus", default="all", help="only these: indexes, ranges, UUIDs or PCI addresses"
     )
+    device = show.add("device", "the UUID of a named slice, as for CUDA_VISIBLE_DEVICES")
+    device.add_argument("name", metavar="NAME", help="its `name` in [[mig]]")
     show.add("storage", "iSCSI LUNs, network mounts and the cache")
     show.add("envs", "each conda env's state and builds, and how to activate it")
     show.add("gres", "the lines for Slurm's slurm.conf and gres.conf")

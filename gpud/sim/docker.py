@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from gpud.host.base import Completed
@@ -17,6 +18,7 @@ from gpud.sim.workloads import SimContainer
 
 CDI_REFRESH = "nvidia-cdi-refresh.service"
 CDI_SPEC = "/var/run/cdi/nvidia.yaml"
+_RUNTIME_SPECS = "/var/run/cdi/"
 DOCKER = "/usr/bin/docker"
 DAEMON_JSON = "/etc/docker/daemon.json"
 UNIT, SOCKET = "docker.service", "docker.socket"
@@ -96,10 +98,12 @@ def run_attached(machine: Machine, unit: str, arguments: Sequence[str]) -> None:
 
 
 def start(machine: Machine, container: SimContainer) -> bool:
-    offered = _offered(machine.state)
+    by_others = _from_other_specs(machine.state)
+    offered = {**_offered(machine.state), **by_others}
     in_spec = machine.text(CDI_SPEC) or ""
     for name in container.devices:
-        if name not in offered or (container.how == "cdi" and f'name: "{name}"' not in in_spec):
+        unlisted = container.how == "cdi" and f'name: "{name}"' not in in_spec
+        if name not in offered or (unlisted and name not in by_others):
             return False
     given = [device for name in container.devices for device in offered[name]]
     container.pid = machine.spawn("sleep").pid
@@ -112,6 +116,23 @@ def start(machine: Machine, container: SimContainer) -> bool:
     }
     adopt(container, machine.state.processes[-1])
     return True
+
+
+def _from_other_specs(state: NodeState) -> dict[str, list[tuple[int, list[str]]]]:
+    """By qualified name. A container gets the nodes that are listed, whatever they have come to
+    mean, and fails to start if one is missing."""
+    serials = {nodes[-1]: serial for serial, nodes in _offered(state)["all"]}
+    found = {}
+    for path, file in state.files.items():
+        if path.startswith(_RUNTIME_SPECS) and path.endswith(".json"):
+            with suppress(ValueError):
+                spec = json.loads(file.content or "")
+                for device in spec["devices"]:
+                    nodes = [each["path"] for each in device["containerEdits"]["deviceNodes"]]
+                    if all(node in state.files for node in nodes[1:]):
+                        given = serials.get(nodes[-1], 0), nodes
+                        found[f"{spec['kind']}={device['name']}"] = [given]
+    return found
 
 
 def adopt(container: SimContainer, process: SimProcess) -> None:
@@ -149,7 +170,8 @@ def end_containers(state: NodeState) -> None:
 
 def stop_all(state: NodeState) -> None:
     end_containers(state)
-    state.files.pop(CDI_SPEC, None)
+    for path in [each for each in state.files if each.startswith(_RUNTIME_SPECS)]:
+        del state.files[path]
 
 
 def reapply_device_rules(state: NodeState) -> None:
@@ -185,8 +207,27 @@ def _offered(state: NodeState) -> dict[str, list[tuple[int, list[str]]]]:
     return offered
 
 
+def _generated(machine: Machine) -> dict[str, Any]:
+    """As a recent toolkit writes it, with a key that older engines refuse."""
+    library = f"/usr/lib/x86_64-linux-gnu/libcuda.so.{machine.state.driver}"
+    hook = ["nvidia-cdi-hook", "update-ldcache", "--folder", "/usr/lib/x86_64-linux-gnu"]
+    edits = {
+        "env": ["NVIDIA_VISIBLE_DEVICES=void"],
+        "deviceNodes": [{"path": "/dev/nvidiactl"}],
+        "hooks": [{"hookName": "createContainer", "path": f"/usr/bin/{hook[0]}", "args": hook}],
+        "mounts": [{"hostPath": library, "containerPath": library, "options": ["ro", "bind"]}],
+        "additionalGids": [44],
+    }
+    devices = [{"name": name, "containerEdits": {}} for name in _offered(machine.state)]
+    kind = "nvidia.com/gpu"
+    return {"cdiVersion": "0.7.0", "kind": kind, "devices": devices, "containerEdits": edits}
+
+
 def nvidia_ctk(machine: Machine, args: Sequence[str]) -> Completed:
     match args:
+        case ["cdi", "generate", "--format=json"]:
+            said = 'level=info msg="Generated CDI spec with version 0.7.0"\n'
+            return Completed(0, json.dumps(_generated(machine)), said)
         case ["cdi", "generate", output, *_]:
             path = output.removeprefix("--output=")
             try:
@@ -215,13 +256,23 @@ def docker(machine: Machine, args: Sequence[str]) -> Completed:
             return Completed(0, "".join(f"{each}\n" for each in by_id))
         case ["container", "inspect", *ids]:
             return Completed(0, json.dumps([_inspect(by_id[each]) for each in ids]))
-        case ["restart", which]:
+        case ["stop", which]:
+            machine.mutate(f"stop-container {by_id[which].name}", _stop, state, by_id[which])
+            return Completed(0, f"{which}\n")
+        case ["restart" | "start" as verb, which]:
             container = by_id[which]
-            machine.mutate(f"restart-container {container.name}", _restart, machine, container)
+            if verb == "restart" or not container.pid:
+                machine.mutate(f"{verb}-container {container.name}", _restart, machine, container)
             if container.pid:
                 return Completed(0, f"{which}\n")
             return Completed(1, stderr="Cannot restart container: device error: unknown device\n")
     return Completed(1, stderr=f"docker: '{args[-1]}' is not a docker command.\n")
+
+
+def _stop(state: NodeState, container: SimContainer) -> None:
+    stop(state, container)
+    if container.auto_remove:
+        state.containers.remove(container)
 
 
 def _restart(machine: Machine, container: SimContainer) -> None:
@@ -234,7 +285,7 @@ def _inspect(container: SimContainer) -> dict[str, Any]:
     by_environment = container.how == "environment"
     request = {"Driver": "", "Count": 0, "DeviceIDs": container.devices, "Capabilities": [["gpu"]]}
     if container.how == "cdi":
-        names = [f"nvidia.com/gpu={name}" for name in container.devices]
+        names = [name if "=" in name else f"nvidia.com/gpu={name}" for name in container.devices]
         request = {"Driver": "cdi", "Count": 0, "DeviceIDs": names, "Capabilities": None}
     visible = ",".join(container.devices) if by_environment else "all"
     return {

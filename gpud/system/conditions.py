@@ -100,6 +100,14 @@ class CdiFresh(Condition):
     decided_by = "cdi"
 
 
+class NamesTrue(Condition):
+    """Each name that has lost its slice has been withdrawn."""
+
+
+class SlicesPublished(Condition):
+    decided_by = "mig"
+
+
 class FabricUp(Condition):
     decided_by = "fabricmanager"
 

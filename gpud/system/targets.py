@@ -71,6 +71,40 @@ class MigInstance(OnGpu):
         return held.instance_id in (None, self.instance.id) and same_compute
 
 
+@dataclass(frozen=True)
+class OnName(OnGpu):
+    """A slice's name changes its meaning, which disturbs nothing that runs on the GPU."""
+
+    harmful = False
+
+    name: str
+
+
+class LostName(OnName):
+    """It no longer means a device of this GPU."""
+
+
+class NewName(OnName):
+    """From now on, it means a device of this GPU."""
+
+
+@dataclass(frozen=True)
+class Handover(NewName):
+    """The device is there already, so whoever has it would share it with the name's owner."""
+
+    harmful = True
+
+    place: str
+    device: DeviceId = field(compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.place} of GPU {self.card.number}, which becomes {self.name}"
+
+    def takes(self, held: Target) -> bool:
+        """Work that is on it holds the name up instead, and is never ended for it."""
+        return False
+
+
 class GpuMode(OnGpu):
     """MIG is turned on or off."""
 

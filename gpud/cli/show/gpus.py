@@ -23,6 +23,7 @@ from gpud.kinds.gpu.mig.picture import draw_card
 from gpud.system.containers.bindings import bindings
 from gpud.system.containers.engines import Containers, read_containers
 from gpud.system.gpu.probe import Card, User, read_cards
+from gpud.system.gpu.slices import cdi_name
 from gpud.system.gpu.spec import ALL, GpuEntry, parse_gpus
 from gpud.system.slurm.jobs import Slurm, read_slurm
 from gpud.system.targets import GpuPart
@@ -134,8 +135,11 @@ def _describe(card: Card) -> dict[str, Any]:
 def _device(card: Card, instance: Instance, compute: Compute) -> dict[str, Any]:
     ids = instance.id, compute.id
     device = next((d for d in card.gpu.devices if (d.instance_id, d.compute_id) == ids), None)
+    name = card.name_of(ids)
     return {
         "name": device_name(instance.profile, compute.profile.slices),
+        "slice": name or None,
+        "cdi": cdi_name(name) if name else None,
         "compute_id": compute.id,
         "uuid": device and device.uuid,
         "docker_gpus": device and _docker_gpus(f"{card.number}:{device.number}"),
@@ -184,5 +188,7 @@ def _lines(card: Card, ignored: str | None) -> Iterator[Line | str]:
 
 def _device_lines(name: str, device: dict[str, Any]) -> Iterator[Line | str]:
     yield f"  {name:<13}  {device['uuid']}  --gpus {device['docker_gpus']}"
+    if device.get("slice"):
+        yield f"    named {device['slice']}: --device {device['cdi']}"
     for user in device["users"]:
         yield (Span(f"    used by {user['label']}", "attention"),)

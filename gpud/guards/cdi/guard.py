@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 from gpud.core.context import Context
 from gpud.core.guards import Answer, Cost, Judge
@@ -15,10 +14,11 @@ from gpud.host.base import Host
 from gpud.system.commands import Command
 from gpud.system.conditions import CdiFresh, DeviceNodesMade, GpusChanged
 from gpud.system.containers.cdi import REFRESH_UNIT, REFRESHED_SPEC, Spec, read_specs
+from gpud.system.containers.slice_spec import withdrawal
 from gpud.system.gpu.impact import impacts_of
 from gpud.system.systemd.actions import Start
 from gpud.system.systemd.probe import read_unit, systemd_runs
-from gpud.system.targets import OnGpu, UnitStart
+from gpud.system.targets import GpuReset, NewLayout, OnGpu, UnitStart
 
 _DEADLINE = 120.0
 
@@ -28,7 +28,17 @@ class PendingRegeneration(Pending):
 
 
 def read(host: Host, context: Context, targets: Sequence[Target]) -> Judge:
-    return partial(_answer, context.read_once(read_specs, host), context)
+    specs = context.read_once(read_specs, host)
+    return lambda plan: _answer(specs, context, plan).also(_before_a_reset(plan))
+
+
+def _before_a_reset(plan: ResourcePlan) -> Answer:
+    """A reset takes the instances, and [[mig]] then makes and names them anew."""
+    if of_type(NewLayout, plan.targets):
+        return Answer()
+    slices = [each for reset in of_type(GpuReset, plan.targets) for each in reset.card.slices]
+    reason = "the reset takes the slices, which are then made and named anew"
+    return Answer(before=(withdrawal("cdi", slices, reason),) if slices else ())
 
 
 def _answer(specs: Sequence[Spec], context: Context, plan: ResourcePlan) -> Answer:

@@ -9,13 +9,13 @@ from gpud.core.addresses import address
 from gpud.core.context import Context
 from gpud.core.guards import Answer, Cost, Judge
 from gpud.core.records import Pending, Stored
-from gpud.core.steps import Blocker, Effect, Expected, ResourcePlan, Step
+from gpud.core.steps import Blocker, Condition, Effect, Expected, ResourcePlan, Step
 from gpud.core.targets import Target, Workload, of_type
-from gpud.guards.containers import reloads
+from gpud.guards.containers import named, reloads
 from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.system.commands import Command
-from gpud.system.conditions import CdiFresh, GpusChanged, LayoutManaged
+from gpud.system.conditions import CdiFresh, GpusChanged, LayoutManaged, SlicesPublished
 from gpud.system.containers.bindings import (
     Binding,
     bindings,
@@ -36,7 +36,15 @@ from gpud.system.containers.engines import (
 from gpud.system.gpu.impact import Impact, impacts_of
 from gpud.system.gpu.pausing import read_pause
 from gpud.system.gpu.probe import Card, name_users
-from gpud.system.targets import ContainerRun, GpuPart, OnGpu, ProcessEnd, SystemdReload
+from gpud.system.targets import (
+    ContainerRun,
+    GpuPart,
+    Handover,
+    NewName,
+    OnGpu,
+    ProcessEnd,
+    SystemdReload,
+)
 
 _UNSEEN = (
     "containers run under an engine that gpud cannot ask: one that is bound to a changed device, "
@@ -64,9 +72,14 @@ def read(host: Host, context: Context, targets: Sequence[Target]) -> Judge:
     exposed = []
     if SystemdReload() in targets:
         exposed = reloads.at_risk(host, context.read_once(read_containers, host))
+    names = named.names_after(found, targets)
+    unharmed = [each for each in found.running if each not in _hit(found, targets)]
     return lambda plan: (
         _ended(plan)
-        .also(_on_devices(found, plan))
+        .also(_on_devices(found, plan, names))
+        .also(_on_names(found, unharmed, context, plan))
+        .also(Answer(warnings=tuple(named.left_without_a_name(unharmed, plan, names))))
+        .also(named.coming_back(context, plan, names))
         .also(_still_to_restart(found, context, plan))
         .also(reloads.answer(exposed, plan))
     )
@@ -99,32 +112,63 @@ def _ended(plan: ResourcePlan) -> Answer:
     return Answer(costs=tuple(costs))
 
 
-def _on_devices(found: Containers, plan: ResourcePlan) -> Answer:
+def _hit(found: Containers, targets: Sequence[Target]) -> list[Container]:
+    impacts = [impact for impact in impacts_of(targets) if impact.takes_away]
+    return [
+        each
+        for each in found.running
+        if any(_loses(each, impact) for impact in impacts)
+        or any(named.is_displaced(each, handover) for handover in of_type(Handover, targets))
+    ]
+
+
+def _on_devices(found: Containers, plan: ResourcePlan, slices_after: set[str]) -> Answer:
     impacts = impacts_of(plan.targets)
     warnings = [text for impact in impacts for text in _renumbered(impact, found)]
     impacts = [impact for impact in impacts if impact.takes_away]
-    if not impacts:
+    losses = [target for target in of_type(OnGpu, plan.targets) if target.harmful]
+    if not impacts and not of_type(Handover, losses):
         return Answer(warnings=tuple(warnings))
-    hit = [each for each in found.running if any(_loses(each, impact) for impact in impacts)]
+    hit = _hit(found, plan.targets)
+    by_place = [each for each in hit if not each.slices]
     if blockers := tuple(_obstacles(plan, hit, impacts, found)):
         return Answer(blockers)
-    stranded = {each: names for each in hit if (names := _vanishing(each, impacts))}
+    stranded = {each: names for each in by_place if (names := _vanishing(each, impacts))}
     warnings += [
         f"{container} will not be restarted, as there will be no {', '.join(names)} to start it "
         "with; it keeps running, and gpud restarts it once there is"
         for container, names in stranded.items()
     ]
-    if found.unseen:
+    if found.unseen and impacts:
         warnings.append(_UNSEEN)
     if not found.engines:
         return Answer(warnings=tuple(warnings))
-    losses = [target for target in of_type(OnGpu, plan.targets) if target.harmful]
-    return Answer(
-        first=(_check(hit, impacts, found),),
-        after=tuple(_restart_step(each, Expected()) for each in hit if each not in stranded),
-        costs=(Cost(losses, schedules=tuple(map(_pending_restart_of, hit))),),
+    cards = {each.card.number: each.card for each in losses}
+    restarts = Answer(
+        first=(_check(hit, tuple(cards.values()), found),),
+        after=tuple(_restart_step(each, Expected()) for each in by_place if each not in stranded),
+        costs=(Cost(losses, schedules=tuple(map(_pending_restart_of, by_place))),),
         warnings=tuple(warnings),
     )
+    return named.stop_and_start([each for each in hit if each.slices], slices_after).also(restarts)
+
+
+def _on_names(
+    found: Containers, unharmed: Sequence[Container], context: Context, plan: ResourcePlan
+) -> Answer:
+    """A name moves from an instance that stays, or from one that someone else has destroyed."""
+    answer = Answer()
+    for new in of_type(NewName, plan.targets):
+        for container in (each for each in found.running if named.is_elsewhere(each, new)):
+            # It lapses if the container is stopped instead.
+            cost = Cost([new], schedules=(_pending_restart_of(container),))
+            answer = answer.also(Answer(costs=(cost,)))
+            if container in unharmed and "containers" in context.allow:
+                answer = answer.also(Answer(after=(_restart_step(container, Expected()),)))
+            elif container in unharmed:
+                warning = f"{container} gets its new slice with a restart: see --allow containers"
+                answer = answer.also(Answer(warnings=(warning,)))
+    return replace(answer, after=tuple({step.id: step for step in answer.after}.values()))
 
 
 def _still_to_restart(found: Containers, context: Context, plan: ResourcePlan) -> Answer:
@@ -137,6 +181,7 @@ def _still_to_restart(found: Containers, context: Context, plan: ResourcePlan) -
         container
         for container in found.running
         if _pending_restart_of(container).id in context.ledger.pending
+        and not container.slices
         and any(Binding(container, impact.card) for impact in growing)
         and not _vanishing(container, growing)
     ]
@@ -163,8 +208,7 @@ class _RequireNoNewcomer:
                 raise HostError(f"{container} has started meanwhile", "apply again")
 
 
-def _check(hit: Sequence[Container], impacts: Sequence[Impact], found: Containers) -> Step:
-    cards = tuple(impact.card for impact in impacts)
+def _check(hit: Sequence[Container], cards: tuple[Card, ...], found: Containers) -> Step:
     known = frozenset(each.id for each in found.running)
     gpus = f"GPU {cards[0].number}" if len(cards) == 1 else "the GPUs"
     names = ", ".join(map(str, hit))
@@ -202,7 +246,8 @@ def _obstacles(
             reason = f"{container} could never start again, as its device cannot be replaced"
             yield Blocker(reason, f"{stop}; gpud never recreates a container")
         elif container.removed_on_exit:
-            reason = f"{container} has --rm, so a restart that failed would delete it"
+            harm = "stopping it" if container.slices else "a restart that failed"
+            reason = f"{container} has --rm, so {harm} would delete it"
             yield Blocker(reason, stop)
 
 
@@ -230,7 +275,7 @@ def _renumbered(impact: Impact, found: Containers) -> Iterator[str]:
     first_lost = min((numbers[each].number for each in impact.lost & {*numbers}), default=None)
     specific = [each for each in bindings(found.every, impact.card) if not each.whole]
     losing = [each.container for each in specific if _loses(each.container, impact)]
-    if stopped := [each.name for each in losing if not each.pid]:
+    if stopped := [each.name for each in losing if not each.pid and not each.slices]:
         yield (
             f"stopped containers may not find the same device of GPU {impact.card.number} when "
             f"they start: {', '.join(stopped)}"
@@ -267,22 +312,40 @@ def _restart_step(container: Container, effect: Effect | Expected) -> Step:
 
 def probe(host: Host, context: Context) -> Containers:
     found = context.read_once(read_containers, host)
-    if not found.running:
-        return found
-    return context.read_once(read_at_work, host, context)
+    if found.running or named.pending_starts(context):
+        found = context.read_once(read_at_work, host, context)
+    return named.with_idle_podman(host, context, found)
 
 
 def follow_up(found: Containers, context: Context) -> Iterator[ResourcePlan]:
     running = {(each.id, each.started): each for each in found.running}
     for resource in sorted(context.ledger.resources_of("container")):
         pending = context.ledger.find(PendingContainerRestart, resource)
+        start = context.ledger.find(named.PendingContainerStart, resource)
         own = ResourcePlan(resource, declared=False)
         if found.error:
             yield replace(own, blockers=(Blocker.from_error(found.error),))
         elif pending and (container := running.get((pending.container, pending.started))):
             yield own.then(_restart(container, pending, found))
+        elif start and (later := _start(start, found)):
+            yield replace(own.then(later), drops=(pending.id,) if pending else ())
         else:
             yield replace(own, drops=context.ledger.pending_ids(resource))
+
+
+def _start(pending: named.PendingContainerStart, found: Containers) -> ResourcePlan | None:
+    """None once it has lapsed."""
+    if pending.engine not in found.engines:
+        return ResourcePlan(pending.resource)
+    stopped = {(each.id, each.started): each for each in found.every if not each.pid}
+    container = stopped.get((pending.container, pending.started))
+    if container is None:
+        return None
+    if missing := dangling(container, found.cards):
+        warning = f"{container} is stopped, and gpud starts it once there is a {missing[0]}"
+        return ResourcePlan(pending.resource, warnings=(warning,))
+    step = named.start_step(pending.resource, _command("start", container))
+    return _once_ready(step, container, pending, found)
 
 
 def _restart(container: Container, pending: Pending, found: Containers) -> ResourcePlan:
@@ -290,27 +353,35 @@ def _restart(container: Container, pending: Pending, found: Containers) -> Resou
         # It would stop, and then fail to start.
         warning = f"{container} has lost its device, and is restarted once there is a {missing[0]}"
         return ResourcePlan(pending.resource, warnings=(warning,))
-    if blocker := _in_the_way(container, found):
-        return ResourcePlan(pending.resource, blockers=(blocker,))
-    command = Command(
-        (*PROGRAMS[container.engine], "restart", container.id),
+    step = _restart_step(container, _command("restart", container))
+    return _once_ready(step, container, pending, found)
+
+
+def _command(verb: str, container: Container) -> Command:
+    return Command(
+        (*PROGRAMS[container.engine], verb, container.id),
         f"see `gpud doctor`, then run `{container.engine} start {container.name}`; its files stay",
         _RESTART_DEADLINE,
     )
-    # On a GPU that is only half changed, its names could mean someone else's device.
-    bound = [card for card in found.cards if Binding(container, card)]
-    step = replace(
-        _restart_step(container, command),
-        needs=(CdiFresh(), *(LayoutManaged(card.uuid) for card in bound)),
-        after=(GpusChanged(),),
-        completes=(pending.id,),
-    )
+
+
+def _once_ready(
+    step: Step, container: Container, pending: Pending, found: Containers
+) -> ResourcePlan:
+    if blocker := _in_the_way(container, found):
+        return ResourcePlan(pending.resource, blockers=(blocker,))
+    needs: list[Condition] = [SlicesPublished()] if container.slices else []
+    if not container.only_slices:
+        # On a GPU that is only half changed, its indexes could mean someone else's device.
+        bound = [card for card in found.cards if Binding(container, card)]
+        needs += [CdiFresh(), *(LayoutManaged(card.uuid) for card in bound)]
+    step = replace(step, needs=tuple(needs), after=(GpusChanged(),), completes=(pending.id,))
     return ResourcePlan(pending.resource, (step,))
 
 
 def _in_the_way(container: Container, found: Containers) -> Blocker | None:
     fix = f"wait for that work to finish, then run `{container.engine} restart {container.name}`"
-    if work := work_of(container, found):
+    if container.pid and (work := work_of(container, found)):
         return Blocker(f"it needs a restart, which would end {name_users(work)}", fix)
     neighbours = [
         user
@@ -318,7 +389,7 @@ def _in_the_way(container: Container, found: Containers) -> Blocker | None:
         for user in card.users
         if (user.instance_id, user.compute_id) in Binding(container, card).named
     ]
-    if neighbours:
+    if neighbours and not container.only_slices:
         names = ",".join(container.asks_for)
         return Blocker(f"{names} now means a device that {name_users(neighbours)} uses", fix)
     return None

@@ -20,7 +20,7 @@ from gpud.system.gpu.pausing import read_pause
 from gpud.system.systemd import actions, steps
 from gpud.system.systemd.entry import UnitEntry
 from gpud.system.systemd.probe import Unit, read_units
-from gpud.system.targets import GpuReset, OnGpu, UnitStart, UnitStop
+from gpud.system.targets import GpuReset, OnGpu, OnName, UnitStart, UnitStop
 
 
 class PendingResume(Pending):
@@ -39,7 +39,7 @@ def read(host: Host, context: Context, targets: Sequence[Target]) -> Judge:
 
 
 def _answer(running: Sequence[Unit], context: Context, plan: ResourcePlan) -> Answer:
-    if not of_type(OnGpu, plan.targets):
+    if all(isinstance(each, OnName) for each in of_type(OnGpu, plan.targets)):
         return Answer()
     resets = bool(of_type(GpuReset, plan.targets))
     paused = [unit for unit in running if resets or unit.name != NVSM]

@@ -6,7 +6,7 @@ from gpud.host.errors import HostError
 from gpud.host.nvml import errors
 from gpud.host.nvml.driver import Driver, Handle, Placed
 from gpud.host.nvml.errors import NvmlError
-from gpud.host.nvml.model import Compute, ComputeProfile, Identity, Instance, Profile
+from gpud.host.nvml.model import Compute, ComputeProfile, Device, Identity, Instance, Profile
 from gpud.host.nvml.survey import read_compute_profiles, read_computes, read_profiles
 
 _CHANGED = "the GPU was changed by something else after it was probed", "apply again"
@@ -64,6 +64,21 @@ def create_compute(
 ) -> None:
     handle, _, _ = _require(driver, _open(driver, target), instance.profile, instance.start)
     driver.create_compute(handle, profile, start)
+
+
+def idle_device(
+    driver: Driver, target: Identity, profile: Profile, start: int, but_for: frozenset[int | None]
+) -> tuple[Instance, Device]:
+    """The one device of that instance, if no process but those pids is on it."""
+    gpu = _open(driver, target)
+    _, instance_id, _ = _require(driver, gpu, profile, start)
+    devices = [each for each in driver.devices(gpu) if each.instance_id == instance_id]
+    if len(devices) != 1:
+        raise HostError(*_CHANGED)
+    for client in driver.clients(gpu):
+        if client.instance_id in (None, instance_id) and client.pid not in but_for:
+            raise HostError(f"pid {client.pid} has begun to use it", "wait for that work to finish")
+    return Instance(instance_id, profile, start, (), ()), devices[0]
 
 
 def destroy(driver: Driver, target: Identity, instance: Instance, only: Compute | None) -> None:

@@ -10,7 +10,7 @@ from typing import TypeVar
 from gpud.host.nvml import errors
 from gpud.host.nvml.driver import Driver, Handle
 from gpud.host.nvml.errors import NvmlError
-from gpud.host.nvml.model import Compute, ComputeProfile, Gpu, Instance, Profile
+from gpud.host.nvml.model import Compute, ComputeProfile, Device, Gpu, Instance, Profile
 
 T = TypeVar("T")
 
@@ -26,6 +26,11 @@ _SUFFIX_BY_ENUM = {
 
 def read_gpus(driver: Driver) -> tuple[Gpu, ...]:
     return tuple(_read_gpu(driver, number) for number in range(driver.count()))
+
+
+def read_devices(driver: Driver, pci: str) -> tuple[Device, ...]:
+    """Unlike the instances, these are listed for any user."""
+    return tuple(driver.devices(driver.gpu_at(pci)))
 
 
 def read_profiles(driver: Driver, gpu: Handle) -> tuple[Profile, ...]:

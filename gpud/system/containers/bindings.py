@@ -10,6 +10,7 @@ from gpud.system.containers.engines import Container, Containers
 from gpud.system.gpu.impact import device_ids
 from gpud.system.gpu.nodes import CAPS_FOLDER, gpu_node
 from gpud.system.gpu.probe import Card, User
+from gpud.system.gpu.slices import cdi_name
 from gpud.system.gpu.spec import ALL
 from gpud.system.targets import DeviceId
 
@@ -27,6 +28,9 @@ def means_whole(name: str, card: Card) -> bool:
 
 
 def device_meant(name: str, card: Card) -> DeviceId | None:
+    for each in card.slices:
+        if name == cdi_name(each.name):
+            return each.ids
     for device in card.gpu.devices:
         spellings = device.uuid, f"MIG-{card.uuid}/{device.instance_id}/{device.compute_id}"
         if device.number == position(name, card) or name.lower() in map(str.lower, spellings):
@@ -83,6 +87,8 @@ class Binding:
     @property
     def devices(self) -> set[DeviceId]:
         """It keeps what it started with, whatever its names have come to mean since."""
+        if self.container.holds and self.container.slices and not self.whole:
+            return self.held
         return self.held or ({*device_ids(self.card)} if self.whole else self.named)
 
     def __bool__(self) -> bool:

@@ -16,12 +16,14 @@ from gpud.host.errors import HostError
 from gpud.system.commands import Command
 from gpud.system.gpu.nodes import CAPS_FOLDER, read_cap_nodes
 from gpud.system.gpu.probe import Card, read_known_cards
+from gpud.system.gpu.slices import cdi_name
 from gpud.system.gpu.spec import ALL
 
 CDI_KIND = "nvidia.com/gpu"
 VISIBLE = "NVIDIA_VISIBLE_DEVICES"
 
 _CDI_NAME = re.compile(rf"{re.escape(CDI_KIND)}=([\w.:-]+)")
+_SLICE_NAME = re.compile(rf"{re.escape(cdi_name(''))}[\w.:-]+")
 _DEVICE_PATH = re.compile(r"/dev/nvidia\d+|/dev/nvidia-caps/nvidia-cap\d+")
 # The socket is named because DOCKER_HOST or a context could point at another machine.
 PROGRAMS = {"docker": ("docker", "--host=unix:///var/run/docker.sock"), "podman": ("podman",)}
@@ -42,7 +44,7 @@ class Container:
     """0 unless it runs."""
     started: str
     asks_for: tuple[str, ...]
-    """Each is "all", an index, `gpu:index`, a UUID or a device's path."""
+    """Each is "all", an index, `gpu:index`, a UUID, a device's path or a slice's CDI name."""
     by_cdi: frozenset[str]
     """Those of its names that a CDI spec must list."""
     hooked: bool
@@ -53,9 +55,23 @@ class Container:
     holds: frozenset[tuple[int, int, int]] = frozenset()
     """The MIG devices whose nodes it was started with: GPU minor, instance id and compute id."""
 
+    @property
+    def slices(self) -> tuple[str, ...]:
+        """The names of those that it asks for."""
+        return tuple(each.partition("=")[2] for each in self.asks_for if is_slice(each))
+
+    @property
+    def only_slices(self) -> bool:
+        """Then whatever it gets at a start is its own."""
+        return all(map(is_slice, self.asks_for))
+
     def __str__(self) -> str:
         devices = f" (device={','.join(self.asks_for)})" if self.asks_for else ""
         return f"container {self.name}{devices}"
+
+
+def is_slice(name: str) -> bool:
+    return name.startswith(cdi_name(""))
 
 
 def parse_container(engine: str, shown: Mapping[str, Any], *, hook_for_all: bool) -> Container:
@@ -65,6 +81,7 @@ def parse_container(engine: str, shown: Mapping[str, Any], *, hook_for_all: bool
     command = _podman_options(config)
     words = [*(name for each in requests for name in each.get("DeviceIDs") or ()), *command]
     by_cdi = [name for word in words for name in _CDI_NAME.findall(word)]
+    by_cdi += [name for word in words for name in _SLICE_NAME.findall(word)]
     visible = list(_visible(config.get("Env") or ()))
     by_hook = [name for request in requests for name in _requested(request, visible)]
     runtime = host_config.get("Runtime") or "", shown.get("OCIRuntime") or ""

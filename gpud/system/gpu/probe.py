@@ -11,6 +11,7 @@ from gpud.host.nvml.model import AMPERE, Compute, Gpu, Instance
 from gpud.host.nvml.survey import read_gpus
 from gpud.system.gpu.layouts import layouts_by_address
 from gpud.system.gpu.selection import ALL, GpuSelection
+from gpud.system.gpu.slices import Slice, read_slices
 from gpud.system.gpu.spec import GpuEntry
 from gpud.system.wording import abridged
 
@@ -39,6 +40,8 @@ class Card:
     pci: str | None
     uuid: str | None
     users: tuple[User, ...]
+    slices: tuple[Slice, ...] = ()
+    """Its devices that have a name."""
 
     @property
     def number(self) -> int:
@@ -58,6 +61,12 @@ class Card:
             return selectors.takes(names)
         return not {ALL, *names}.isdisjoint(selectors)
 
+    def name_of(self, device: tuple[int, int]) -> str:
+        return next((each.name for each in self.slices if each.ids == device), "")
+
+    def name_in(self, instance: Instance) -> str:
+        return next((each.name for each in self.slices if each.instance_id == instance.id), "")
+
     def ignored_by(self, entries: Iterable[GpuEntry]) -> GpuEntry | None:
         return next((entry for entry in entries if self.named_by(entry.gpus)), None)
 
@@ -75,12 +84,13 @@ def read_cards(host: Host) -> tuple[Card, ...]:
         gpus = host.nvml(read_gpus)
     finally:
         host.end_helpers()
-    lost = _lost_addresses(host, gpus)
+    lost, slices = _lost_addresses(host, gpus), read_slices(host)
     cards = []
     for gpu in gpus:
         pci = gpu.identity.pci if gpu.identity else lost.get(gpu.number)
         uuid = gpu.identity.uuid if gpu.identity else None
-        cards.append(Card(gpu, pci, uuid, _users(host, gpu, gpus)))
+        named = tuple(each for each in slices if each.is_on(gpu))
+        cards.append(Card(gpu, pci, uuid, _users(host, gpu, gpus), named))
     return tuple(cards)
 
 

@@ -13,9 +13,11 @@ from gpud.host.nvml.errors import NvmlError
 from gpud.host.nvml.model import AMPERE, Compute, Identity, Instance, Profile
 from gpud.kinds.gpu.mig.names import split_name
 from gpud.kinds.gpu.mig.placement import Split, pack
+from gpud.system.containers.slice_spec import add_slice
 from gpud.system.gpu.driver import RESET_DEADLINE
 from gpud.system.gpu.layouts import FailedReset, GpuRecord
 from gpud.system.gpu.nodes import gpu_node
+from gpud.system.gpu.slices import Slice
 
 _DESTROY_TRIES = 3
 
@@ -91,6 +93,20 @@ class Create:
             )
         for profile, start in packing:
             host.nvml(changes.create_compute, self.gpu, instance, profile, start)
+
+
+@dataclass(frozen=True)
+class GiveName:
+    gpu: Identity
+    profile: Profile
+    start: int
+    name: str
+    at_home: frozenset[int | None]
+    """The pids in containers that ask for this very name."""
+
+    def run(self, host: Host) -> None:
+        found = host.nvml(changes.idle_device, self.gpu, self.profile, self.start, self.at_home)
+        add_slice(host, Slice.of(self.name, self.gpu, *found))
 
 
 @dataclass(frozen=True)

@@ -26,8 +26,8 @@ HANDOVER = Draft(
 )
 """The one table that is not the node as it is."""
 
-_Layout = tuple[tuple[str, Split], ...]
-"""Profile and split of each instance, largest first. One compute of full size is no split."""
+_Layout = tuple[tuple[str, Split, str], ...]
+"""Profile, split and name of each instance, largest first. One compute of full size is no split."""
 
 
 def export(host: Host, context: Context, declared: Collection[str]) -> Iterator[Draft | Omission]:
@@ -52,9 +52,10 @@ def export(host: Host, context: Context, declared: Collection[str]) -> Iterator[
         alike[card.name, card.gpu.mig, _layout(card), unsettled and card.number].append(card)
     for group in alike.values():
         numbers = [card.number for card in group]
+        is_all = len(group) == len(capable) and not group[0].slices
         yield Draft(
             MigEntry,
-            _keys(group[0], ALL if len(group) == len(capable) else gpus_key(numbers)),
+            _keys(group[0], ALL if is_all else gpus_key(numbers)),
             f"{len(group)} x {group[0].name}",
             tuple(address("mig", number) for number in numbers),
         )
@@ -78,7 +79,10 @@ def _layout(card: Card) -> _Layout:
     instances = []
     for each in card.gpu.instances:
         split = split_of(each)
-        instances.append((each.profile.name, () if split == (each.profile.slices,) else split))
+        name = card.name_in(each) if len(split) == 1 else ""
+        instances.append(
+            (each.profile.name, () if split == (each.profile.slices,) else split, name)
+        )
     return tuple(sorted(instances, reverse=True))
 
 
@@ -92,13 +96,14 @@ def _keys(card: Card, gpus: int | str) -> dict[str, object]:
 
 def _instances(layout: _Layout) -> object:
     counts = Counter(layout)
-    if not any(split for _, split in layout):
-        return {name: count for (name, _), count in counts.items()}
+    if not any(split or label for _, split, label in layout):
+        return {name: count for (name, _, _), count in counts.items()}
     return [
         {
             "profile": name,
+            **({"name": label} if label else {}),
             **({"compute": list(split)} if split else {}),
             **({"count": count} if count > 1 else {}),
         }
-        for (name, split), count in counts.items()
+        for (name, split, label), count in counts.items()
     ]

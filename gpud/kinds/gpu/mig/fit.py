@@ -18,6 +18,7 @@ class Request(NamedTuple):
     name: Name
     start: int | None = None
     compute: Split | None = None
+    label: str = ""
 
 
 class Resolved(NamedTuple):
@@ -75,15 +76,15 @@ def _aligned_size(slices: int) -> int:
 def _resolve(requests: Sequence[Request], table: tuple[Profile, ...]) -> Resolved:
     whole = []
     counted: dict[Profile, list[int]] = defaultdict(list)
-    for name, start, compute in requests:
+    for name, start, compute, label in requests:
         profile = find_profile(name, table)
         if profile is None:
             raise _no_such_profile(name, table)
-        if name.compute and start is None:
+        if name.compute and start is None and not label:
             counted[profile].append(name.compute)
         else:
             split = compute or (name.compute or profile.slices,)
-            whole.append(Want(profile, tuple(sorted(split, reverse=True)), start))
+            whole.append(Want(profile, tuple(sorted(split, reverse=True)), start, label))
     groupings = [
         [[Want(profile, split) for split in splits] for splits in _groupings(sizes, profile)]
         for profile, sizes in sorted(counted.items())

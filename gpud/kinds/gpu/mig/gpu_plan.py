@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from gpud.core.addresses import address
 from gpud.core.context import Context
 from gpud.core.figures import Figure
 from gpud.core.records import Pending
-from gpud.core.steps import Blocker, Effect, Requirement, ResourcePlan, Step
+from gpud.core.steps import Blocker, Effect, Expected, Requirement, ResourcePlan, Step
 from gpud.core.targets import Workload
 from gpud.host.nvml.model import Compute, Identity, Instance
-from gpud.kinds.gpu.mig import actions
+from gpud.kinds.gpu.mig import actions, naming
 from gpud.kinds.gpu.mig.fit import UnfitError
 from gpud.kinds.gpu.mig.names import on_or_off, placed_name, slots, split_name
+from gpud.kinds.gpu.mig.occupants import Occupant
 from gpud.kinds.gpu.mig.picture import draw_card, draw_change
 from gpud.kinds.gpu.mig.placement import span, split_of
+from gpud.kinds.gpu.mig.publishing import Published, write_step
 from gpud.kinds.gpu.mig.reshape import Goal, Reshape, reshape
 from gpud.kinds.gpu.mig.spec import MigEntry
-from gpud.system.conditions import DeviceNodesMade, FabricUp, GpusChanged, LayoutManaged
+from gpud.system.conditions import DeviceNodesMade, FabricUp, GpusChanged, LayoutManaged, NamesTrue
 from gpud.system.gpu.layouts import GpuRecord, PlacedInstance
 from gpud.system.gpu.probe import Card, name_users
 from gpud.system.targets import GpuMode, GpuReset, MigInstance, NewLayout
@@ -30,8 +32,10 @@ from gpud.system.targets import GpuMode, GpuReset, MigInstance, NewLayout
 class Observed:
     cards: tuple[Card, ...] = ()
     rival_enabled: bool = False
+    published: Published = field(default_factory=Published)
     work: tuple[Workload, ...] = ()
     """This and the rest are read only if a GPU has to change."""
+    occupants: tuple[Occupant, ...] = ()
     wait: Blocker | None = None
     """The driver is being replaced."""
     fabric_down: bool = False
@@ -69,7 +73,7 @@ def plan_gpu(card: Card, entry: MigEntry, found: Observed, context: Context) -> 
         cure = 'leave it out of `gpus`; "all" skips such GPUs'
         return blocked(card, Blocker(f"{card.name} does not support MIG", cure))
     try:
-        change = reshape(card, entry, found.cards, found.work, context.ledger)
+        change = reshape(card, entry, found.cards, found.work, found.occupants, context.ledger)
     except UnfitError as error:
         return blocked(card, Blocker(error.reason, error.fix), draw_card(card))
     return _GpuPlanner(resource, card, gpu, entry.enabled, change, found, context).plan()
@@ -98,6 +102,10 @@ class _GpuPlanner:
     def needs_fabric(self) -> bool:
         return self.switching and (self.card.resets_to_change_mode or not self.enabled)
 
+    @property
+    def _names(self) -> int:
+        return len(self.found.published.slices)
+
     @cached_property
     def record(self) -> GpuRecord:
         instances = tuple(
@@ -124,17 +132,29 @@ class _GpuPlanner:
                 plan = replace(plan, blockers=(self._pending_under_users(),))
             else:
                 steps.insert(0, self._cancel_pending())
-        if not steps:
+        withdrawn = [*naming.withdrawals(self.resource, card, change)]
+        given = [
+            step
+            for goal in change.goals
+            for step in naming.giving(self.resource, card, goal, self.found.occupants)
+        ]
+        if not (steps or withdrawn or given):
             return plan
         if blocker := self._blocker():
             return blocked(card, blocker, draw_card(card))
+        if waits := tuple(naming.obstacles(card, change, self.found.occupants)):
+            # With its layout in place, the GPU's containers and Slurm need not wait for a name.
+            return replace(plan, blockers=waits, figure=draw_card(card), usable=not steps)
         layout = NewLayout(card, self.record, change.adds)
         steps = [replace(step, disrupts=(layout, *step.disrupts)) for step in steps]
+        steps = [*withdrawn, *steps, *given]
         if change.adds and self.found.makes_device_nodes:
             steps.append(MAKE_DEVICE_NODES)
         # A restart of Fabric Manager resets the GPUs, so it goes first.
-        steps[0] = replace(steps[0], after=(FabricUp(),))
+        steps[0] = replace(steps[0], after=(FabricUp(),), needs=(*steps[0].needs, NamesTrue()))
         steps[-1] = replace(steps[-1], provides=(*steps[-1].provides, GpusChanged()), replan=True)
+        if self.found.published.has_toolkit and (given or 0 < len(withdrawn) < self._names):
+            steps.append(write_step(Expected()))
         figure = draw_change(card, change, self.enabled)
         return replace(plan, steps=tuple(steps), figure=figure, figure_if_blocked=draw_card(card))
 
@@ -153,7 +173,7 @@ class _GpuPlanner:
         return Step(
             self.resource,
             "destroy-compute" if only else "destroy-instance",
-            f"destroy {name}",
+            f"destroy {name}{_called(self.card.name_in(instance))}",
             reason,
             actions.Destroy(self.gpu, instance, only),
             undo=actions.PutBack(self.gpu, instance),
@@ -229,6 +249,9 @@ class _GpuPlanner:
         if self.context.trigger == "restore" and self.change.destroys:
             reason = "it has instances that were not last applied, and `restore` destroys nothing"
             return Blocker(reason, "see `gpud plan`, then run `gpud apply`")
+        if self.context.trigger == "restore" and naming.leaving(self.card, self.change):
+            reason = "it has names that were not last applied, and `restore` withdraws none"
+            return Blocker(reason, "see `gpud plan`, then run `gpud apply`")
         if not self.switching:
             return None
         failed = self.context.ledger.record(GpuRecord, self.resource).reset_failed
@@ -264,6 +287,10 @@ class _GpuPlanner:
                         "SMs; once no job or container uses it, destroy it with "
                         "`nvidia-smi mig -dci`, and gpud makes a full one"
                     )
+
+
+def _called(name: str) -> str:
+    return f", which is {name}" if name else ""
 
 
 def _why_destroyed(instance: Instance, change: Reshape) -> str:

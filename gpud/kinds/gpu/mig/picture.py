@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpud.core.figures import Figure, Line, Span, Tone
+from gpud.core.figures import Figure, Line, Span, Tone, plain
 from gpud.host.nvml.model import Instance, Profile
 from gpud.kinds.gpu.mig.fit import slot_count
 from gpud.kinds.gpu.mig.names import short_name, split_name
@@ -29,13 +29,14 @@ class _Box(NamedTuple):
     start: int
     split: Split
     status: str
+    name: str
 
 
 def draw_card(card: Card) -> Figure:
     slots = slot_count(card.gpu.profiles)
     if not card.gpu.mig or not slots:
         return ()
-    boxes = [_box(each, "busy" if card.users_of(each) else "") for each in card.gpu.instances]
+    boxes = [_box(card, each, "busy" if card.users_of(each) else "") for each in card.gpu.instances]
     return _ruler(slots), *_row("now", boxes, slots)
 
 
@@ -44,9 +45,9 @@ def draw_change(card: Card, change: Reshape, enabled: bool) -> Figure:
     if not slots:
         return ()
     goals = {goal.existing: goal for goal in change.goals if goal.existing}
-    before = [_box(each, _fate(card, each, goals.get(each))) for each in card.gpu.instances]
+    before = [_box(card, each, _fate(card, each, goals.get(each))) for each in card.gpu.instances]
     after = [
-        _Box(goal.profile, goal.start, goal.split, _fate(card, goal.existing, goal))
+        _Box(goal.profile, goal.start, goal.split, _fate(card, goal.existing, goal), goal.label)
         for goal in change.goals
     ]
     return (
@@ -66,8 +67,10 @@ def _fate(card: Card, instance: Instance | None, goal: Goal | None) -> str:
     return "busy" if card.users_of(instance) else "keep"
 
 
-def _box(instance: Instance, status: str) -> _Box:
-    return _Box(instance.profile, instance.start, split_of(instance), status)
+def _box(card: Card, instance: Instance, status: str) -> _Box:
+    return _Box(
+        instance.profile, instance.start, split_of(instance), status, card.name_in(instance)
+    )
 
 
 def _ruler(slots: int) -> Line:
@@ -83,6 +86,7 @@ def _whole(label: str, busy: bool) -> Figure:
 def _row(label: str, boxes: Sequence[_Box], slots: int) -> Figure:
     cell = _WIDTH // slots
     top, bottom = [Span(label.ljust(_MARGIN))], [Span(" " * _MARGIN)]
+    names = [Span(" " * _MARGIN)]
     by_start = {box.start: box for box in boxes}
     slot = 0
     while slot < slots:
@@ -90,12 +94,15 @@ def _row(label: str, boxes: Sequence[_Box], slots: int) -> Figure:
             inside, tone = box.profile.size * cell - 2, _TONES.get(box.status, "plain")
             text = f"[{_label(box, inside):<{inside}}]"
             top.append(Span(text, "plain" if tone == "faint" else tone))
+            name = box.name if len(box.name) <= inside else f"{box.name[: inside - 1]}~"
+            names.append(Span(f" {name:<{inside}} ", "strong"))
             bottom.append(Span(f" {box.status:<{inside}} ", tone))
         else:
             top.append(Span(" .".ljust(cell), "faint"))
+            names.append(Span(" " * cell))
             bottom.append(Span(" " * cell))
         slot += box.profile.size if box else 1
-    return (tuple(top), tuple(bottom)) if any(box.status for box in boxes) else (tuple(top),)
+    return tuple(tuple(row) for row in (top, names, bottom) if plain(tuple(row)).strip())
 
 
 def _label(box: _Box, width: int) -> str:

@@ -19,6 +19,8 @@ class Want(NamedTuple):
     profile: Profile
     split: Split
     start: int | None = None
+    label: str = ""
+    """The slice's name."""
 
 
 class Arrangement(NamedTuple):
@@ -67,9 +69,9 @@ def arrange(
     return Arrangement(-least, -crowding, tuple(want._replace(start=at) for at, want in placed))
 
 
-def _largest_first(want: Want) -> tuple[int, str, Split, int]:
+def _largest_first(want: Want) -> tuple[int, str, Split, int, str]:
     start = -1 if want.start is None else want.start
-    return -want.profile.size, want.profile.name, want.split, start
+    return -want.profile.size, want.profile.name, want.split, start, want.label
 
 
 def _choices(want: Want, count: int, worth: Worth) -> Iterator[tuple[int, int, tuple[int, ...]]]:

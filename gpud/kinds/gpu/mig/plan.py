@@ -12,12 +12,12 @@ from gpud.core.context import Context
 from gpud.core.ledger import Ledger, damaged_entry
 from gpud.core.steps import Blocker, Nothing, Requirement, ResourcePlan, Step, forget
 from gpud.host.errors import HostError
-from gpud.kinds.gpu.mig import catalog, gpu_plan
+from gpud.kinds.gpu.mig import catalog, gpu_plan, publishing
 from gpud.kinds.gpu.mig.found import left_alone, noting, putting_back
 from gpud.kinds.gpu.mig.gpu_plan import Observed, blocked, plan_gpu
 from gpud.kinds.gpu.mig.handover import RIVAL, RIVAL_DISABLED, hands_over
 from gpud.kinds.gpu.mig.spec import MigEntry
-from gpud.system.gpu.layouts import GpuRecord
+from gpud.system.gpu.layouts import GpuRecord, layouts_by_address
 from gpud.system.gpu.probe import Card
 from gpud.system.gpu.spec import ALL, GpuEntry, ignored_selectors
 from gpud.system.originals import NOT_NOTED
@@ -35,7 +35,20 @@ def plan(observed: Observed, context: Context) -> list[ResourcePlan]:
     unmade = gpu_plan.DEVICE_NODES in context.ledger.pending
     pending = (gpu_plan.MAKE_DEVICE_NODES,) if unmade else ()
     warnings = tuple(_idle_entries(observed.cards, context))
-    return [*planned, ResourcePlan("mig", pending, declared=False, warnings=warnings)]
+    gone = publishing.lapsed(observed.published, observed.cards, _managed(observed.cards, context))
+    steps = *publishing.corrections(observed.published, gone), *pending
+    declared = {name for entry in context.desired.of(MigEntry) for name in entry.names}
+    names = publishing.plan_names(observed.published, gone, declared, context)
+    if names.record or names.warnings or publishing.NAMES in context.ledger.records:
+        planned.append(names)
+    return [*planned, ResourcePlan("mig", steps, declared=False, warnings=warnings)]
+
+
+def _managed(cards: Sequence[Card], context: Context) -> set[str | None]:
+    """An orphan keeps its names along with its layout, and so does a GPU that is ignored."""
+    ignores = context.desired.of(GpuEntry)
+    named = [card for card in cards if entries_for(card, context) or card.ignored_by(ignores)]
+    return {*layouts_by_address(context.ledger), *(card.pci for card in named)}
 
 
 def entries_for(card: Card, context: Context) -> list[MigEntry]:
@@ -156,7 +169,7 @@ def _left_behind(planned: Sequence[ResourcePlan], context: Context) -> Iterator[
     }
     ignored = ignored_selectors(context)
     for resource, record in context.ledger.records_of(GpuRecord, "mig").items():
-        if resource in taken:
+        if resource in taken or resource == publishing.NAMES:
             continue
         names = {ALL, name_of(resource), record.pci, record.uuid}
         pci = record.pci or (record.found and record.found.pci)
@@ -193,11 +206,15 @@ def _idle_entries(cards: Sequence[Card], context: Context) -> Iterator[str]:
 def last_applied(ledger: Ledger) -> dict[str, MigEntry | HostError]:
     """What `restore` goes by. One GPU's damaged record must not leave the others empty."""
     found: dict[str, MigEntry | HostError] = {}
+    names = publishing.names_by_place(ledger)
     for resource in sorted(ledger.resources_of("mig")):
         try:
             record = ledger.record(GpuRecord, resource)
             if record.pci:
                 layout = record.model_dump(mode="json", include={"enabled", "instances"})
+                for table in layout["instances"]:
+                    if len(table["compute"]) == 1:
+                        table["name"] = names.get((record.pci, table["profile"], table["start"]))
                 found[record.pci] = MigEntry.model_validate({"gpus": record.pci, **layout})
         except ValidationError as error:
             found[resource] = damaged_entry(resource, error)

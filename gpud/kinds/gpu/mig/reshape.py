@@ -14,15 +14,17 @@ from gpud.host.nvml.model import AMPERE, Compute, Identity, Instance, Profile
 from gpud.kinds.gpu.mig import catalog
 from gpud.kinds.gpu.mig.fit import Resolved, UnfitError, require_room_when_aligned, resolve_any
 from gpud.kinds.gpu.mig.names import parse_name, placed_name, split_name
+from gpud.kinds.gpu.mig.occupants import Occupant
 from gpud.kinds.gpu.mig.placement import Split, Want, arrange, best_to_keep, pack, split_of
+from gpud.kinds.gpu.mig.publishing import names_by_place
 from gpud.kinds.gpu.mig.spec import MigEntry
 from gpud.system.gpu.layouts import GpuRecord, layouts_by_address
 from gpud.system.gpu.probe import Card
-from gpud.system.targets import GpuPart
+from gpud.system.targets import DeviceId, GpuPart
 
 # What is worth sparing, least first. Any number of one never outweighs one of the next.
-_LAST_APPLIED, _COMPUTE, _INSTANCE, _RESTART, _PROCESS, _PROTECTED = (
-    1 << 24 * rank for rank in range(6)
+_LAST_APPLIED, _WAIT, _COMPUTE, _INSTANCE, _NAME, _RESTART, _PROCESS, _PROTECTED = (
+    1 << 24 * rank for rank in range(8)
 )
 
 _BY_CONSENT: dict[str | None, int] = {"containers": _RESTART, "kill": _PROCESS}
@@ -40,6 +42,16 @@ class Goal:
     split: Split
     existing: Instance | None = None
     kept: tuple[Compute, ...] = ()
+    label: str = ""
+    """The slice's name."""
+
+    @property
+    def device(self) -> DeviceId | None:
+        """The first that is there already. A named instance has only one."""
+        return (self.existing.id, self.kept[0].id) if self.existing and self.kept else None
+
+    def has_its_label(self, card: Card) -> bool:
+        return self.device is not None and card.name_of(self.device) == self.label
 
     @property
     def name(self) -> str:
@@ -80,7 +92,12 @@ class Reshape:
 
 
 def reshape(
-    card: Card, entry: MigEntry, cards: Sequence[Card], work: Collection[Workload], ledger: Ledger
+    card: Card,
+    entry: MigEntry,
+    cards: Sequence[Card],
+    work: Collection[Workload],
+    occupants: Sequence[Occupant],
+    ledger: Ledger,
 ) -> Reshape:
     gpu = card.gpu.identity
     assert gpu
@@ -95,7 +112,12 @@ def reshape(
         raise UnfitError(reason, "see `nvidia-smi mig -lgip`")
     resolved = resolve_any(entry.requests, tables)
     layouts = layouts_by_address(ledger)
-    change = _least_harmful(card, resolved, layouts.get(gpu.pci, GpuRecord()).placements, work)
+    names = names_by_place(ledger)
+    last_applied = {
+        placed: names.get((gpu.pci, *placed[:2]), "")
+        for placed in layouts.get(gpu.pci, GpuRecord()).placements
+    }
+    change = _least_harmful(card, resolved, last_applied, work, occupants)
     known = set(_known_splits(gpu, cards, layouts))
     for goal in change.goals:
         is_known = (goal.profile.slices, goal.split) in known
@@ -105,11 +127,28 @@ def reshape(
     return change
 
 
+def strangers(
+    card: Card, device: DeviceId, name: str, occupants: Sequence[Occupant]
+) -> list[Occupant]:
+    """Those who keep that device from getting this name."""
+    if name in ("", card.name_of(device)):
+        return []
+    return [
+        each
+        for each in occupants
+        if each.is_on(card.number, device) and not (name in each.asks_for or each.follows_its_name)
+    ]
+
+
 def _least_harmful(
-    card: Card, resolved: Resolved, last_applied: Collection[Placed], work: Collection[Workload]
+    card: Card,
+    resolved: Resolved,
+    last_applied: Mapping[Placed, str],
+    work: Collection[Workload],
+    occupants: Sequence[Occupant],
 ) -> Reshape:
     live = {(instance.profile.name, instance.start): instance for instance in card.gpu.instances}
-    keepable: dict[Placed, tuple[Compute, ...] | None] = {}
+    keepable: dict[tuple[Placed, str], tuple[Compute, ...]] = {}
 
     held = [
         (part, _BY_CONSENT.get(workload.consent, _PROTECTED))
@@ -125,27 +164,39 @@ def _least_harmful(
             if part.instance_id in (None, instance.id) and part.compute_id in compute_ids
         )
 
-    def compute_worth(instance: Instance, compute: Compute) -> int:
-        return _COMPUTE + work_on(instance, None, compute.id)
+    def compute_worth(instance: Instance, name: str, compute: Compute) -> int:
+        device, work = (instance.id, compute.id), work_on(instance, None, compute.id)
+        if not name:
+            return _COMPUTE + work
+        on_it = [each for each in occupants if each.is_on(card.number, device)]
+        if card.name_of(device) == name:
+            return _COMPUTE + _NAME + work
+        # With a new name it is no longer theirs, so their work counts as lost.
+        if strangers(card, device, name, on_it):
+            return _COMPUTE - _WAIT
+        return _COMPUTE + (work if all(name in each.asks_for for each in on_it) else 0)
 
     def worth(want: Want, start: int) -> int:
         placed = want.profile.name, start, want.split
-        total = _LAST_APPLIED if placed in last_applied else 0
+        total = _LAST_APPLIED * (
+            (placed in last_applied) + (last_applied.get(placed) == want.label)
+        )
         instance = live.get(placed[:2])
         if instance is None:
             return total
-        if placed not in keepable:
-            keepable[placed] = best_to_keep(instance, want.split, partial(compute_worth, instance))
-        total += _INSTANCE + work_on(instance, None)
-        return total + sum(compute_worth(instance, compute) for compute in keepable[placed] or ())
+        key, worth_of = (placed, want.label), partial(compute_worth, instance, want.label)
+        if key not in keepable:
+            keepable[key] = best_to_keep(instance, want.split, worth_of) or ()
+        return total + _INSTANCE + work_on(instance, None) + sum(map(worth_of, keepable[key]))
 
     arrangements = [arrange(option, resolved.table, worth) for option in resolved.options]
     best = max(filter(None, arrangements), key=lambda found: (found.worth, found.room))
     goals = []
-    for profile, split, start in best.wants:
+    for profile, split, start, label in best.wants:
         assert start is not None
-        kept = keepable.get((profile.name, start, split)) or ()
-        goals.append(Goal(profile, start, split, live.pop((profile.name, start), None), kept))
+        kept = keepable.get(((profile.name, start, split), label), ())
+        existing = live.pop((profile.name, start), None)
+        goals.append(Goal(profile, start, split, existing, kept, label))
     return Reshape(tuple(goals), tuple(live.values()), resolved.table)
 
 

@@ -2,17 +2,30 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
-from gpud.core.spec import Count, Entry, Finding, Flag, Table, listed, nearest, one_or_many
+from gpud.core.spec import Count, Entry, Finding, Flag, Table, listed, nearest, one_or_many, shown
 from gpud.kinds.gpu.mig import catalog, fit
 from gpud.kinds.gpu.mig.names import Name, parse_name
-from gpud.system.gpu.spec import Gpus
+from gpud.system.gpu.spec import ALL, Gpus
 
 _MOST_INSTANCES = 64
+# What CDI allows in the name of a device.
+_SLICE_NAME = re.compile(r"[0-9A-Za-z]([0-9A-Za-z_.:-]{0,61}[0-9A-Za-z])?")
+
+
+def _slice_name(value: object) -> str:
+    if not isinstance(value, str) or not _SLICE_NAME.fullmatch(value):
+        raise ValueError(
+            f"{shown(value)} cannot name a slice; write up to 63 of A-Z, a-z, 0-9 and _ . : - in "
+            'quotes, with a letter or a digit at each end, like "alice"'
+        )
+    return value
 
 
 class InstanceTable(Table):
@@ -23,12 +36,22 @@ class InstanceTable(Table):
         | None
     ) = Field(None, description="Slices of each compute instance; default: one of full size")
     count: Count = 1
+    name: Annotated[str, BeforeValidator(_slice_name)] | None = Field(
+        None, description="Containers then ask for this instance as gpud.local/mig=NAME"
+    )
 
     @model_validator(mode="after")
     def _is_consistent(self) -> InstanceTable:
         name = self.profile
         if self.start is not None and self.count > 1:
             raise ValueError("`start` places one instance; list the others separately")
+        if self.name and self.count > 1:
+            raise ValueError("`name` is for one instance; list the others separately")
+        if self.name and len(self.compute or ()) > 1:
+            raise ValueError(
+                "`name` is for one device, and each compute instance is a device; leave `compute` "
+                "out, or name smaller instances"
+            )
         if name.compute and self.compute is not None:
             raise ValueError(
                 f'"{name}" is a compute instance; with `compute`, write "{name.instance}"'
@@ -82,14 +105,22 @@ class MigEntry(Entry):
     def requests(self) -> tuple[fit.Request, ...]:
         """Sorted, because the order in the file means nothing."""
         requests = [
-            fit.Request(table.profile, table.start, table.compute)
+            fit.Request(table.profile, table.start, table.compute, table.name or "")
             for table in self.instances or ()
             for _ in range(table.count)
         ]
         return tuple(sorted(requests, key=repr))
 
+    @property
+    def names(self) -> list[str]:
+        return [table.name for table in self.instances or () if table.name and table.count]
+
+    def claims(self) -> list[str]:
+        return [f'the slice name "{name}"' for name in self.names]
+
     def findings(self) -> Iterator[Finding]:
         yield from self.gpus.findings()
+        yield from self._name_findings()
         total = sum(table.count for table in self.instances or ())
         if self.enabled and self.instances is None:
             yield Finding(
@@ -109,6 +140,17 @@ class MigEntry(Entry):
         if self.model and other.model and not catalog.may_be_same_model(self.model, other.model):
             return None
         return self.gpus.shared_with(other.gpus)
+
+    def _name_findings(self) -> Iterator[Finding]:
+        for name, count in Counter(self.names).items():
+            if count > 1:
+                yield Finding("instances", f'the name "{name}" is given twice; change one')
+        if self.names and (len(self.gpus) > 1 or ALL in self.gpus):
+            yield Finding(
+                "gpus",
+                f'the name "{self.names[0]}" is for one instance, and this entry is for several '
+                "GPUs; give the GPU with that slice an entry of its own",
+            )
 
     def _fit_findings(self, name: str) -> Iterator[Finding]:
         models = catalog.models_named(name)
