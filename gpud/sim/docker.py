@@ -60,6 +60,9 @@ def start_daemon(machine: Machine) -> bool:
     try:
         settings = json.loads((machine.text(DAEMON_JSON) or "").strip() or "{}")
         state.live_restore = settings.get("live-restore") is True
+        version = tuple(map(int, state.docker_version.split(".")[:2]))
+        wanted = settings.get("features", {}).get("cdi", version >= (28, 2))
+        state.docker_cdi = wanted and version >= (25, 0)
     except (ValueError, AttributeError):
         return False
     old_root, state.docker_root = state.docker_root, settings.get("data-root", "/var/lib/docker")
@@ -98,6 +101,8 @@ def run_attached(machine: Machine, unit: str, arguments: Sequence[str]) -> None:
 
 
 def start(machine: Machine, container: SimContainer) -> bool:
+    if container.how == "cdi" and not machine.state.docker_cdi:
+        return False
     by_others = _from_other_specs(machine.state)
     offered = {**_offered(machine.state), **by_others}
     in_spec = machine.text(CDI_SPEC) or ""
@@ -251,7 +256,9 @@ def docker(machine: Machine, args: Sequence[str]) -> Completed:
     match [word for word in args if not word.startswith("--")]:
         case ["info", "{{json .}}"]:
             info = {"LiveRestoreEnabled": state.live_restore, "DockerRootDir": state.docker_root}
-            return Completed(0, json.dumps({**info, "Driver": "overlay2"}))
+            folders = ["/etc/cdi", "/var/run/cdi"] if state.docker_cdi else []
+            about = {"ServerVersion": state.docker_version, "CDISpecDirs": folders}
+            return Completed(0, json.dumps({**info, **about, "Driver": "overlay2"}))
         case ["ps"]:
             return Completed(0, "".join(f"{each}\n" for each in by_id))
         case ["container", "inspect", *ids]:

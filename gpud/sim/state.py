@@ -293,8 +293,10 @@ class NodeState:
     attached: dict[str, str] = field(default_factory=dict)
     """By unit, the id of the --rm container that it runs in the foreground."""
     docker_root: str = "/var/lib/docker"
+    docker_version: str = "28.3.3"
+    docker_cdi: bool = True
     live_restore: bool = False
-    """As dockerd read it when it last started."""
+    """This and the last are as dockerd read them when it last started."""
 
     def __post_init__(self, other_packages: dict[str, str] | None) -> None:
         self.packages |= other_packages or {}

@@ -7,10 +7,12 @@ import pytest
 from gpud.cli.main import main
 from gpud.config.problems import ConfigError
 from gpud.core import summary
+from gpud.kinds.gpu.mig import engine_checks
 from gpud.kinds.gpu.mig.export import export
-from gpud.sim import docker, kubelet, slurm
+from gpud.sim import docker
 from gpud.sim.driver import mig_devices
 from tests.support.node import H200, Node, actions, mig, only_blocker, parse
+from tests.support.scenes import allocate, run_pod
 from tests.support.slices import LIST, SPEC, in_list, in_spec, named, places, run_on
 from tests.work import nodes
 from tests.work.nodes import CONTAINERS, compute_in, laid_out
@@ -169,13 +171,13 @@ def by_container(node):
 
 def by_job(node):
     nodes.join_slurm(node, "gpu:3g.71gb:1,gpu:h200:1")
-    slurm.submit(node.state, nodes.holding(node, 4))
+    allocate(node.machine, nodes.holding(node, 4))
 
 
 def by_pod(node):
     nodes.join_kubernetes(node)
     uuid = mig_devices(node.gpus[0])[0][0].uuid
-    kubelet.add_pod(node.machine, "lab/train", "nvidia.com/mig-3g.71gb", [uuid])
+    run_pod(node.machine, "lab/train", [uuid], "nvidia.com/mig-3g.71gb")
 
 
 @pytest.mark.parametrize("use", [by_process, by_container, by_job, by_pod])
@@ -307,6 +309,36 @@ def test_a_restart_of_fabric_manager_withdraws_the_names_before_its_reset():
     node.converge(f"{body}config = {{ LOG_LEVEL = 3 }}\n", allow=["restart", "containers"])
     assert seen == [{}]
     assert (places(node), has_its_slice(node, lab)) == (before, True)
+
+
+@pytest.mark.parametrize(
+    ("version", "settings", "codes"),
+    [
+        ("20.10.24+dfsg1", "{}", ["cdi-engine-too-old"]),
+        ("26.1.5+dfsg1", "{}", ["cdi-off"]),
+        ("26.1.5+dfsg1", '{"features": {"cdi": true}}', []),
+    ],
+)
+def test_doctor_says_when_docker_cannot_resolve_a_name(version, settings, codes):
+    node = Node()
+    node.state.docker_version = version
+    node.machine.put_file(docker.DAEMON_JSON, settings)
+    docker.install(node.machine)
+    node.converge(DAY)
+    assert list(nodes.faults(node, engine_checks.CHECKS, DAY)) == codes
+    assert (run_on(node, "alice") is None) == bool(codes)
+    assert nodes.faults(node, engine_checks.CHECKS, NIGHT) == {}
+
+
+def test_names_work_without_the_toolkit_and_say_what_that_costs(monkeypatch):
+    node = shared(named("3g"))
+    has = node.host.has_program
+    monkeypatch.setattr(node.host, "has_program", lambda name: name != "nvidia-ctk" and has(name))
+    outcome = node.apply(DAY)
+    assert outcome.remaining.converged
+    assert "without nvidia-ctk" in outcome.warnings[0]
+    assert (sorted(in_list(node)), in_spec(node)) == (["alice", "bob"], {})
+    assert list(nodes.faults(node, engine_checks.CHECKS, DAY)) == ["cdi-toolkit-missing"]
 
 
 def test_export_has_the_names():

@@ -25,9 +25,9 @@ def _propose(host: Host, context: Context) -> Iterable[ResourcePlan]:
 
 
 def _checks() -> dict[str, tuple[Check, ...]]:
-    from gpud.kinds.gpu.mig import checks
+    from gpud.kinds.gpu.mig import checks, engine_checks
 
-    return {"mig": checks.CHECKS}
+    return {"mig": (*checks.CHECKS, *engine_checks.CHECKS)}
 
 
 def _export(host: Host, context: Context, declared: Collection[str]) -> Iterable[Draft | Omission]:

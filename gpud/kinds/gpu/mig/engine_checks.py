@@ -1,0 +1,86 @@
+"""Doctor's check that the container engines can be asked for a slice by its name."""
+
+from __future__ import annotations
+
+import json
+import posixpath
+import re
+from collections.abc import Iterator
+
+from gpud.core.context import Context
+from gpud.core.faults import Check, Fault
+from gpud.host.base import Host
+from gpud.host.errors import HostError
+from gpud.kinds.gpu.mig.spec import MigEntry
+from gpud.system.commands import Command
+from gpud.system.containers.engines import PROGRAMS, read_containers
+from gpud.system.containers.slice_spec import SLICE_SPEC, TOOLKIT
+from gpud.system.gpu.slices import cdi_name
+
+_FOLDER = posixpath.dirname(SLICE_SPEC)
+_FIRST_WITH_CDI = {"Docker": (25, 0), "Podman": (4, 1)}
+_SYMPTOM = f"a container that asks for {cdi_name('NAME')} does not start"
+_RESTART = "then restart Docker, which ends its containers unless live-restore is on"
+
+
+def engines(host: Host, context: Context) -> Iterator[Fault]:
+    if not any(entry.names for entry in context.desired.of(MigEntry)):
+        return
+    found = context.read_once(read_containers, host)
+    if found.error:
+        raise found.error
+    # Asking a Docker that does not run would start it.
+    if "docker" in found.engines:
+        yield from _docker(host)
+    if host.has_program("podman"):
+        yield from _too_old("Podman", _ask(host, "podman", "--version"))
+    if any(map(host.has_program, PROGRAMS)) and not host.has_program(TOOLKIT):
+        yield Fault(
+            "cdi-toolkit-missing",
+            _SYMPTOM,
+            f"gpud needs {TOOLKIT} to write {SLICE_SPEC}",
+            (f"there is no {TOOLKIT}",),
+            "install nvidia-container-toolkit-base",
+        )
+
+
+def _ask(host: Host, engine: str, *words: str) -> str:
+    fix = f"check that `{engine} {words[0]}` works, as root"
+    return Command((*PROGRAMS[engine], *words), fix, 60).output(host)
+
+
+def _docker(host: Host) -> Iterator[Fault]:
+    try:
+        info = json.loads(_ask(host, "docker", "info", "--format", "{{json .}}"))
+        version, folders = str(info["ServerVersion"]), [*(info.get("CDISpecDirs") or ())]
+    except (ValueError, KeyError, TypeError) as error:
+        raise HostError("docker described itself in an unknown way", "see `docker info`") from error
+    if old := [*_too_old("Docker", version)]:
+        yield from old
+    elif {_FOLDER, _FOLDER.removeprefix("/var")}.isdisjoint(map(posixpath.normpath, folders)):
+        cause, setting = "Docker's CDI feature is off", 'set "features": {"cdi": true}'
+        if folders:
+            cause, setting = f"Docker ignores {_FOLDER}", f'add "{_FOLDER}" to "cdi-spec-dirs"'
+        yield Fault(
+            "cdi-off",
+            _SYMPTOM,
+            cause,
+            (f"Docker {version} reads CDI specs from {', '.join(folders) or 'no folder'}",),
+            f"{setting} in /etc/docker/daemon.json, {_RESTART}",
+        )
+
+
+def _too_old(engine: str, said: str) -> Iterator[Fault]:
+    version, first = re.search(r"(\d+)\.(\d+)[\d.]*", said), _FIRST_WITH_CDI[engine]
+    if version and (int(version[1]), int(version[2])) < first:
+        yield Fault(
+            "cdi-engine-too-old",
+            _SYMPTOM,
+            f"{engine} knows CDI only from {first[0]}.{first[1]} on",
+            (f"{engine} is {version[0]}",),
+            f"upgrade {engine}; until then give a container the UUID of `gpud show device NAME`, "
+            "which does not follow the slice when it is made anew",
+        )
+
+
+CHECKS: tuple[Check, ...] = (engines,)
