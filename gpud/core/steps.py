@@ -238,6 +238,8 @@ class ResourcePlan:
     warnings: tuple[str, ...] = ()
     watches: tuple[str, ...] = ()
     """Paths whose change should wake the daemon."""
+    poll: float | None = None
+    """The daemon looks again within so many seconds, for a change that nothing would announce."""
     purpose: str = ""
     """Why it must change, where a guard's objection would not make that clear."""
     title: str = ""

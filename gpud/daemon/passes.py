@@ -178,6 +178,7 @@ def _until_next_pass(store: Store, choice: Choice, plan: Plan, result: dict[str,
     now = steady_now(store)
     moments = [each.until for each in store.load_ledger().backoff.values()]
     waits = [choice.policy.interval, *(moment - now for moment in moments if moment > now)]
+    waits += [each.poll for each in plan.resources if each.poll]
     if choice.wait:
         waits.append(choice.wait)
     for timed in filter(None, (result.get("layout"), result.get("window"))):

@@ -5,10 +5,14 @@ from __future__ import annotations
 import posixpath
 import time
 from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from gpud.host.base import Completed, P
 from gpud.host.errors import HostError
 from gpud.sim.state import NodeState, SimFile, SimGpu, SimInstance, SimProcess
+
+if TYPE_CHECKING:
+    from gpud.sim.slurm_cluster import Cluster
 
 _BLOCK = 4096
 
@@ -23,6 +27,8 @@ class Machine:
         """Every change that gpud made, in order."""
         self.variables: Mapping[str, str] = {}
         """What gpud has added to the environment of the program that runs now."""
+        self.cluster: Cluster | None = None
+        """The other machines under its Slurm controller."""
         self.before_change: Callable[[str], None] = lambda what: None
         self.after_change: Callable[[str], None] = lambda what: None
 

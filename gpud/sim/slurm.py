@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -15,9 +16,11 @@ from gpud.sim.state import NodeState
 from gpud.sim.workloads import SimSlurm
 
 SLURMD = "slurmd.service"
+SLURMCTLD = "slurmctld.service"
+DEFAULTS = "/etc/default/slurmd"
 GRES_CONF = "/etc/slurm/gres.conf"
 
-_UNREACHABLE = "error: Unable to contact slurm controller (connect failure)\n"
+UNREACHABLE = "error: Unable to contact slurm controller (connect failure)\n"
 _UNCONFIGURED = "fatal: Could not establish a configuration source\n"
 
 _Command = Callable[[SimSlurm, Machine, Sequence[str]], Completed]
@@ -37,11 +40,13 @@ def programs(state: NodeState) -> dict[str, Program]:
     commands, daemons = (
         f"{slurm.prefix}/{each}/" if slurm.prefix else "" for each in ("bin", "sbin")
     )
-    return {
-        f"{commands}scontrol": partial(_configured, _scontrol, slurm),
-        f"{commands}squeue": partial(_configured, _squeue, slurm),
-        f"{daemons}slurmd": lambda machine, args: _version(slurm),
+    found: dict[str, Program] = {
+        f"{commands}scontrol": partial(_configured, scontrol, slurm),
+        f"{commands}squeue": partial(_configured, squeue, slurm),
     }
+    if slurm.name:
+        found[f"{daemons}slurmd"] = lambda machine, args: _version(slurm)
+    return found
 
 
 def end_jobs(state: NodeState) -> None:
@@ -58,30 +63,34 @@ def _configured(
         known = [named]
     if all(machine.text(machine.follow(path)) is None for path in known):
         return Completed(1, stderr=_UNCONFIGURED)
-    return command(slurm, machine, [word for word in args if word != "--all"])
+    args = [word for word in args if word != "--all"]
+    answer = machine.cluster and machine.cluster.answer(machine, command.__name__, args)
+    return answer or command(slurm, machine, args)
 
 
 def _version(slurm: SimSlurm) -> Completed:
     return Completed(0, "slurm-wlm {}.{:02}.{}\n".format(*slurm.version))
 
 
-def _scontrol(slurm: SimSlurm, machine: Machine, args: Sequence[str]) -> Completed:
+def scontrol(slurm: SimSlurm, machine: Machine, args: Sequence[str]) -> Completed:
     if args == ["show", "aliases"]:
         return Completed(0, f"{slurm.name}\n" if slurm.has_alias else "")
     if args == ["--version"]:
         return _version(slurm)
     slurm.requests += 1
     if not slurm.answers:
-        return Completed(1, stderr=f"slurm_load_node {_UNREACHABLE}")
+        return Completed(1, stderr=f"slurm_load_node {UNREACHABLE}")
     other = slurm.neighbour
     if other and {other.name, f"NodeName={other.name}"} & {*args}:
-        return _scontrol(other, machine, args)
+        return scontrol(other, machine, args)
     match args:
         case ["show", "config"]:
             same = machine.text(f"{slurm.folder}/slurm.conf") == slurm.conf
             return Completed(0, f"HASH_VAL                = {'Match' if same else 'Different'}\n")
+        case ["--details", "show", "node"]:
+            return Completed(0, "".join(map(describe, filter(None, (slurm, other)))))
         case ["--details", "show", "node", name] if name == slurm.name:
-            return Completed(0, _describe(slurm))
+            return Completed(0, describe(slurm))
         case ["--details", "show", "node", name]:
             return Completed(1, f"Node {name} not found\n")
         case ["--details", "show", "job", job_id]:
@@ -135,12 +144,13 @@ def _set(slurm: SimSlurm, drained: bool, reason: str) -> None:
     slurm.drained, slurm.reason = drained, reason
 
 
-def _describe(slurm: SimSlurm) -> str:
+def describe(slurm: SimSlurm) -> str:
     states = {job.state for job in slurm.jobs}
     base = "DOWN" if slurm.down else "MIXED" if "RUNNING" in states else "IDLE"
     flags = {
         "COMPLETING": "COMPLETING" in states,
         "DRAIN": slurm.drained,
+        "DYNAMIC_NORM": slurm.dynamic,
         "INVALID_REG": slurm.invalid,
         slurm.reboot: bool(slurm.reboot),
     }
@@ -177,12 +187,14 @@ def _describe_job(slurm: SimSlurm, job_id: str) -> Completed:
     )
 
 
-def _squeue(slurm: SimSlurm, machine: Machine, args: Sequence[str]) -> Completed:
+def squeue(slurm: SimSlurm, machine: Machine, args: Sequence[str]) -> Completed:
     slurm.requests += 1
     if not slurm.answers:
-        return Completed(1, stderr=f"slurm_load_jobs {_UNREACHABLE}")
+        return Completed(1, stderr=f"slurm_load_jobs {UNREACHABLE}")
     if slurm.neighbour and f"--nodelist={slurm.neighbour.name}" in args:
-        return _squeue(slurm.neighbour, machine, args)
+        return squeue(slurm.neighbour, machine, args)
+    if "--states=PENDING" in args:
+        return Completed(0)
     states = next(word for word in args if word.startswith("--states="))
     form = next(word for word in args if word.startswith("--format=")).partition("=")[2]
     form = form.replace("%S", "2025-01-01T00:00:00")
@@ -194,10 +206,28 @@ def _squeue(slurm: SimSlurm, machine: Machine, args: Sequence[str]) -> Completed
     return Completed(0, "".join(f"{row}\n" for row in rows))
 
 
+def start_slurmctld(machine: Machine) -> bool:
+    return machine.cluster is None or machine.cluster.start_controller()
+
+
+def slurmd_runs(machine: Machine) -> bool:
+    return any(each.unit == SLURMD for each in machine.state.processes)
+
+
+def start_slurmd_anew(machine: Machine) -> None:
+    """As `scontrol reconfigure` does from Slurm 23.11 on."""
+    state = machine.state
+    state.processes[:] = [each for each in state.processes if each.unit != SLURMD]
+    if not start_slurmd(machine):
+        state.units[SLURMD].active, state.units[SLURMD].result = "failed", "exit-code"
+
+
 def start_slurmd(machine: Machine) -> bool:
     slurm = machine.state.slurm
     if slurm is None:
         return True
+    if machine.cluster:
+        machine.cluster.before_slurmd(machine)
     text = re.sub("#.*", "", machine.text(machine.follow(f"{slurm.folder}/gres.conf")) or "")
     text = re.sub(r"\\[^\S\n]*\n", "", text)
     slurm.detected = "AutoDetect=nvml" in text
@@ -223,6 +253,9 @@ def start_slurmd(machine: Machine) -> bool:
 def register(slurm: SimSlurm) -> None:
     """When slurmd starts, and when the controller does."""
     has, configured = len(_taken(slurm)), len(counted_types(slurm.gres))
+    if slurm.own_gres is not None:
+        alike = Counter(counted_types(slurm.own_gres)) & Counter(counted_types(slurm.gres))
+        has = min(has, alike.total())
     slurm.invalid = has < configured
     if slurm.invalid and (slurm.version >= (23, 2, 0) or not slurm.drained):
         slurm.reason = f"gres/gpu count reported lower than configured ({has} < {configured})"
@@ -237,7 +270,10 @@ def counted_types(gres: str) -> list[str]:
 
 def _taken(slurm: SimSlurm) -> list[int]:
     """Which of those found fill the places that slurm.conf has."""
-    places, names = counted_types(slurm.gres), [name.lower() for name in slurm.found]
+    places, names = (
+        counted_types(slurm.own_gres or slurm.gres),
+        [name.lower() for name in slurm.found],
+    )
     if slurm.detected:
         free = sorted(sorted(filter(None, places)), key=len, reverse=True)
         for number in sorted(range(len(names)), key=lambda n: (-len(names[n]), names[n])):

@@ -36,6 +36,7 @@ _NETWORK = (
 )
 _ON_START = {
     slurm.SLURMD: slurm.start_slurmd,
+    slurm.SLURMCTLD: slurm.start_slurmctld,
     docker.CDI_REFRESH: docker.refresh_cdi,
     docker.UNIT: docker.start_daemon,
     **dict.fromkeys(_ISCSI, iscsi.log_in_automatic),

@@ -24,6 +24,11 @@ class SimSlurm:
     gres: str
     shown_gres: str | None = None
     """What scontrol still shows after a change, as Slurm 22.05 does."""
+    own_gres: str | None = None
+    """What slurmd read when it started, where that can differ from the controller's."""
+    dynamic: bool = False
+    is_known: bool = True
+    """False for a dynamic node that has been deleted."""
     conf: str = ""
     """The slurm.conf that it started with."""
     answers: bool = True

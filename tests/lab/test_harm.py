@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gpud.system.slurm.drain import REASON
+from gpud.system.slurm.reasons import REASON
 from tests.nvml.state import FABRIC_COMPLETED
 
 from .device_nodes import GPUS

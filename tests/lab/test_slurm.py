@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpud.system.slurm.drain import REASON
+from gpud.system.slurm.reasons import REASON
 
 from .node import DAEMON, STATUS, actions
 from .slurm_cluster import AFTER, BEFORE, mig, running_cluster

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from gpud.system.slurm.drain import REASON
+from gpud.system.slurm.reasons import REASON
 
 from .node import actions
 from .slurm_cluster import AFTER, BEFORE, mig, running_cluster

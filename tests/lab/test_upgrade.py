@@ -9,7 +9,7 @@ import pytest
 from gpud import __version__
 from gpud.core.ledger import FORMAT
 from gpud.core.store import SYSTEM_FOLDER, SYSTEM_LOCK
-from gpud.system.slurm.drain import REASON
+from gpud.system.slurm.reasons import REASON
 from tests.conda.artefacts import Channel
 from tests.conda.support import entry
 

@@ -7,8 +7,8 @@ import pytest
 from gpud.host.errors import HostError
 from gpud.sim import slurm as sim
 from gpud.sim.units import FABRIC_MANAGER
-from gpud.system.slurm.drain import REASON
 from gpud.system.slurm.jobs import jobs_here
+from gpud.system.slurm.reasons import REASON
 from tests.storage.scenarios import nfs
 from tests.storage.world import StorageNode
 from tests.support import scenes

@@ -11,9 +11,9 @@ from gpud.host.local import LocalHost
 from gpud.sim import dgx_os
 from gpud.sim import slurm as sim
 from gpud.sim.workloads import SimSlurm
-from gpud.system.slurm.drain import REASON
 from gpud.system.slurm.installation import Installation
 from gpud.system.slurm.node import parse_node
+from gpud.system.slurm.reasons import REASON
 from tests.support import scenes
 from tests.support.node import QUIET, mig, only_blocker
 from tests.work.nodes import DRAIN, holding, join_slurm, laid_out, reasons

@@ -51,28 +51,36 @@ def _placeholders(device: Device) -> tuple[str, str]:
     )
 
 
-def forecast(layouts: Sequence[NewLayout], slurm: Slurm, context: Context) -> Answer:
-    """Says what Slurm will need of the changed GPUs, or blocks them if it could not have that."""
+def inventory_after(layouts: Sequence[NewLayout], slurm: Slurm) -> Inventory | None:
     inventory = slurm.inventory
-    if isinstance(inventory, HostError):
-        reason = f"Slurm's GRES cannot be counted: {inventory.reason}"
-        return Answer((Blocker(reason, inventory.fix, failed=True),))
-    if not layouts or inventory is None:
-        return Answer()
+    if not layouts or not isinstance(inventory, Inventory):
+        return None
     changing = {new.card.number: new for new in layouts}
     devices: list[Device] = []
     for number in sorted({*changing, *(device.gpu for device in inventory.present)}):
         now = [device for device in inventory.present if device.gpu == number]
         new = changing.get(number)
         devices += _devices_in(new.layout, new.card, now) if new else now
-    after = replace(inventory, present=devices, file=replace(inventory.file, strict=True))
+    return replace(inventory, present=devices, file=replace(inventory.file, strict=True))
+
+
+def forecast(after: Inventory | None, slurm: Slurm, context: Context, *, by_hand: bool) -> Answer:
+    """Says what Slurm will need of the changed GPUs, or blocks them if it could not have that.
+
+    `by_hand` says that no gpud will set another Gres=.
+    """
+    if isinstance(error := slurm.inventory, HostError):
+        reason = f"Slurm's GRES cannot be counted: {error.reason}"
+        return Answer((Blocker(reason, error.fix, failed=True),))
+    if after is None:
+        return Answer()
     if after.obstacle:
         return Answer((after.obstacle,))
-    return Answer(warnings=tuple(_warnings(after, slurm, context)))
+    return Answer(warnings=tuple(_warnings(after, slurm, context, by_hand)))
 
 
-def _warnings(after: Inventory, slurm: Slurm, context: Context) -> Iterator[str]:
-    if not after.agreed:
+def _warnings(after: Inventory, slurm: Slurm, context: Context, by_hand: bool) -> Iterator[str]:
+    if not after.agreed and by_hand:
         yield (
             "the node's GRES will change, and it stays drained until Slurm's controller agrees. "
             "Do not set the line early: a new Gres= kills the jobs that hold this node's GPUs. "

@@ -12,14 +12,17 @@ from gpud.core.edits import Edit
 from gpud.core.guards import Answer, Cost, Judge, consequences
 from gpud.core.steps import Blocker, Expected, ResourcePlan, Step
 from gpud.core.targets import Target, of_type
-from gpud.guards.slurm.forecast import forecast, gres_conf_edits
+from gpud.guards.slurm.forecast import forecast, gres_conf_edits, inventory_after
 from gpud.host.base import Host
 from gpud.host.errors import HostError, MissingToolError
 from gpud.system.consequences import follows
 from gpud.system.gpu.layouts import GpuRecord, layouts_by_address
 from gpud.system.slurm import gres
+from gpud.system.slurm.cluster import read_nodes, stranded_jobs
+from gpud.system.slurm.controller import SLOW_CHECK
 from gpud.system.slurm.drain import (
     Drain,
+    ask_for_gres,
     drain_node,
     drained_for,
     restart_slurmd,
@@ -28,6 +31,7 @@ from gpud.system.slurm.drain import (
 )
 from gpud.system.slurm.inventory import Inventory
 from gpud.system.slurm.jobs import Slurm, jobs_here, read_slurm, running_slurmd
+from gpud.system.slurm.node import SlurmNode
 from gpud.system.slurm.records import PendingSlurmdRestart, kept_gres_conf
 from gpud.system.slurm.spec import RESOURCE, settings
 from gpud.system.targets import (
@@ -74,7 +78,14 @@ def read(host: Host, context: Context, targets: Sequence[Target]) -> Judge:
         on_its_gpu = [each for each in of_type(OnGpu, targets) if each.uuid == new.uuid]
         if _disruption(on_its_gpu, slurm, context):
             layouts.append(new)
-    outlook, slurmd = forecast(layouts, slurm, context), running_slurmd(host)
+    after, slurmd = inventory_after(layouts, slurm), running_slurmd(host)
+    new_gres: tuple[Step, ...] = ()
+    stranded: tuple[str, ...] = ()
+    if slurm.node and after and not after.agreed and not after.obstacle:
+        stranded = _stranded(host, slurm.node, after, context)
+        if Drain(slurm.node, slurm, context).can_ask_for(after):
+            new_gres = (ask_for_gres(after.wanted_gpus, Expected(), context),)
+    outlook = forecast(after, slurm, context, by_hand=not new_gres).also(Answer(warnings=stranded))
     restart = restart_slurmd(Expected())
     # A wait for the drain announces what comes after it, so that has to be known here.
     if slurm.node and slurm.jobs:
@@ -82,8 +93,21 @@ def read(host: Host, context: Context, targets: Sequence[Target]) -> Judge:
     edits: tuple[Edit, ...] = ()
     if kept_gres_conf(context) and isinstance(slurm.inventory, Inventory):
         edits = gres_conf_edits(targets, slurm.inventory)
-    for_gpus = _GpuJudge(context, slurm, slurmd, outlook, restart, edits)
+    for_gpus = _GpuJudge(context, slurm, slurmd, outlook, restart, edits, new_gres)
     return lambda plan: _keeping_jobs(jobs, plan).also(for_gpus.answer(plan))
+
+
+def _stranded(host: Host, node: SlurmNode, after: Inventory, context: Context) -> tuple[str, ...]:
+    def ask() -> tuple[str, ...]:
+        try:
+            nodes = read_nodes(host, node.installation).values()
+        except HostError as error:
+            return (f"gpud cannot tell which GPU types other nodes have: {error.reason}",)
+        return tuple(stranded_jobs(host, node.installation, nodes, {node.name: after.wanted}))
+
+    if not any(name and name not in after.wanted.gpus for name in after.configured.gpus):
+        return ()
+    return context.recent.answer(("stranded", after.wanted_gpus), ask, host.monotonic(), SLOW_CHECK)
 
 
 def _keeping_jobs(jobs: Sequence[str], plan: ResourcePlan) -> Answer:
@@ -103,6 +127,8 @@ class _GpuJudge:
     restart: Step
     edits: tuple[Edit, ...]
     """Of gres.conf, once all the GPUs of this run have changed."""
+    new_gres: tuple[Step, ...]
+    """By which the controller will get another Gres= for the node."""
 
     def answer(self, plan: ResourcePlan) -> Answer:
         context, slurm = self.context, self.slurm
@@ -120,6 +146,7 @@ class _GpuJudge:
         drain, after = Drain(slurm.node, slurm, context), []
         if registers and (path := kept_gres_conf(context)):
             after.append(self._expected_write(path, plan))
+        after += self.new_gres if registers else ()
         after += self._back_into_service(drain, registers=registers)
         whole = replace(plan, steps=(*plan.steps, *after))
         answer = drained_for(whole, drain, disruption.why, registers=registers)

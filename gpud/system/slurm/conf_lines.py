@@ -13,6 +13,7 @@ from gpud.host.base import Host
 from gpud.host.errors import HostError
 
 DEADLINE = 45.0
+PAIR = re.compile(r'(\w+)\s*=\s*("[^"]*"|\S+)')
 
 _MOST_INCLUDES = 4
 _MOST_NAMES = 1 << 16
@@ -27,6 +28,8 @@ class Line:
     """In lower case."""
     included: bool = False
     """It stands in another file, which this one includes."""
+    path: str = ""
+    """Of the file that it stands in."""
 
     @cached_property
     def nodes(self) -> Sequence[str]:
@@ -41,8 +44,8 @@ def read_lines(host: Host, path: str) -> list[Line]:
 def lines_of(host: Host, path: str, text: str | None, depth: int = 0) -> list[Line]:
     """Call it within `isolated`."""
     lines = []
-    for line in _parse(text or ""):
-        lines.append(line)
+    for line in parse(text or ""):
+        lines.append(replace(line, path=path))
         included = re.match(r"(?i)\s*include\s+(\S+)", line.text)
         if included and depth < _MOST_INCLUDES:
             other = posixpath.join(posixpath.dirname(path), included[1])
@@ -51,24 +54,38 @@ def lines_of(host: Host, path: str, text: str | None, depth: int = 0) -> list[Li
     return lines
 
 
-def _parse(text: str) -> Iterator[Line]:
-    """Slurm takes the comment off first, and only then looks for a backslash that continues."""
+def parse(text: str) -> Iterator[Line]:
     whole = code = ""
-    for line in re.findall(r".*\n|.+", text):
-        whole += line
-        code += _COMMENT.sub(r"\1", line).rstrip()
-        if (len(code) - len(code.rstrip("\\"))) % 2:
-            code = code.removesuffix("\\")
-        else:
+    for line, own, goes_on in _pieces(text):
+        whole, code = whole + line, code + own
+        if not goes_on:
             yield _line(whole, code)
             whole = code = ""
     if whole:
         yield _line(whole, code)
 
 
+def code_places(text: str) -> tuple[str, list[int]]:
+    """What Slurm reads of a line, and where in the text each character of that stands."""
+    code, start = "", 0
+    places: list[int] = []
+    for line, own, _ in _pieces(text):
+        code += own
+        places += range(start, start + len(own))
+        start += len(line)
+    return code, places
+
+
+def _pieces(text: str) -> Iterator[tuple[str, str, bool]]:
+    """Slurm takes the comment off first, and only then looks for a backslash that continues."""
+    for line in re.findall(r".*\n|.+", text):
+        code = _COMMENT.sub(r"\1", line).rstrip()
+        goes_on = (len(code) - len(code.rstrip("\\"))) % 2 == 1
+        yield line, code[:-1] if goes_on else code, goes_on
+
+
 def _line(text: str, code: str) -> Line:
-    pairs = re.findall(r'(\w+)\s*=\s*("[^"]*"|\S+)', code)
-    return Line(text, {key.lower(): value.strip('"') for key, value in pairs})
+    return Line(text, {key.lower(): value.strip('"') for key, value in PAIR.findall(code)})
 
 
 def expand(hostlist: str) -> list[str]:

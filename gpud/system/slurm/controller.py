@@ -13,7 +13,7 @@ from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.system.slurm.conf_lines import expand
 from gpud.system.slurm.gres import NEWEST, Gres, Version
-from gpud.system.slurm.installation import ASK_SLURM
+from gpud.system.slurm.installation import ASK_SLURM, Installation
 from gpud.system.slurm.node import SlurmNode, configured_text, read_node
 from gpud.system.slurm.records import PendingSlurmdRestart
 from gpud.system.slurm.spec import RESOURCE, settings
@@ -48,16 +48,28 @@ def read_jobs(host: Host, node: SlurmNode | None) -> tuple[Job, ...]:
     """From three sources: a suspended job leaves the node IDLE, and squeue can hide jobs."""
     if node is None:
         return job_steps(host)
-    options = f"--nodelist={node.name}", f"--states={_HOLDING}", "--format=%i|%A|%u|%S"
-    listing = node.installation.output(host, "squeue", "--all", "--noheader", *options)
-    rows = sorted(re.findall(r"(?m)^\s*(\S+)\|(\d+)\|(.+)\|(.*)$", listing))
-    if rows:
-        listed = [Job(f"Slurm job {id_} ({user})", id_, user, at) for id_, _, user, at in rows]
-        # An element of an array, such as 12_3, has a number of its own, which its steps go by.
-        return *listed, *job_steps(host, apart_from={number for _, number, _, _ in rows})
+    if listed := _listed_jobs(host, node):
+        return *listed, *job_steps(host, apart_from={*listed.values()})
     if node.allocated:
         return (Job(f"a Slurm job (the node is {node.state})"),)
     return job_steps(host)
+
+
+def gpu_jobs_from_afar(host: Host, node: SlurmNode) -> list[str]:
+    """As another host can tell them. What Slurm does not show to be without a GPU counts."""
+    listed = _listed_jobs(host, node)
+    names = [job.name for job in listed if _ask_allocation(host, node, job).has_gpus]
+    if not names and (node.gpus_in_use or (node.allocated and not listed)):
+        return [f"a Slurm job (the node is {node.state})"]
+    return names
+
+
+def _listed_jobs(host: Host, node: SlurmNode) -> dict[Job, str]:
+    """An element of an array, such as 12_3, has a number of its own, which its steps go by."""
+    options = f"--nodelist={node.name}", f"--states={_HOLDING}", "--format=%i|%A|%u|%S"
+    listing = node.installation.output(host, "squeue", "--all", "--noheader", *options)
+    rows = sorted(re.findall(r"(?m)^\s*(\S+)\|(\d+)\|(.+)\|(.*)$", listing))
+    return {Job(f"Slurm job {id_} ({user})", id_, user, at): own for id_, own, user, at in rows}
 
 
 def job_steps(host: Host, apart_from: Collection[str] = ()) -> tuple[Job, ...]:
@@ -75,14 +87,16 @@ def job_steps(host: Host, apart_from: Collection[str] = ()) -> tuple[Job, ...]:
 
 
 def read_allocation(host: Host, node: SlurmNode, job: Job, context: Context) -> Allocation:
-    def ask() -> Allocation:
-        if job.id is None:
-            return Allocation()
-        shown = node.installation.run(host, "scontrol", "--all", "--details", "show", "job", job.id)
-        return parse_allocation(shown.stdout, node.name)
-
     # What a job was given stays the same while it runs.
+    ask = partial(_ask_allocation, host, node, job)
     return context.recent.answer(job, ask, host.monotonic(), SLOW_CHECK)
+
+
+def _ask_allocation(host: Host, node: SlurmNode, job: Job) -> Allocation:
+    if job.id is None:
+        return Allocation()
+    shown = node.installation.run(host, "scontrol", "--all", "--details", "show", "job", job.id)
+    return parse_allocation(shown.stdout, node.name)
 
 
 def parse_allocation(text: str, node_name: str) -> Allocation:
@@ -132,7 +146,8 @@ def _ask(host: Host, context: Context) -> Answer:
         jobs = read_jobs(host, node)
         if node is None:
             return Answer(jobs=jobs)
-        return Answer(node, jobs, Gres.parse(configured_text(host, node)), _version(host, node))
+        gres = Gres.parse(configured_text(host, node))
+        return Answer(node, jobs, gres, installed_version(host, node.installation))
     except HostError as error:
         return Answer(jobs=job_steps(host), error=error)
 
@@ -146,9 +161,12 @@ def _is_in_mid_change(context: Context) -> bool:
     return bool(pending)
 
 
-def _version(host: Host, node: SlurmNode) -> Version:
-    """The one on disk, which a restarted slurmd will be."""
-    said = node.installation.output(host, "scontrol", "--version")
+def installed_version(host: Host, slurm: Installation) -> Version:
+    """The one on disk, which a restarted daemon will be."""
+    return version_in(slurm.output(host, "scontrol", "--version"))
+
+
+def version_in(said: str) -> Version:
     found = re.search(r"(\d+)\.(\d+)\.(\d+)", said)
     if found is None:
         raise HostError(f'scontrol gives its version as "{said.strip()}"', ASK_SLURM)

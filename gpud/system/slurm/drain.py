@@ -16,13 +16,15 @@ from gpud.core.context import Context
 from gpud.core.edits import Edit
 from gpud.core.guards import Answer
 from gpud.core.records import Pending
-from gpud.core.steps import Blocker, Effect, Expected, ResourcePlan, Step
+from gpud.core.steps import Blocker, Effect, Expected, InTurn, ResourcePlan, Step
 from gpud.core.targets import of_type
 from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.system.conditions import CanReturnToService, DrainUnneeded
+from gpud.system.slurm import reasons
 from gpud.system.slurm.controller import read_jobs
 from gpud.system.slurm.installation import ASK_SLURM, SLURMD
+from gpud.system.slurm.inventory import Inventory
 from gpud.system.slurm.jobs import Slurm
 from gpud.system.slurm.node import SlurmNode, show_node
 from gpud.system.slurm.records import PendingSlurmdRestart, PendingUndrain, SlurmRecord
@@ -32,14 +34,6 @@ from gpud.system.targets import UnitStop
 from gpud.system.waits import seconds_between
 from gpud.system.wording import abridged
 
-REASON = "gpud-reconcile: changing the GPUs"
-_KEPT = "gpud-reconcile: stays drained: "
-# Slurm appends these to a reason. UNDRAIN leaves the DOWN that comes with some of them.
-_APPENDED = "Not responding|Node unexpectedly rebooted|reboot (issued|complete|timed out)"
-_OUR_REASON = re.compile(rf"{re.escape(REASON)}( : ({_APPENDED}))*|{_KEPT}.*")
-# Slurm's own words for a registration with the wrong number of a GRES.
-_COUNTS = "reported lower than configured|too low|changed and jobs are using them"
-_COUNT_REASON = re.compile(rf"gres/\S+ count ({_COUNTS}) \(\d+ (<|!=) \d+\)( : ({_APPENDED}))*")
 _REGISTRATION_CHECKS = 60
 _SEE_LOG = f"see `journalctl -u {SLURMD}` and `gpud show gres`"
 
@@ -85,15 +79,24 @@ class Drain:
 
     @property
     def overwritten(self) -> bool:
-        """Slurm puts this in place of any reason, so it may have replaced a person's too."""
-        by_slurm = _COUNT_REASON.fullmatch(self.node.reason) is not None
-        return bool(self.needs) and self.node.out_of_service and by_slurm
+        return bool(self.needs) and reasons.has_slurms_count(self.node)
 
     @property
     def ours(self) -> bool:
         reclaimed = self.overwritten and settings(self.context).reclaim_drain
-        signed = _OUR_REASON.fullmatch(self.node.reason) is not None
+        signed = reasons.is_drained_by_gpud(self.node)
         return "DRAIN" in self.node.flags and (signed or reclaimed)
+
+    @property
+    def is_with_controller(self) -> bool:
+        """Its gpud may load another Gres= at any moment, which kills the jobs that hold a GPU."""
+        return reasons.said(self.node, reasons.SETTING) is not None
+
+    def can_ask_for(self, inventory: Inventory) -> bool:
+        """Whether the controller's gpud would give the node the Gres= for these devices."""
+        if not settings(self.context).controller or self.foreign or self.node.is_dynamic:
+            return False
+        return reasons.is_gpu_gres(inventory.wanted_gpus) and not inventory.obstacle
 
     @property
     def foreign(self) -> bool:
@@ -137,6 +140,8 @@ class Drain:
 
 def drained_for(plan: ResourcePlan, drain: Drain, why: str, *, registers: bool) -> Answer:
     """`registers` says that slurmd must restart afterwards, to find the new devices."""
+    if drain.is_with_controller:
+        return Answer(blockers=(while_controller_sets(drain),), withholds=(DrainUnneeded(),))
     if blocker := _obstacle(drain):
         return Answer(blockers=(blocker,))
     jobs = drain.slurm.jobs
@@ -163,11 +168,26 @@ def drained_for(plan: ResourcePlan, drain: Drain, why: str, *, registers: bool) 
     )
 
 
+def while_controller_sets(drain: Drain) -> Blocker:
+    host = settings(drain.context).controller or "the controller"
+    reason = f"the node stays drained while gpud on {host} sets its Gres="
+    return Blocker(reason, "it follows by itself; if not, see `gpud status` there", waiting=True)
+
+
 def drain_node(resource: str, reason: str, effect: Effect | Expected) -> Step:
     purpose = _own_purpose(resource)
     summary = f"drain this node in Slurm, and wait for its jobs{purpose}"
     step = Step(RESOURCE, "drain-node", summary, reason, effect, disrupts=(), consent="drain")
     return replace(step, subject=purpose)
+
+
+def ask_for_gres(gpus: str, effect: Effect | Expected, context: Context) -> Step:
+    summary = f"ask gpud on {settings(context).controller} for Gres={gpus}"
+    reason = "Slurm must count the new devices"
+    # Slurm may replace the request, so a second one in the same run is no sign of a failure.
+    return Step(
+        RESOURCE, "ask-controller", summary, reason, effect, disrupts=(), subject=gpus, always=True
+    )
 
 
 def write_gres_conf(path: str, effect: Effect | Expected, edits: tuple[Edit, ...]) -> Step:
@@ -195,11 +215,11 @@ def saying_why(drain: Drain, cause: str, *, is_final: bool) -> tuple[Step, ...]:
     A reason that Slurm has overwritten may have been a person's, so that drain is left to a person.
     """
     words = " ".join(re.sub(r"[^\w.,:;()/ -]", " ", cause, flags=re.ASCII).split())[:160].strip()
-    reason = f"{_KEPT}{words}" if drain.ours else f"{words} (gpud; resume it by hand)"
+    reason = f"{reasons.KEPT}{words}" if drain.ours else f"{words} (gpud; resume it by hand)"
     if not (drain.ours or is_final) or drain.node.reason.startswith(reason):
         return ()
     told = "name-cause", "give the cause as the reason of the drain", cause
-    return (Step(RESOURCE, *told, _Reword(drain.node, reason), disrupts=(), routine=True),)
+    return (Step(RESOURCE, *told, Reword(drain.node, reason), disrupts=(), routine=True),)
 
 
 def _check(resource: str, drain: Drain, reason: str, registers: bool) -> Step:
@@ -208,12 +228,15 @@ def _check(resource: str, drain: Drain, reason: str, registers: bool) -> Step:
     schedules: list[Pending] = [drain.pending_restart] if registers else []
     if drain.under_way:
         schedules.append(drain.need_of(resource, drain.since))
+    effect: Effect = RequireDrained(drain.node, drain.slurm.without_gpus)
+    if registers and drain.ours and settings(drain.context).controller:
+        effect = InTurn((effect, _AnnounceChange(drain.node)))
     return Step(
         RESOURCE,
         "check-drained",
         "check that Slurm has drained this node" + _own_purpose(resource),
         reason,
-        RequireDrained(drain.node, drain.slurm.without_gpus),
+        effect,
         disrupts=(),
         # With it, a daemon whose change has failed does not drain the node for it again.
         consent=None if drain.under_way and "drain" not in drain.context.allow else "drain",
@@ -269,7 +292,7 @@ class DrainNode:
     def run(self, host: Host) -> None:
         if _read(host, self.node).out_of_service:
             return
-        _update(host, self.node, "State=DRAIN", f"Reason={REASON}")
+        _update(host, self.node, "State=DRAIN", f"Reason={reasons.REASON}")
         if not _read(host, self.node).out_of_service:
             raise HostError("Slurm accepted it, but the node is still in service", ASK_SLURM)
 
@@ -289,6 +312,19 @@ class RequireDrained:
             jobs = jobs or ["a job with a GPU"]
         if jobs:
             raise HostError(f"{abridged(jobs)} has started meanwhile", "apply again")
+
+
+@dataclass(frozen=True)
+class _AnnounceChange:
+    """It withdraws any request, and keeps the controller's gpud from reloading meanwhile."""
+
+    node: SlurmNode
+
+    def run(self, host: Host) -> None:
+        node = _read(host, self.node)
+        # What the controller's gpud has just taken up, it answers. The node then asks again.
+        if reasons.is_drained_by_gpud(node) and reasons.said(node, reasons.SETTING) is None:
+            Reword(node, reasons.changing(host.now())).run(host)
 
 
 @dataclass(frozen=True)
@@ -313,7 +349,7 @@ class RestartSlurmd:
 
 
 @dataclass(frozen=True)
-class _Reword:
+class Reword:
     node: SlurmNode
     reason: str
 

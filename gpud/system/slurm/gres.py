@@ -17,6 +17,7 @@ from gpud.system.slurm.spec import settings
 
 Version = tuple[int, int, int]
 NEWEST: Version = (99, 0, 0)
+RECONFIGURE_RESTARTS_DAEMONS: Version = (23, 11, 0)
 
 _PROFILE_IN_TYPE = re.compile(r"(?<![a-z0-9.])(?P<slices>(\dc\.)?\dg)(?![a-z]).*")
 

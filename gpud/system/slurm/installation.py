@@ -19,6 +19,7 @@ from gpud.system.systemd.probe import read_unit, systemd_runs
 from gpud.system.trust import WritableByOthersError, require_private
 
 SLURMD = "slurmd.service"
+SLURMCTLD = "slurmctld.service"
 ASK_SLURM = "check that `scontrol show node` works here"
 
 _USUAL_FOLDERS = "/etc/slurm", "/etc/slurm-llnl", "/usr/local/etc"
@@ -80,11 +81,20 @@ def slurmd_processes(host: Host) -> list[Process]:
 def find_slurm(host: Host, entry: SlurmEntry) -> Installation | None:
     """None where there is no slurmd. A login node has Slurm's commands and files too."""
     processes = slurmd_processes(host)
-    launch = _of_process(host, processes) or _of_unit(host)
+    launch = _of_process(host, processes) or _of_unit(host, SLURMD)
     if not (processes or launch or entry.bin_dir or host.has_program("slurmd")):
         return None
+    return _installation(host, entry, launch or _Launch(), bool(processes))
+
+
+def find_controllers_slurm(host: Host, entry: SlurmEntry) -> Installation:
+    """slurmctld does not run as root, so its unit tells, and not its process."""
+    return _installation(host, entry, _of_unit(host, SLURMCTLD) or _Launch(), False)
+
+
+def _installation(host: Host, entry: SlurmEntry, launch: _Launch, running: bool) -> Installation:
     # Sites keep Slurm on NFS, where a look at a file can hang.
-    locate = partial(_locate, host, entry, launch or _Launch(), bool(processes))
+    locate = partial(_locate, host, entry, launch, running)
     slurm = host.isolated("the search for Slurm's files", DEADLINE, locate)
     if slurm.bin_dir:
         lines = read_lines(host, slurm.conf) if slurm.conf else []
@@ -158,8 +168,8 @@ def _of_process(host: Host, processes: Sequence[Process]) -> _Launch | None:
     return None
 
 
-def _of_unit(host: Host) -> _Launch | None:
-    unit = read_unit(host, SLURMD) if systemd_runs(host) else None
+def _of_unit(host: Host, name: str) -> _Launch | None:
+    unit = read_unit(host, name) if systemd_runs(host) else None
     if unit is None or unit.load != "loaded":
         return None
     values: dict[str, list[str]] = {"ExecStart": [], "Environment": [], "EnvironmentFile": []}

@@ -75,6 +75,10 @@ class Inventory:
         return self.wanted == self.configured and self.obstacle is None
 
     @property
+    def wanted_gpus(self) -> str:
+        return str(Gres(self.wanted.gpus))
+
+    @property
     def line(self) -> str:
         name = self.file.node_name
         return f"NodeName={name} Gres={self.wanted}" if str(self.wanted) else f"NodeName={name}"
@@ -83,7 +87,7 @@ class Inventory:
     def disagreement(self) -> str:
         return (
             f"Slurm's controller has Gres={str(self.configured) or '(null)'}, and the devices are "
-            f"{str(Gres(self.wanted.gpus)) or 'none'}"
+            f"{self.wanted_gpus or 'none'}"
         )
 
     @property

@@ -19,7 +19,7 @@ from gpud.system.slurm.controller import (
     job_steps,
     read_allocation,
 )
-from gpud.system.slurm.gres import Device, Version, has_gpus
+from gpud.system.slurm.gres import RECONFIGURE_RESTARTS_DAEMONS, Device, has_gpus
 from gpud.system.slurm.installation import slurmd_processes
 from gpud.system.slurm.inventory import Inventory, read_inventory
 from gpud.system.slurm.node import SlurmNode
@@ -28,7 +28,6 @@ from gpud.system.slurm.spec import RESOURCE, settings
 from gpud.system.waits import mark_now
 from gpud.system.wording import abridged
 
-_RECONFIGURE_RESTARTS_DAEMONS: Version = (23, 11, 0)
 _NEVER = Mark(0.0, 0.0, "")
 
 
@@ -64,7 +63,7 @@ class Slurm:
         if configless:
             where = "the controller's slurm.conf"
         # A restart of slurmctld alone would replace the reason of the drain with a count.
-        if inventory.version >= _RECONFIGURE_RESTARTS_DAEMONS:
+        if inventory.version >= RECONFIGURE_RESTARTS_DAEMONS:
             reload = "run `scontrol reconfigure`"
         elif configless:
             reload = "restart slurmctld and run `scontrol reconfigure`"

@@ -9,6 +9,7 @@ from gpud.host.base import Host
 from gpud.host.errors import HostError, MissingToolError
 from gpud.system.slurm.conf_lines import read_lines
 from gpud.system.slurm.installation import ASK_SLURM, Installation, find_slurm
+from gpud.system.slurm.nodes_conf import node_lines
 from gpud.system.slurm.spec import NODE_NAME, SlurmEntry
 
 _SET_NAME = "set `node_name` in [slurm] to this node's NodeName"
@@ -54,6 +55,11 @@ class SlurmNode:
     @property
     def allocated(self) -> bool:
         return not self.flags.isdisjoint({"ALLOCATED", "MIXED", "COMPLETING"})
+
+    @property
+    def is_dynamic(self) -> bool:
+        """Its slurmd has registered it, and slurm.conf has no line for it."""
+        return "DYNAMIC_NORM" in self.flags
 
     @property
     def rebooting(self) -> bool:
@@ -161,8 +167,7 @@ def configured_text(host: Host, node: SlurmNode) -> str:
     `scontrol show node` reorders the types, and can keep showing old ones after a restart with a
     new slurm.conf. So where this node's slurm.conf is provably the controller's, the file decides.
     """
-    conf = node.installation.conf
-    in_file = _gres_in(host, conf, node.name) if conf else None
+    in_file = gres_in_file(host, node)
     if in_file is None or in_file == node.gres:
         return node.gres
     config = node.installation.run(host, "scontrol", "show", "config").stdout
@@ -172,11 +177,10 @@ def configured_text(host: Host, node: SlurmNode) -> str:
     return in_file if same_types else node.gres
 
 
-def _gres_in(host: Host, path: str, name: str) -> str | None:
-    default = ""
-    for line in read_lines(host, path):
-        if line.keys.get("nodename", "").upper() == "DEFAULT":
-            default = line.keys.get("gres", default)
-        elif name in line.nodes:
-            return _plain_gres(line.keys.get("gres", default))
+def gres_in_file(host: Host, node: SlurmNode) -> str | None:
+    """None where this host's slurm.conf has no line for the node."""
+    conf = node.installation.conf
+    for line, keys in node_lines(read_lines(host, conf) if conf else ()):
+        if node.name in line.nodes:
+            return _plain_gres(keys.get("gres", ""))
     return None

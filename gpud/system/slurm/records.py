@@ -27,6 +27,8 @@ class SlurmRecord(Record):
     """Its text as gpud found it, or as someone last edited it. Only if everyone may read it."""
     written: tuple[str, ...] = ()
     """Digests of its text before and after gpud's last write, which may not have happened."""
+    asked: float | None = None
+    """When it last asked the controller's gpud for another Gres=."""
 
     def found_behind(self, text: str) -> str | None:
         """What gpud found, unless someone has edited the file since."""

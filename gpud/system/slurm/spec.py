@@ -8,11 +8,13 @@ from collections.abc import Iterator
 
 from pydantic import Field, field_validator
 
+from gpud.core.addresses import short_name
 from gpud.core.context import Context
 from gpud.core.spec import Duration, Entry, Finding, Flag, shown
 from gpud.system.gpu.spec import ALL, Gpus, parse_gpus
 
 RESOURCE = "slurm"
+CONTROLLER = "slurm[controller]"
 CONFIGLESS_CACHE = "/run/slurm/conf"
 NODE_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 
@@ -44,6 +46,13 @@ class SlurmEntry(Entry):
     reclaim_drain: Flag = Field(
         default=False,
         description="Lift gpud's drain even after Slurm has replaced its reason with a count",
+    )
+    controller: str | None = Field(
+        default=None,
+        description="The node whose gpud sets the other nodes' Gres= and reloads Slurm",
+    )
+    nodes_conf: str | None = Field(
+        default=None, description="The file on the controller that has the NodeName lines"
     )
 
     @field_validator("drain_timeout")
@@ -82,11 +91,35 @@ class SlurmEntry(Entry):
             raise ValueError(f'{shown(value)} is not the name of one node, like "dgx01"')
         return value
 
+    @field_validator("controller")
+    @classmethod
+    def _names_one_host(cls, value: str) -> str:
+        if not NODE_NAME.fullmatch(value) or re.fullmatch(r"[\d.]+", value):
+            raise ValueError(f'{shown(value)} is not the host name of one node, like "login1"')
+        return short_name(value)
+
+    @field_validator("nodes_conf")
+    @classmethod
+    def _is_a_file_of_the_controller(cls, value: str) -> str:
+        path = _full_path(value, 'a file, like "/etc/slurm/nodes.conf"')
+        if is_cached(path):
+            raise ValueError("that is a cache of the controller's files; name the controller's own")
+        return path
+
     def findings(self) -> Iterator[Finding]:
-        return self.gpus.findings()
+        yield from self.gpus.findings()
+        if self.controller and not self.nodes_conf:
+            cure = 'add `nodes_conf`, like "/etc/slurm/slurm.conf"'
+            yield Finding("controller", f"it needs the file with the NodeName lines; {cure}")
+        if self.nodes_conf and not self.controller:
+            yield Finding("nodes_conf", "no node is named to keep it; add `controller`")
+        if self.nodes_conf and self.nodes_conf == self.gres_conf:
+            yield Finding(
+                "nodes_conf", "that is `gres_conf`; name the file with the NodeName lines"
+            )
 
     def claims(self) -> list[str]:
-        return [self.gres_conf] if self.gres_conf else []
+        return [path for path in (self.gres_conf, self.nodes_conf) if path]
 
 
 def is_cached(path: str) -> bool:

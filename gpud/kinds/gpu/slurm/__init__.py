@@ -7,16 +7,31 @@ from collections.abc import Iterable
 from gpud.core.context import Context
 from gpud.core.faults import Check
 from gpud.core.kind import Kind
-from gpud.core.steps import ResourcePlan
+from gpud.core.steps import Blocker, ResourcePlan
 from gpud.host.base import Host
-from gpud.system.slurm.spec import SlurmEntry
+from gpud.host.errors import HostError
+from gpud.system.slurm.spec import CONTROLLER, SlurmEntry, settings
 
 
 def _propose(host: Host, context: Context) -> Iterable[ResourcePlan]:
     from gpud.kinds.gpu.slurm.plan import plan
     from gpud.kinds.gpu.slurm.probe import probe
 
-    return plan(probe(host, context), context)
+    return [*plan(probe(host, context), context), *_as_controller(host, context)]
+
+
+def _as_controller(host: Host, context: Context) -> list[ResourcePlan]:
+    is_named = settings(context).controller == context.desired.node
+    is_due = is_named and context.selection.includes(CONTROLLER)
+    if not is_due and not context.ledger.pending_ids(CONTROLLER):
+        return []
+    from gpud.kinds.gpu.slurm.controller.plan import BASE, plan
+    from gpud.kinds.gpu.slurm.controller.probe import probe
+
+    try:
+        return [plan(probe(host, context), context)]
+    except HostError as error:
+        return [BASE.blocked_by(Blocker.from_error(error))]
 
 
 def _checks() -> dict[str, tuple[Check, ...]]:

@@ -11,6 +11,7 @@ from gpud.core.guards import with_answer
 from gpud.core.steps import Blocker, Condition, Expected, ResourcePlan, Step, forget
 from gpud.host.errors import HostError
 from gpud.host.nvml.errors import GPU_IS_LOST, VERSION_MISMATCH, NvmlError
+from gpud.kinds.gpu.slurm import asking
 from gpud.kinds.gpu.slurm.probe import Observed
 from gpud.system.conditions import (
     CanReturnToService,
@@ -31,6 +32,7 @@ from gpud.system.slurm.drain import (
     restart_slurmd,
     saying_why,
     undrain,
+    while_controller_sets,
     write_gres_conf,
 )
 from gpud.system.slurm.gres_file import GresFile
@@ -62,6 +64,8 @@ def plan(found: Observed, context: Context) -> list[ResourcePlan]:
     if found.slurm.node is None:
         return [base]
     drain = Drain(found.slurm.node, found.slurm, context)
+    if drain.is_with_controller:
+        return [replace(base, blockers=(asking.for_a_while(while_controller_sets(drain), drain),))]
     if drain.under_way and (cause := why_drained(context)) is not None:
         return [_kept_for_the_driver(base, drain, cause)]
     # A run that leaves out what the drain is for cannot tell whether it is still needed.
@@ -135,8 +139,10 @@ class _Planner:
             base = replace(base, drops=(*base.drops, RESTART_SLURMD))
             return base.then(self._release(), ResourcePlan(RESOURCE, blockers=blockers))
         own = ResourcePlan(RESOURCE, write, blockers)
-        if not blockers:
-            own = own.then(self._restart())
+        if self._asks(inventory):
+            own = ResourcePlan(RESOURCE, write).then(asking.request(drain, inventory))
+        elif not blockers:
+            own = own.then(self._restart(inventory))
         if not own.steps or (drain.under_way and not self.found.slurm.jobs):
             return base.then(own) if own.blockers else base.then(own, self._release())
         if not own.blockers and not drain.foreign:
@@ -144,6 +150,11 @@ class _Planner:
         own = base.then(own)
         own = with_answer(own, drained_for(own, drain, "its devices changed", registers=False))
         return own.then(self._release()) if drain.timed_out else own
+
+    def _asks(self, inventory: Inventory) -> bool:
+        """The reload restarts slurmd, which exits if gres.conf names a device that is gone."""
+        stale = inventory.file.disagreements(inventory.devices) and not kept_gres_conf(self.context)
+        return not inventory.agreed and not stale and self.drain.can_ask_for(inventory)
 
     @property
     def _record(self) -> SlurmRecord | None:
@@ -245,6 +256,10 @@ class _Planner:
             yield Blocker(stays + obstacle.reason, obstacle.fix, waiting=bool(stays))
         elif not inventory.agreed:
             cure = slurm.once_idle(slurm.how_to_set_line(inventory) + restart)
+            if due and self.drain.can_ask_for(inventory):
+                cure = f"gpud asks the controller once {inventory.file.path} matches the devices"
+            elif self.drain.overwritten and settings(self.context).controller:
+                cure += ". Or set reclaim_drain = true in [slurm], and gpud asks the controller"
             yield Blocker(stays + inventory.disagreement, cure, waiting=bool(stays))
         wrong = inventory.file.disagreements(inventory.devices)
         if wrong and not kept_gres_conf(self.context):
@@ -262,8 +277,10 @@ class _Planner:
                 waiting=bool(stays),
             )
 
-    def _restart(self) -> ResourcePlan:
-        unit = self.found.slurmd
+    def _restart(self, inventory: Inventory) -> ResourcePlan:
+        unit, own_copy = self.found.slurmd, self.found.own_copy
+        if own_copy is not None and own_copy.gpus != inventory.configured.gpus:
+            return ResourcePlan(RESOURCE, blockers=(asking.outdated_copy(self.drain, inventory),))
         if unit is None:
             reason = "slurmd must find the new devices, and systemd does not run it here"
             return _waiting(reason, self.found.slurm.once_idle("restart it"))
@@ -308,6 +325,8 @@ class _Planner:
                 "one that someone made since",
                 f"run `scontrol update NodeName={node.name} State={state}`, or set "
                 "reclaim_drain = true in [slurm]",
+                # After a reload, the controller's gpud gives the reason back.
+                waiting=bool(settings(self.context).controller),
             )
             return ResourcePlan(RESOURCE, blockers=(blocker,))
         return ResourcePlan(RESOURCE)

@@ -13,6 +13,7 @@ from gpud.system.gpu.fabric import half_restarted
 from gpud.system.gpu.probe import read_cards
 from gpud.system.packages.locks import package_manager_at_work
 from gpud.system.slurm.conf_lines import DEADLINE
+from gpud.system.slurm.gres import Gres
 from gpud.system.slurm.installation import SLURMD, slurmd_processes
 from gpud.system.slurm.inventory import Inventory
 from gpud.system.slurm.jobs import (
@@ -23,8 +24,9 @@ from gpud.system.slurm.jobs import (
     running_slurmd,
     stray_name,
 )
-from gpud.system.slurm.records import SlurmRecord, kept_gres_conf
-from gpud.system.slurm.spec import RESOURCE
+from gpud.system.slurm.node import gres_in_file
+from gpud.system.slurm.records import RESTART_SLURMD, SlurmRecord, kept_gres_conf
+from gpud.system.slurm.spec import RESOURCE, settings
 from gpud.system.systemd.probe import Unit, read_unit, systemd_runs
 
 
@@ -41,6 +43,8 @@ class Observed:
     running_slurmd: tuple[str, ...] = ()
     gres_conf: str | None = None
     """Without symlinks."""
+    own_copy: Gres | None = None
+    """What a restarted slurmd would read on this node, where the controller's gpud sets Gres=."""
 
 
 def probe(host: Host, context: Context) -> Observed:
@@ -59,7 +63,21 @@ def probe(host: Host, context: Context) -> Observed:
     slurmd = None if by_hand else unit
     if path := kept_gres_conf(context):
         path = host.isolated(path, DEADLINE, partial(host.resolve, path))
-    return Observed(slurm, slurmd, upgrading, unfinished, strays, waits, running_slurmd(host), path)
+    running, own = running_slurmd(host), _own_copy(host, slurm, context)
+    return Observed(slurm, slurmd, upgrading, unfinished, strays, waits, running, path, own)
+
+
+def _own_copy(host: Host, slurm: Slurm, context: Context) -> Gres | None:
+    """A configless slurmd fetches the files when it starts."""
+    node, is_due = slurm.node, RESTART_SLURMD in context.ledger.pending
+    if (
+        node is None
+        or node.installation.configless
+        or not (is_due and settings(context).controller)
+    ):
+        return None
+    text = gres_in_file(host, node)
+    return None if text is None else Gres.parse(text)
 
 
 def _is_at_rest(slurm: Slurm, context: Context) -> bool:

@@ -1,0 +1,1 @@
+"""On `[slurm] controller`: setting the Gres= that drained nodes ask for, and reloading Slurm."""

@@ -1,0 +1,32 @@
+"""What the controller's ledger holds from taking requests up to answering them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from gpud.core.records import Pending
+
+
+class Drained(NamedTuple):
+    """A node that was under gpud's drain just before the reload."""
+
+    name: str
+    reason: str
+    slurmd_started: str
+
+
+class PendingAnswer(Pending):
+    """How far the change has got is read from the file and from Slurm."""
+
+    action = "answer"
+
+    path: str
+    requests: tuple[tuple[str, str], ...]
+    """Each node, with the GPUs that it is to have."""
+    before: str
+    after: str
+    """Digests of the file."""
+    rest: str
+    """A digest of the other files that make up slurm.conf."""
+    drained: tuple[Drained, ...] = ()
+    time: float = 0

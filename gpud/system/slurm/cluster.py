@@ -1,0 +1,81 @@
+"""What Slurm's controller says of the whole cluster."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from gpud.host.base import Host
+from gpud.host.errors import HostError
+from gpud.system.slurm.controller import version_in
+from gpud.system.slurm.gres import Gres, Version
+from gpud.system.slurm.installation import Installation
+from gpud.system.slurm.node import SlurmNode, parse_node
+from gpud.system.wording import abridged
+
+_WISHES = "JobID", "UserName", "tres-per-node", "tres-per-job", "tres-per-task", "tres-per-socket"
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """The configuration that the controller runs with."""
+
+    is_on_disk: bool
+    """slurm.conf and the files that it includes are that here, byte for byte."""
+    version: Version
+    configless: bool
+    reconfig_flags: str
+
+
+def read_loaded(host: Host, slurm: Installation) -> Loaded:
+    shown = slurm.output(host, "scontrol", "show", "config")
+    keys = dict(re.findall(r"(?m)^(\w+) *= (.*)$", shown))
+    return Loaded(
+        keys.get("HASH_VAL") == "Match",
+        version_in(keys.get("SLURM_VERSION", "")),
+        "enable_configless" in keys.get("SlurmctldParameters", "").lower(),
+        keys.get("ReconfigFlags", "").lower(),
+    )
+
+
+def read_nodes(host: Host, slurm: Installation) -> dict[str, SlurmNode]:
+    """This costs the controller no more than asking for one node."""
+    shown = slurm.output(host, "scontrol", "--all", "--details", "show", "node")
+    records = re.split(r"(?m)^(?=NodeName=)", shown)[1:]
+    return {node.name: node for node in (parse_node(each, slurm) for each in records)}
+
+
+def read_partitions(host: Host, slurm: Installation) -> dict[str, str]:
+    """The state of each."""
+    shown = slurm.output(host, "scontrol", "--all", "--oneliner", "show", "partition")
+    return dict(re.findall(r"(?m)^PartitionName=(\S+) .* State=(\S+)", shown))
+
+
+def stranded_jobs(
+    host: Host, slurm: Installation, nodes: Iterable[SlurmNode], coming: Mapping[str, Gres]
+) -> list[str]:
+    """A warning for each GPU type that pending jobs ask for, and that no node would have left."""
+    now = {node.name: Gres.parse(node.gres) for node in nodes}
+    vanishing = _types(now.values()) - _types({**now, **coming}.values())
+    if not vanishing:
+        return []
+    form = "--Format=" + ",".join(f"{field}:0|" for field in _WISHES)
+    try:
+        listing = slurm.output(host, "squeue", "--all", "--noheader", "--states=PENDING", form)
+    except HostError as error:
+        return [f"gpud cannot tell which pending jobs ask for a GPU type that goes: {error.reason}"]
+    jobs: dict[str, list[str]] = {}
+    for job, user, wishes in re.findall(r"(?m)^\s*([^|\s]+)\s*\|([^|]*)\|(.*)$", listing):
+        for name in vanishing.intersection(re.findall(r"\bgpu:([^:=,|\s]+)", wishes.lower())):
+            jobs.setdefault(name, []).append(f"{job} ({user.strip()})")
+    return [_stranded(name, jobs[name]) for name in sorted(jobs)]
+
+
+def _types(lines: Iterable[Gres]) -> set[str]:
+    return {name.lower() for gres in lines for name in gres.gpus if name}
+
+
+def _stranded(name: str, jobs: Sequence[str]) -> str:
+    who = f"job {jobs[0]} asks" if len(jobs) == 1 else f"jobs {abridged(jobs)} ask"
+    return f"no node will have a gpu:{name}, which pending {who} for"
