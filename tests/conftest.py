@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import signal
@@ -6,8 +7,10 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 from tests.nvml import fake
-from tests.support import confined_gpud
+from tests.support import confined_gpud, thrift
 from tests.support.command import Gpud
+
+thrift.begin()
 
 settings.register_profile(
     "quick",
@@ -23,6 +26,11 @@ settings.load_profile("quick")
 
 # A shell's background job ignores Ctrl-C, and so would every gpud that a test interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    # What has been imported lasts to the end, so the collector need never look at it again.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -42,6 +50,12 @@ def nvml(nvml_library, tmp_path):
     gpus = fake.FakeNvml(nvml_library, tmp_path / "nvml-state", ["H200-141GB"] * 2)
     yield gpus
     gpus.clear_faults()
+
+
+@pytest.fixture
+def unforked():
+    with thrift.without_forks():
+        yield
 
 
 @pytest.fixture

@@ -27,6 +27,7 @@ _MODULES = (
 )
 _BUILT_IN = ("ext4",)
 _ONLY_FOR_ROOT = "/parameters/modeset", "/vpd"
+_BOOT_ID = "/proc/sys/kernel/random/boot_id"
 _ADAPTER = "/sys/bus/pci/devices/0000:e1:00.0"
 
 DRM_RULE = "/lib/udev/rules.d/71-nvidia.rules"
@@ -101,6 +102,8 @@ def files_near(state: NodeState, path: str) -> dict[str, str]:
         return {sysctl.ROOT + name: value for name, value in sysctl.values(state).items()}
     if path == "/proc/self/mountinfo":
         return {path: mounts.mountinfo(state)}
+    if path == _BOOT_ID:
+        return {path: f"boot-{state.boots}\n"}
     if path.startswith("/run/"):
         return {"/run/systemd/system": ""} if state.systemd else {}
     if path.startswith(("/sys/bus", "/sys/class/infiniband")):
@@ -129,7 +132,6 @@ def _pci_files(state: NodeState) -> dict[str, str]:
 def _other_files(state: NodeState) -> dict[str, str]:
     modules = dict.fromkeys([*state.modules, "mlx5_ib"] if state.has_infiniband else state.modules)
     found = {
-        "/proc/sys/kernel/random/boot_id": f"boot-{state.boots}\n",
         "/proc/sys/kernel/osrelease": f"{state.boot.kernel}\n",
         "/proc/modules": "".join(f"{name} 16384 0 - Live 0x0\n" for name in modules),
     }

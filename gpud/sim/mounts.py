@@ -30,7 +30,10 @@ def within(path: str, folder: str) -> bool:
 
 
 def holder(state: NodeState, path: str) -> SimMount:
-    return next((each for each in reversed(state.storage.mounts) if within(path, each.path)), _ROOT)
+    for each in reversed(state.storage.mounts):
+        if within(path, each.path):
+            return each
+    return _ROOT
 
 
 def is_hung(state: NodeState, mount: SimMount) -> bool:

@@ -93,10 +93,14 @@ def values(state: NodeState) -> dict[str, str]:
 
 
 def file(state: NodeState, path: str) -> SimFile | None:
-    name, present = path.removeprefix(ROOT), values(state)
-    if name in present:
-        return SimFile(f"{present[name]}\n", _KEYS[name].mode)
-    return SimFile(None, 0o555) if any(each.startswith(f"{name}/") for each in present) else None
+    name = path.removeprefix(ROOT)
+    if (key := _KEYS.get(name)) and (not key.module or key.module in state.modules):
+        return SimFile(f"{state.sysctl.get(name, key.default)}\n", key.mode)
+    folder = f"{name}/"
+    # The boot's id is read at every plan, and is no setting.
+    if "/random/" in folder:
+        return None
+    return SimFile(None, 0o555) if any(each.startswith(folder) for each in values(state)) else None
 
 
 def require_readable(state: NodeState, path: str) -> None:

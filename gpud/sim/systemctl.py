@@ -28,7 +28,7 @@ def systemctl(machine: Machine, args: Sequence[str]) -> Completed:
     match [word for word in args if not word.startswith("--")]:
         case ["show", "-p", properties, *names]:
             graph = Graph(state, *names)
-            shown = [_show(machine, graph, name, properties.split(",")) for name in names]
+            shown = [_show(machine, graph, name, {*properties.split(",")}) for name in names]
             return Completed(0, "\n".join(shown))
         case ["is-enabled", name]:
             return _is_enabled(state, name)
@@ -60,7 +60,7 @@ def verify(machine: Machine, args: Sequence[str]) -> Completed:
     return Completed(int(refused), stderr="".join(f"{line}\n" for line in said))
 
 
-def _show(machine: Machine, graph: Graph, name: str, properties: list[str]) -> str:
+def _show(machine: Machine, graph: Graph, name: str, properties: set[str]) -> str:
     state = machine.state
     unit, suffix = loaded(state, name), name.rpartition(".")[2]
     running = _RUNNING.get(suffix, "running")
@@ -80,10 +80,9 @@ def _show(machine: Machine, graph: Graph, name: str, properties: list[str]) -> s
         "NeedDaemonReload": "no",
         "SuccessAction": last.get("SuccessAction", "none"),
     }
-    for kind in EDGES:
-        # A name with a backslash is shown in quotes, with the backslash doubled.
-        names = [each.replace("\\", "\\\\") for each in graph.along(name, kind)]
-        known[kind] = " ".join(f'"{each}"' if "\\" in each else each for each in names)
+    for kind in (each for each in EDGES if each in properties):
+        names = graph.along(name, kind)
+        known[kind] = " ".join(map(_quoted, names)) if names else ""
     if suffix in ("service", "socket", "mount"):
         known["KillMode"] = last.get("KillMode", "control-group")
     if suffix == "service":
@@ -98,7 +97,12 @@ def _show(machine: Machine, graph: Graph, name: str, properties: list[str]) -> s
         known["NeedDaemonReload"] = "yes" if changed else "no"
         known["Where"] = where
         known["Type"] = mounts.holder(state, where).type if unit.active == "active" else ""
-    return "".join(f"{key}={value}\n" for key, value in known.items() if key in properties)
+    return "".join([f"{key}={value}\n" for key, value in known.items() if key in properties])
+
+
+def _quoted(name: str) -> str:
+    """A name with a backslash is shown in quotes, with the backslash doubled."""
+    return '"{}"'.format(name.replace("\\", "\\\\")) if "\\" in name else name
 
 
 def _is_enabled(state: NodeState, name: str) -> Completed:

@@ -170,8 +170,10 @@ class Graph:
                     waiting.append(target)
 
     def along(self, name: str, *kinds: str) -> list[str]:
-        keys = [f"~{INVERSE[kind]}" if kind in INVERSE else kind for kind in kinds]
-        return [*dict.fromkeys(each for key in keys for each in self._edges.get((name, key), ()))]
+        found: list[str] = []
+        for kind in kinds:
+            found += self._edges.get((name, f"~{INVERSE[kind]}" if kind in INVERSE else kind), ())
+        return [*dict.fromkeys(found)] if found else found
 
     def reach(self, names: Iterable[str], kinds: Iterable[str]) -> list[str]:
         """These, and then whatever the edges lead to."""

@@ -3,7 +3,6 @@
 import io
 import json
 from contextlib import nullcontext, redirect_stderr, redirect_stdout
-from functools import cache
 from typing import NamedTuple
 from unittest import mock
 
@@ -11,14 +10,13 @@ from hypothesis import settings
 
 from gpud.cli.invocation import Invocation
 from gpud.cli.main import main
-from gpud.cli.parser import build_parser
 from gpud.config import document
 from gpud.sim.units import MIG_MANAGER
 from tests.support.node import Node
+from tests.support.thrift import without_forks
 
 # Each case runs whole commands.
 FEWER = settings(max_examples=max(1, settings().max_examples // 5))
-_parser = cache(build_parser)
 
 
 class Printed(NamedTuple):
@@ -31,7 +29,7 @@ def gpud(node, *words, status=0):
     out, err = io.TextIOWrapper(io.BytesIO(), "utf-8"), io.StringIO()
     with (
         mock.patch.object(Invocation, "store", return_value=nullcontext(node.store)),
-        mock.patch("gpud.cli.main.build_parser", _parser),
+        without_forks(),
         redirect_stdout(out),
         redirect_stderr(err),
     ):

@@ -2,14 +2,12 @@
 
 import re
 from contextlib import nullcontext, redirect_stderr, redirect_stdout
-from functools import cache
 from pathlib import Path
 
 import pytest
 
 from gpud.cli.invocation import Invocation
 from gpud.cli.main import main
-from gpud.cli.parser import build_parser
 from gpud.sim import dgx_os
 from tests.cli.screen import Screen
 from tests.support import scenes
@@ -32,11 +30,10 @@ def too_long(text):
 
 
 @pytest.fixture
-def screen(width, monkeypatch, tmp_path):
+def screen(width, monkeypatch, tmp_path, unforked):
     width(80)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("GPUD_CONFIG", "cluster.toml")
-    monkeypatch.setattr("gpud.cli.main.build_parser", cache(build_parser))
 
     def screen(node, line, file=None, status=0):
         if file:

@@ -19,7 +19,7 @@ SIMULATE = ["--simulate", "dgx-a100"]
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def run(tmp_path, monkeypatch, capsys, unforked):
     """In this process, which is quicker than the `gpud` fixture."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("GPUD_CONFIG", "cluster.toml")

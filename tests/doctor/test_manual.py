@@ -3,6 +3,7 @@
 import ast
 import io
 import re
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 
@@ -15,6 +16,7 @@ ROOT = Path(__file__).parents[2]
 MANUAL = (ROOT / "docs/troubleshooting.md").read_text()
 
 
+@cache
 def codes_in_the_source():
     calls = [
         node

@@ -51,7 +51,7 @@ def files_of(text):
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def run(tmp_path, monkeypatch, capsys, unforked):
     monkeypatch.chdir(tmp_path)
 
     def run(*words, body=None, status=0):

@@ -1,6 +1,5 @@
 import json
 from contextlib import nullcontext
-from functools import cache
 
 import pytest
 
@@ -9,8 +8,6 @@ from gpud.cli.invocation import Invocation
 from gpud.host.files import explained
 from tests.support.node import Node
 
-_parser = cache(main.build_parser)
-
 
 @pytest.fixture
 def node():
@@ -18,10 +15,9 @@ def node():
 
 
 @pytest.fixture
-def run(node, tmp_path, monkeypatch, capsys):
+def run(node, tmp_path, monkeypatch, capsys, unforked):
     """A command in this process, on `node`. With --json it returns the parsed answer."""
     monkeypatch.setattr(Invocation, "store", lambda call, writable=False: nullcontext(node.store))
-    monkeypatch.setattr(main, "build_parser", _parser)
     monkeypatch.setenv("GPUD_CONFIG", str(tmp_path / "cluster.toml"))
     monkeypatch.setenv("GPUD_STATE_DIR", str(tmp_path / "state"))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 
 from gpud.host.base import Host
 
@@ -19,7 +20,12 @@ def gpu_node(minor: int) -> str:
 
 
 def read_cap_nodes(host: Host) -> CapNodes:
-    table = host.read_text(MIG_MINORS) or ""
+    return _cap_nodes(host.read_text(MIG_MINORS) or "")
+
+
+@lru_cache(maxsize=8)
+def _cap_nodes(table: str) -> CapNodes:
+    """The table has thousands of rows, and is the same at every pass."""
     rows = re.findall(r"(?m)^gpu(\d+)/gi(\d+)(?:/ci(\d+))?/access (\d+)", table)
     return {
         (int(gpu), int(gi), int(ci) if ci else None): f"{CAPS_FOLDER}/nvidia-cap{minor}"
