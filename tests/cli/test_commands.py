@@ -251,7 +251,9 @@ def test_the_files_text_cannot_steer_the_terminal(run):
 
 @pytest.mark.parametrize("board", BOARDS)
 def test_the_demo_runs_on_every_board(run, board):
-    assert "Every instance is back where it was." in run("demo", "--simulate", board).out
+    said = run("demo", "--simulate", board).out
+    assert "Every instance is back where it was." in said
+    assert "Alice's job is still running on the same device." in said
 
 
 @pytest.mark.parametrize(("answer", "status", "no_color"), [("y", 0, ""), ("", 3, "1")])

@@ -1,9 +1,13 @@
 """The daemon under a schedule, and under a choice made by hand."""
 
+import re
+from pathlib import Path
+
 import pytest
 
 from gpud.config.layout_choice import choice_file
 from gpud.review.runs import runs_of
+from gpud.sim import docker
 from tests.layouts.support import DAY, ENTRIES, NIGHT, SCHEDULE, Server
 from tests.support.node import mig
 from tests.support.scenes import allocate
@@ -106,3 +110,19 @@ def test_an_apply_that_waits_for_a_drain_leaves_off_when_another_layout_comes_du
     assert "the layout night is now due instead" in " ".join(applied.outcome.warnings)
     assert (applied.end, node.layout(), slurm.jobs) == ("finished", DAY, [job])
     assert b"4g" in server.store.revisions.in_force()
+
+
+def test_the_manuals_example_does_what_it_says():
+    page = (Path(__file__).parents[2] / "docs/layouts.md").read_text()
+    node = laid_out(None)
+    docker.install(node.machine)
+    server = Server(re.search(r"(?s)```toml\nversion = 1(.*?)```", page)[1], node=node)
+    alice, bob = (
+        docker.run(node.machine, name, f"gpud.local/mig={name}", "cdi") for name in ("alice", "bob")
+    )
+    started = alice.started
+    server.at("20:00")
+    assert (server.last["converged"], node.gpus[1].mig) == (True, False), server.status
+    assert (bob.pid, "4g" in node.layout()) == (0, True)
+    server.at("2027-01-05 08:00")
+    assert (server.last["converged"], bool(bob.pid), alice.started) == (True, True, started)

@@ -26,6 +26,22 @@ _LAYOUTS = {
     7: ({"3g": 1, "2g": 1, "1g": 2}, {"3g": 1, "1g": 4}),
     4: ({"2g": 2}, {"2g": 1, "1g": 2}),
 }
+_SHARED = """\
+version = 1
+
+[layouts]
+default = "day"
+
+[[mig]]
+gpus = 0
+layout = "day"
+instances = [{day}]
+
+[[mig]]
+gpus = 0
+layout = "night"
+instances = [{night}]
+"""
 
 
 def run(call: Invocation) -> int:
@@ -64,10 +80,40 @@ def run(call: Invocation) -> int:
         demo.command("restore")
         demo.command("plan", "--check")
         demo.confirm(demo.placements() == before, "Every instance is back where it was.")
+
+        _switch_around_a_name(demo, second)
     if call.json:
         terminal.print_json({"simulated": board, "commands": demo.transcript})
     demo.say("", f"Try a file of your own: `gpud plan --simulate {board} -c cluster.toml`")
     return exits.DONE
+
+
+def _switch_around_a_name(demo: _Demo, counts: dict[str, int]) -> None:
+    demo.scene(
+        "5. Switch around a named slice",
+        "On a new node, GPU 0 gets two layouts. Alice's slice is in both. Beside it",
+        "are small slices by day, and a large one by night.",
+    )
+    demo.command("sim", "reset")
+    half, small = counts
+    alice = f'{{ profile = "{half}", name = "alice" }}'
+    demo.write(
+        _SHARED.format(
+            day=f'{alice}, {{ profile = "{small}", count = {counts[small]} }}',
+            night=f'{alice}, "{half}"',
+        )
+    )
+    demo.command("apply", "--yes")
+    demo.command("show", "device", "alice")
+    hers = max(demo.gpus()[0]["instances"], key=lambda each: each["size"])
+    demo.command("sim", "start-job", "0", str(hers["start"]))
+    device, users = demo.device("alice"), demo.gpus()[0]["users"]
+    demo.command("switch", "night", "--yes")
+    demo.command("show", "device", "alice")
+    has_switched = len(demo.gpus()[0]["instances"]) == 2
+    is_untouched = (demo.device("alice"), demo.gpus()[0]["users"]) == (device, users)
+    claim = "It is night, and Alice's job is still running on the same device."
+    demo.confirm(has_switched and bool(users) and is_untouched, claim)
 
 
 class _Demo:
@@ -92,7 +138,10 @@ class _Demo:
         instances = tomlkit.inline_table()
         instances.update(counts)
         layout = {"gpus": self._gpus, "instances": instances}
-        text = tomlkit.dumps({"version": 1, "mig": [layout], "unit": [dict(HANDOVER.keys)]})
+        self.write(tomlkit.dumps({"version": 1, "mig": [layout]}))
+
+    def write(self, text: str) -> None:
+        text += "\n" + tomlkit.dumps({"unit": [dict(HANDOVER.keys)]})
         self._call.local.write_text(self._file, text)
         self.say(
             "", Span("$ cat cluster.toml", "strong"), *map(terminal.verbatim, text.splitlines())
@@ -110,6 +159,9 @@ class _Demo:
 
     def gpus(self) -> list[dict[str, Any]]:
         return list(self._query("show", "gpus")["gpus"])
+
+    def device(self, name: str) -> str:
+        return str(self._query("show", "device", name)["uuid"])
 
     def placements(self) -> list[list[tuple[str, int]]]:
         return [
