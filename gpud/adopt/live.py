@@ -64,7 +64,7 @@ def _prove(
     valid = []
     for draft in drafts:
         try:
-            text = text if draft.obstacle else text.with_table(draft, nodes)
+            text = text if draft.obstacle else text.with_parts([draft], nodes)
             valid.append(draft)
         except ConfigError as error:
             valid.append(_set_aside(draft, error.problems[0].message))

@@ -14,6 +14,7 @@ from gpud.kinds.gpu.mig.spec import MigEntry
 from gpud.system.gpu.spec import ALL
 
 DGX_GPUS = 8
+FOR_OTHER_GPUS = "no entry is for such GPUs; check --model"
 
 _Outcome = dict[int | None, Rule]
 """The rule that decides each GPU by its index. None stands for every other GPU."""

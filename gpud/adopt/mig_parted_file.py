@@ -1,9 +1,11 @@
-"""Reading one configuration from a file of nvidia-mig-parted."""
+"""Reading the configurations from a file of nvidia-mig-parted."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -48,6 +50,7 @@ class Rule:
 class Configuration(NamedTuple):
     name: str
     rules: tuple[Rule, ...]
+    faults: tuple[YamlError, ...] = ()
 
 
 def parse_board(text: str) -> Board:
@@ -60,19 +63,48 @@ def parse_board(text: str) -> Board:
 
 
 def read(source: bytes, file: str, selected: str | None) -> Configuration:
-    problems: list[YamlError] = []
+    with _located(file):
+        configs = _definitions(_files_of_layouts(load(source)))
+        if selected is None and len(configs) > 1:
+            cure = f"choose with --select from {', '.join(configs)}, or make layouts with --all"
+            raise YamlError(None, f"it has several configurations; {cure}")
+        name = next(iter(configs)) if selected is None else selected
+        _require_named(name, configs)
+    chosen = _configuration(name, configs[name])
+    if chosen.faults:
+        raise ConfigError(Problem(file, each.line, each.message) for each in chosen.faults)
+    return chosen
+
+
+def read_all(source: bytes, file: str, selected: str | None) -> list[Configuration]:
+    """A fault in one does not keep the others from being read."""
+    with _located(file):
+        configs = _definitions(_files_of_layouts(load(source)))
+        if selected is not None:
+            _require_named(selected, configs)
+    return [_configuration(name, definitions) for name, definitions in configs.items()]
+
+
+@contextmanager
+def _located(file: str) -> Iterator[None]:
     try:
-        name, definitions = _select(_files_of_layouts(load(source)), selected)
-        first, *others = (_rules(each, problems) for each in definitions)
-        for definition, rules in zip(definitions[1:], others, strict=True):
-            if not problems and rules != first:
-                other = f"is also on line {definitions[0].line}, with other entries"
-                raise definition.error(f"`{name[:60]}` {other}; keep one, or rename one")
+        yield
     except YamlError as error:
-        problems.append(error)
-    if problems:
-        raise ConfigError(Problem(file, each.line, each.message) for each in problems)
-    return Configuration(name, first)
+        raise ConfigError([Problem(file, error.line, error.message)]) from None
+
+
+def _configuration(name: str, definitions: list[Value]) -> Configuration:
+    """A name may stand twice, if it means the same."""
+    faults: list[YamlError] = []
+    try:
+        first, *others = (_rules(each, faults) for each in definitions)
+    except YamlError as error:
+        return Configuration(name, (), (*faults, error))
+    for definition, rules in zip(definitions[1:], others, strict=True):
+        if not faults and rules != first:
+            other = f"is also on line {definitions[0].line}, with other entries"
+            faults.append(definition.error(f"`{name[:60]}` {other}; keep one, or rename one"))
+    return Configuration(name, first, tuple(faults))
 
 
 def _rules(definition: Value, problems: list[YamlError]) -> tuple[Rule, ...]:
@@ -117,24 +149,21 @@ def _likely_layouts(data: Value) -> list[Value]:
     return [file for name, file in texts if name == "config.yaml"] or [file for _, file in texts]
 
 
-def _select(files: list[Value], selected: str | None) -> tuple[str, list[Value]]:
-    """A name that stands twice matters only if it is the one to import."""
+def _definitions(files: list[Value]) -> dict[str, list[Value]]:
     configs: dict[str, list[Value]] = {}
     for file in files:
         for name, definitions in _configurations(file).items():
             configs.setdefault(name, []).extend(definitions)
     if not configs:
         raise YamlError(None, "`mig-configs` is empty; name another file")
-    names = ", ".join(configs)
-    if selected is None and len(configs) > 1:
-        raise YamlError(None, f"it has several configurations; choose with --select from {names}")
-    if selected is None:
-        [selected] = configs
+    return configs
+
+
+def _require_named(selected: str, configs: dict[str, list[Value]]) -> None:
     if selected not in configs:
         guess = nearest(selected, configs)
-        cure = f'did you mean "{guess}"?' if guess else f"it has {names}"
+        cure = f'did you mean "{guess}"?' if guess else f"it has {', '.join(configs)}"
         raise YamlError(None, f"it has no configuration {shown(selected)}; {cure}")
-    return selected, configs[selected]
 
 
 def _configurations(top: Value) -> dict[str, list[Value]]:

@@ -223,10 +223,13 @@ def _add_cloud_init(commands: Commands) -> None:
 def _add_adopting(commands: Commands) -> None:
     export = commands.add("export", "print a cluster.toml of this node as it is")
     importers = commands.group("import", "print a cluster.toml from another tool's file")
-    parted = importers.add("mig-parted", "convert a configuration of nvidia-mig-parted")
+    parted = importers.add("mig-parted", "convert configurations of nvidia-mig-parted")
     file = parted.add_argument("file", metavar="FILE", help="its YAML file; - for standard input")
     vars(file)["complete"] = FILE
-    parted.add_argument("--select", metavar="NAME", help="the configuration, if it has several")
+    parted.add_argument(
+        "--select", metavar="NAME", help="the configuration; with --all, the default layout"
+    )
+    parted.add_argument("--all", action="store_true", help="make a layout of each configuration")
     parted.add_argument("--model", help="only for these GPUs, like H200 or 0x233510DE")
     parted.add_argument(
         "--gpu-count", metavar="N", type=int, help="GPUs in a node, where that matters (default: 8)"

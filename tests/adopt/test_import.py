@@ -93,16 +93,23 @@ def test_counts_of_compute_instances_share_their_instance():
     assert node.layout(7).count("3g.71gb") == 2
 
 
-def test_every_configuration_of_mig_parteds_own_examples_applies():
+def peer_examples():
     if not (folder := os.environ.get("GPUD_PEER_FILES")):
         pytest.skip("GPUD_PEER_FILES does not name a folder with mig-parted/*.yaml")
     files = sorted(Path(folder, "mig-parted").glob("*.yaml"))
     assert files
-    for file in files:
-        station = [*["A100-80GB"] * 3, "L40S", "A100-80GB"]
+    return files
+
+
+def node_for(name):
+    station = [*["A100-80GB"] * 3, "L40S", "A100-80GB"]
+    return Node(*(station if "station" in name else [A100] * 8))
+
+
+def test_every_configuration_of_mig_parteds_own_examples_applies():
+    for file in peer_examples():
         for name in yaml.safe_load(file.read_text())["mig-configs"]:
-            node = Node(*(station if "station" in name else [A100] * 8))
-            assert_applies_as_described(file, name, node)
+            assert_applies_as_described(file, name, node_for(name))
 
 
 LAYOUTS = {

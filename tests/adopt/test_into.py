@@ -96,9 +96,9 @@ def test_what_cannot_be_merged_leaves_the_file_as_it_was(file, text, message):
 
 def test_an_edit_made_meanwhile_is_not_lost(file, monkeypatch):
     file.write_text(OWN)
-    adding = EditedFile.with_table
+    adding = EditedFile.with_parts
     monkeypatch.setattr(
-        EditedFile, "with_table", lambda *args: file.write_text("theirs") and adding(*args)
+        EditedFile, "with_parts", lambda *args: file.write_text("theirs") and adding(*args)
     )
     assert "has changed meanwhile" in imported(file, "serving", "new", status=1).err
     assert file.read_text() == "theirs"

@@ -7,14 +7,16 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpud.adopt import live, mig_parted, mig_parted_file, rendering
-from gpud.adopt.merging import EditedFile
+from gpud.adopt import live, mig_parted, mig_parted_file, mig_parted_layouts, rendering
+from gpud.adopt.merging import Comment, EditedFile
 from gpud.cli import exits, terminal
 from gpud.cli.exits import UsageError
 from gpud.cli.invocation import Invocation
 from gpud.config.bundle import is_bundle
+from gpud.config.combine import ANY_OTHER_NODE
 from gpud.config.disk import read_file, read_source
 from gpud.config.document import MOST_BYTES
+from gpud.config.layouts import Layouts
 from gpud.config.problems import ConfigError, Problem
 from gpud.core.drafts import Draft, Omission
 from gpud.core.spec import shown
@@ -23,6 +25,7 @@ from gpud.kinds.gpu.mig import catalog
 from gpud.system.text import decode
 
 _MOST_GPUS = 256
+_IMPORTED = "Imported from nvidia-mig-parted."
 
 
 def export(call: Invocation) -> int:
@@ -42,6 +45,14 @@ def import_mig_parted(call: Invocation) -> int:
         cure = "mig-parted's is usually /etc/nvidia-mig-manager/config.yaml"
         raise ConfigError([Problem(file, None, f"there is no such file; {cure}")])
     name = "standard input" if file == "-" else file
+    if call.args.all:
+        _import_layouts(call, source, name, hardware)
+    else:
+        _import_one(call, source, name, hardware)
+    return exits.DONE
+
+
+def _import_one(call: Invocation, source: bytes, name: str, hardware: mig_parted.Hardware) -> None:
     chosen = mig_parted_file.read(source, name, call.args.select)
     converted = mig_parted.convert(chosen.rules, hardware)
     omissions = [each for each in converted if isinstance(each, Omission)]
@@ -51,11 +62,38 @@ def import_mig_parted(call: Invocation) -> int:
         if isinstance(each, Draft)
     ]
     if not drafts:
-        causes = [each.text for each in omissions] or ["no entry is for such GPUs; check --model"]
+        causes = [each.text for each in omissions] or [mig_parted.FOR_OTHER_GPUS]
         texts = [f"nothing of {shown(chosen.name)} can be carried over", *causes]
         raise ConfigError(Problem(name, None, text) for text in texts)
-    _Target(call, "Imported from nvidia-mig-parted.").deliver(drafts, omissions)
-    return exits.DONE
+    _Target(call, _IMPORTED).deliver(drafts, omissions)
+
+
+def _import_layouts(
+    call: Invocation, source: bytes, name: str, hardware: mig_parted.Hardware
+) -> None:
+    selected = call.args.select
+    configurations = mig_parted_file.read_all(source, name, selected)
+    layouts = mig_parted_layouts.convert(configurations, hardware, os.path.basename(name))
+    if not layouts.names or (selected is not None and selected not in layouts.names):
+        what = "it" if selected is None else shown(selected)
+        causes = [text for text, names in layouts.notes.items() if selected in (None, *names)]
+        texts = [f"nothing of {what} can be carried over", *causes]
+        raise ConfigError(Problem(name, None, text) for text in texts)
+    target = _Target(call, _IMPORTED)
+    drafts, omissions = [*layouts.drafts], layouts.omissions
+    if selected is None and not target.has_layouts:
+        selected, *others = layouts.names
+        if others and call.args.into:
+            # A daemon would take up the file, and reshape the GPUs by a guess.
+            raise UsageError(
+                f"name the default layout with --select, from {', '.join(layouts.names)}"
+            )
+        if others:
+            guess = f"the default is the first configuration, {selected}; --select names another"
+            omissions = [Omission(guess), *omissions]
+    if selected is not None:
+        drafts.insert(0, Draft(Layouts, {"default": layouts.names[selected]}))
+    target.deliver(drafts, omissions)
 
 
 def _hardware(call: Invocation) -> mig_parted.Hardware:
@@ -108,17 +146,23 @@ class _Target:
         except ValueError as error:
             raise UsageError(f"--nodes: {error}") from error
 
+    @property
+    def has_layouts(self) -> bool:
+        """Whether the file says already which layout is due on each of the nodes."""
+        known = self.base.cluster
+        names = self.base.nodes_in(self.nodes) if self.nodes else [*known.nodes, ANY_OTHER_NODE]
+        return all(known.desired(name).one(Layouts) for name in names)
+
     def deliver(self, drafts: Sequence[Draft], omissions: Sequence[Omission]) -> None:
-        text = self.base
         # In the user's own file, comments on what is left out would pile up with every run.
-        is_new = text.cluster.source != self._old
-        for draft in drafts:
-            if not draft.obstacle:
-                text = text.with_table(draft, self.nodes)
-            elif is_new:
-                text = text.with_comment(rendering.table(draft, self.nodes, repeated=True))
-        for omission in omissions if is_new else ():
-            text = text.with_comment(rendering.comment(f"Note: {omission.text}"))
+        is_new = self.base.cluster.source != self._old
+        parts: list[Draft | Comment] = [
+            rendering.table(draft, self.nodes, repeated=True) if draft.obstacle else draft
+            for draft in drafts
+            if is_new or not draft.obstacle
+        ]
+        parts += [rendering.comment(f"Note: {each.text}") for each in omissions if is_new]
+        text = self.base.with_parts(parts, self.nodes)
         changed = self._file is not None and text.cluster.source != self._old
         if self._file and changed:
             if read_source(self._call.local, self._file) != self._old:
