@@ -14,6 +14,7 @@ from gpud.cli.options import (
     add_reason,
     add_rollback,
     add_saved_plans,
+    add_switch,
     add_yes,
 )
 
@@ -25,22 +26,24 @@ def add_fleet(commands: Commands) -> None:
     apply = fleet.add("apply", "install and apply this file: one node, then batches", PLAN_EPILOG)
     doctor = fleet.add("doctor", "diagnose each node")
     rollback = fleet.add("rollback", "go back a revision: one node, then batches", PLAN_EPILOG)
+    switch = fleet.add("switch", "choose a layout: one node, then batches", PLAN_EPILOG)
     history = fleet.add("history", "who changed what on each node, when and why")
     pause = fleet.add("pause", "hold each node's daemon")
     resume = fleet.add("resume", "end each node's pause")
     install = fleet.add("install", "put gpud and its service on nodes, or upgrade it", PLAN_EPILOG)
-    for parser in (status, plan, apply, doctor, rollback, history, pause, resume, install):
+    for parser in (status, plan, apply, doctor, rollback, switch, history, pause, resume, install):
         _add_reach(parser)
     _add_fleet_install(install)
     add_saved_plans(plan, apply)
     add_rollback(rollback)
+    add_switch(switch)
     add_history(history)
     add_pause(pause)
     for parser in (plan, apply):
         add_choices(parser)
     plan.add_argument("--check", action="store_true", help="exit with 3 unless all are in sync")
     add_yes(apply)
-    for parser in (apply, rollback, install):
+    for parser in (apply, rollback, switch, install):
         add_reason(parser)
         parser.add_argument(
             "--batch",

@@ -134,6 +134,8 @@ def _handler(command: str) -> Callable[[Invocation], int]:  # noqa: C901
             from gpud.cli.fleet.commands import doctor as handler
         case "fleet rollback":
             from gpud.cli.fleet.commands import rollback as handler
+        case "fleet switch":
+            from gpud.cli.fleet.switch import run as handler
         case "fleet history":
             from gpud.cli.fleet.commands import history as handler
         case "fleet pause":

@@ -20,7 +20,7 @@ _STATES = "in_sync", "pending", "blocked", "stale", "failed", "left_out"
 @dataclass
 class Rollout:
     plans: Answers
-    """Each node's `plan --stdin`, or its `rollback --dry-run`."""
+    """Each node's `plan --stdin`, or the `--dry-run` of its rollback or switch."""
     installs: bool = True
     """False with --only and --skip, which leave each node its file."""
     passes_stale: bool = False
@@ -105,7 +105,7 @@ class Rollout:
     def needs_turn(self, plan: Answer) -> bool:
         if plan.trouble:
             return False
-        work = plan.result["steps"] or is_under_way(plan)
+        work = plan.result["steps"] or is_under_way(plan) or lacks_the_choice(plan)
         return bool(work) or (self.installs and not has_the_file(plan))
 
     def went_well(self, name: str, answer: Answer) -> bool:
@@ -180,6 +180,11 @@ def _work(plan: Answer) -> set[tuple[str, str]]:
 
 def is_under_way(answer: Answer) -> bool:
     return any(each["awaited"] for each in answer.result["blocked"])
+
+
+def lacks_the_choice(plan: Answer) -> bool:
+    """A switch with no step still decides which layout the node keeps."""
+    return plan.result.get("chosen") is False
 
 
 def has_the_file(plan: Answer) -> bool:

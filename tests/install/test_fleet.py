@@ -136,6 +136,30 @@ def test_two_nodes_are_paused_rolled_back_and_resumed(admin, node):
         assert (each.machine.text("/etc/motd"), control.current_pause(each.store)) == ("one", None)
 
 
+def test_two_nodes_are_switched_and_one_without_layouts_is_left_alone(admin, node):
+    def layouts():
+        found = []
+        for name in NODES[6:]:
+            with node(name) as each:
+                found.append(each.layout(0))
+        return found
+
+    three = "-w", "dgx[06-08]"
+    day = mig('["4g", "3g"]', 0, 'nodes = "@serve"\nlayout = "day"')
+    night = mig('["7g"]', 0, 'nodes = "@serve"\nlayout = "night+1"')
+    admin.write(f'{GROUPS}[layouts]\ndefault = "day"\n{day}{night}{HANDOVER}')
+    admin.run("apply", "--yes", *three)
+    result = admin.json(
+        "switch", "night+1", "--for", "2 h", "--yes", "--reason", "it's big!", *three
+    )
+    assert (result["applied"], result["left_alone"]) == (["dgx07", "dgx08"], ["dgx06"])
+    assert layouts() == ["7g.141gb@0"] * 2
+    listed = admin.json("switch", *three)["nodes"]["dgx08"]["layout"]
+    assert (listed["name"], listed["reason"], listed["next"]) == ("night+1", "it's big!", "day")
+    admin.run("switch", "--auto", "--yes", *three)
+    assert layouts() == ["4g.71gb@0 3g.71gb@4"] * 2
+
+
 def test_a_file_that_fails_on_the_first_node_reaches_no_other(admin, node):
     admin.write(GROUPS + BREAKS_A_UNIT)
     ran = admin.run("apply", "--yes", "--allow", "restart", status=1)

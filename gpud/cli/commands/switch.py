@@ -126,5 +126,5 @@ def _list(call: Invocation) -> int:
     if due and due.warning:
         terminal.note(f"gpud: {due.warning}")
     result = {"layout": due and due.as_json(), "layouts": names, "schedule": schedule}
-    call.report(result, lines())
+    call.report({**result, "warning": due and due.warning}, lines())
     return exits.DONE

@@ -125,6 +125,18 @@ def _because(pause: Mapping[str, Any]) -> str:
     return f": {pause['reason']}" if pause["reason"] else ""
 
 
+def layouts_body(answer: Answer) -> Iterator[Text]:
+    from gpud.cli.status_text import layout_text
+
+    due = answer.result["layout"]
+    if due is None:
+        yield "no layouts"
+        return
+    yield f"due: {layout_text(due)}" + (f"; then {due['next']}" if due["next"] else "")
+    yield f"layouts: {', '.join(answer.result['layouts'])}"
+    yield from warning_lines(filter(None, [answer.result["warning"]]))
+
+
 def doctor_body(answer: Answer) -> Iterator[Text]:
     from gpud.cli.commands.doctor import fault_lines
 
@@ -161,7 +173,12 @@ def _cause_and_cure(label: str, reason: str, fix: str) -> Iterator[Line]:
 
 def status_lines(nodes: Mapping[str, dict[str, Any]], revision: str | None) -> Iterator[Text]:
     """`revision` is that of the caller's file."""
-    yield from _table(_HEADINGS, {name: _cells(node, revision) for name, node in nodes.items()})
+    headings: tuple[str, ...] = _HEADINGS
+    rows = {name: _cells(node, revision) for name, node in nodes.items()}
+    if any(map(_due, nodes.values())):
+        headings = (*headings, "LAYOUT")
+        rows = {name: (*cells, _layout(nodes[name])) for name, cells in rows.items()}
+    yield from _table(headings, rows)
     yield ""
     versions = {name: _versions(node) for name, node in nodes.items()}
     yield from _table(("NODES", *_VERSIONS.values()), versions)
@@ -203,7 +220,7 @@ def _cells(node: dict[str, Any], revision: str | None) -> tuple[Cell, ...]:
     models = Counter(gpu["name"].removeprefix("NVIDIA ") for gpu in gpus)
     cells: list[tuple[str, Cell]] = [
         ("gpus", tuple(f"{count} x {name}" for name, count in models.items())),
-        ("gpus", _layouts(gpus)),
+        ("gpus", _geometry(gpus)),
         ("driver", (node["driver"],)),
         ("slurm", (slurm.get("state", "").lower(),)),
         ("slurm", tuple(slurm.get("gres", "").split(","))),
@@ -217,7 +234,18 @@ def _cells(node: dict[str, Any], revision: str | None) -> tuple[Cell, ...]:
     )
 
 
-def _layouts(gpus: Iterable[dict[str, Any]]) -> Cell:
+def _due(node: dict[str, Any]) -> dict[str, Any] | None:
+    """An older gpud has no such key."""
+    return node["file"].get("layout") if node["file"] else None
+
+
+def _layout(node: dict[str, Any]) -> Cell:
+    if due := _due(node):
+        return (f"{due['name']} ({'chosen' if due['by'] == 'switch' else due['by']})",)
+    return _UNKNOWN if "file" in node["unknown"] else ("-",)
+
+
+def _geometry(gpus: Iterable[dict[str, Any]]) -> Cell:
     alike = defaultdict(list)
     for gpu in gpus:
         counts = sorted(Counter(gpu["devices"]).items(), reverse=True)

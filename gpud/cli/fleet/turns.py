@@ -20,7 +20,7 @@ from gpud.config.hostlists import fold
 from gpud.core import facts
 from gpud.core.figures import Span
 from gpud.fleet.answers import Answer, Answers, Trouble, stale, too_old, without_older
-from gpud.fleet.rollout import Rollout, has_the_file
+from gpud.fleet.rollout import Rollout, has_the_file, lacks_the_choice
 
 Command = Callable[[Answer], Words]
 """The words that carry out a node's plan, and that make it again."""
@@ -62,11 +62,12 @@ def without_unattended(plans: Answers, *, starts_daemons: bool = False) -> Answe
         if (
             plan.is_whole_plan
             and plan.result["daemon"]
-            and (starts_daemons or not has_the_file(plan))
+            and (starts_daemons or lacks_the_choice(plan) or not has_the_file(plan))
         ):
             step = max(plan.result["daemon"], key=_gravity)
+            news = "switched" if lacks_the_choice(plan) else "this file"
             reason = (
-                f"once it has this file, `policy.allow` lets its daemon {step['summary']} "
+                f"once it has {news}, `policy.allow` lets its daemon {step['summary']} "
                 f"({step['resource']}), outside the rollout"
             )
             allow = ",".join(plan.result["daemon_allow"])
