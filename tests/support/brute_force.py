@@ -121,3 +121,9 @@ def satisfies(gpu, wanted):
         for each in gpu.instances
     )
     return live in layouts(gpu.model, wanted or ())
+
+
+@cache
+def plain_layouts(model):
+    """The full ones, of the profiles without a suffix."""
+    return maximal_layouts(model, [name for name in rows(model) if name.endswith("gb")])
