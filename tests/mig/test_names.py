@@ -7,15 +7,17 @@ import pytest
 from gpud.cli.main import main
 from gpud.config.problems import ConfigError
 from gpud.core import summary
+from gpud.core.context import Rollback
 from gpud.kinds.gpu.mig import engine_checks
 from gpud.kinds.gpu.mig.export import export
 from gpud.sim import docker
 from gpud.sim.driver import mig_devices
+from gpud.system.containers.engines import parse_container
 from tests.support.node import H200, Node, actions, mig, only_blocker, parse
 from tests.support.scenes import allocate, run_pod
 from tests.support.slices import LIST, SPEC, in_list, in_spec, named, places, run_on
 from tests.work import nodes
-from tests.work.nodes import CONTAINERS, compute_in, laid_out
+from tests.work.nodes import CONTAINERS, compute_in
 
 DAY = named("3g=alice", "2g=bob", "1g", "1g")
 NIGHT = mig(None)
@@ -133,13 +135,11 @@ def test_a_lost_ledger_costs_no_busy_slice_its_name():
 
 
 def test_a_name_pins_its_instance_at_the_cost_of_unnamed_ones():
-    node = laid_out("1g.18gb@0 1g.18gb@4 1g.18gb@5 1g.18gb@6")
-    docker.install(node.machine)
-    pinned = '[{ profile = "1g", name = "alice", start = 4 }, { profile = "1g", count = 3 }]'
-    node.converge(mig(pinned))
-    node.converge(named("3g", "1g=alice", "1g"))
+    places_of = [f'{{ profile = "1g", start = {start} }}' for start in range(4)]
+    node = shared(mig(f'[{{ profile = "1g", name = "alice", start = 4 }}, {", ".join(places_of)}]'))
+    node.converge(named("3g", "1g=alice", "1g", "1g"))
     assert places(node) == {"alice": "0:1g.18gb@4"}
-    assert "3g.71gb@0" in node.layout()
+    assert len(node.changes("destroy-instance")) == 4
 
 
 def test_the_plan_says_that_a_name_moves_and_draws_it():
@@ -283,6 +283,58 @@ def test_a_container_that_was_removed_overnight_is_forgotten():
     node.state.containers.remove(lab)
     assert node.converge(NIGHT) == []
     assert not node.store.load_ledger().pending
+
+
+def test_a_stopped_container_waits_for_its_engine():
+    node = shared()
+    lab = run_on(node, "alice")
+    node.converge(NIGHT, allow=CONTAINERS)
+    node.systemctl("stop", docker.UNIT)
+    assert only_blocker(node.apply(DAY).remaining).waiting
+    node.systemctl("start", docker.UNIT)
+    node.converge(DAY)
+    assert has_its_slice(node, lab)
+
+
+def test_a_container_is_not_restarted_onto_someones_slice_by_its_index():
+    node = shared(named("2g"))
+    other = docker.run(node.machine, "other", "0:0")
+    left = node.apply(named("7g=alice"), allow=CONTAINERS).remaining
+    assert only_blocker(left).reason == "0:0 now means the slice alice"
+    assert other.holds != [in_spec(node)["alice"]]
+
+
+def test_under_slurm_a_container_runs_until_the_drain_is_over():
+    node = shared()
+    controller = nodes.join_slurm(node, "gpu:5")
+    lab, allow = run_on(node, "alice"), ["drain", "containers"]
+    allocate(node.machine, nodes.holding(node, 2))
+    after = named("4g", "1g=alice", "1g=bob", "1g")
+    waiting = node.apply(after, allow=allow)
+    assert waiting.remaining.awaited
+    assert has_its_slice(node, lab)
+    controller.jobs.clear()
+    node.converge(after, allow=allow, approved=waiting.approved)
+    assert has_its_slice(node, lab)
+    assert ("1g.18gb" in places(node)["alice"], controller.drained) == (True, False)
+
+
+def test_a_rollback_takes_the_names_with_the_layout():
+    node = shared()
+    node.converge("", rollback=Rollback())
+    assert (node.gpus[0].mig, in_spec(node), node.store.load_ledger().records) == (False, {}, {})
+
+
+def test_podman_tells_the_name_of_a_container_made_through_its_socket_only_by_the_variable():
+    edits = json.loads(shared().machine.text(SPEC))["devices"][0]["containerEdits"]
+    shown = {
+        "Id": "1f",
+        "Name": "lab",
+        "State": {},
+        "Config": {"CreateCommand": None, "Env": ["NVIDIA_VISIBLE_DEVICES=void", *edits["env"]]},
+        "HostConfig": {"Devices": [{"PathOnHost": each["path"]} for each in edits["deviceNodes"]]},
+    }
+    assert parse_container("podman", shown, hook_for_all=True).asks_for == ("gpud.local/mig=alice",)
 
 
 def test_a_container_with_rm_is_never_stopped():

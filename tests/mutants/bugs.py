@@ -384,6 +384,27 @@ BUGS = [
         "test_driver.py",
     ),
     Bug(
+        "a name does not pin its instance",
+        "kinds/gpu/mig/reshape.py",
+        "_COMPUTE + _NAME + work",
+        "_COMPUTE + work",
+        "test_mig_names.py",
+    ),
+    Bug(
+        "a name is withdrawn only after its instance is destroyed",
+        "kinds/gpu/mig/gpu_plan.py",
+        "[*withdrawn, *steps, *given]",
+        "[*steps, *withdrawn, *given]",
+        "test_mig_names.py",
+    ),
+    Bug(
+        "a name passes to an instance that another name's container has",
+        "guards/containers/named.py",
+        "return on_it and handover.name not in container.slices",
+        "return False",
+        "test_mig_names.py",
+    ),
+    Bug(
         "a window never closes",
         "daemon/windows.py",
         "return window_at(self._windows, self._store.host.now())[0]",

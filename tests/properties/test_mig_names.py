@@ -63,22 +63,29 @@ def reshapes(draw):
     """A GPU with names and jobs, and an entry that has most of those names on the same profiles."""
     node = Node(model := draw(st.sampled_from(mig_cases.MODELS)))
     plain = [name for name in brute_force.rows(model) if name.endswith("gb")]
-    first = draw(st.permutations(draw(st.sampled_from(brute_force.plain_layouts(model)))))
-    first = first[: draw(st.integers(2, 7))]
+    crowded = sorted(brute_force.plain_layouts(model), key=len, reverse=True)[:12]
+    first = draw(st.sampled_from(crowded))
+    first = [place for place in first if place[1] <= 4 or draw(st.integers(0, 3)) == 3]
+    # A large instance would cost least where the fewest are, so that is where most names go.
+    spared = draw(st.sampled_from([0, 4, 4]))
+    free = [place for place in first if place[1] >= spared]
+    names = dict(zip(free, with_names(draw, len(free)), strict=False))
     tables = [
         f'{{ profile = "{profile}", start = {start}' + (f', name = "{name}" }}' if name else " }")
-        for (profile, start), name in zip(first, with_names(draw, len(first)), strict=True)
+        for profile, start in first
+        for name in [names.get((profile, start))]
     ]
     node.converge(mig(f"[{', '.join(tables)}]"))
     for _ in range(draw(st.sampled_from([0, 0, 1, 2]))):
         mig_cases.start_job(draw, node, 0)
     had = {name: computes(node)[serial][1].profile for name, serial in in_list(node).items()}
     any_profile = st.sampled_from(plain)
-    asked = [
-        (had.get(n) if n in had and draw(st.integers(0, 3)) else draw(any_profile), n)
-        for n in NAMES
-    ]
-    asked += [(draw(any_profile), "") for _ in range(2)] + [(profile, "") for profile, _ in first]
+    asked = [(had[name], name) for name in had if draw(st.integers(0, 4)) < 4]
+    new = [name for name in NAMES if name not in dict(map(reversed, asked))]
+    size = draw(st.sampled_from("332"))
+    asked += [(draw(st.sampled_from([each for each in plain if each[0] == size] or plain)), "")]
+    asked += [(draw(any_profile), name) for name in new if draw(st.integers(0, 2)) < 2]
+    asked += [(profile, "") for profile, _ in first[: draw(st.sampled_from([2, 2, 1, 4]))]]
     wanted = []
     for each in asked:
         shape = tuple((profile, (int(profile[0]),), None) for profile, _ in [*wanted, each])

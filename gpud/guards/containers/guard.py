@@ -50,6 +50,10 @@ _UNSEEN = (
     "containers run under an engine that gpud cannot ask: one that is bound to a changed device, "
     "but has no process on it, loses the device until it is restarted"
 )
+_UNSEEN_BY_A_NAME = (
+    "containers run under an engine that gpud cannot ask: one that is bound to a device, but has "
+    "no process on it, does not keep that device from getting a name"
+)
 _RESTART_DEADLINE = 600.0
 
 
@@ -139,8 +143,8 @@ def _on_devices(found: Containers, plan: ResourcePlan, slices_after: set[str]) -
         "with; it keeps running, and gpud restarts it once there is"
         for container, names in stranded.items()
     ]
-    if found.unseen and impacts:
-        warnings.append(_UNSEEN)
+    if found.unseen:
+        warnings.append(_UNSEEN if impacts else _UNSEEN_BY_A_NAME)
     if not found.engines:
         return Answer(warnings=tuple(warnings))
     cards = {each.card.number: each.card for each in losses}
@@ -336,7 +340,10 @@ def follow_up(found: Containers, context: Context) -> Iterator[ResourcePlan]:
 def _start(pending: named.PendingContainerStart, found: Containers) -> ResourcePlan | None:
     """None once it has lapsed."""
     if pending.engine not in found.engines:
-        return ResourcePlan(pending.resource)
+        is_due = named.names_after(found, ()).issuperset(pending.slices)
+        reason = f"gpud stopped it and its slice is back, but {pending.engine} does not run"
+        wait = Blocker(reason, f"start {pending.engine}, and gpud starts it", waiting=True)
+        return ResourcePlan(pending.resource, blockers=(wait,) if is_due else ())
     stopped = {(each.id, each.started): each for each in found.every if not each.pid}
     container = stopped.get((pending.container, pending.started))
     if container is None:
@@ -392,4 +399,12 @@ def _in_the_way(container: Container, found: Containers) -> Blocker | None:
     if neighbours and not container.only_slices:
         names = ",".join(container.asks_for)
         return Blocker(f"{names} now means a device that {name_users(neighbours)} uses", fix)
+    for card in found.cards:
+        for each in card.slices:
+            if each.ids in Binding(container, card).named and each.name not in container.slices:
+                return Blocker(
+                    f"{','.join(container.asks_for)} now means the slice {each.name}",
+                    f"if it is to have that, run `{container.engine} restart {container.name}`; "
+                    "if not, stop it",
+                )
     return None

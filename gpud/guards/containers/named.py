@@ -19,6 +19,7 @@ from gpud.host.base import Host
 from gpud.system.commands import Command
 from gpud.system.containers.bindings import Binding
 from gpud.system.containers.engines import PROGRAMS, Container, Containers, inspect
+from gpud.system.gpu.slices import cdi_name
 from gpud.system.targets import ContainerRun, Handover, LostName, NewName
 
 _DEADLINE = 600.0
@@ -43,11 +44,18 @@ def pending_starts(context: Context) -> list[PendingContainerStart]:
 
 def with_idle_podman(host: Host, context: Context, found: Containers) -> Containers:
     """Podman has no daemon, so nothing shows it in use while all its containers are stopped."""
-    awaited = any(each.engine == "podman" for each in pending_starts(context))
-    if not awaited or found.error or "podman" in found.engines or not host.has_program("podman"):
+    awaited = {each.container: each for each in pending_starts(context) if each.engine == "podman"}
+    if not awaited or found.error or not host.has_program("podman"):
         return found
-    every = *found.every, *(each for each in inspect(host, "podman") if each.asks_for)
-    return replace(found, every=every, engines=(*found.engines, "podman"))
+    every = {each.id: each for each in found.every}
+    for container in inspect(host, "podman"):
+        if container.id in awaited and not container.pid:
+            # Podman does not always remember what a stopped container asked for.
+            noted = tuple(map(cdi_name, awaited[container.id].slices))
+            every[container.id] = (
+                container if container.slices else replace(container, asks_for=noted)
+            )
+    return replace(found, every=tuple(every.values()), engines=tuple({*found.engines, "podman"}))
 
 
 def names_after(found: Containers, targets: Sequence[Target]) -> set[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -16,7 +16,7 @@ from gpud.host.errors import HostError
 from gpud.system.commands import Command
 from gpud.system.gpu.nodes import CAPS_FOLDER, read_cap_nodes
 from gpud.system.gpu.probe import Card, read_known_cards
-from gpud.system.gpu.slices import cdi_name
+from gpud.system.gpu.slices import SLICE_VARIABLE, cdi_name
 from gpud.system.gpu.spec import ALL
 
 CDI_KIND = "nvidia.com/gpu"
@@ -82,6 +82,8 @@ def parse_container(engine: str, shown: Mapping[str, Any], *, hook_for_all: bool
     words = [*(name for each in requests for name in each.get("DeviceIDs") or ()), *command]
     by_cdi = [name for word in words for name in _CDI_NAME.findall(word)]
     by_cdi += [name for word in words for name in _SLICE_NAME.findall(word)]
+    if engine == "podman" and not command:
+        by_cdi += _slices_in(config.get("Env") or ())
     visible = list(_visible(config.get("Env") or ()))
     by_hook = [name for request in requests for name in _requested(request, visible)]
     runtime = host_config.get("Runtime") or "", shown.get("OCIRuntime") or ""
@@ -117,6 +119,13 @@ def _podman_options(config: Mapping[str, Any]) -> list[str]:
     """Podman keeps a CDI request only in its command line, which ends in the container's own."""
     command, own = [*(config.get("CreateCommand") or ())], [*(config.get("Cmd") or ())]
     return command[: -len(own)] if own and command[-len(own) :] == own else command
+
+
+def _slices_in(environment: Iterable[str]) -> Iterator[str]:
+    """Of a container made through Podman's socket, only what the spec has set tells the name."""
+    for variable in environment:
+        if variable.startswith(SLICE_VARIABLE):
+            yield cdi_name(variable.removeprefix(SLICE_VARIABLE).partition("=")[0])
 
 
 def _podman_gpus(command: list[str]) -> Iterator[str]:

@@ -18,7 +18,7 @@ from gpud.host.errors import HostError
 from gpud.system.commands import Command
 from gpud.system.gpu.driver import loaded_driver
 from gpud.system.gpu.nodes import MIG_MINORS, gpu_node, read_cap_nodes
-from gpud.system.gpu.slices import SLICE_KIND, Slice, read_slices, write_slices
+from gpud.system.gpu.slices import SLICE_KIND, SLICE_VARIABLE, Slice, read_slices, write_slices
 
 # Not in /etc/cdi, where it would outlast a boot and name whatever is made after that.
 SLICE_SPEC = "/var/run/cdi/gpud.json"
@@ -88,7 +88,8 @@ class WriteSpec:
             if not all(key in caps for key in keys):
                 raise HostError(f"{MIG_MINORS} has no nodes for {each.name}", "see `gpud doctor`")
             nodes = [{"path": path} for path in (gpu_node(each.minor), *(caps[k] for k in keys))]
-            devices.append({"name": each.name, "containerEdits": {"deviceNodes": nodes}})
+            edits = {"deviceNodes": nodes, "env": [f"{SLICE_VARIABLE}{each.name}={each.uuid}"]}
+            devices.append({"name": each.name, "containerEdits": edits})
         spec = {"cdiVersion": _VERSION, "kind": SLICE_KIND, "devices": devices}
         text = _write(host, {**spec, "containerEdits": _for_the_driver(host)})
         host.write_text(_STAMP, _stamp(host, text), 0o644)

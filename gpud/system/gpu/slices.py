@@ -16,6 +16,8 @@ from gpud.host.nvml.model import Device, Gpu, Identity, Instance
 
 SLICES = f"{RUNTIME_FOLDER}/slices.json"
 SLICE_KIND = "gpud.local/mig"
+SLICE_VARIABLE = "GPUD_MIG_"
+"""With the name after it, it has the slice's UUID in each container that asks for that slice."""
 _FORMAT = 1
 
 

@@ -38,7 +38,11 @@ def giving(resource: str, card: Card, goal: Goal, occupants: Sequence[Occupant])
     if not goal.label or goal.has_its_label(card):
         return
     assert card.gpu.identity
-    target, reason, at_home = NewName(card, goal.label), "it is new", frozenset[int | None]()
+    target, reason, at_home = (
+        NewName(card, goal.label),
+        "that instance is new",
+        frozenset[int | None](),
+    )
     if goal.device:
         target = Handover(card, goal.label, goal.name, goal.device)
         old = card.name_of(goal.device)
