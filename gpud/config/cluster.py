@@ -142,8 +142,15 @@ class Cluster:
             warnings.append(
                 f"nothing in {self.file} applies to {node}; check `nodes`, or pass --node"
             )
-        entries = tuple(each for placed, each in self._placed_entries(node) if placed.is_in(layout))
-        return Desired(node, entries, self.revision, tuple(warnings), layout)
+        every = self._placed_entries(node)
+        entries = tuple(each for placed, each in every if placed.is_in(layout))
+        coming = {name for each in entries if isinstance(each, Layouts) for name in each.names}
+        others = tuple(
+            (each, tuple(sorted(coming.intersection(placed.layouts or ()))))
+            for placed, each in every
+            if not placed.is_in(layout)
+        )
+        return Desired(node, entries, self.revision, tuple(warnings), layout, others)
 
     def _share(self, node: str) -> Share:
         return self._shares.get(node, self._shares[ANY_OTHER_NODE])

@@ -5,7 +5,7 @@ Every `now` and `until` here is a steady time: see `clock.steady_now`.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from gpud.core.ledger import Backoff, Ledger
 from gpud.core.steps import Blocker, ResourcePlan
@@ -33,10 +33,12 @@ def after_pass(
     changed: Collection[str],
     failures: Mapping[str, Blocker],
     disrupted: Collection[str],
-    revision: str,
+    edition: Callable[[str], str],
     now: float,
 ) -> dict[str, Backoff]:
-    backoff = {name: old for name, old in ledger.backoff.items() if _counts(old, revision, now)}
+    backoff = {
+        name: old for name, old in ledger.backoff.items() if _counts(old, edition(name), now)
+    }
     for resource in {*changed, *failures}:
         count = backoff[resource].count + 1 if resource in backoff else 1
         if resource in failures:
@@ -46,7 +48,7 @@ def after_pass(
             doublings = count - FREE_REPAIRS
         barred = resource in failures and resource in disrupted
         wait = min(_FIRST_WAIT * 2 ** min(doublings, 16), _LONGEST_WAIT) if doublings >= 0 else 0
-        backoff[resource] = Backoff(count, now + wait, reason, revision, barred)
+        backoff[resource] = Backoff(count, now + wait, reason, edition(resource), barred)
     return backoff
 
 

@@ -34,6 +34,8 @@ class Desired:
     warnings: tuple[str, ...] = ()
     layout: str = ""
     """The entries of the node's other layouts are left out."""
+    others: tuple[tuple[Entry, tuple[str, ...]], ...] = ()
+    """Those entries, each with the layouts of it that come due with no one's doing."""
 
     @property
     def edition(self) -> str:
@@ -45,6 +47,10 @@ class Desired:
                 entry for entry in self.entries if isinstance(entry, section)
             )
         return self._sections[section]
+
+    def of_any_layout(self, section: type[E]) -> tuple[E, ...]:
+        others = (entry for entry, _ in self.others if isinstance(entry, section))
+        return *self.of(section), *others
 
     @cached_property
     def _sections(self) -> dict[type[Entry], tuple[Any, ...]]:

@@ -186,7 +186,7 @@ class Executor:
     def _drop_what_may_not_begin(
         self, position: int, task: Task, unbegun: dict[str, ResourcePlan], dropped: _Dropped
     ) -> None:
-        for name in task.serves if self._may_begin else ():
+        for name in task.serves if task.step.harms or task.step.consents else ():
             own = unbegun.pop(name, None)
             if self._may_begin and own and name not in dropped.names and not self._may_begin(own):
                 dropped.add([name])

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from gpud.core.context import Context
-from gpud.core.plan import lacks_consent
+from gpud.core.plan import Hold, lacks_consent
 from gpud.core.records import Pending
 from gpud.core.steps import Blocker, Condition, Requirement, ResourcePlan, Step
 from gpud.core.targets import Target, Workload
@@ -109,6 +109,8 @@ class GuardStage:
     follows: Follows
     host: Host
     context: Context
+    gate: Hold
+    """What it holds is as if its consent were lacking, so the steps that need not wait go on."""
 
     def protect(self, plans: Sequence[ResourcePlan]) -> list[ResourcePlan]:
         disruptive = [
@@ -139,7 +141,7 @@ class GuardStage:
     def _objections(self, guarded: ResourcePlan) -> tuple[Blocker, ...]:
         if not guarded.steps:
             return guarded.blockers
-        lacking = lacks_consent(guarded, self.context.allow)
+        lacking = lacks_consent(guarded, self.context.allow) or self.gate(guarded)
         return (lacking,) if lacking else ()
 
     def _through_guards(self, plans: Sequence[ResourcePlan]) -> dict[str, ResourcePlan]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
+from gpud.core.addresses import kind_of
 from gpud.core.context import Context, Desired
 from gpud.core.drafts import Exporter
 from gpud.core.faults import Check
@@ -55,6 +56,11 @@ class Registry:
     def workloads(self, host: Host, context: Context) -> list[Workload]:
         readers = [guard.workloads for guard in self.guards if guard.workloads]
         return [workload for read in readers for workload in read(host, context)]
+
+    def goes_by_layout(self, resource: str) -> bool:
+        """Whether a switch of the layout is to it as an edit of the file."""
+        own = (kind for kind in self.kinds if kind.name == kind_of(resource))
+        return any(section.by_layout for kind in own for section in kind.sections)
 
     def at_boot(self) -> Registry:
         return replace(self, kinds=tuple(kind for kind in self.kinds if kind.restore))

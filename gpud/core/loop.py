@@ -46,12 +46,12 @@ class Outcome:
 
 
 class Gate(Protocol):
-    """Limits when the consents may be used."""
+    """Holds back changes for which the consents are there, as outside a window."""
 
     def hold(self, plan: ResourcePlan) -> Blocker | None: ...
 
     def begin(self, plan: ResourcePlan) -> bool:
-        """Asked just before the resource's first step of a round. False keeps it from that."""
+        """Asked before a round's first step of it that harms or needs a consent. False drops it."""
 
 
 @dataclass(frozen=True)
@@ -65,10 +65,12 @@ class Reconciler:
     recent: Recent = field(default_factory=Recent)
     rollback: Rollback | None = None
     gate: Gate | None = None
+    since: float | None = None
+    """For one that takes over a run: when that began."""
 
     @cached_property
-    def _began(self) -> float:
-        return self.store.host.now()
+    def began(self) -> float:
+        return self.store.host.now() if self.since is None else self.since
 
     def new_run(self, by: str, why: str = "") -> Run:
         user, desired = self.store.host.operator(), self.desired
@@ -196,7 +198,7 @@ class Reconciler:
             self.trigger,
             self.store.host.boot_id(),
             self.store.folder,
-            began=self._began,
+            began=self.began,
             rollback=self.rollback,
             selection=self.selection,
             recent=self.recent,
@@ -222,7 +224,8 @@ class Reconciler:
             or not plan.declared
             or (not name_of(plan.resource) and self.selection.touches(plan.resource))
         ]
-        stage = GuardStage(self.registry.guards, self.registry.follows, host, context)
+        gated = self.gate.hold if self.gate else lambda plan: None
+        stage = GuardStage(self.registry.guards, self.registry.follows, host, context, gated)
         guarded = stage.protect(selected)
         host.end_helpers()
         now = steady_now(self.store) if self.trigger == "daemon" and ledger.backoff else 0
@@ -230,16 +233,21 @@ class Reconciler:
         def held(plan: ResourcePlan) -> Blocker | None:
             if hold and (blocker := hold(plan)):
                 return blocker
-            if self.gate and (blocker := self.gate.hold(plan)):
+            if blocker := gated(plan):
                 return blocker
             if self.trigger != "daemon":
                 return None
-            return backoff.hold(ledger, plan, self.desired.edition, now)
+            return backoff.hold(ledger, plan, self._edition_of(plan.resource), now)
 
         warnings = *ledger.warnings, *self.desired.warnings
         last = hold.shown_as_blocked if hold else lambda plan: None
         node = self.desired.node
         return assemble(node, guarded, self.allow, held, warnings, context.prunes, last)
+
+    def _edition_of(self, resource: str) -> str:
+        """A switch must not have the daemon try again what has nothing to do with it."""
+        desired = self.desired
+        return desired.edition if self.registry.goes_by_layout(resource) else desired.revision
 
     def _is_as_planned(self, step: Step) -> bool:
         """Earlier steps, or someone else, may have changed what it would take along."""
@@ -260,7 +268,8 @@ class Reconciler:
 
     def _propose(self, kind: Kind, context: Context, awaits: str | None) -> list[ResourcePlan]:
         unfinished = any(kind_of(each.resource) == kind.name for each in context.ledger.pending)
-        named = any(map(self.desired.of, kind.sections)) or context.ledger.resources_of(kind.name)
+        named = any(map(self.desired.of_any_layout, kind.sections))
+        named = named or bool(context.ledger.resources_of(kind.name))
         if not kind.propose or not (unfinished or (named and self.selection.touches(kind.name))):
             return []
         if awaits:
@@ -283,7 +292,7 @@ class Reconciler:
         disrupted = {
             name for each in executor.results if each.step.consents for name in each.serves
         }
-        now, edition = steady_now(self.store), self.desired.edition
+        now, edition = steady_now(self.store), self._edition_of
         waits = backoff.after_pass(ledger, declared, executor.failures, disrupted, edition, now)
         return replace(ledger, backoff=waits)
 

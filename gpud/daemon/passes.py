@@ -26,6 +26,7 @@ from gpud.daemon.windows import WindowGate
 from gpud.host.errors import HostError
 from gpud.registry import REGISTRY
 from gpud.review.applying import note_orphans
+from gpud.review.begun import forget_finished
 
 _LOOK_AGAIN = 10.0
 _READ_THE_CLOCK = 60.0
@@ -127,15 +128,19 @@ class Passes:
         told: dict[str, Any] = {"layout": due and due.as_json(), "window": None}
         if choice.policy.mode == "report":
             plan = reconciler.plan()
+            forget_finished(reconciler, plan)
             return plan, {**summary.of_plan(plan, diffs=False), **told}
         run = reconciler.new_run("daemon")
         if due and store.history.last_layout() not in ("", due.name):
             store.history.add_event(run, "switch", f"the layout {due.name} came due")
-        gate = WindowGate(store, choice.policy.windows, desired.edition)
-        outcome = gate.limiting(reconciler).apply(
+        gate = WindowGate(reconciler, choice.policy.windows) if choice.policy.windows else None
+        outcome = (gate.limited() if gate else reconciler).apply(
             self._log, should_stop=lambda: stopping() or bool(control.current_pause(store)), run=run
         )
-        told["window"] = gate.end_pass(reconciler, outcome.remaining)
+        if gate:
+            told["window"] = gate.end_pass(outcome.remaining)
+        else:
+            forget_finished(reconciler, outcome.remaining)
         return outcome.remaining, {**summary.of_outcome(outcome, diffs=False), **told}
 
     def _publish(

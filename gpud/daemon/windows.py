@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from gpud.config.policy import Window
@@ -13,21 +12,13 @@ from gpud.core.clock import timestamp
 from gpud.core.loop import Reconciler
 from gpud.core.plan import Plan
 from gpud.core.steps import Blocker, ResourcePlan, Step
-from gpud.core.store import Store
+from gpud.core.targets import Workload
 from gpud.host.errors import HostError
+from gpud.review.begun import Begun, BegunNotes
 from gpud.review.proposal import unblocked_by
-
-FORMAT = 1
-
-
-@dataclass(frozen=True)
-class Begun:
-    """One resource's change, as it was planned when it began inside a window."""
-
-    resources: list[str]
-    """It and those that its plan went on to, such as a container that is restarted afterwards."""
-    consents: list[str]
-    work: list[str]
+from gpud.system.slurm.drain import DrainNode
+from gpud.system.slurm.spec import RESOURCE as SLURM
+from gpud.system.targets import ContainerRun, ProcessEnd
 
 
 def window_at(windows: Sequence[Window], now: float) -> tuple[bool, float | None]:
@@ -45,31 +36,28 @@ def window_at(windows: Sequence[Window], now: float) -> tuple[bool, float | None
 class WindowGate:
     """Lives for one pass."""
 
-    def __init__(self, store: Store, windows: Sequence[Window], edition: str) -> None:
-        self._store = store
+    def __init__(self, consenting: Reconciler, windows: Sequence[Window]) -> None:
+        self._consenting = consenting
+        self._host = consenting.store.host
         self._windows = windows
-        self._edition = edition
-        self._path = f"{store.folder}/begun.json"
-        self._begun = self._read() if windows else {}
-        self._unwritten: HostError | None = None
+        self._notes = BegunNotes(consenting.store, consenting.desired)
+        self._unwritten: Blocker | None = None
 
-    def limiting(self, reconciler: Reconciler) -> Reconciler:
+    def limited(self) -> Reconciler:
         """Kinds plan the harmless part of a change only where they lack the consent for all."""
-        if not self._windows:
-            return reconciler
-        allow = reconciler.allow
+        allow = self._consenting.allow
         if not self._is_open():
-            allow &= {consent for each in self._begun.values() for consent in each.consents}
-        return replace(reconciler, allow=allow, gate=self)
+            allow &= {name for each in self._notes.changes.values() for name in each.consents}
+        return replace(self._consenting, allow=allow, gate=self)
 
     def hold(self, plan: ResourcePlan) -> Blocker | None:
         steps = _consenting(plan)
         if not steps or self._was_begun(plan):
             return None
-        if not self._is_open():
-            reason = f"it waits for a window to {', '.join(step.summary for step in steps)}"
-            return Blocker(reason, "see `gpud status`, or run `gpud apply` with --allow")
-        return Blocker.from_error(self._unwritten) if self._unwritten else None
+        if self._is_open():
+            return self._unwritten
+        reason = f"it waits for a window to {', '.join(step.summary for step in steps)}"
+        return Blocker(reason, "see `gpud status`, or run `gpud apply` with --allow")
 
     def begin(self, plan: ResourcePlan) -> bool:
         steps = _consenting(plan)
@@ -77,28 +65,24 @@ class WindowGate:
             return True
         if not self._is_open():
             return False
-        earlier = self._begun.get(plan.resource, Begun([], [], []))
-        begun = Begun(
-            sorted({*earlier.resources, plan.resource, *(step.resource for step in steps)}),
-            sorted({*earlier.consents, *(each for step in steps for each in step.consents)}),
-            sorted({*earlier.work, *(each.id for step in steps for each in step.interrupts)}),
-        )
         try:
-            self._write({**self._begun, plan.resource: begun})
+            self._note(plan.resource, steps)
         except HostError as error:
-            self._unwritten = error
+            self._unwritten = Blocker.from_error(error)
             return False
         return True
 
-    def end_pass(self, consenting: Reconciler, left: Plan) -> dict[str, Any] | None:
+    def end_pass(self, left: Plan) -> dict[str, Any]:
         """Forgets what has ended, and says what waits. The keys are a contract."""
-        if not self._windows:
-            return None
+        is_open, until = window_at(self._windows, self._host.now())
+        for each in filter(_waits_for_our_drain, left.resources if is_open else ()):
+            # It may have joined a drain that was under way, or have more work in its way by now.
+            with suppress(HostError):
+                self._note(each.resource, each.postponed, Begun([SLURM], ["drain"], []))
         going_on = {each.resource for each in left.resources if _goes_on(each)}
-        with suppress(HostError):
-            self._write({n: one for n, one in self._begun.items() if going_on & {*one.resources}})
-        is_open, until = window_at(self._windows, self._store.host.now())
-        waiting = () if is_open or not consenting.allow else unblocked_by(consenting, left)
+        self._notes.keep_only(going_on.__contains__)
+        could_go_on = not is_open and self._consenting.allow
+        waiting = unblocked_by(self._consenting, left) if could_go_on else ()
         return {
             "open": is_open,
             "until": until and timestamp(until),
@@ -106,43 +90,51 @@ class WindowGate:
         }
 
     def _is_open(self) -> bool:
-        return window_at(self._windows, self._store.host.now())[0]
+        return window_at(self._windows, self._host.now())[0]
+
+    def _note(self, resource: str, steps: Sequence[Step], *more: Begun) -> None:
+        steps = [step for step in steps if step.consents]
+        parts = [
+            *more,
+            *filter(None, [self._notes.changes.get(resource)]),
+            *(Begun([step.resource], [*step.consents], _work(step)) for step in steps),
+        ]
+        begun = Begun(
+            sorted({resource, *(name for each in parts for name in each.resources)}),
+            sorted({name for each in parts for name in each.consents}),
+            sorted({name for each in parts for name in each.work}),
+        )
+        self._notes.write({**self._notes.changes, resource: begun})
 
     def _was_begun(self, plan: ResourcePlan) -> bool:
-        """Work that has come in its way since then is not covered."""
+        """Work that has come in its way since is not covered, nor a drain that someone lifted."""
         steps = _consenting(plan)
-        own = [each for each in self._begun.values() if plan.resource in each.resources]
+        own = [each for each in self._notes.changes.values() if plan.resource in each.resources]
         consents = {consent for each in own for consent in each.consents} | plan.consented
         work = {name for each in own for name in each.work}
-        return all(
-            step.consents <= consents and all(each.id in work for each in step.interrupts)
-            for step in steps
-        )
-
-    def _read(self) -> dict[str, Begun]:
-        """What cannot be read waits for the next window, like all else."""
-        with suppress(HostError, ValueError, TypeError, KeyError, AttributeError):
-            stored = json.loads(self._store.host.read(self._path) or b"")
-            if (stored["format"], stored["edition"]) == (FORMAT, self._edition):
-                return {
-                    name: Begun(**{key: [*map(str, texts)] for key, texts in each.items()})
-                    for name, each in stored["changes"].items()
-                }
-        return {}
-
-    def _write(self, begun: dict[str, Begun]) -> None:
-        host = self._store.host
-        if begun and begun != self._begun:
-            changes = {name: asdict(each) for name, each in begun.items()}
-            stored = {"format": FORMAT, "edition": self._edition, "changes": changes}
-            host.write_text(self._path, json.dumps(stored))
-        elif not begun and host.stat(self._path):
-            host.remove(self._path)
-        self._begun = begun
+        if plan.resource != SLURM and any(map(_drains, steps)) and not self._is_open():
+            return False
+        return all(step.consents <= consents and {*_work(step)} <= work for step in steps)
 
 
 def _consenting(plan: ResourcePlan) -> list[Step]:
     return [step for step in plan.steps if step.consents - plan.consented]
+
+
+def _drains(step: Step) -> bool:
+    return isinstance(step.effect, DrainNode)
+
+
+def _work(step: Step) -> list[str]:
+    """The processes and the containers that it ends or restarts."""
+    ended = [f"{each.pid} {each.started}" for each in step.harms if isinstance(each, ProcessEnd)]
+    return [*ended, *(each.id for each in step.harms if isinstance(each, Workload | ContainerRun))]
+
+
+def _waits_for_our_drain(plan: ResourcePlan) -> bool:
+    """Someone else's drain is waited for too, but gpud has then begun nothing."""
+    has_a_share = any(each.resource == SLURM for each in plan.schedules)
+    return has_a_share and any(why.awaited and why.harms for why in plan.blockers)
 
 
 def _goes_on(plan: ResourcePlan) -> bool:

@@ -11,18 +11,21 @@ from itertools import count
 from typing import TYPE_CHECKING, Literal
 
 from gpud.config.cluster import Cluster
-from gpud.config.layout_choice import due_now, set_choice
+from gpud.config.layout_choice import desired_in, due_now, set_choice
 from gpud.core import facts
 from gpud.core.addresses import kind_of
+from gpud.core.context import Desired
 from gpud.core.edits import Edit, diff_of, hidden_in
 from gpud.core.facts import Facts
 from gpud.core.history import Run
-from gpud.core.loop import Outcome, with_failures
+from gpud.core.loop import Outcome, Reconciler, with_failures
 from gpud.core.plan import Plan
 from gpud.core.revisions import Revision
-from gpud.core.steps import Blocker
+from gpud.core.steps import Blocker, ResourcePlan
 from gpud.core.store import Store
 from gpud.host.errors import HostError
+from gpud.registry import REGISTRY
+from gpud.review.begun import forget_finished
 from gpud.review.delivery import deliver
 from gpud.review.proposal import Proposal, Request, parsed, propose
 
@@ -53,6 +56,37 @@ class Applied:
     proposal: Proposal
     outcome: Outcome
     end: Literal["finished", "interrupted", "superseded"]
+
+
+@dataclass(frozen=True)
+class _Overtaken:
+    """Another layout has come due during a wait, and no one has approved its steps.
+
+    It is also the gate for the rest of that apply, which may have drained for hours for a driver.
+    """
+
+    desired: Desired
+
+    @property
+    def _why(self) -> Blocker:
+        reason = f"the layout {self.desired.layout} is now due instead"
+        return Blocker(reason, "the daemon or `gpud apply` goes on with it")
+
+    def leaves_a_wait(self, outcome: Outcome) -> bool:
+        return any(not REGISTRY.goes_by_layout(name) for name, _ in outcome.remaining.awaited)
+
+    def told(self, outcome: Outcome) -> Outcome:
+        left, warning = outcome.remaining, f"{self._why.reason}; {self._why.fix}"
+        return replace(outcome, remaining=replace(left, warnings=(*left.warnings, warning)))
+
+    def limiting(self, reconciler: Reconciler) -> Reconciler:
+        return replace(reconciler, desired=self.desired, gate=self, since=reconciler.began)
+
+    def hold(self, plan: ResourcePlan) -> Blocker | None:
+        return self._why if REGISTRY.goes_by_layout(plan.resource) else None
+
+    def begin(self, plan: ResourcePlan) -> bool:
+        return True
 
 
 class Apply:
@@ -107,7 +141,7 @@ class Apply:
                     run=self._run,
                     before_reboot=self._before_reboot,
                 )
-                self._on_pass(outcome)
+                self._after_pass(self._request.reconciler, outcome)
                 if not (wait and _goes_on(outcome)) or self._should_stop():
                     return self._end(outcome)
                 self._held.enter_context(store.waiting())
@@ -116,7 +150,8 @@ class Apply:
 
     def _begin(self) -> None:
         request, revisions = self._request, self._store.revisions
-        if request.selection.partial:
+        # A switch leaves the note of an interrupted apply, by which `rollback` undoes that.
+        if request.selection.partial or (request.switch and self._proposal.in_force):
             return
         in_force, attempt = revisions.standing()
         delivery = self._proposal.delivery
@@ -167,30 +202,36 @@ class Apply:
                     return Applied(self._proposal, outcome, "superseded")
                 if self._should_stop():
                     return self._end(outcome)
-                if warning := self._if_overtaken():
-                    left = outcome.remaining
-                    left = replace(left, warnings=(*left.warnings, warning))
-                    return self._end(replace(outcome, remaining=left))
-                outcome = self._request.reconciler.apply(
+                reconciler = self._request.reconciler
+                if overtaken := self._if_overtaken():
+                    reconciler = overtaken.limiting(reconciler)
+                    if not overtaken.leaves_a_wait(outcome):
+                        return self._end(overtaken.told(outcome))
+                outcome = reconciler.apply(
                     self._log,
                     should_stop=self._should_stop,
                     earlier=outcome,
                     run=self._run,
                     before_reboot=self._before_reboot,
                 )
-                self._on_pass(outcome)
+                self._after_pass(reconciler, outcome)
                 gives_up = host.simulated and look + 1 >= _SIMULATED_LOOKS
                 if gives_up or not _goes_on(outcome):
                     return self._end(outcome)
         raise AssertionError("count() has no end")
 
-    def _if_overtaken(self) -> str | None:
-        """No one has approved the other layout's steps, and this one's are no longer wanted."""
+    def _after_pass(self, reconciler: Reconciler, outcome: Outcome) -> None:
+        forget_finished(reconciler, outcome.remaining)
+        # Otherwise `status` would be told of the layout that this apply began with.
+        if reconciler.desired.layout == self._run.layout:
+            self._on_pass(outcome)
+
+    def _if_overtaken(self) -> _Overtaken | None:
         request = self._request
         due = due_now(self._store, request.cluster, request.node)
         if due is None or due.name == self._run.layout:
             return None
-        return f"the layout {due.name} is now due instead; the daemon or `gpud apply` goes on"
+        return _Overtaken(desired_in(due, request.cluster, request.node))
 
     def _before_reboot(self) -> None:
         """What runs after the boot must go by the file that asked for it."""

@@ -6,10 +6,13 @@ from pathlib import Path
 import pytest
 
 from gpud.config.layout_choice import choice_file
+from gpud.host.errors import HostError
+from gpud.review.proposal import Request
 from gpud.review.runs import runs_of
-from gpud.sim import docker
-from tests.layouts.support import DAY, ENTRIES, NIGHT, SCHEDULE, Server
-from tests.support.node import mig
+from gpud.sim import dgx_os, docker
+from tests.driver import support as drivers
+from tests.layouts.support import DAY, ENTRIES, NIGHT, SCHEDULE, Server, local, policy
+from tests.support.node import mig, parse
 from tests.support.scenes import allocate
 from tests.work.nodes import holding, join_slurm, laid_out
 
@@ -126,3 +129,68 @@ def test_the_manuals_example_does_what_it_says():
     assert (bob.pid, "4g" in node.layout()) == (0, True)
     server.at("2027-01-05 08:00")
     assert (server.last["converged"], bool(bob.pid), alice.started) == (True, True, started)
+
+
+def test_an_apply_stays_for_its_driver_and_leaves_the_new_layout_to_the_daemon():
+    site = drivers.racked()
+    body = SCHEDULE + ENTRIES.replace('["7g"]', '["2g", "2g"]') + "[fabricmanager]\n"
+    server = Server(body, node=site.node)
+    allocate(site.node.machine, holding(site.node, 0))
+    server.edit(body + drivers.driver())
+    server.set_clock("19:59:00")
+
+    def never_stop():
+        """The layout comes due during the drain, and the job ends some looks later."""
+        if site.slurm.drained and server.node.host.now() < local("20:00"):
+            server.set_clock("20:00")
+        elif server.node.host.now() > local("20:00:05"):
+            site.slurm.jobs.clear()
+        return False
+
+    site.node.forget_changes()
+    applied = server.command(drivers.CONSENTS, wait=True, should_stop=never_stop)
+    assert (applied.outcome.rebooting, site.node.changes("destroy-instance")) == (True, [])
+
+
+def test_a_switch_does_not_have_a_restart_that_failed_tried_again():
+    node = laid_out(DAY)
+    node.machine.put_file("/etc/web.conf", "a")
+    dgx_os.add_service(node.machine, "web.service")
+    service = '[[file]]\npath = "/etc/web.conf"\ncontent = "a"\nrestart = "web.service"\n'
+    server = Server(policy("restart") + SCHEDULE + ENTRIES + service, node=node)
+    tries = []
+
+    def refuse(what):
+        if "restart" in what:
+            tries.append(what)
+            raise HostError("it fails", "none")
+
+    node.machine.before_change = refuse
+    node.machine.put_file("/etc/web.conf", "drift")
+    server.at("13:00")
+    assert (server.at("20:00"), server.at("2027-01-05 08:00"), len(tries)) == (NIGHT, DAY, 1)
+    server.run_pass()
+    assert "not trying again unattended" in server.status
+
+
+def test_a_gpu_that_only_another_layout_names_stays_and_is_no_orphan():
+    body = SCHEDULE + ENTRIES + mig('["4g"]', 1, 'layout = "day"')
+    server = Server(body)
+    server.edit(policy("drain") + body)
+    server.command()
+    server.at("20:00")
+    assert (server.last["orphans"], server.last["converged"]) == ([], True)
+    server.command(["prune"])
+    first = server.store.revisions.way_back()
+    request = Request(server.store, parse(body), "dgx01", back_to=first)
+    assert request.reconciler.plan().steps == ()
+    server.reboot()
+    assert server.node.layout(1) == "4g.71gb@0"
+
+
+def test_an_apply_by_day_warns_of_a_night_that_these_gpus_cannot_have():
+    server = Server()
+    unscheduled = mig('["7g.40gb"]', extra='layout = "spare"')
+    server.edit(SCHEDULE + ENTRIES.replace('["7g"]', '["4g", "4g"]') + unscheduled)
+    [warning] = server.command().outcome.warnings
+    assert "GPU 0 cannot have the layout night: the layout does not fit" in warning

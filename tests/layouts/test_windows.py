@@ -6,7 +6,7 @@ import pytest
 
 from gpud.sim import dgx_os, docker
 from tests.driver import support as drivers
-from tests.layouts.support import DAY, ENTRIES, SCHEDULE, Server, policy
+from tests.layouts.support import CONFIG, DAY, ENTRIES, SCHEDULE, Server, policy
 from tests.support.node import Crash
 from tests.support.scenes import allocate
 from tests.work.nodes import holding, join_slurm, laid_out
@@ -137,6 +137,97 @@ def test_a_driver_that_was_installed_as_the_window_closed_gets_its_reboot():
     for minute in range(5):
         server.at(f"20:0{minute}")
     assert not site.in_service
+    site.slurm.jobs.clear()
+    for minute in range(5):
+        server.at(f"23:0{minute}")
+        site.boot()
+    assert (site.works_on(drivers.NEW), site.in_service, site.reboots) == (True, True, 1)
+
+
+def test_a_process_that_came_after_the_window_closed_is_not_ended():
+    node = laid_out(DAY)
+    slurm = join_slurm(node, "gpu:3")
+    server = Server(policy("drain,kill", "20:00", "1h") + SAME_COUNT, node=node)
+    allocate(node.machine, holding(node, 4))
+    early = node.run_job(0)
+    assert (server.at("20:00"), slurm.drained) == (DAY, True)
+    node.state.processes.remove(early)
+    late = node.run_job(0)
+    slurm.jobs.clear()
+    assert (server.at("23:00"), late in node.state.processes) == (DAY, True)
+
+
+def test_work_that_came_during_the_drain_and_inside_the_window_is_covered():
+    server, slurm, _ = draining_at_night()
+    docker.run(server.machine, "later", "0:1")
+    server.at("20:30")
+    slurm.jobs.clear()
+    assert server.at("23:00").count("2g") == 2
+
+
+def test_a_drain_that_someone_has_lifted_is_not_made_again_outside_a_window():
+    server, slurm, _ = draining_at_night()
+    server.node.host.run(["scontrol", "update", "NodeName=dgx01", "State=RESUME"], 1)
+    assert (server.at("22:00"), slurm.drained) == (DAY, False)
+    assert "waits      mig[0]" in server.status
+
+
+def killed_in_its_window(server, verb):
+    def crash(what):
+        if verb in what:
+            raise Crash
+
+    server.machine.put_file("/etc/web.conf", "drift")
+    server.machine.after_change = crash
+    with pytest.raises(Crash):
+        server.at("2027-01-09 05:00")
+    server.node.end_faults()
+    server.node.forget_changes()
+    server.restart_daemon()
+
+
+def test_a_restart_does_not_count_as_begun_because_its_file_was_written():
+    server = with_services("web")
+    killed_in_its_window(server, "/etc/web.conf")
+    server.at("2027-01-12 12:00")
+    assert (restarts(server), "waits" in server.status) == ([], True)
+
+
+@pytest.mark.parametrize("way", ["apply", "report"])
+def test_a_change_that_has_ended_behind_the_daemons_back_leaves_no_consent(way):
+    server = with_services("web")
+    killed_in_its_window(server, "restart")
+    if way == "apply":
+        server.command()
+    else:
+        text = server.machine.text(CONFIG)
+        server.machine.put_file(CONFIG, text.replace("[policy]", '[policy]\nmode = "report"'))
+        server.at("2027-01-10 12:00")
+        server.machine.put_file(CONFIG, text)
+    server.machine.put_file("/etc/web.conf", "drift")
+    server.at("2027-01-12 12:00")
+    assert (server.machine.text("/etc/web.conf"), restarts(server)) == ("a", [])
+
+
+def test_what_is_harmless_is_mended_while_another_change_is_being_finished():
+    server = with_services("web", "other")
+    killed_in_its_window(server, "restart")
+    server.machine.put_file("/etc/other.conf", "drift")
+    server.at("2027-01-09 07:00")
+    assert (server.machine.text("/etc/other.conf"), restarts(server)) == ("a", [])
+    assert "waits      file[/etc/other.conf]: restart it" in server.status
+
+
+def test_a_layout_that_comes_due_does_not_call_off_the_drivers_change():
+    site = drivers.racked()
+    both = drivers.LAYOUT + 'layout = ["day", "night"]\n[fabricmanager]\n'
+    body = policy("drain,packages,reboot", "18:00", "1h") + SCHEDULE + both
+    server = Server(body, node=site.node)
+    allocate(site.node.machine, holding(site.node, 0))
+    server.edit(body + drivers.driver())
+    server.command()
+    for clock in ("18:00", "18:01", "18:02", "20:00"):
+        server.at(clock)
     site.slurm.jobs.clear()
     for minute in range(5):
         server.at(f"23:0{minute}")

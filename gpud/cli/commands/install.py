@@ -95,7 +95,7 @@ def _clear(store: Store, *marks: str) -> None:
 
 
 def _warn_of_rival(host: Host, desired: Desired) -> None:
-    if desired.of(MigEntry) and not disables_rival(desired) and rival_enabled(host):
+    if desired.of_any_layout(MigEntry) and not disables_rival(desired) and rival_enabled(host):
         terminal.note(
             f"warning: {RIVAL} is enabled, so gpud will neither change MIG nor restore it at "
             "boot; add a [[unit]] for it with enabled = false, and run `gpud apply`"

@@ -24,7 +24,7 @@ _RESTART = "then restart Docker, which ends its containers unless live-restore i
 
 
 def engines(host: Host, context: Context) -> Iterator[Fault]:
-    if not any(entry.names for entry in context.desired.of(MigEntry)):
+    if not any(entry.names for entry in context.desired.of_any_layout(MigEntry)):
         return
     found = context.read_once(read_containers, host)
     if found.error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -16,6 +17,7 @@ from gpud.kinds.gpu.mig import catalog, gpu_plan, publishing
 from gpud.kinds.gpu.mig.found import left_alone, noting, putting_back
 from gpud.kinds.gpu.mig.gpu_plan import Observed, blocked, plan_gpu
 from gpud.kinds.gpu.mig.handover import RIVAL, RIVAL_DISABLED, hands_over
+from gpud.kinds.gpu.mig.reshape import misfit
 from gpud.kinds.gpu.mig.spec import MigEntry
 from gpud.system.gpu.layouts import GpuRecord, layouts_by_address
 from gpud.system.gpu.probe import Card
@@ -34,7 +36,7 @@ def plan(observed: Observed, context: Context) -> list[ResourcePlan]:
         planned += list(_left_behind(planned, context))
     unmade = gpu_plan.DEVICE_NODES in context.ledger.pending
     pending = (gpu_plan.MAKE_DEVICE_NODES,) if unmade else ()
-    warnings = tuple(_idle_entries(observed.cards, context))
+    warnings = *_idle_entries(observed.cards, context), *_later_misfits(observed.cards, context)
     gone = publishing.lapsed(observed.published, observed.cards, _managed(observed.cards, context))
     steps = *publishing.corrections(observed.published, gone), *pending
     declared = {name for entry in context.desired.of(MigEntry) for name in entry.names}
@@ -73,7 +75,7 @@ def _plan_card(card: Card, observed: Observed, context: Context) -> ResourcePlan
         found = replace(found, stays=left_alone(card, context))
         return _pinned(found, card, ignore, observed.cards, context)
     if not entries:
-        return putting_back(card, observed, context)
+        return _left_to_other_layouts(card, context) or putting_back(card, observed, context)
     if len(entries) > 1 and not card.gpu.error:
         origins = " and ".join(sorted(entry.origin for entry in entries))
         reason = f"{origins} both claim this GPU"
@@ -82,6 +84,31 @@ def _plan_card(card: Card, observed: Observed, context: Context) -> ResourcePlan
     if observed.rival_enabled:
         found = _contested(found, context)
     return noting(_pinned(found, card, entries[0], observed.cards, context), card, context)
+
+
+def _left_to_other_layouts(card: Card, context: Context) -> ResourcePlan | None:
+    """It is still in the file: no orphan to prune, and nothing for a rollback to put back."""
+    if not any(_applies_to(entry, card) for entry in context.desired.of_any_layout(MigEntry)):
+        return None
+    resource = address("mig", card.number)
+    record = context.ledger.records_of(GpuRecord, "mig").get(resource)
+    # The record of an index that has moved is about another GPU.
+    is_its_own = record is None or record.pci in (None, card.pci) or card.pci is None
+    return ResourcePlan(resource, record=record, title=card.name) if is_its_own else None
+
+
+def _later_misfits(cards: Sequence[Card], context: Context) -> Iterator[str]:
+    """Otherwise no one would learn of them until the daemon comes to switch."""
+    ignores, found = context.desired.of(GpuEntry), defaultdict(list)
+    usable = [card for card in cards if not card.gpu.error and not card.ignored_by(ignores)]
+    for entry, layouts in context.desired.others if context.trigger == "apply" else ():
+        if not layouts or not isinstance(entry, MigEntry):
+            continue
+        for card in usable:
+            if _applies_to(entry, card) and (why := misfit(card, entry)):
+                found[entry.origin, layouts[0], why].append(str(card.number))
+    for (origin, layout, why), numbers in found.items():
+        yield f"{origin}: GPU {', '.join(numbers)} cannot have the layout {layout}: {why}"
 
 
 def _contested(found: ResourcePlan, context: Context) -> ResourcePlan:

@@ -21,7 +21,7 @@ def probe(host: Host, context: Context) -> Observed:
     puts_back = any(map(context.puts_back, context.ledger.resources_of("mig")))
     has_names = any(entry.names for entry in context.desired.of(MigEntry))
     published = read_published(host, declared=has_names)
-    if not context.desired.of(MigEntry) and not puts_back and not published.slices:
+    if not context.desired.of_any_layout(MigEntry) and not puts_back and not published.slices:
         return Observed(published=published)
     cards = read_known_cards(host, context)
     observed = Observed(cards, rival_enabled(host), published)

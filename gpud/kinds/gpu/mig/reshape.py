@@ -91,6 +91,25 @@ class Reshape:
         return any(len(goal.kept) < len(goal.split) for goal in self.goals)
 
 
+def misfit(card: Card, entry: MigEntry) -> str | None:
+    """Why the GPU can never be as the entry says, whatever it has now."""
+    if entry.enabled and card.gpu.mig is None:
+        return f"{card.name} does not support MIG"
+    try:
+        if entry.enabled and (tables := _tables(card)):
+            resolve_any(entry.requests, tables)
+    except UnfitError as error:
+        return f"{error.reason}; {error.fix}"
+    return None
+
+
+def _tables(card: Card) -> list[tuple[Profile, ...]]:
+    model = catalog.model_of(card.gpu.identity) if card.gpu.identity else None
+    # While MIG is off a driver may answer wrongly or not at all, so the built-in table leads.
+    tables = [*(model.tables if model and not card.gpu.mig else ()), card.gpu.profiles]
+    return [table for table in tables if any(profile.starts for profile in table)]
+
+
 def reshape(
     card: Card,
     entry: MigEntry,
@@ -101,10 +120,7 @@ def reshape(
 ) -> Reshape:
     gpu = card.gpu.identity
     assert gpu
-    model = catalog.model_of(gpu)
-    # While MIG is off a driver may answer wrongly or not at all, so the built-in table leads.
-    tables = [*(model.tables if model and not card.gpu.mig else ()), card.gpu.profiles]
-    tables = [table for table in tables if any(profile.starts for profile in table)]
+    tables = _tables(card)
     if not entry.enabled or (not tables and not card.gpu.mig):
         return Reshape((), card.gpu.instances, tables[0] if tables else ())
     if not tables:
