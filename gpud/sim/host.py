@@ -315,6 +315,9 @@ class SimHost(Host):
             return self._state.files.get(path)
         if path.startswith(sysctl.ROOT) and (key := sysctl.file(self._state, path)):
             return key
+        unit = self._state.units.get(path.removeprefix("/run/systemd/units/invocation:"))
+        if unit and unit.active == "active":
+            return SimFile("", 0o777, modified=unit.started, target=f"{unit.invocation:032x}")
         content = files_near(self._state, path).get(path)
         return None if content is None else SimFile(content, 0o444)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -71,13 +72,28 @@ class Cluster:
                 sim.register(node)
         return True
 
+    def doomed(self) -> list[SimJob]:
+        """The jobs that loading the files would kill. A drain does not save them."""
+        conf, jobs = _read(self.controller, posixpath.dirname(CONF)), []
+        for name, (_, node) in self.nodes.items():
+            keys = {"gres": node.gres} if node.dynamic else conf.nodes.get(name)
+            if keys is None or {*self.partitions} - {*conf.partitions}:
+                jobs += node.jobs
+            elif Counter(sim.counted_types(keys.get("gres", ""))) != Counter(
+                sim.counted_types(node.gres)
+            ):
+                jobs += [job for job in node.jobs if job.holds]
+        return jobs
+
     def before_slurmd(self, machine: Machine) -> None:
         node = machine.state.slurm
         assert node
         self._share()
         if self.files == "configless" and machine is not self.controller:
             self._hand_out(machine)
-        line = re.search(r"--conf[ =].*\bGres=([^\s\"']+)", machine.text(sim.DEFAULTS) or "")
+        line = re.search(
+            r"(?m)^\w.*--conf[ =].*\bGres=([^\s\"']+)", machine.text(sim.DEFAULTS) or ""
+        )
         if line is None:
             node.own_gres = _read(machine, node.folder).nodes[node.name].get("gres", "")
             return
@@ -159,21 +175,15 @@ class Cluster:
             return False
         if self.refuses and self.refuses in "".join(conf.files.values()):
             return False
+        self.killed += self.doomed()
         for name, (_, node) in self.nodes.items():
+            node.jobs[:] = [job for job in node.jobs if job not in self.killed]
             if not node.dynamic:
-                self._set_gres(node, conf.nodes.get(name))
-        if {*self.partitions} - {*conf.partitions}:
-            self.killed += [job for _, node in self.nodes.values() for job in node.jobs]
+                self._set_gres(node, conf.nodes.get(name, {}).get("gres", ""))
         self.loaded, self.partitions, self.loads = conf, dict(conf.partitions), self.loads + 1
         return True
 
-    def _set_gres(self, node: SimSlurm, keys: dict[str, str] | None) -> None:
-        """A drain does not protect a job, and neither does being suspended."""
-        gres = (keys or {}).get("gres", "")
-        differs = sorted(sim.counted_types(gres)) != sorted(sim.counted_types(node.gres))
-        doomed = [job for job in node.jobs if keys is None or (differs and job.holds)]
-        self.killed += doomed
-        node.jobs[:] = [job for job in node.jobs if job not in doomed]
+    def _set_gres(self, node: SimSlurm, gres: str) -> None:
         if self.version < (23, 2, 0) and self.loads and gres != node.gres:
             node.shown_gres = node.shown_gres or node.gres
         node.gres = gres

@@ -251,6 +251,20 @@ BUGS = [
         "test_work_life.py",
     ),
     Bug(
+        "a node goes back into service while the controller is setting its Gres=",
+        "system/slurm/drain.py",
+        "return reasons.said(self.node, reasons.SETTING) is not None",
+        "return False",
+        "test_gres_life.py",
+    ),
+    Bug(
+        "a reason that the controller's reload has replaced is not given back",
+        "kinds/gpu/slurm/controller/actions.py",
+        "replaced = self.vouches and name in before and reasons.has_slurms_count(node)",
+        "replaced = False",
+        "test_gres_life.py",
+    ),
+    Bug(
         "an administrator's drain is taken for gpud's own",
         "system/slurm/drain.py",
         'return "DRAIN" in self.node.flags and (signed or reclaimed)',

@@ -11,13 +11,16 @@ from tests.work.nodes import DRAIN, held_devices, laid_out
 
 NODES_CONF = "/etc/slurm/nodes.conf"
 LINES = "NodeName=dgx[01-03] NodeAddr=10.0.0.[1-3] CPUs=8 Gres=gpu:h200:2,shard:4  # rack 1\n"
+OPTIONS = """# SLURMD_OPTIONS="--conf Gres=gpu:8"
+SLURMD_OPTIONS="-Z --conf 'CPUs=8 Gres=gpu:h200:2,shard:4 Feature=a'"
+"""
 OLD, NEW = (22, 5, 8), (24, 11, 5)
 DAY, NIGHT = mig('["3g", "3g"]'), mig(None)
 BY_DAY = "gpu:h200:1,gpu:3g.71gb:2"
 
 
 class Site:
-    def __init__(self, files="configless", version=NEW, controller="login1", lines=LINES):
+    def __init__(self, files="configless", version=NEW, controller="login1", dynamic=False):
         self.section = f'[slurm]\ncontroller = "{controller}"\nnodes_conf = "{NODES_CONF}"\n'
         self.nodes = {name: laid_out(None, name=name) for name in ("dgx01", "dgx02", "dgx03")}
         self.hosts = dict(self.nodes)
@@ -35,8 +38,14 @@ class Site:
                 continue
             conf = "GresTypes=gpu\nInclude nodes.conf\nPartitionName=all Nodes=ALL\n"
             node.machine.put_file(slurm_cluster.CONF, conf)
-            node.machine.put_file(NODES_CONF, lines)
+            node.machine.put_file(
+                NODES_CONF,
+                LINES.replace("[01-", "[02-").replace("[1-", "[2-") if dynamic else LINES,
+            )
             node.machine.put_file(sim.GRES_CONF, "AutoDetect=nvml\n")
+        if dynamic:
+            self.nodes["dgx01"].machine.put_file(sim.DEFAULTS, OPTIONS)
+            self["dgx01"].dynamic, self["dgx01"].is_known = True, False
         dgx_os.add_service(self.head.machine, sim.SLURMCTLD)
         for node in self.nodes.values():
             dgx_os.add_service(node.machine, sim.SLURMD)

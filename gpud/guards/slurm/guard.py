@@ -29,6 +29,7 @@ from gpud.system.slurm.drain import (
     undrain,
     write_gres_conf,
 )
+from gpud.system.slurm.dynamic import read_options, register_anew
 from gpud.system.slurm.inventory import Inventory
 from gpud.system.slurm.jobs import Slurm, jobs_here, read_slurm, running_slurmd
 from gpud.system.slurm.node import SlurmNode
@@ -78,23 +79,34 @@ def read(host: Host, context: Context, targets: Sequence[Target]) -> Judge:
         on_its_gpu = [each for each in of_type(OnGpu, targets) if each.uuid == new.uuid]
         if _disruption(on_its_gpu, slurm, context):
             layouts.append(new)
+    restart = restart_slurmd(Expected())
+    # A wait for the drain announces what comes after it, so that has to be known here.
+    if slurm.node and slurm.jobs:
+        restart = replace(restart, consequences=consequences(restart, follows, host, context))
     after, slurmd = inventory_after(layouts, slurm), running_slurmd(host)
     new_gres: tuple[Step, ...] = ()
     stranded: tuple[str, ...] = ()
     if slurm.node and after and not after.agreed and not after.obstacle:
         stranded = _stranded(host, slurm.node, after, context)
-        if Drain(slurm.node, slurm, context).can_ask_for(after):
-            new_gres = (ask_for_gres(after.wanted_gpus, Expected(), context),)
+        new_gres = _new_gres(host, Drain(slurm.node, slurm, context), after, restart)
     outlook = forecast(after, slurm, context, by_hand=not new_gres).also(Answer(warnings=stranded))
-    restart = restart_slurmd(Expected())
-    # A wait for the drain announces what comes after it, so that has to be known here.
-    if slurm.node and slurm.jobs:
-        restart = replace(restart, consequences=consequences(restart, follows, host, context))
     edits: tuple[Edit, ...] = ()
     if kept_gres_conf(context) and isinstance(slurm.inventory, Inventory):
         edits = gres_conf_edits(targets, slurm.inventory)
     for_gpus = _GpuJudge(context, slurm, slurmd, outlook, restart, edits, new_gres)
     return lambda plan: _keeping_jobs(jobs, plan).also(for_gpus.answer(plan))
+
+
+def _new_gres(host: Host, drain: Drain, after: Inventory, restart: Step) -> tuple[Step, ...]:
+    """Empty where someone must set it by hand."""
+    context, gpus = drain.context, after.wanted_gpus
+    if drain.can_ask_for(after):
+        return ask_for_gres(gpus, Expected(), context), restart, undrain(Expected())
+    options = read_options(host, drain.node, context)
+    if options is None or not drain.allows_gres_for(after):
+        return ()
+    write = [replace(step, effect=Expected()) for step in options.write(gpus, context)]
+    return *write, replace(register_anew(Expected()), consequences=restart.consequences)
 
 
 def _stranded(host: Host, node: SlurmNode, after: Inventory, context: Context) -> tuple[str, ...]:
@@ -128,7 +140,7 @@ class _GpuJudge:
     edits: tuple[Edit, ...]
     """Of gres.conf, once all the GPUs of this run have changed."""
     new_gres: tuple[Step, ...]
-    """By which the controller will get another Gres= for the node."""
+    """Those that give the node another Gres= and bring it back, where gpud can."""
 
     def answer(self, plan: ResourcePlan) -> Answer:
         context, slurm = self.context, self.slurm
@@ -146,8 +158,10 @@ class _GpuJudge:
         drain, after = Drain(slurm.node, slurm, context), []
         if registers and (path := kept_gres_conf(context)):
             after.append(self._expected_write(path, plan))
-        after += self.new_gres if registers else ()
-        after += self._back_into_service(drain, registers=registers)
+        if registers and self.new_gres:
+            after += self.new_gres
+        else:
+            after += self._back_into_service(drain, registers=registers)
         whole = replace(plan, steps=(*plan.steps, *after))
         answer = drained_for(whole, drain, disruption.why, registers=registers)
         outlook = self.outlook if of_type(NewLayout, plan.targets) else Answer()

@@ -23,7 +23,7 @@ from gpud.host.errors import HostError
 from gpud.system.conditions import CanReturnToService, DrainUnneeded
 from gpud.system.slurm import reasons
 from gpud.system.slurm.controller import read_jobs
-from gpud.system.slurm.installation import ASK_SLURM, SLURMD
+from gpud.system.slurm.installation import ASK_SLURM, SLURMD, Installation
 from gpud.system.slurm.inventory import Inventory
 from gpud.system.slurm.jobs import Slurm
 from gpud.system.slurm.node import SlurmNode, show_node
@@ -92,11 +92,15 @@ class Drain:
         """Its gpud may load another Gres= at any moment, which kills the jobs that hold a GPU."""
         return reasons.said(self.node, reasons.SETTING) is not None
 
+    def allows_gres_for(self, inventory: Inventory) -> bool:
+        """Under someone else's drain, the node's Gres= is theirs to set."""
+        has_line = reasons.is_gpu_gres(inventory.wanted_gpus) and not inventory.obstacle
+        return has_line and not self.foreign
+
     def can_ask_for(self, inventory: Inventory) -> bool:
         """Whether the controller's gpud would give the node the Gres= for these devices."""
-        if not settings(self.context).controller or self.foreign or self.node.is_dynamic:
-            return False
-        return reasons.is_gpu_gres(inventory.wanted_gpus) and not inventory.obstacle
+        is_served = settings(self.context).controller is not None and not self.node.is_dynamic
+        return is_served and self.allows_gres_for(inventory)
 
     @property
     def foreign(self) -> bool:
@@ -338,14 +342,18 @@ class RestartSlurmd:
         # Slurm gives that time in whole seconds.
         host.sleep(1)
         Start(SLURMD, "restart").run(host)
-        for _ in range(_REGISTRATION_CHECKS):
-            node = _read(host, self.node)
-            if node.slurmd_started != before and node.invalid:
+        await_registration(host, self.node.installation, self.node.name, before)
+
+
+def await_registration(host: Host, slurm: Installation, name: str, old_start: str) -> None:
+    for _ in range(_REGISTRATION_CHECKS):
+        node = show_node(host, slurm, name)
+        if node and node.slurmd_started != old_start:
+            if node.invalid:
                 raise HostError(f"the controller refuses the node: {node.reason}", _SEE_LOG)
-            if node.slurmd_started != before:
-                return
-            host.sleep(1)
-        raise HostError("it has not registered with the controller", _SEE_LOG)
+            return
+        host.sleep(1)
+    raise HostError("it has not registered with the controller", _SEE_LOG)
 
 
 @dataclass(frozen=True)

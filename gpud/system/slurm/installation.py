@@ -65,6 +65,7 @@ class _Launch:
     program: str = ""
     arguments: Sequence[str] = ()
     variables: Mapping[str, str] = field(default_factory=dict)
+    environment_files: Sequence[str] = ()
 
     def option(self, name: str) -> str | None:
         for word, following in zip(self.arguments, [*self.arguments[1:], ""], strict=False):
@@ -90,6 +91,11 @@ def find_slurm(host: Host, entry: SlurmEntry) -> Installation | None:
 def find_controllers_slurm(host: Host, entry: SlurmEntry) -> Installation:
     """slurmctld does not run as root, so its unit tells, and not its process."""
     return _installation(host, entry, _of_unit(host, SLURMCTLD) or _Launch(), False)
+
+
+def environment_files(host: Host) -> Sequence[str]:
+    """Those of slurmd's unit. systemd reads them at each start, with no reload."""
+    return (_of_unit(host, SLURMD) or _Launch()).environment_files
 
 
 def _installation(host: Host, entry: SlurmEntry, launch: _Launch, running: bool) -> Installation:
@@ -177,14 +183,15 @@ def _of_unit(host: Host, name: str) -> _Launch | None:
         for _, key, value in dropins.parse(host.read_text(path)):
             values[key] = [*values.get(key, ()), value] if value else []
     variables = _variables([word for line in values["Environment"] for word in _words(line)])
-    for path in values["EnvironmentFile"]:
-        for _, key, value in dropins.parse(host.read_text(path.removeprefix("-"))):
+    files = [path.removeprefix("-") for path in values["EnvironmentFile"]]
+    for path in files:
+        for _, key, value in dropins.parse(host.read_text(path)):
             variables[key] = " ".join(_words(value))
     command = re.sub(
         r"\$\{?(\w+)\}?", lambda used: variables.get(used[1], ""), " ".join(values["ExecStart"])
     )
     program, *arguments = _words(command) or [""]
-    return _Launch(program.lstrip("@-:+!"), arguments, variables)
+    return _Launch(program.lstrip("@-:+!"), arguments, variables, files)
 
 
 def _words(line: str) -> list[str]:

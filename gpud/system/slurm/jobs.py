@@ -58,6 +58,11 @@ class Slurm:
         )
 
     def how_to_set_line(self, inventory: Inventory) -> str:
+        if self.node and self.node.is_dynamic:
+            return (
+                f"set Gres={inventory.wanted} in slurmd's --conf, stop slurmd on the idle node, "
+                f"run `scontrol delete NodeName={self.node.name}`, and start slurmd"
+            )
         configless = self.node is not None and self.node.installation.configless
         where = "slurm.conf, here and on the controller"
         if configless:

@@ -40,7 +40,7 @@ def with_gpus(lines: Sequence[Line], name: str, gpus: str) -> list[Line]:
     [(line, keys)] = [each for each in node_lines(lines) if name in each[0].nodes]
     if gpus_of(keys.get("gres", "")) == gpus:
         return [*lines]
-    parts = parse(_split(line, keys, name, _merged(keys.get("gres", ""), gpus)))
+    parts = parse(_split(line, keys, name, merged(keys.get("gres", ""), gpus)))
     at = next(number for number, each in enumerate(lines) if each is line)
     changed = [*lines[:at], *(replace(each, path=line.path) for each in parts), *lines[at + 1 :]]
     _require_only_that(lines, changed, name, gpus)
@@ -55,7 +55,7 @@ def _is_gpu(item: str) -> bool:
     return re.match(r"gpu(?:[:(]|$)", item) is not None
 
 
-def _merged(gres: str, gpus: str) -> str:
+def merged(gres: str, gpus: str) -> str:
     items = _items(gres)
     at = next((number for number, item in enumerate(items) if _is_gpu(item)), 0)
     return ",".join([*items[:at], gpus, *(item for item in items[at:] if not _is_gpu(item))])
@@ -138,6 +138,6 @@ def _require_only_that(old: Sequence[Line], new: Sequence[Line], name: str, gpus
     meant = [*_each_node(old)]
     for node in meant:
         if node["nodename"] == name:
-            node["gres"] = _merged(node["gres"], gpus)
+            node["gres"] = merged(node["gres"], gpus)
     if meant != [*_each_node(new)]:
         raise HostError(f"gpud cannot take {name} out of its line without changing more", _BY_HAND)

@@ -90,4 +90,15 @@ class PendingSlurmdRestart(Pending):
         return {"started": note}
 
 
+class PendingRegistration(Pending):
+    """gpud may have stopped the slurmd of a dynamic node, and deleted the node."""
+
+    action = "register"
+
+    node: str
+    started: str
+    """The start time of the slurmd that it stops."""
+
+
+REGISTER = PendingRegistration.id_for(RESOURCE)
 RESTART_SLURMD = PendingSlurmdRestart.id_for(RESOURCE)

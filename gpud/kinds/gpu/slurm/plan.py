@@ -35,10 +35,13 @@ from gpud.system.slurm.drain import (
     while_controller_sets,
     write_gres_conf,
 )
+from gpud.system.slurm.dynamic import Options, RegisterAnew, register_anew
 from gpud.system.slurm.gres_file import GresFile
 from gpud.system.slurm.inventory import Inventory
 from gpud.system.slurm.records import (
+    REGISTER,
     RESTART_SLURMD,
+    PendingRegistration,
     PendingSlurmdRestart,
     SlurmRecord,
     kept_gres_conf,
@@ -58,6 +61,9 @@ def plan(found: Observed, context: Context) -> list[ResourcePlan]:
     if isinstance(found.slurm.error, SlurmGoneError) and told_so:
         give_up = replace(forget(RESOURCE, "the node's state in Slurm as it is"), completes=pending)
         return [replace(base, steps=(replace(give_up, reason="Slurm is no longer here"),))]
+    registration = context.ledger.find(PendingRegistration, RESOURCE)
+    if registration and found.slurm.node is None and not found.running_slurmd:
+        return [replace(base, steps=(_registering(registration, context),))]
     if error := found.slurm.error:
         unknown = Blocker(error.reason, error.fix, failed=True, waiting=bool(pending))
         return [replace(base, blockers=(unknown,))]
@@ -84,6 +90,12 @@ def plan(found: Observed, context: Context) -> list[ResourcePlan]:
     if found.upgrading:
         return [replace(own, steps=(), blockers=(found.upgrading,))]
     return [_in_turn(own, drain)]
+
+
+def _registering(pending: PendingRegistration, context: Context) -> Step:
+    step = register_anew(RegisterAnew(pending.node, settings(context)))
+    restart = PendingSlurmdRestart(resource=RESOURCE, started=pending.started)
+    return replace(step, schedules=(pending, restart), completes=(REGISTER, RESTART_SLURMD))
 
 
 def _kept_for_the_driver(base: ResourcePlan, drain: Drain, cause: str) -> ResourcePlan:
@@ -136,25 +148,49 @@ class _Planner:
         # Slurm refuses a node whose counts are off, and overwrites the reason of its drain.
         blockers = tuple(self._disagreements(inventory, due))
         if not due:
-            base = replace(base, drops=(*base.drops, RESTART_SLURMD))
+            base = replace(base, drops=(*base.drops, RESTART_SLURMD, REGISTER))
             return base.then(self._release(), ResourcePlan(RESOURCE, blockers=blockers))
-        own = ResourcePlan(RESOURCE, write, blockers)
-        if self._asks(inventory):
-            own = ResourcePlan(RESOURCE, write).then(asking.request(drain, inventory))
-        elif not blockers:
-            own = own.then(self._restart(inventory))
+        own = ResourcePlan(RESOURCE, write).then(self._into_slurm(inventory, blockers))
+        no_undrain = bool(own.blockers) or any(REGISTER in step.completes for step in own.steps)
         if not own.steps or (drain.under_way and not self.found.slurm.jobs):
-            return base.then(own) if own.blockers else base.then(own, self._release())
-        if not own.blockers and not drain.foreign:
+            return base.then(own) if no_undrain else base.then(own, self._release())
+        if not no_undrain and not drain.foreign:
             own = own.then(ResourcePlan(RESOURCE, (undrain(Expected()),)))
         own = base.then(own)
         own = with_answer(own, drained_for(own, drain, "its devices changed", registers=False))
         return own.then(self._release()) if drain.timed_out else own
 
-    def _asks(self, inventory: Inventory) -> bool:
-        """The reload restarts slurmd, which exits if gres.conf names a device that is gone."""
-        stale = inventory.file.disagreements(inventory.devices) and not kept_gres_conf(self.context)
-        return not inventory.agreed and not stale and self.drain.can_ask_for(inventory)
+    def _into_slurm(self, inventory: Inventory, blockers: tuple[Blocker, ...]) -> ResourcePlan:
+        """Has the controller count the new devices, and slurmd find them."""
+        drain, context, options = self.drain, self.context, self.found.options
+        # Either way to another Gres= starts slurmd, which exits if gres.conf names a lost device.
+        is_stale = inventory.file.disagreements(inventory.devices) and not kept_gres_conf(context)
+        if not is_stale and not inventory.agreed and drain.can_ask_for(inventory):
+            return asking.request(drain, inventory)
+        if not is_stale and options and drain.allows_gres_for(inventory):
+            has_begun = REGISTER in context.ledger.pending
+            if has_begun or not inventory.agreed:
+                return self._register(options, inventory)
+            # The change was called off, perhaps after the options had been written.
+            restart = self._restart(inventory)
+            return ResourcePlan(RESOURCE, options.write(inventory.wanted_gpus, context)).then(
+                restart
+            )
+        return ResourcePlan(RESOURCE, blockers=blockers) if blockers else self._restart(inventory)
+
+    def _register(self, options: Options, inventory: Inventory) -> ResourcePlan:
+        node, slurm = self.drain.node, self.found.slurm.for_whole_node()
+        if self.drain.ours and slurm.jobs:
+            reason = f"the node stays drained: Slurm cannot delete it under {slurm.name_jobs()}"
+            return _waiting(reason, "gpud registers it anew once it is idle")
+        # It ends the drain, so it waits for all that an undrain does.
+        if blockers := self._release().blockers:
+            return ResourcePlan(RESOURCE, blockers=blockers)
+        pending = PendingRegistration(
+            resource=RESOURCE, node=node.name, started=node.slurmd_started
+        )
+        write = options.write(inventory.wanted_gpus, self.context)
+        return ResourcePlan(RESOURCE, (*write, _registering(pending, self.context)))
 
     @property
     def _record(self) -> SlurmRecord | None:
@@ -180,12 +216,19 @@ class _Planner:
     @property
     def _restart_is_pending(self) -> bool:
         pending, unit = self.context.ledger.find(PendingSlurmdRestart, RESOURCE), self.found.slurmd
-        if pending is None:
+        registration = self.context.ledger.find(PendingRegistration, RESOURCE)
+        if pending is None or (registration and self._has_registered(registration, pending)):
             return False
         if pending.restored_under:
             return any(each in pending.restored_under for each in self.found.running_slurmd)
         by_hand = unit is None and isinstance(self.found.slurm.inventory, Inventory)
         return not by_hand or pending.started == self.drain.node.slurmd_started
+
+    def _has_registered(self, own: PendingRegistration, restart: PendingSlurmdRestart) -> bool:
+        """False too if the devices have changed again since, under the new slurmd."""
+        node = self.drain.node
+        is_new = restart.started == own.started and node.slurmd_started not in (own.started, "None")
+        return is_new and bool(self.found.running_slurmd) and not node.invalid
 
     def _unreadable(self, base: ResourcePlan, error: HostError) -> ResourcePlan:
         blocker = Blocker(f"cannot count the GPUs: {error.reason}", error.fix, failed=True)

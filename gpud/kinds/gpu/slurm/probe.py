@@ -13,6 +13,7 @@ from gpud.system.gpu.fabric import half_restarted
 from gpud.system.gpu.probe import read_cards
 from gpud.system.packages.locks import package_manager_at_work
 from gpud.system.slurm.conf_lines import DEADLINE
+from gpud.system.slurm.dynamic import Options, read_options
 from gpud.system.slurm.gres import Gres
 from gpud.system.slurm.installation import SLURMD, slurmd_processes
 from gpud.system.slurm.inventory import Inventory
@@ -45,6 +46,7 @@ class Observed:
     """Without symlinks."""
     own_copy: Gres | None = None
     """What a restarted slurmd would read on this node, where the controller's gpud sets Gres=."""
+    options: Options | None = None
 
 
 def probe(host: Host, context: Context) -> Observed:
@@ -55,7 +57,8 @@ def probe(host: Host, context: Context) -> Observed:
     unfinished = half_restarted(host, context)
     waits = context.trigger == "daemon" and Store(host, context.state_dir).an_apply_waits()
     if inventory is None:
-        return Observed(slurm, fabric_unfinished=unfinished, apply_waits=waits)
+        running = running_slurmd(host)
+        return Observed(slurm, None, None, unfinished, apply_waits=waits, running_slurmd=running)
     unit = read_unit(host, SLURMD) if systemd_runs(host) else None
     by_hand = unit and not unit.running and (not unit.exists or slurmd_processes(host))
     upgrading = package_manager_at_work(host)
@@ -64,7 +67,10 @@ def probe(host: Host, context: Context) -> Observed:
     if path := kept_gres_conf(context):
         path = host.isolated(path, DEADLINE, partial(host.resolve, path))
     running, own = running_slurmd(host), _own_copy(host, slurm, context)
-    return Observed(slurm, slurmd, upgrading, unfinished, strays, waits, running, path, own)
+    options = read_options(host, slurm.node, context) if slurm.node and slurmd else None
+    return Observed(
+        slurm, slurmd, upgrading, unfinished, strays, waits, running, path, own, options
+    )
 
 
 def _own_copy(host: Host, slurm: Slurm, context: Context) -> Gres | None:

@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import NoReturn
 
 from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.kinds.gpu.slurm.controller.probe import in_mid_change, read_files
-from gpud.kinds.gpu.slurm.controller.records import PendingAnswer
+from gpud.kinds.gpu.slurm.controller.records import ControllerRecord, PendingAnswer
 from gpud.system.slurm import reasons
 from gpud.system.slurm.cluster import read_loaded, read_nodes
 from gpud.system.slurm.controller import gpu_jobs_from_afar
 from gpud.system.slurm.drain import Reword
 from gpud.system.slurm.installation import SLURMCTLD, Installation
 from gpud.system.slurm.node import SlurmNode
-from gpud.system.systemd.actions import Start
+from gpud.system.systemd.actions import Start, systemctl
 from gpud.system.systemd.probe import read_unit
 from gpud.system.wording import abridged
 from gpud.system.writing import Replace, digest
@@ -39,6 +40,22 @@ class TakeRequests:
 
 
 @dataclass(frozen=True)
+class RequireHarmless:
+    """From the write on, anyone's reload loads the file. So this goes before that too."""
+
+    slurm: Installation
+    change: PendingAnswer
+
+    def run(self, host: Host) -> None:
+        nodes = read_nodes(host, self.slurm)
+        if why := why_not_now(self.change, nodes, host.now()):
+            raise HostError(why, _BY_ITSELF)
+        for name, _ in self.change.requests:
+            if jobs := gpu_jobs_from_afar(host, nodes[name]):
+                raise HostError(f"{name} now has {abridged(jobs)}", _BY_ITSELF)
+
+
+@dataclass(frozen=True)
 class PutBack:
     """The old file, and with `starts` a controller that runs on it."""
 
@@ -54,6 +71,9 @@ class PutBack:
         elif text != self.old_text:
             raise HostError(f"someone has changed {self.change.path} meanwhile", "look at it")
         if self.starts:
+            # `Start` first clears the failure. If killed there, gpud would not start it later.
+            with suppress(HostError):
+                systemctl("start", unit=SLURMCTLD).run(host)
             Start(SLURMCTLD).run(host)
             if why := _why_not_loaded(host, self.slurm, restarted=True):
                 raise HostError(
@@ -81,30 +101,28 @@ class Reload:
     old_text: str = field(repr=False)
     restarts: bool
 
-    def run(self, host: Host) -> None:
+    def run(self, host: Host) -> ControllerRecord | None:
         slurm, change = self.slurm, self.change
         try:
-            self._require_harmless(host)
+            RequireHarmless(slurm, change).run(host)
+            files = read_files(host, slurm, change.path)
+            if (digest(files.text), files.rest) != (change.after, change.rest):
+                raise HostError("someone has edited Slurm's files meanwhile", _BY_ITSELF)
         except HostError as error:
+            if cannot_parse(error):
+                self._refuse(host, error.reason, starts=False)
             PutBack(slurm, change, self.old_text).run(host)
             raise HostError(f"{error.reason}, so the old file is back", _BY_ITSELF) from error
         if why := self._reload(host):
-            PutBack(slurm, change, self.old_text, starts=self.restarts).run(host)
-            Refuse(slurm, change).run(host)
-            raise HostError(
-                f"Slurm refuses the new file ({why}), so the old one is back", TRY_AGAIN
-            )
+            self._refuse(host, why, starts=self.restarts)
+        if not self.restarts:
+            return None
+        return ControllerRecord(run=read_unit(host, SLURMCTLD).invocation, nodes=files.nodes)
 
-    def _require_harmless(self, host: Host) -> None:
-        nodes = read_nodes(host, self.slurm)
-        if why := why_not_now(self.change, nodes, host.now()):
-            raise HostError(why, _BY_ITSELF)
-        for name, _ in self.change.requests:
-            if jobs := gpu_jobs_from_afar(host, nodes[name]):
-                raise HostError(f"{name} now has {abridged(jobs)}", _BY_ITSELF)
-        files = read_files(host, self.slurm, self.change.path)
-        if (digest(files.text), files.rest) != (self.change.after, self.change.rest):
-            raise HostError("someone has edited Slurm's files meanwhile", _BY_ITSELF)
+    def _refuse(self, host: Host, why: str, *, starts: bool) -> NoReturn:
+        PutBack(self.slurm, self.change, self.old_text, starts).run(host)
+        Refuse(self.slurm, self.change).run(host)
+        raise HostError(f"Slurm refuses the new file ({why}), so the old one is back", TRY_AGAIN)
 
     def _reload(self, host: Host) -> str | None:
         """Returns why Slurm refuses the file."""
@@ -118,6 +136,11 @@ class Reload:
         answer = self.slurm.run(host, "scontrol", "reconfigure")
         why = _why_not_loaded(host, self.slurm, restarted=False)
         return answer.complaint if why and answer.status else why
+
+
+def cannot_parse(error: HostError) -> bool:
+    """Slurm's commands read the files as the controller would."""
+    return "Unable to process configuration file" in error.reason
 
 
 def why_not_now(change: PendingAnswer, nodes: Mapping[str, SlurmNode], now: float) -> str | None:

@@ -34,11 +34,16 @@ BASE = ResourcePlan(CONTROLLER, declared=False, poll=POLL)
 
 
 def plan(found: Observed, context: Context) -> ResourcePlan:
-    base = replace(BASE, warnings=found.warnings)
+    base = replace(BASE, record=found.record, warnings=found.warnings)
     pending = context.ledger.find(PendingAnswer, CONTROLLER)
     if found.error:
         return base.then(_without_controller(found, found.error, pending))
     if found.loaded is None:
+        # Better now than at a switch that nobody watches.
+        needs_start = found.installed < RECONFIGURE_RESTARTS_DAEMONS and found.runs_here
+        if needs_start and (doubt := _edited_since_start(found)):
+            warning = f"gpud could not set a node's Gres=: {doubt.reason}; {doubt.fix}"
+            base = replace(base, warnings=(*base.warnings, warning))
         return replace(base, blockers=tuple(_refusals(found)))
     planner = _Planner(found, found.loaded, context)
     return base.then(planner.finish(pending) if pending else planner.begin())
@@ -50,18 +55,29 @@ def _refusals(found: Observed) -> Iterator[Blocker]:
             yield Blocker(f"Slurm refused the Gres= that {name} asks for", actions.TRY_AGAIN)
 
 
+def _edited_since_start(found: Observed) -> Blocker | None:
+    if found.record and found.record.nodes == found.files.nodes:
+        return None
+    return Blocker(
+        "the node lines may have been edited since slurmctld started. Before Slurm 23.11 only a "
+        "restart loads such edits, and that could kill jobs",
+        "restart slurmctld yourself, once no node whose line has changed has a job",
+    )
+
+
 def _without_controller(
     found: Observed, error: HostError, change: PendingAnswer | None
 ) -> ResourcePlan:
     """One that someone has stopped is theirs to start."""
     files, old = found.files, found.old_text
     has_failed = found.unit is not None and found.unit.active == "failed"
-    if change and old and has_failed and digest(files.text) in (change.before, change.after):
-        step = _put_back(found, change, old, "slurmctld has failed", starts=True)
-        effect = InTurn(
-            (actions.PutBack(found.slurm, change, old, True), actions.Refuse(found.slurm, change))
-        )
-        return ResourcePlan(CONTROLLER, (replace(step, effect=effect),))
+    if change and old:
+        is_new, is_old = (digest(files.text) == each for each in (change.after, change.before))
+        if (has_failed and (is_new or is_old)) or (is_new and actions.cannot_parse(error)):
+            step = _put_back(found, change, old, "Slurm refuses the new one", starts=has_failed)
+            put_back = actions.PutBack(found.slurm, change, old, has_failed)
+            effect = InTurn((put_back, actions.Refuse(found.slurm, change)))
+            return ResourcePlan(CONTROLLER, (replace(step, effect=effect),))
     unknown = Blocker(error.reason, error.fix, failed=True, waiting=change is not None)
     return ResourcePlan(CONTROLLER, blockers=(unknown,))
 
@@ -116,7 +132,7 @@ class _Planner:
             drained=self._drained,
             time=found.now,
         )
-        obstacle = self._unloaded_edits() if not self.loaded.is_on_disk else None
+        obstacle = self._unloaded_edits()
         if obstacle is None and text != files.text:
             obstacle = self._why_not_reload()
         if obstacle:
@@ -129,11 +145,11 @@ class _Planner:
 
     def finish(self, change: PendingAnswer) -> ResourcePlan:
         found, files, old = self.found, self.found.files, self.found.old_text
-        if self.loaded.is_on_disk:
+        blocker = self._unloaded_edits()
+        if blocker is None or (self.loaded.is_on_disk and old == files.text):
             return ResourcePlan(CONTROLLER, tuple(self._answer(change, files.lines)))
         # With other edits beside gpud's, nothing tells whether gpud's was loaded.
         if old is None or (digest(files.text), files.rest) != (change.after, change.rest):
-            blocker = self._unloaded_edits()
             reason = f"the drain of {_names(change)} stays: {blocker.reason}"
             return ResourcePlan(CONTROLLER, blockers=(replace(blocker, reason=reason),))
         renewed = change.model_copy(update={"drained": self._drained, "time": found.now})
@@ -165,7 +181,10 @@ class _Planner:
             where = f"it is defined in {' and '.join(places)}" if places else "no line defines it"
             raise HostError(where, f"define it once, in {path}")
 
-    def _unloaded_edits(self) -> Blocker:
+    def _unloaded_edits(self) -> Blocker | None:
+        if self.loaded.is_on_disk:
+            needs_start = self._restarts and self.found.runs_here
+            return _edited_since_start(self.found) if needs_start else None
         return Blocker(
             f"{self.found.slurm.conf}, or a file that it includes, has edits that the controller "
             "has not loaded, and loading them could kill jobs",
@@ -184,7 +203,7 @@ class _Planner:
             new, old = ("{}.{:02}".format(*each[:2]) for each in (found.installed, running))
             reason = f"Slurm {new} is installed and {old} runs, so a reload would change that too"
             return Blocker(reason, "finish the upgrade")
-        if self._restarts and not (found.unit and found.unit.running):
+        if self._restarts and not found.runs_here:
             return Blocker(
                 f"before Slurm 23.11 that takes a restart, and {SLURMCTLD} does not run here",
                 "set `controller` in [slurm] to the node where systemd runs it",
@@ -218,12 +237,13 @@ class _Planner:
         summary = f"keep {_names(change)} drained until the controller has the new Gres="
         effect = actions.TakeRequests(asking)
         step = _step("take-requests", summary, "no GPU job may start meanwhile", effect, change)
-        return replace(step, schedules=(change,))
+        return replace(step, schedules=(change,), remember=self.found.record)
 
     def _write(self, change: PendingAnswer, text: str) -> Step:
         files = self.found.files
         backup = backup_path(self.context, files.path)
-        effect = Replace(files.path, text, backup, follows_symlink=True)
+        write = Replace(files.path, text, backup, follows_symlink=True)
+        effect = InTurn((actions.RequireHarmless(self.found.slurm, change), write))
         why = abridged(f"{name} asks for Gres={gpus}" for name, gpus in change.requests)
         step = _step("write-nodes-conf", f"write {files.path}", why, effect, change)
         return replace(step, edits=(file_edit(files.path, files.text, text, files.secret),))

@@ -1,4 +1,4 @@
-"""Reads the nodes' requests. Only when there is one does it read anything else."""
+"""Reads the nodes' requests. Only when there is one does it ask Slurm for anything else."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from functools import partial
 from gpud.core.context import Context
 from gpud.host.base import Host
 from gpud.host.errors import HostError
-from gpud.kinds.gpu.slurm.controller.records import PendingAnswer
+from gpud.kinds.gpu.slurm.controller.records import ControllerRecord, PendingAnswer
 from gpud.system.secrecy import why_secret
 from gpud.system.slurm import reasons
 from gpud.system.slurm.cluster import (
@@ -24,6 +24,7 @@ from gpud.system.slurm.controller import gpu_jobs_from_afar, installed_version
 from gpud.system.slurm.gres import NEWEST, Gres, Version
 from gpud.system.slurm.installation import SLURMCTLD, Installation, find_controllers_slurm
 from gpud.system.slurm.node import SlurmNode
+from gpud.system.slurm.nodes_conf import node_lines
 from gpud.system.slurm.spec import CONTROLLER, NODE_NAME, settings
 from gpud.system.systemd.probe import Unit, read_unit, systemd_runs
 from gpud.system.writing import backup_file, backup_path, digest
@@ -40,6 +41,12 @@ class Files:
     secret: str
     lines: Sequence[Line]
     """Of slurm.conf, with all that it includes. Those of `nodes_conf` have its `path`."""
+    modified: float
+    """When a file with node lines last was."""
+
+    @property
+    def nodes(self) -> str:
+        return digest(repr([keys for _, keys in node_lines(self.lines)]))
 
     @property
     def rest(self) -> str:
@@ -62,10 +69,16 @@ class Observed:
     installed: Version = NEWEST
     partitions: Mapping[str, str] = field(default_factory=dict)
     unit: Unit | None = None
-    """None where systemd does not run slurmctld here."""
+    """None where slurmctld has no unit here."""
+    record: ControllerRecord | None = None
+    """None where gpud cannot tell what the running slurmctld started with."""
     old_text: str | None = None
     """Of `nodes_conf`, before the change that is under way."""
     warnings: tuple[str, ...] = ()
+
+    @property
+    def runs_here(self) -> bool:
+        return self.unit is not None and self.unit.running
 
 
 def probe(host: Host, context: Context) -> Observed:
@@ -95,7 +108,10 @@ def read_files(host: Host, slurm: Installation, path: str) -> Files:
                 "set `nodes_conf` in [slurm] to the file with the NodeName lines",
             )
         lines = [replace(line, path=path) if line.path in same else line for line in lines]
-        return Files(path, text, why_secret(host, path), lines)
+        paths = {line.path for line in lines if "nodename" in line.keys}
+        infos = filter(None, (host.stat(host.resolve(each)) for each in paths))
+        modified = max((info.modified for info in infos), default=0)
+        return Files(path, text, why_secret(host, path), lines, modified)
 
     return host.isolated(path, DEADLINE, read)
 
@@ -118,10 +134,12 @@ def _read(host: Host, context: Context) -> Observed:
     entry, pending = settings(context), context.ledger.find(PendingAnswer, CONTROLLER)
     slurm = find_controllers_slurm(host, entry)
     files = read_files(host, slurm, pending.path if pending else entry.nodes_conf or "")
-    found = Observed(slurm, files, host.now())
-    if pending:
-        found = replace(found, unit=_unit(host), old_text=_old_text(host, pending, context))
+    unit = _unit(host)
+    record = _started_with(host, unit, files, context) if unit else None
+    old_text = _old_text(host, pending, context) if pending else None
+    found = Observed(slurm, files, host.now(), unit=unit, record=record, old_text=old_text)
     try:
+        found = replace(found, installed=installed_version(host, slurm))
         found = _with_requests(found, read_nodes(host, slurm), context)
         return _with_details(host, found) if pending or found.requests else found
     except HostError as error:
@@ -151,9 +169,7 @@ def _with_details(host: Host, found: Observed) -> Observed:
         found,
         jobs={name: gpu_jobs_from_afar(host, nodes[name]) for name in found.requests},
         loaded=read_loaded(host, slurm),
-        installed=installed_version(host, slurm),
         partitions=read_partitions(host, slurm),
-        unit=_unit(host),
         warnings=(*found.warnings, *stranded_jobs(host, slurm, nodes.values(), coming)),
     )
 
@@ -161,6 +177,19 @@ def _with_details(host: Host, found: Observed) -> Observed:
 def _unit(host: Host) -> Unit | None:
     unit = read_unit(host, SLURMCTLD) if systemd_runs(host) else None
     return unit if unit and unit.exists else None
+
+
+def _started_with(
+    host: Host, unit: Unit, files: Files, context: Context
+) -> ControllerRecord | None:
+    known = context.ledger.record(ControllerRecord, CONTROLLER)
+    if known.run and known.run == unit.invocation:
+        return known
+    # systemd makes this link when the unit starts.
+    start = host.stat(unit.watches[0])
+    if unit.running and start and files.modified <= start.modified:
+        return ControllerRecord(run=unit.invocation, nodes=files.nodes)
+    return None
 
 
 def _old_text(host: Host, pending: PendingAnswer, context: Context) -> str | None:

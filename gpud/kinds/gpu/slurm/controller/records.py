@@ -1,10 +1,19 @@
-"""What the controller's ledger holds from taking requests up to answering them."""
+"""What the controller's ledger holds."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
-from gpud.core.records import Pending
+from gpud.core.records import Pending, Record
+
+
+class ControllerRecord(Record):
+    """Before Slurm 23.11 a reconfigure takes the files as read, but their nodes only a start."""
+
+    run: str = ""
+    """The InvocationID of slurmctld's unit."""
+    nodes: str = ""
+    """A digest of the node lines that this run started with."""
 
 
 class Drained(NamedTuple):
