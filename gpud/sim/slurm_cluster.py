@@ -117,7 +117,7 @@ class Cluster:
             return self._squeue(machine, args)
         match args:
             case ["show", "config"]:
-                return Completed(0, self._config(_read(machine, own.folder)))
+                return Completed(0, self._config(machine, own.folder))
             case ["--details", "show", "node"]:
                 return Completed(0, "".join(sim.describe(n) for _, n in self.nodes.values()))
             case ["--details", "show", "node", name] if name not in self.nodes:
@@ -127,6 +127,9 @@ class Cluster:
                     f"PartitionName={n} Default=NO State={s}\n" for n, s in self.partitions.items()
                 )
                 return Completed(0, "".join(rows))
+            case ["--oneliner", "show", "reservation"]:
+                rows = (f"ReservationName={r} Nodes={n}\n" for r, n in own.reservations.items())
+                return Completed(0, "".join(rows) or "No reservations in the system\n")
             case ["reconfigure"]:
                 loads = self.loads
                 machine.mutate("reconfigure", self._reconfigure)
@@ -158,8 +161,10 @@ class Cluster:
                 return sim.squeue(node, machine, args)
         return Completed(1, stderr="squeue: error: Invalid node name\n")
 
-    def _config(self, local: Conf) -> str:
-        same = local.files == self.loaded.files
+    def _config(self, machine: Machine, folder: str) -> str:
+        # On a configless node of an old release the hash can differ though the files do not.
+        is_off = folder == CACHE and self.version < (23, 2, 0)
+        same = _read(machine, folder).files == self.loaded.files and not is_off
         keys = {
             "HASH_VAL": "Match" if same else "Different Ours=0x1 Slurmctld=0x2",
             "ReconfigFlags": "(null)",
@@ -221,7 +226,7 @@ class Cluster:
 
 
 def _delete(machine: Machine, node: SimSlurm) -> Completed:
-    if node.jobs or not node.dynamic or node.name in node.reservations.values():
+    if node.jobs or not node.dynamic:
         return Completed(1, stderr=f"scontrol: error: failed to delete nodes {node.name}\n")
     machine.mutate("delete node", setattr, node, "is_known", False)
     return Completed(0)

@@ -61,7 +61,7 @@ def test_the_plans_show_the_request_the_diff_and_the_pending_jobs_that_lose_thei
     plan = site.plan("dgx01", allow=DRAIN)
     assert actions(plan.steps)[-3:] == ["ask-controller", "restart-slurmd", "undrain-node"]
     [warning] = plan.warnings
-    assert "gpu:3g.71gb, which pending job 7 (bob) asks for" in warning
+    assert "gpu:3g.71gb, so pending job 7 (bob) cannot start" in warning
     site.turn("dgx01")
     assert site.plan("login1").warnings == (warning,)
 
@@ -199,6 +199,9 @@ def test_a_dynamic_node_registers_anew_once_it_is_idle():
     site.start_job("dgx01", gpus=False)
     assert "cannot delete it" in only_blocker(site.switch("dgx01", DAY).remaining).reason
     site["dgx01"].jobs.clear()
+    site["dgx01"].reservations["course"] = "dgx[01-02]"
+    assert "reservation course" in only_blocker(site.turn("dgx01").remaining).reason
+    site["dgx01"].reservations.clear()
     assert site.turn("dgx01").remaining.converged
     assert node.machine.text(sim.DEFAULTS) == OPTIONS.replace("gpu:h200:2", BY_DAY)
     assert (site.serves("dgx01"), site.slurm.loads) == (True, 1)

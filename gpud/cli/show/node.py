@@ -101,7 +101,7 @@ def _slurm(store: Store, call: Invocation) -> dict[str, Any] | None:
     found = read_node(store.host, entry or SlurmEntry())
     if found is None:
         return None
-    gres = configured_text(store.host, found)
+    gres = configured_text(store.host, found, entry or SlurmEntry())
     return {"state": found.state, "reason": found.reason, "gres": gres}
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from gpud.host.base import Host
 from gpud.host.errors import HostError
+from gpud.system.slurm.conf_lines import expand
 from gpud.system.slurm.controller import version_in
 from gpud.system.slurm.gres import Gres, Version
 from gpud.system.slurm.installation import Installation
@@ -52,6 +53,13 @@ def read_partitions(host: Host, slurm: Installation) -> dict[str, str]:
     return dict(re.findall(r"(?m)^PartitionName=(\S+) .* State=(\S+)", shown))
 
 
+def reservations_of(host: Host, node: SlurmNode) -> list[str]:
+    """Future ones too."""
+    shown = node.installation.output(host, "scontrol", "--oneliner", "show", "reservation")
+    found = re.findall(r"(?m)^ReservationName=(\S+).*? Nodes=(\S+)", shown)
+    return [name for name, nodes in found if nodes == "ALL" or node.name in expand(nodes)]
+
+
 def stranded_jobs(
     host: Host, slurm: Installation, nodes: Iterable[SlurmNode], coming: Mapping[str, Gres]
 ) -> list[str]:
@@ -77,5 +85,5 @@ def _types(lines: Iterable[Gres]) -> set[str]:
 
 
 def _stranded(name: str, jobs: Sequence[str]) -> str:
-    who = f"job {jobs[0]} asks" if len(jobs) == 1 else f"jobs {abridged(jobs)} ask"
-    return f"no node will have a gpu:{name}, which pending {who} for"
+    who = f"job {jobs[0]}" if len(jobs) == 1 else f"jobs {abridged(jobs)}"
+    return f"no node will have a gpu:{name}, so pending {who} cannot start until one has again"

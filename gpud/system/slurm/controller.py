@@ -146,7 +146,7 @@ def _ask(host: Host, context: Context) -> Answer:
         jobs = read_jobs(host, node)
         if node is None:
             return Answer(jobs=jobs)
-        gres = Gres.parse(configured_text(host, node))
+        gres = Gres.parse(configured_text(host, node, settings(context)))
         return Answer(node, jobs, gres, installed_version(host, node.installation))
     except HostError as error:
         return Answer(jobs=job_steps(host), error=error)

@@ -92,7 +92,7 @@ class RegisterAnew:
             systemctl("stop", unit=SLURMD).run(host)
             # Stopping takes time, in which someone may have drained it for a cause of their own.
             self._require_deletable(host, show_node(host, slurm, self.name) or node)
-            fix = "take the node out of any reservation; slurmd stays stopped until then"
+            fix = "see the controller's log; slurmd stays stopped until gpud can delete the node"
             slurm.output(host, "scontrol", "delete", f"NodeName={self.name}", fix=fix)
         Start(SLURMD).run(host)
         await_registration(host, slurm, self.name, "")

@@ -161,7 +161,7 @@ def _plain_gres(text: str) -> str:
     return re.sub(r"\([^)]*\)", "", text)
 
 
-def configured_text(host: Host, node: SlurmNode) -> str:
+def configured_text(host: Host, node: SlurmNode, entry: SlurmEntry) -> str:
     """The `Gres=` that the controller goes by.
 
     `scontrol show node` reorders the types, and can keep showing old ones after a restart with a
@@ -170,6 +170,9 @@ def configured_text(host: Host, node: SlurmNode) -> str:
     in_file = gres_in_file(host, node)
     if in_file is None or in_file == node.gres:
         return node.gres
+    # The controller's gpud hands each new file out. On Slurm 22.05 the hash can differ even so.
+    if node.installation.configless and entry.controller:
+        return in_file
     config = node.installation.run(host, "scontrol", "show", "config").stdout
     if re.search(r"(?m)^HASH_VAL\s*= Match", config):
         return in_file

@@ -183,6 +183,9 @@ class _Planner:
         if self.drain.ours and slurm.jobs:
             reason = f"the node stays drained: Slurm cannot delete it under {slurm.name_jobs()}"
             return _waiting(reason, "gpud registers it anew once it is idle")
+        if names := ", ".join(self.found.reservations):
+            reason = f"the node stays drained: deleting it would take it out of reservation {names}"
+            return _waiting(reason, "take it out yourself, and put it back once it has registered")
         # It ends the drain, so it waits for all that an undrain does.
         if blockers := self._release().blockers:
             return ResourcePlan(RESOURCE, blockers=blockers)

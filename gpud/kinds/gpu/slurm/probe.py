@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from gpud.core.context import Context
@@ -12,6 +12,7 @@ from gpud.host.base import Host
 from gpud.system.gpu.fabric import half_restarted
 from gpud.system.gpu.probe import read_cards
 from gpud.system.packages.locks import package_manager_at_work
+from gpud.system.slurm.cluster import reservations_of
 from gpud.system.slurm.conf_lines import DEADLINE
 from gpud.system.slurm.dynamic import Options, read_options
 from gpud.system.slurm.gres import Gres
@@ -47,6 +48,8 @@ class Observed:
     own_copy: Gres | None = None
     """What a restarted slurmd would read on this node, where the controller's gpud sets Gres=."""
     options: Options | None = None
+    reservations: tuple[str, ...] = ()
+    """Of a dynamic node whose devices have changed."""
 
 
 def probe(host: Host, context: Context) -> Observed:
@@ -68,9 +71,10 @@ def probe(host: Host, context: Context) -> Observed:
         path = host.isolated(path, DEADLINE, partial(host.resolve, path))
     running, own = running_slurmd(host), _own_copy(host, slurm, context)
     options = read_options(host, slurm.node, context) if slurm.node and slurmd else None
-    return Observed(
-        slurm, slurmd, upgrading, unfinished, strays, waits, running, path, own, options
-    )
+    found = Observed(slurm, slurmd, upgrading, unfinished, strays, waits, running, path, own)
+    if slurm.node and options and RESTART_SLURMD in context.ledger.pending:
+        found = replace(found, reservations=tuple(reservations_of(host, slurm.node)))
+    return replace(found, options=options)
 
 
 def _own_copy(host: Host, slurm: Slurm, context: Context) -> Gres | None:
