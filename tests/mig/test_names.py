@@ -353,6 +353,17 @@ def test_a_slice_destroyed_by_hand_comes_back_and_its_container_waits_for_consen
     assert has_its_slice(node, lab)
 
 
+def test_a_container_that_lost_its_slice_by_hand_does_not_keep_the_nodes_of_the_next():
+    node = shared(named("3g=alice"))
+    lab = run_on(node, "alice")
+    node.gpus[0].instances.clear()
+    assert "may reach a new one of someone else's" in node.plan(named("3g=bob")).warnings[0]
+    node.converge(named("3g=bob"), allow=CONTAINERS)
+    assert node.changes("stop-container", "create-instance")[0] == "stop-container alice-lab"
+    node.converge(named("3g=bob", "3g=alice"))
+    assert has_its_slice(node, lab)
+
+
 def test_a_restart_of_fabric_manager_withdraws_the_names_before_its_reset():
     body = f"{DAY}[fabricmanager]\n"
     node = shared(body, nvswitches=4)

@@ -28,7 +28,7 @@ def _workloads(host: Host, context: Context) -> Iterable[Workload]:
 
 
 def _propose(host: Host, context: Context) -> Iterable[ResourcePlan]:
-    from gpud.guards.containers.guard import follow_up, probe
+    from gpud.guards.containers.follow_up import follow_up, probe
 
     return follow_up(probe(host, context), context)
 

@@ -1,32 +1,27 @@
-"""What a step means for the containers, and the restarts that they need after a GPU change."""
+"""What a step means for the containers."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from gpud.core.addresses import address
 from gpud.core.context import Context
 from gpud.core.guards import Answer, Cost, Judge
-from gpud.core.records import Pending, Stored
-from gpud.core.steps import Blocker, Condition, Effect, Expected, ResourcePlan, Step
+from gpud.core.steps import Blocker, Expected, ResourcePlan, Step
 from gpud.core.targets import Target, Workload, of_type
 from gpud.guards.containers import named, reloads
+from gpud.guards.containers.follow_up import pending_restart_of, restart_step
 from gpud.host.base import Host
 from gpud.host.errors import HostError
-from gpud.system.commands import Command
-from gpud.system.conditions import CdiFresh, GpusChanged, LayoutManaged, SlicesPublished
 from gpud.system.containers.bindings import (
     Binding,
     bindings,
-    dangling,
     device_meant,
     is_fixed,
     lost_to_mig,
     work_of,
 )
 from gpud.system.containers.engines import (
-    PROGRAMS,
     Container,
     Containers,
     inspect,
@@ -54,21 +49,6 @@ _UNSEEN_BY_A_NAME = (
     "containers run under an engine that gpud cannot ask: one that is bound to a device, but has "
     "no process on it, does not keep that device from getting a name"
 )
-_RESTART_DEADLINE = 600.0
-
-
-class PendingContainerRestart(Pending):
-    """It lapses once this run of the container is over."""
-
-    action = "restart"
-
-    container: str
-    started: str
-
-    @classmethod
-    def fields_of_note(cls, note: str) -> Stored:
-        container, _, started = note.partition(" ")
-        return {"container": container, "started": started}
 
 
 def read(host: Host, context: Context, targets: Sequence[Target]) -> Judge:
@@ -77,10 +57,15 @@ def read(host: Host, context: Context, targets: Sequence[Target]) -> Judge:
     if SystemdReload() in targets:
         exposed = reloads.at_risk(host, context.read_once(read_containers, host))
     names = named.names_after(found, targets)
-    unharmed = [each for each in found.running if each not in _hit(found, targets)]
+    hit = _hit(found, targets)
+    spared = replace(found, every=tuple(each for each in found.running if each not in hit))
+    # Without the consent they run on, and do not hold up the repair of the GPU.
+    stopped = named.safe_to_stop(spared, targets) if "containers" in context.allow else []
+    unharmed = [each for each in spared.running if each not in stopped]
     return lambda plan: (
         _ended(plan)
         .also(_on_devices(found, plan, names))
+        .also(named.on_adrift(spared, stopped, plan, names))
         .also(_on_names(found, unharmed, context, plan))
         .also(Answer(warnings=tuple(named.left_without_a_name(unharmed, plan, names))))
         .also(named.coming_back(context, plan, names))
@@ -150,8 +135,8 @@ def _on_devices(found: Containers, plan: ResourcePlan, slices_after: set[str]) -
     cards = {each.card.number: each.card for each in losses}
     restarts = Answer(
         first=(_check(hit, tuple(cards.values()), found),),
-        after=tuple(_restart_step(each, Expected()) for each in by_place if each not in stranded),
-        costs=(Cost(losses, schedules=tuple(map(_pending_restart_of, by_place))),),
+        after=tuple(restart_step(each, Expected()) for each in by_place if each not in stranded),
+        costs=(Cost(losses, schedules=tuple(map(pending_restart_of, by_place))),),
         warnings=tuple(warnings),
     )
     return named.stop_and_start([each for each in hit if each.slices], slices_after).also(restarts)
@@ -165,10 +150,10 @@ def _on_names(
     for new in of_type(NewName, plan.targets):
         for container in (each for each in found.running if named.is_elsewhere(each, new)):
             # It lapses if the container is stopped instead.
-            cost = Cost([new], schedules=(_pending_restart_of(container),))
+            cost = Cost([new], schedules=(pending_restart_of(container),))
             answer = answer.also(Answer(costs=(cost,)))
             if container in unharmed and "containers" in context.allow:
-                answer = answer.also(Answer(after=(_restart_step(container, Expected()),)))
+                answer = answer.also(Answer(after=(restart_step(container, Expected()),)))
             elif container in unharmed:
                 warning = f"{container} gets its new slice with a restart: see --allow containers"
                 answer = answer.also(Answer(warnings=(warning,)))
@@ -184,12 +169,12 @@ def _still_to_restart(found: Containers, context: Context, plan: ResourcePlan) -
     waiting = [
         container
         for container in found.running
-        if _pending_restart_of(container).id in context.ledger.pending
+        if pending_restart_of(container).id in context.ledger.pending
         and not container.slices
         and any(Binding(container, impact.card) for impact in growing)
         and not _vanishing(container, growing)
     ]
-    return Answer(after=tuple(_restart_step(each, Expected()) for each in waiting))
+    return Answer(after=tuple(restart_step(each, Expected()) for each in waiting))
 
 
 def _loses(container: Container, impact: Impact) -> bool:
@@ -294,117 +279,3 @@ def _renumbered(impact: Impact, found: Containers) -> Iterator[str]:
                     f"{'may' if impact.adds else 'will'} no longer mean that one when it next "
                     "starts; `gpud show gpus` has the UUID, which does not shift"
                 )
-
-
-def _pending_restart_of(container: Container) -> PendingContainerRestart:
-    resource = address("container", container.name)
-    return PendingContainerRestart(
-        resource=resource, container=container.id, started=container.started
-    )
-
-
-def _restart_step(container: Container, effect: Effect | Expected) -> Step:
-    return Step(
-        address("container", container.name),
-        "restart-container",
-        "restart it",
-        f"container {container.name} gets its devices only when it starts; its files stay",
-        effect,
-        disrupts=(ContainerRun(container.id, str(container)),),
-    )
-
-
-def probe(host: Host, context: Context) -> Containers:
-    found = context.read_once(read_containers, host)
-    if found.running or named.pending_starts(context):
-        found = context.read_once(read_at_work, host, context)
-    return named.with_idle_podman(host, context, found)
-
-
-def follow_up(found: Containers, context: Context) -> Iterator[ResourcePlan]:
-    running = {(each.id, each.started): each for each in found.running}
-    for resource in sorted(context.ledger.resources_of("container")):
-        pending = context.ledger.find(PendingContainerRestart, resource)
-        start = context.ledger.find(named.PendingContainerStart, resource)
-        own = ResourcePlan(resource, declared=False)
-        if found.error:
-            yield replace(own, blockers=(Blocker.from_error(found.error),))
-        elif pending and (container := running.get((pending.container, pending.started))):
-            yield own.then(_restart(container, pending, found))
-        elif start and (later := _start(start, found)):
-            yield replace(own.then(later), drops=(pending.id,) if pending else ())
-        else:
-            yield replace(own, drops=context.ledger.pending_ids(resource))
-
-
-def _start(pending: named.PendingContainerStart, found: Containers) -> ResourcePlan | None:
-    """None once it has lapsed."""
-    if pending.engine not in found.engines:
-        is_due = named.names_after(found, ()).issuperset(pending.slices)
-        reason = f"gpud stopped it and its slice is back, but {pending.engine} does not run"
-        wait = Blocker(reason, f"start {pending.engine}, and gpud starts it", waiting=True)
-        return ResourcePlan(pending.resource, blockers=(wait,) if is_due else ())
-    stopped = {(each.id, each.started): each for each in found.every if not each.pid}
-    container = stopped.get((pending.container, pending.started))
-    if container is None:
-        return None
-    if missing := dangling(container, found.cards):
-        warning = f"{container} is stopped, and gpud starts it once there is a {missing[0]}"
-        return ResourcePlan(pending.resource, warnings=(warning,))
-    step = named.start_step(pending.resource, _command("start", container))
-    return _once_ready(step, container, pending, found)
-
-
-def _restart(container: Container, pending: Pending, found: Containers) -> ResourcePlan:
-    if missing := dangling(container, found.cards):
-        # It would stop, and then fail to start.
-        warning = f"{container} has lost its device, and is restarted once there is a {missing[0]}"
-        return ResourcePlan(pending.resource, warnings=(warning,))
-    step = _restart_step(container, _command("restart", container))
-    return _once_ready(step, container, pending, found)
-
-
-def _command(verb: str, container: Container) -> Command:
-    return Command(
-        (*PROGRAMS[container.engine], verb, container.id),
-        f"see `gpud doctor`, then run `{container.engine} start {container.name}`; its files stay",
-        _RESTART_DEADLINE,
-    )
-
-
-def _once_ready(
-    step: Step, container: Container, pending: Pending, found: Containers
-) -> ResourcePlan:
-    if blocker := _in_the_way(container, found):
-        return ResourcePlan(pending.resource, blockers=(blocker,))
-    needs: list[Condition] = [SlicesPublished()] if container.slices else []
-    if not container.only_slices:
-        # On a GPU that is only half changed, its indexes could mean someone else's device.
-        bound = [card for card in found.cards if Binding(container, card)]
-        needs += [CdiFresh(), *(LayoutManaged(card.uuid) for card in bound)]
-    step = replace(step, needs=tuple(needs), after=(GpusChanged(),), completes=(pending.id,))
-    return ResourcePlan(pending.resource, (step,))
-
-
-def _in_the_way(container: Container, found: Containers) -> Blocker | None:
-    fix = f"wait for that work to finish, then run `{container.engine} restart {container.name}`"
-    if container.pid and (work := work_of(container, found)):
-        return Blocker(f"it needs a restart, which would end {name_users(work)}", fix)
-    neighbours = [
-        user
-        for card in found.cards
-        for user in card.users
-        if (user.instance_id, user.compute_id) in Binding(container, card).named
-    ]
-    if neighbours and not container.only_slices:
-        names = ",".join(container.asks_for)
-        return Blocker(f"{names} now means a device that {name_users(neighbours)} uses", fix)
-    for card in found.cards:
-        for each in card.slices:
-            if each.ids in Binding(container, card).named and each.name not in container.slices:
-                return Blocker(
-                    f"{','.join(container.asks_for)} now means the slice {each.name}",
-                    f"if it is to have that, run `{container.engine} restart {container.name}`; "
-                    "if not, stop it",
-                )
-    return None

@@ -17,8 +17,9 @@ from gpud.core.steps import Effect, Expected, ResourcePlan, Step
 from gpud.core.targets import Target, of_type
 from gpud.host.base import Host
 from gpud.system.commands import Command
-from gpud.system.containers.bindings import Binding
+from gpud.system.containers.bindings import Binding, work_of
 from gpud.system.containers.engines import PROGRAMS, Container, Containers, inspect
+from gpud.system.gpu.impact import device_ids, impacts_of
 from gpud.system.gpu.slices import cdi_name
 from gpud.system.targets import ContainerRun, Handover, LostName, NewName
 
@@ -77,6 +78,34 @@ def stop_and_start(containers: Sequence[Container], names: Collection[str]) -> A
         first=tuple(_stop(each, absent[each]) for each in containers),
         after=tuple(start_step(_resource(each), Expected()) for each in absent if not absent[each]),
     )
+
+
+def _adrift(found: Containers, targets: Sequence[Target]) -> list[Container]:
+    """Someone has destroyed their slices, and the instances now to be made may get those nodes."""
+    growing = [impact.card for impact in impacts_of(targets) if impact.adds]
+    return [
+        each
+        for each in found.running
+        if each.slices and any(Binding(each, card).held - device_ids(card) for card in growing)
+    ]
+
+
+def safe_to_stop(found: Containers, targets: Sequence[Target]) -> list[Container]:
+    adrift = _adrift(found, targets)
+    return [each for each in adrift if not (each.removed_on_exit or work_of(each, found))]
+
+
+def on_adrift(
+    found: Containers, stoppable: Collection[Container], plan: ResourcePlan, names: Collection[str]
+) -> Answer:
+    containers = _adrift(found, plan.targets)
+    warnings = [
+        f"{each} has lost its slice, and may reach a new one of someone else's until it is stopped"
+        for each in containers
+        if each not in stoppable
+    ]
+    stops = stop_and_start([each for each in containers if each in stoppable], names)
+    return replace(stops, warnings=tuple(warnings))
 
 
 def _resource(container: Container) -> str:
