@@ -155,6 +155,7 @@ def _in_the_way(container: Container, found: Containers) -> Blocker | None:
             if each.ids in Binding(container, card).named and each.name not in container.slices:
                 return Blocker(
                     f"{','.join(container.asks_for)} now means the slice {each.name}",
-                    f"if it is to have that slice, {fix}; if not, stop it",
+                    f"wait for its work to finish, then stop it; or, if that slice is its own, run "
+                    f"`{container.engine} restart {container.name}`",
                 )
     return None
