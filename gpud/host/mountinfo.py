@@ -29,6 +29,8 @@ class Mounted:
 
 
 def unescape(field: str) -> str:
+    if "\\" not in field:
+        return field
     return re.sub(r"\\([0-3][0-7]{2})", lambda code: chr(int(code[1], 8)), field)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Concatenate, Literal
 
 from gpud.host.base import (
@@ -43,6 +43,8 @@ _INIT_ERRORS = {
     "missing": errors.LIBRARY_NOT_FOUND,
     "mismatched": errors.VERSION_MISMATCH,
 }
+_split = lru_cache(maxsize=4096)(posixpath.split)
+_join = lru_cache(maxsize=4096)(posixpath.join)
 
 
 class SimHost(Host):
@@ -95,7 +97,8 @@ class SimHost(Host):
     def listdir(self, path: str) -> list[str]:
         path = self._real(path)
         paths = files_near(self._state, path) if _is_virtual(path) else self._state.files
-        inside = [each[len(path) + 1 :] for each in paths if each.startswith(f"{path}/")]
+        prefix = f"{path}/"
+        inside = [each[len(prefix) :] for each in paths if each.startswith(prefix)]
         return sorted({each.partition("/")[0] for each in inside})
 
     def write(
@@ -297,8 +300,8 @@ class SimHost(Host):
 
     def _real_folder(self, path: str) -> str:
         """Leaves the last name alone, which may be a symlink."""
-        folder, name = posixpath.split(path)
-        return self._answering(posixpath.join(self.machine.follow(folder), name))
+        folder, name = _split(path)
+        return self._answering(_join(self.machine.follow(folder), name))
 
     def _answering(self, path: str) -> str:
         mount = mounts.holder(self._state, path)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import posixpath
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
 from gpud.host.base import Completed, P
@@ -72,6 +74,13 @@ class Machine:
         """The path without its symlinks."""
         if path.startswith(("/proc/", "/sys/")):
             return path
+        if way := _plain_way(path):
+            files = self.state.files
+            for each in way:
+                if each in files and files[each].target:
+                    break
+            else:
+                return path
         found = "/"
         for name in filter(None, path.split("/")):
             inner = posixpath.dirname(found) if name == ".." else f"{found.rstrip('/')}/{name}"
@@ -98,6 +107,15 @@ class Machine:
             job.instance_id = instance.id
             job.compute_id = instance.computes[0].id if compute_id is None else compute_id
         return job
+
+
+@lru_cache(maxsize=4096)
+def _plain_way(path: str) -> tuple[str, ...]:
+    """The path and the folders above it, or nothing unless it is absolute and spelt plainly."""
+    root, *names = path.split("/")
+    if root or "" in names or ".." in names:
+        return ()
+    return tuple(accumulate(f"/{name}" for name in names))
 
 
 Program = Callable[[Machine, Sequence[str]], Completed]

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 
 from gpud.host.base import Completed
 from gpud.host.errors import DeadlineError
@@ -25,6 +26,7 @@ _GENERIC = {
 _VOLUMES, _COVERED = "/.volumes", "/.covered"
 
 
+@lru_cache(maxsize=4096)
 def within(path: str, folder: str) -> bool:
     return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 

@@ -72,9 +72,9 @@ def read_unit(
         return SimUnit(), []
     by_name = {
         posixpath.basename(path): path
-        for folder in reversed(search)
+        for folder in [f"{each}/{name}.d/" for each in reversed(search)]
         for path in state.files
-        if path.startswith(f"{folder}/{name}.d/") and path.endswith(".conf")
+        if path.startswith(folder) and path.endswith(".conf")
     }
     texts |= {path: state.files[path].content for _, path in sorted(by_name.items())}
     unit = SimUnit([*texts])

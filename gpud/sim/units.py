@@ -156,9 +156,11 @@ def pass_time(machine: Machine) -> None:
     """Ends each run whose time is up: `sleep N; exit N` in its command or its settings file."""
     state = machine.state
     for name, unit in list(state.units.items()):
+        if unit.active not in ("active", "activating"):
+            continue
         texts = " ".join(text for values in unit.started_with.values() for text in values)
         end = re.search(r"sleep (\d+); exit (\d+)", texts)
-        if unit.active not in ("active", "activating") or not (end or _runs_once(unit)):
+        if not (end or _runs_once(unit)):
             continue
         seconds, status = map(int, end.groups()) if end else (0, 0)
         if machine.clock < unit.started + seconds:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from pathlib import PurePosixPath
 from stat import S_IROTH, S_IXOTH
 
@@ -15,11 +16,15 @@ def why_secret(host: Host, path: str) -> str:
     real = host.resolve(path)
     if (info := host.stat(real)) and info.type == "file" and not info.mode & S_IROTH:
         return closed_file(path, info.mode)
-    folders = {*PurePosixPath(path).parents, *PurePosixPath(real).parents}
-    for folder in sorted(map(str, folders)):
+    for folder in sorted({*_folders_above(path), *_folders_above(real)}):
         if (info := host.stat(folder)) and info.type == "directory" and not info.mode & S_IXOTH:
             return closed_folder(folder, info.mode)
     return ""
+
+
+@lru_cache(maxsize=1024)
+def _folders_above(path: str) -> tuple[str, ...]:
+    return tuple(map(str, PurePosixPath(path).parents))
 
 
 def file_edit(path: str, before: str | None, after: str | None, secret: str = "") -> Edit:

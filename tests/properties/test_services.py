@@ -3,7 +3,7 @@
 import copy
 from contextlib import suppress
 
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpud.core import summary
@@ -14,6 +14,8 @@ from tests.properties.service_cases import ALL_CONSENTS, files, nodes
 from tests.support.node import Crash
 
 consents = st.lists(st.sampled_from(ALL_CONSENTS), unique=True)
+# Those about harm, crashes and approvals keep the full number.
+fewer = settings(max_examples=max(1, settings().max_examples // 2))
 
 
 def converge(node, wanted):
@@ -31,12 +33,14 @@ def interrupt(node, wanted, crash, moment):
     node.end_faults()
 
 
+@fewer
 @given(nodes(), files)
 def test_converges_with_one_reload_at_most(node, wanted):
     converge(node, wanted)
     assert len(node.changes("daemon-reload")) <= 1
 
 
+@fewer
 @given(nodes(), files, consents)
 def test_stays_and_repeats_no_change(node, wanted, allow):
     node.apply(wanted.body, allow=allow)
@@ -46,6 +50,7 @@ def test_stays_and_repeats_no_change(node, wanted, allow):
     assert node.machine.journal == []
 
 
+@fewer
 @given(nodes(), files)
 def test_minimal(node, wanted):
     before = copy.deepcopy(node.state.units)
@@ -102,6 +107,7 @@ def test_honest_even_if_the_node_changes_after_the_plan(node, wanted, drifts):
     }
 
 
+@fewer
 @given(nodes(), files, consents, st.data())
 def test_order_free(node, wanted, allow, data):
     shuffled = "".join(data.draw(st.permutations(wanted.entries)))

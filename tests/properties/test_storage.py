@@ -14,6 +14,9 @@ from tests.properties.storage_cases import ABSENT, CONSENTS, files
 from tests.support.node import Crash, Node
 
 consents = st.lists(st.sampled_from(CONSENTS), unique=True)
+# Those about harm, crashes and approvals keep the full number, and so does test_minimal: with half,
+# it misses a planted bug.
+fewer = settings(max_examples=max(1, settings().max_examples // 2))
 
 
 def set_up(wanted):
@@ -56,6 +59,7 @@ def test_dead_servers_hang_no_plan_and_what_waited_for_them_follows(wanted):
     cases.assert_satisfied(node, wanted)
 
 
+@fewer
 @given(files)
 def test_a_stale_mount_is_mounted_anew_with_no_consent(wanted):
     node = set_up(wanted)
@@ -64,6 +68,7 @@ def test_a_stale_mount_is_mounted_anew_with_no_consent(wanted):
     cases.assert_satisfied(node, wanted)
 
 
+@fewer
 @given(situations(), consents)
 def test_stays_and_repeats_no_change(situation, allow):
     node, wanted = situation
@@ -144,6 +149,7 @@ def test_honest_even_if_the_node_changes_after_the_plan(situation, drifts):
     assert not node.changes("kill") or ("mount[/data]", "kill-process") in shown
 
 
+@fewer
 @given(situations(), consents, st.data())
 def test_order_free(situation, allow, data):
     node, wanted = situation

@@ -108,6 +108,8 @@ def _hide_programs(is_own):
 
 
 if __name__ == "__main__":
+    # Only the linters bring it in. A node lacks it, and structlog would take its time to import it.
+    sys.modules["rich"] = None
     from gpud.cli.main import main
 
     _confine()

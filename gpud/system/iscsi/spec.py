@@ -6,6 +6,7 @@ import ipaddress
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field
@@ -40,6 +41,7 @@ class Login(NamedTuple):
         return self.portal + ("" if self.interface == "default" else f" ({self.interface})")
 
 
+@lru_cache
 def split_portal(text: str) -> tuple[str, int]:
     with suppress(ValueError):
         return str(ipaddress.ip_address(text)), PORT
