@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -28,6 +29,7 @@ class RefusedConfError(Exception):
 class Conf:
     files: dict[str, str]
     """By their names within the folder."""
+    time: float = 0
     nodes: dict[str, dict[str, str]] = field(default_factory=dict)
     partitions: dict[str, str] = field(default_factory=dict)
 
@@ -171,7 +173,9 @@ class Cluster:
             "SlurmctldParameters": "enable_configless" if self.files == "configless" else "(null)",
             "SLURM_VERSION": "{}.{:02}.{}".format(*self.version),
         }
-        return "".join(f"{key:<23} = {value}\n" for key, value in keys.items())
+        as_of = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(self.loaded.time))
+        rows = (f"{key:<23} = {value}\n" for key, value in keys.items())
+        return "".join([f"Configuration data as of {as_of}\n", *rows])
 
     def _load(self) -> bool:
         try:
@@ -233,7 +237,7 @@ def _delete(machine: Machine, node: SimSlurm) -> Completed:
 
 
 def _read(machine: Machine, folder: str) -> Conf:
-    conf = Conf({})
+    conf = Conf({}, machine.clock)
     defaults: dict[str, str] = {}
     for keys in _lines(machine, folder, "slurm.conf", conf.files):
         if "partitionname" in keys:

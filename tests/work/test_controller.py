@@ -6,7 +6,7 @@ from gpud.config.problems import ConfigError
 from gpud.sim import slurm as sim
 from gpud.sim.slurm_cluster import CONF
 from gpud.system.slurm import reasons
-from tests.support.node import actions, only_blocker, parse
+from tests.support.node import QUIET, actions, only_blocker, parse
 from tests.work.cluster import BY_DAY, DAY, LINES, NEW, NIGHT, NODES_CONF, OLD, OPTIONS, Site
 from tests.work.nodes import DRAIN
 
@@ -66,6 +66,19 @@ def test_the_plans_show_the_request_the_diff_and_the_pending_jobs_that_lose_thei
     assert site.plan("login1").warnings == (warning,)
 
 
+def test_an_apply_by_hand_stays_for_the_answer_and_is_bound_by_its_plan():
+    site = Site()
+    apply = site.nodes["dgx01"].reconciler(DAY + site.section, allow=DRAIN).apply
+    asked = apply(QUIET)
+    assert asked.remaining.awaited
+    assert site.plan("login1", skip=["slurm[controller]"]).converged
+    approved = site.plan("login1")
+    site.switch("dgx02", DAY)
+    assert "did not show" in only_blocker(site.head.apply(site.section, approved).remaining).reason
+    site.turn("login1")
+    assert (apply(QUIET, earlier=asked).remaining.converged, site.serves("dgx01")) == (True, True)
+
+
 def test_what_is_no_standing_request_for_gpus_changes_nothing():
     site = Site()
     own = site["dgx01"]
@@ -99,6 +112,7 @@ def test_a_gpu_job_that_appears_just_before_the_reload_is_spared(state):
 def test_no_reload_loads_anything_of_someone_elses():
     site = asking()
     site.start_job("dgx02")
+    gres_conf = site.head.state.files[sim.GRES_CONF]
     conf, put = site.head.machine.text(CONF), site.head.machine.put_file
     put(NODES_CONF, LINES.replace("h200:2", "h200:1"))
     assert "has not loaded" in only_blocker(site.turn("login1").remaining).reason
@@ -112,6 +126,10 @@ def test_no_reload_loads_anything_of_someone_elses():
     site.turn("login1")
     assert (site.text, site.slurm.loads) == (LINES, 1)
     put(CONF, conf)
+    put(sim.GRES_CONF, "Name=gpu File=/dev/nvidia[3,2]\n")
+    site.settle(1, seconds=60)
+    assert f"edited {sim.GRES_CONF}" in only_blocker(site.turn("login1").remaining).reason
+    site.head.state.files[sim.GRES_CONF] = gres_conf
     site.settle(2, seconds=60)
     assert (site.serves("dgx01"), site.slurm.killed) == (True, [])
 

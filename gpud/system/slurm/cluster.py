@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -27,16 +28,24 @@ class Loaded:
     version: Version
     configless: bool
     reconfig_flags: str
+    time: float
+    """When it was loaded, to the second."""
 
 
 def read_loaded(host: Host, slurm: Installation) -> Loaded:
     shown = slurm.output(host, "scontrol", "show", "config")
     keys = dict(re.findall(r"(?m)^(\w+) *= (.*)$", shown))
+    as_of = re.search(r"data as of (\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)", shown)
+    if as_of is None:
+        raise HostError(
+            "scontrol does not say when Slurm loaded its files", "unset SLURM_TIME_FORMAT"
+        )
     return Loaded(
         keys.get("HASH_VAL") == "Match",
         version_in(keys.get("SLURM_VERSION", "")),
         "enable_configless" in keys.get("SlurmctldParameters", "").lower(),
         keys.get("ReconfigFlags", "").lower(),
+        time.mktime(time.strptime(as_of[1], "%Y-%m-%dT%H:%M:%S")),
     )
 
 

@@ -23,11 +23,11 @@ def _propose(host: Host, context: Context) -> Iterable[ResourcePlan]:
 def _as_controller(host: Host, context: Context) -> list[ResourcePlan]:
     is_named = settings(context).controller == context.desired.node
     if not context.ledger.pending_ids(CONTROLLER):
-        if not context.selection.includes(CONTROLLER):
-            return []
         if not is_named:
             is_noted = CONTROLLER in context.ledger.records
             return [ResourcePlan(CONTROLLER, declared=False)] if is_noted else []
+        if not context.selection.includes(CONTROLLER):
+            return [ResourcePlan(CONTROLLER)]
     from gpud.kinds.gpu.slurm.controller.plan import BASE, plan
     from gpud.kinds.gpu.slurm.controller.probe import probe
 

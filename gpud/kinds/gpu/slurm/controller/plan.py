@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 from gpud.core.context import Context
 from gpud.core.steps import Blocker, Effect, InTurn, ResourcePlan, Step
+from gpud.core.targets import Target
 from gpud.host.errors import HostError
 from gpud.kinds.gpu.slurm.controller import actions
 from gpud.kinds.gpu.slurm.controller.probe import POLL, Observed, in_mid_change
@@ -23,7 +24,7 @@ from gpud.system.slurm.gres import RECONFIGURE_RESTARTS_DAEMONS
 from gpud.system.slurm.installation import SLURMCTLD
 from gpud.system.slurm.nodes_conf import gpus_of, node_lines, with_gpus
 from gpud.system.slurm.spec import CONTROLLER
-from gpud.system.targets import UnitStop
+from gpud.system.targets import Removal, UnitStop
 from gpud.system.wording import abridged
 from gpud.system.writing import Replace, backup_path, digest
 
@@ -199,6 +200,12 @@ class _Planner:
             return Blocker(
                 reason, "it follows by itself; if not, see `gpud status` there", waiting=True
             )
+        if found.edited:
+            return Blocker(
+                f"someone has edited {abridged(found.edited)} since the controller loaded it, and "
+                "a reload could then harm jobs or stop the controller",
+                "run `scontrol reconfigure` yourself, once that can harm no job",
+            )
         if found.installed[:2] != running[:2]:
             new, old = ("{}.{:02}".format(*each[:2]) for each in (found.installed, running))
             reason = f"Slurm {new} is installed and {old} runs, so a reload would change that too"
@@ -256,7 +263,11 @@ class _Planner:
         step = _step("reload-controller", summary, why, effect, change)
         # Jobs outlive it, and the consent to drain the node covers it.
         stop = UnitStop(SLURMCTLD, "restart", consent=None)
-        return replace(step, disrupts=(stop,) if self._restarts else ())
+        targets: list[Target] = [stop] if self._restarts else []
+        # So an apply serves no request that has come in since its plan was approved.
+        if self.context.trigger == "apply":
+            targets += [Removal(f"the present Gres= of {name}") for name, _ in change.requests]
+        return replace(step, disrupts=tuple(targets))
 
     def _answer(self, change: PendingAnswer, lines: Sequence[Line]) -> Iterator[Step]:
         slurm, in_file = self.found.slurm, _gpus_by_node(lines)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import posixpath
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -31,6 +32,11 @@ from gpud.system.writing import backup_file, backup_path, digest
 
 POLL = 30.0
 _LONGEST_CHANGE = 600.0
+# A reload reads these too, and Slurm's hash does not cover them.
+_BESIDE = (
+    *("gres.conf", "cgroup.conf", "topology.conf", "topology.yaml"),
+    *("acct_gather.conf", "job_container.conf", "mpi.conf", "oci.conf"),
+)
 
 
 @dataclass(frozen=True)
@@ -66,6 +72,8 @@ class Observed:
     jobs: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """Those of each asking node that hold a GPU."""
     loaded: Loaded | None = None
+    edited: Sequence[str] = ()
+    """The files beside slurm.conf that have been, since the controller last loaded them."""
     installed: Version = NEWEST
     partitions: Mapping[str, str] = field(default_factory=dict)
     unit: Unit | None = None
@@ -141,7 +149,7 @@ def _read(host: Host, context: Context) -> Observed:
     try:
         found = replace(found, installed=installed_version(host, slurm))
         found = _with_requests(found, read_nodes(host, slurm), context)
-        return _with_details(host, found) if pending or found.requests else found
+        return _with_details(host, found, context) if pending or found.requests else found
     except HostError as error:
         return replace(found, error=error)
 
@@ -162,16 +170,25 @@ def _with_requests(found: Observed, nodes: Mapping[str, SlurmNode], context: Con
     return replace(found, nodes=nodes, requests=requests, warnings=tuple(warnings))
 
 
-def _with_details(host: Host, found: Observed) -> Observed:
-    slurm, nodes = found.slurm, found.nodes
+def _with_details(host: Host, found: Observed, context: Context) -> Observed:
+    slurm, nodes, loaded = found.slurm, found.nodes, read_loaded(host, found.slurm)
+    folder = posixpath.dirname(slurm.conf or "")
+    # gpud writes this node's own only while that is drained.
+    paths = {f"{folder}/{name}" for name in _BESIDE} - {settings(context).gres_conf}
     coming = {name: Gres.parse(gpus) for name, gpus in found.requests.items()}
     return replace(
         found,
         jobs={name: gpu_jobs_from_afar(host, nodes[name]) for name in found.requests},
-        loaded=read_loaded(host, slurm),
+        loaded=loaded,
+        edited=host.isolated(folder, DEADLINE, partial(_newer, host, paths, loaded.time + 1)),
         partitions=read_partitions(host, slurm),
         warnings=(*found.warnings, *stranded_jobs(host, slurm, nodes.values(), coming)),
     )
+
+
+def _newer(host: Host, paths: Iterable[str], moment: float) -> list[str]:
+    infos = {path: host.stat(host.resolve(path)) for path in paths}
+    return sorted(path for path, info in infos.items() if info and info.modified > moment)
 
 
 def _unit(host: Host) -> Unit | None:
