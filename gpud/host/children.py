@@ -30,8 +30,12 @@ _QUIET = {
     "DEBIAN_FRONTEND": "noninteractive",
     "SYSTEMD_COLORS": "0",
 }
-# With these from an administrator's shell, Slurm's commands hide jobs or ask another cluster.
-_NOT_INHERITED = "SQUEUE_", "SCONTROL_", "SLURM_CLUSTERS", "SLURM_TIME_FORMAT"
+_NOT_INHERITED = (
+    # With these from an administrator's shell, Slurm's commands hide jobs or ask another cluster.
+    *("SQUEUE_", "SCONTROL_", "SLURM_CLUSTERS", "SLURM_TIME_FORMAT"),
+    # With this, Podman leaves the monitor of a container that it starts in the daemon's own unit.
+    "INVOCATION_ID",
+)
 
 
 def find_program(name: str) -> str | None:

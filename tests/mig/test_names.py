@@ -252,6 +252,15 @@ def test_containers_follow_their_names_only_with_consent(after):
     assert not node.store.load_ledger().pending
 
 
+def test_a_container_that_is_started_again_after_its_stop_keeps_its_slice_from_passing_on():
+    node = shared()
+    before, lab = in_spec(node), run_on(node, "alice")
+    node.machine.after_change = lambda what: "stop-c" in what and docker.start(node.machine, lab)
+    left = node.apply(DAY.replace("alice", "carol"), allow=CONTAINERS).remaining
+    assert "has started meanwhile" in only_blocker(left).reason
+    assert (in_spec(node), has_its_slice(node, lab)) == (before, True)
+
+
 def test_a_container_whose_slice_stays_is_left_alone():
     node = shared()
     lab = run_on(node, "alice")

@@ -198,7 +198,8 @@ class _RequireNoNewcomer:
 
 
 def _check(hit: Sequence[Container], cards: tuple[Card, ...], found: Containers) -> Step:
-    known = frozenset(each.id for each in found.running)
+    # Those with names are stopped by now. One that runs again has taken its old slice back.
+    known = frozenset(each.id for each in found.running if not (each.slices and each in hit))
     gpus = f"GPU {cards[0].number}" if len(cards) == 1 else "the GPUs"
     names = ", ".join(map(str, hit))
     return Step(
