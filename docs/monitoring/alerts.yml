@@ -17,7 +17,7 @@ groups:
         # After a failure the daemon backs off, and counts the resource as blocked meanwhile.
         expr: >
           sum without (result) (increase(gpud_reconcile_steps_total{result="failed"}[1h])) > 0
-          and ignoring (kind) gpud_reconcile_in_sync == 0
+          and ignoring (kind) (gpud_reconcile_in_sync == 0 unless gpud_reconcile_awaits_window == 1)
         for: 10m
         labels:
           severity: critical
@@ -35,7 +35,7 @@ groups:
           description: "`gpud doctor` on the node gives the cause and the cure."
 
       - alert: GpudOutOfSync
-        expr: gpud_reconcile_in_sync == 0
+        expr: gpud_reconcile_in_sync == 0 unless gpud_reconcile_awaits_window == 1
         for: 1h
         labels:
           severity: warning

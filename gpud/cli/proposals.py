@@ -8,7 +8,8 @@ from typing import Any
 
 from gpud.cli.plan_text import change_lines, detail_lines, plan_lines
 from gpud.cli.status_text import layout_text
-from gpud.cli.terminal import Text, indented, spans
+from gpud.cli.terminal import Text, indented, moment, spans
+from gpud.config.layout_choice import due_now
 from gpud.config.policy import Policy
 from gpud.core import figures, summary
 from gpud.core.edits import diff_of, hidden_in
@@ -16,8 +17,9 @@ from gpud.core.figures import Span
 from gpud.core.ordering import order
 from gpud.core.plan import Plan
 from gpud.daemon import control
+from gpud.registry import REGISTRY
 from gpud.review.applying import Applied
-from gpud.review.proposal import Proposal
+from gpud.review.proposal import Proposal, Request
 
 
 def lines(proposal: Proposal, heading: str) -> list[Text]:
@@ -60,11 +62,8 @@ def end_lines(applied: Applied) -> Iterator[Text]:
     request, offered = proposal.request, proposal.request.cluster.revision
     if request.selection.partial or applied.end == "superseded":
         return
-    if request.switch and request.due and not applied.outcome.remaining.converged:
-        yield (
-            f"The layout {request.due.name} stays due. The daemon or `gpud apply` goes on with it; "
-            "to call that off, switch again."
-        )
+    if request.switch:
+        yield from _unfinished_switch_lines(applied)
     if applied.end == "interrupted":
         yield from _interrupted_lines(proposal)
     elif request.back_to:
@@ -76,6 +75,23 @@ def end_lines(applied: Applied) -> Iterator[Text]:
             yield "Once nothing is blocked, `gpud rollback` finishes the way back."
     elif proposal.changes_the_file:
         yield f"Revision {offered} is in force."
+
+
+def _unfinished_switch_lines(applied: Applied) -> Iterator[Text]:
+    request, left = applied.proposal.request, applied.outcome.remaining.resources
+    if all(each.in_sync or not REGISTRY.goes_by_layout(each.resource) for each in left):
+        return
+    due = due_now(request.store, request.cluster, request.node)
+    if due and request.due and due.name == request.due.name:
+        who = "The daemon or `gpud apply`" if _is_enforced(request) else "`gpud apply`"
+        cure = "to call that off, switch again"
+        yield f"The layout {due.name} stays due. {who} goes on with it; {cure}."
+
+
+def _is_enforced(request: Request) -> bool:
+    is_running = control.running_daemon(request.store) is not None
+    is_paused = is_running and control.current_pause(request.store) is not None
+    return request.policy.mode == "enforce" and is_running and not is_paused
 
 
 def _interrupted_lines(proposal: Proposal) -> Iterator[Text]:
@@ -104,7 +120,9 @@ def _layout_lines(proposal: Proposal) -> Iterator[Text]:
         yield f"  {layout_text(due.as_json())}"
     if not due.following:
         return
-    if policy.mode == "enforce" and control.running_daemon(request.store):
+    if request.switch and due.choice and due.until and due.until != due.choice.until:
+        yield f"  the schedule then keeps it until {moment(due.until)}"
+    if _is_enforced(request):
         yield f"  the daemon then switches to {due.following} by itself ({_consents(policy)})"
     else:
         yield f"  {due.following} follows, once a daemon enforces the file ({_consents(policy)})"

@@ -42,6 +42,8 @@ class Calendar:
             raise ValueError(f"{shown(value)} is no calendar expression; {cure}")
         words = value.split()
         zone = _zone(words[-1]) if len(words) > 1 else None
+        if not zone and len(words) > 1 and ":" in words[-2] and words[-1][0].isalpha():
+            cure = 'write the time last, on a 24-hour clock, or end in a zone like "Europe/Berlin"'
         calendar = cls(" ".join(words[:-1] if zone else words).title(), zone)
         try:
             first = calendar.first_after(_EARLIEST)
@@ -110,5 +112,5 @@ def _zone(name: str) -> tzinfo | None:
         from zoneinfo import ZoneInfo
 
         with suppress(KeyError, ValueError, OSError):
-            return ZoneInfo(name)
+            return ZoneInfo("UTC" if name.upper() == "UTC" else name)
     return None

@@ -125,11 +125,11 @@ def tend_choice(store: Store) -> None:
 
 
 def choice_file(store: Store) -> str:
-    return f"{store.folder}/layout.json"
+    return f"{store.layout_folder}/layout.json"
 
 
 def _end_file(store: Store) -> str:
-    return f"{store.folder}/layout-end.json"
+    return f"{store.layout_folder}/layout-end.json"
 
 
 def _expiry(store: Store, choice: Choice, until: float) -> Expiry:

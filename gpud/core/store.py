@@ -18,9 +18,18 @@ SYSTEM_LOCK = f"{RUNTIME_FOLDER}/lock"
 
 
 class Store:
-    def __init__(self, host: Host, folder: str = SYSTEM_FOLDER, lock: str | None = None) -> None:
+    def __init__(
+        self,
+        host: Host,
+        folder: str = SYSTEM_FOLDER,
+        lock: str | None = None,
+        *,
+        is_a_users: bool = False,
+    ) -> None:
         self.host = host
         self.folder = folder
+        self.layout_folder = SYSTEM_FOLDER if is_a_users else folder
+        """A node has one layout, whoever asks."""
         self.runtime_folder = RUNTIME_FOLDER if folder == SYSTEM_FOLDER else f"{folder}/run"
         self._lock = lock or f"{self.runtime_folder}/lock"
         self._wait_lock = f"{self.runtime_folder}/waiting"

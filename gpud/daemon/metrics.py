@@ -111,6 +111,12 @@ def _of_pass(reading: Reading) -> Iterator[Metric]:
     )
     yield _gauge("pass_duration_seconds", "How long the last pass took.", reading.seconds)
     amiss = unsynced(result)
+    meaning = "Whether all that is not in sync only waits for the next window."
+    yield _gauge("awaits_window", meaning, _awaits_a_window(result, amiss))
+    if layout := result.get("layout"):
+        due = _gauge("layout", "The layout that is due.", None, "layout", "by")
+        due.add_metric([layout["name"], layout["by"]], 1)
+        yield due
     counts = _gauge("resources", "Resources in each state after the last pass.", None, "state")
     states = {"in_sync": result["in_sync"], **amiss, "orphan": result["orphans"]}
     for state, names in states.items():
@@ -121,6 +127,14 @@ def _of_pass(reading: Reading) -> Iterator[Metric]:
         for name in names:
             each.add_metric([name.encode(errors="replace").decode(), state], 1)
     yield each
+
+
+def _awaits_a_window(result: dict[str, Any], amiss: dict[str, list[str]]) -> bool:
+    window = result.get("window")
+    if not window or not window["until"] or not window["waiting"] or amiss["failed"]:
+        return False
+    waiting = {each["resource"] for each in window["waiting"]}
+    return waiting >= {name for names in amiss.values() for name in names}
 
 
 def _gauge(name: str, meaning: str, value: float | None, *labels: str) -> Any:

@@ -11,6 +11,7 @@ import yaml
 
 from tests.services.test_file import file
 from tests.support.command import eventually
+from tests.support.node import mig
 
 DOCS = Path(__file__).parents[2] / "docs"
 RULES = DOCS / "monitoring/alerts.yml"
@@ -19,6 +20,7 @@ HEALTHY = {
     "last_pass_timestamp_seconds": "0+60x1600",
     "interval_seconds": "60x1600",
     "in_sync": "1x1600",
+    "awaits_window": "0x1600",
     "paused": "0x1600",
     "file_in_use": "1x1600",
     'info{revision="a"}': "1x1600",
@@ -26,6 +28,7 @@ HEALTHY = {
     'steps_total{kind="mig", result="done"}': "0x30 56x1570",
     'steps_total{kind="mig", result="failed"}': "0x1600",
 }
+WAITING = {"in_sync": "0x1600", "awaits_window": "1x1600"}
 AILMENTS = {
     "GpudSilent": (30, {"last_pass_timestamp_seconds": "0x1600"}),
     "GpudRepairFailed": (
@@ -56,6 +59,7 @@ def metrics(gpud, tmp_path):
     textfile = tmp_path / "textfiles/gpud_reconcile.prom"
     (tmp_path / 'a "folder" \\').mkdir()
     policy = f'[policy]\ninterval = "100ms"\nmetrics_dir = "{textfile.parent}"\n'
+    policy += '[layouts]\ndefault = "day"\n' + mig(None, extra='layout = "day"')
     gpud.write(policy + file(tmp_path / "x", "x") + file(tmp_path / 'a "folder" \\', "x"))
     daemon = gpud.start("daemon")
     try:
@@ -103,6 +107,7 @@ def test_each_alert_fires_for_its_cause_alone_and_none_on_a_healthy_node(tmp_pat
     assert [*AILMENTS] == re.findall(r"alert: (\w+)", RULES.read_text())
     tests = [
         scenario(HEALTHY, range(0, 1500, 10), []),
+        scenario(HEALTHY | AILMENTS["GpudRepairFailed"][1] | WAITING, [20, 65, 1500], []),
         *(scenario(HEALTHY | odd, [minute], [name]) for name, (minute, odd) in AILMENTS.items()),
     ]
     (tmp_path / "test.yml").write_text(yaml.dump({"rule_files": [str(RULES)], "tests": tests}))

@@ -27,7 +27,7 @@ def schedule(text):
         (schedule('day = "8 am", night = "20:00"'), "is no calendar expression"),
         (schedule("day = 08:00:00"), "in quotes"),
         (schedule('day = ""'), "is no calendar expression"),
-        (schedule('day = "08:00 Mars/Olympus"'), "is no calendar expression"),
+        (schedule('day = "08:00 CEST"'), 'end in a zone like "Europe/Berlin"'),
         (schedule('day = "02-30"'), "never comes"),
         (schedule("day = []"), "it has no time"),
         (schedule('a.b = "08:00"'), "a dot in quotes"),
@@ -126,7 +126,7 @@ def test_a_skipped_time_comes_when_the_clock_jumps_and_a_repeated_one_comes_once
 
 
 def test_a_time_is_in_the_nodes_zone_as_that_is_now_unless_it_names_one():
-    own, named, noon = Calendar.parse("08:00"), Calendar.parse("08:00 UTC"), local("12:00")
+    own, named, noon = Calendar.parse("08:00"), Calendar.parse("08:00 utc"), local("12:00")
     assert [each.around(noon)[0].time for each in (own, named)] == [local("08:00"), local("09:00")]
     with time_zone("UTC0"):
         assert own.around(noon) == named.around(noon)

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from gpud.config.layout_choice import choice_file
+from gpud.core.store import Store
 from gpud.host.errors import HostError
 from gpud.review.proposal import Request
 from gpud.review.runs import runs_of
@@ -194,3 +195,21 @@ def test_an_apply_by_day_warns_of_a_night_that_these_gpus_cannot_have():
     server.edit(SCHEDULE + ENTRIES.replace('["7g"]', '["4g", "4g"]') + unscheduled)
     [warning] = server.command().outcome.warnings
     assert "GPU 0 cannot have the layout night: the layout does not fit" in warning
+
+
+def test_after_a_switch_a_rollback_still_undoes_an_apply_that_was_interrupted():
+    server = Server(policy("drain") + SCHEDULE + ENTRIES)
+    server.edit(SCHEDULE + ENTRIES)
+    in_force = server.command().proposal.request.cluster.revision
+    server.edit(SCHEDULE + ENTRIES + mig('["7g"]', 1))
+    assert server.command(should_stop=lambda: True).end == "interrupted"
+    server.edit(SCHEDULE + ENTRIES)
+    server.switch("night")
+    assert server.store.revisions.way_back().revision == in_force
+
+
+def test_an_ordinary_users_plan_goes_by_the_nodes_choice():
+    server = Server()
+    server.switch("night")
+    own = Store(server.node.host, "/home/alice/.local/state/gpud-reconcile", is_a_users=True)
+    assert Request(own, parse(SCHEDULE + ENTRIES), "dgx01").reconciler.plan().steps == ()

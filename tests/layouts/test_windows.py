@@ -5,6 +5,7 @@ from contextlib import suppress
 import pytest
 
 from gpud.sim import dgx_os, docker
+from tests.daemon.test_metrics import metric
 from tests.driver import support as drivers
 from tests.layouts.support import CONFIG, DAY, ENTRIES, SCHEDULE, Server, policy
 from tests.support.node import Crash
@@ -233,3 +234,16 @@ def test_a_layout_that_comes_due_does_not_call_off_the_drivers_change():
         server.at(f"23:0{minute}")
         site.boot()
     assert (site.works_on(drivers.NEW), site.in_service, site.reboots) == (True, True, 1)
+
+
+def test_the_metrics_tell_the_layout_and_a_node_that_only_waits_for_a_window():
+    node = laid_out(DAY)
+    docker.run(node.machine, "notebook", "0:0")
+    body = policy("containers", "Sat 02:00") + 'metrics_dir = "/var/lib/textfiles"\n' + SAME_COUNT
+    server = Server(body, node=node)
+    server.at("20:00")
+    assert [metric(server, name) for name in ("in_sync", "awaits_window")] == [0, 1]
+    assert metric(server, "layout", layout="night", by="schedule") == 1
+    node.run_job(4)
+    server.at("21:00")
+    assert [metric(server, name) for name in ("in_sync", "awaits_window")] == [0, 0]

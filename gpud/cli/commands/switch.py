@@ -30,6 +30,8 @@ def run(call: Invocation) -> int:
         return _list(call)
     if call.args.dry_run:
         return _plan(call, switch)
+    if call.uses_own_folder:
+        raise HostError("switching the node's layout needs root", "run gpud with sudo")
     require_a_way_to_ask(call, f"gpud switch {switch.layout or '--auto'} --dry-run")
     try:
         return ask_and_apply(call, partial(_request, call, switch))

@@ -273,6 +273,8 @@ def _waiting(then: Sequence[Step], drain: Drain) -> Blocker:
         deadline = drain.slurm.read_at.time + drain.seconds_left
         until = time.strftime("%Y-%m-%d %H:%M", time.localtime(deadline))
         fix = f"gpud waits until {until}; to call it off, take the edit back and apply"
+        if drain.context.desired.layout:
+            fix += ", or `gpud switch` back"
     else:
         fix = f'gpud carries on then, and leaves the drain ("{drain.node.reason}") in place'
     reason = f"the node is draining: waiting for {drain.slurm.name_jobs()} to end"
