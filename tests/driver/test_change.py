@@ -5,6 +5,7 @@ import pytest
 from gpud.core.context import Rollback
 from gpud.sim import boards, docker, slurm
 from gpud.sim.machine import Machine
+from gpud.sim.package_model import SimPackage
 from tests.driver.support import (
     BASE,
     CONSENTS,
@@ -195,6 +196,18 @@ def test_the_network_driver_goes_first_and_peermem_is_loaded_again():
     assert site.node.changes("install")[0] == "install doca-ofed 3.0.0"
     assert site.daemon_settles().converged
     assert "nvidia_peermem" in site.state.modules
+
+
+def test_a_change_that_would_remove_systemd_is_blocked(monkeypatch):
+    site = racked(in_slurm=False)
+    site.state.packages["systemd"] = "255.4-1"
+    monkeypatch.setattr(
+        SimPackage, "is_against", lambda self, name: (self.name, name) == ("doca-ofed", "systemd")
+    )
+    site.node.forget_changes()
+    left = site.apply(BASE + driver(OLD, 'network = ["doca-ofed"]')).remaining
+    assert "would remove systemd, which the node boots by" in reasons(left)
+    assert site.node.changes() == []
 
 
 def test_a_new_network_driver_alone_rebuilds_the_gpu_modules():

@@ -97,6 +97,11 @@ def refusal(
             "set the version under [driver], which will drain the node first, and leave its "
             "packages out of [[package]]",
         )
+    return vital_loss(host, manager, transaction)
+
+
+def vital_loss(host: Host, manager: Manager, transaction: Transaction) -> Blocker | None:
+    """After it, the node might not boot or gpud not run, so nothing could take it back."""
     kernel = running_kernel(host)
     python = os.path.realpath(sys.executable)
     for name, old, new in transaction:

@@ -80,9 +80,12 @@ class Choice:
         return [each.name for each in self.changes if not each.old and each.name in own]
 
     @property
-    def other_removals(self) -> list[str]:
-        gone = [Package(each.name, each.old) for each in self.changes if each.old and not each.new]
-        return [each.name for each in gone if not _is_of_the_driver(each)]
+    def other_removals(self) -> Transaction:
+        return tuple(
+            each
+            for each in self.changes
+            if each.old and not each.new and not _is_of_the_driver(Package(each.name, each.old))
+        )
 
 
 def choose(host: Host, manager: Manager, stack: Stack, goal: Goal) -> Choice:

@@ -191,7 +191,8 @@ class _Beginning:
         folder = actions.package_folder(self.context)
         network, driver = (choice.network, choice.driver) if choice else ((), ())
         removals = tuple(
-            Removal(f"the package {n}") for n in (choice.other_removals if choice else ())
+            Removal(f"the package {each.name}")
+            for each in (choice.other_removals if choice else ())
         )
         parts = []
         if self.found.network:

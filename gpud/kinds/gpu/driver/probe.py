@@ -22,7 +22,7 @@ from gpud.system.gpu.driver_spec import DriverEntry, Modules
 from gpud.system.gpu.presence import nvidia_addresses
 from gpud.system.gpu.probe import Card, read_cards
 from gpud.system.gpu.switches import Switches, find_switches
-from gpud.system.packages import lists
+from gpud.system.packages import lists, risks
 from gpud.system.packages.locks import package_manager_at_work
 from gpud.system.packages.manager import find_manager
 from gpud.system.packages.model import Manager, Package, UnsolvableError
@@ -169,6 +169,9 @@ def _with_choice(
             return replace(found, prospect=replace(prospect, refresh=refresh))
         reason = error.reason + lists.refresh_trouble(host, context)
         return replace(found, blockers=(Blocker(reason, error.fix),))
+    if blocker := risks.vital_loss(host, manager, choice.other_removals):
+        cure = "choose another version, or other packages in `network`"
+        return replace(found, blockers=(replace(blocker, fix=cure),))
     if blocker := obstacles.unenrolled_key(host, choice.after):
         return replace(found, blockers=(blocker,))
     claim = proof.Claim(entry.version, modules, prospect.baseline.peermem)
