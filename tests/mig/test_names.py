@@ -261,6 +261,19 @@ def test_a_container_that_is_started_again_after_its_stop_keeps_its_slice_from_p
     assert (in_spec(node), has_its_slice(node, lab)) == (before, True)
 
 
+def test_a_container_that_starts_just_before_the_withdrawal_keeps_its_slice():
+    node, labs = shared(), []
+    before = in_spec(node)
+
+    def start(what):
+        if SPEC in what and not labs:
+            labs.append(run_on(node, "alice"))
+
+    node.machine.before_change = start
+    assert "has started meanwhile" in node.apply(NIGHT).failures["mig[0]"].reason
+    assert (in_spec(node), has_its_slice(node, labs[0])) == (before, True)
+
+
 def test_a_container_whose_slice_stays_is_left_alone():
     node = shared()
     lab = run_on(node, "alice")

@@ -7,12 +7,11 @@ from dataclasses import dataclass, replace
 
 from gpud.core.context import Context
 from gpud.core.guards import Answer, Cost, Judge
-from gpud.core.steps import Blocker, Expected, ResourcePlan, Step
+from gpud.core.steps import Blocker, Expected, RefusedError, ResourcePlan, Step
 from gpud.core.targets import Target, Workload, of_type
 from gpud.guards.containers import named, reloads
 from gpud.guards.containers.follow_up import pending_restart_of, restart_step
 from gpud.host.base import Host
-from gpud.host.errors import HostError
 from gpud.system.containers.bindings import (
     Binding,
     bindings,
@@ -133,8 +132,18 @@ def _on_devices(found: Containers, plan: ResourcePlan, slices_after: set[str]) -
     if not found.engines:
         return Answer(warnings=tuple(warnings))
     cards = {each.card.number: each.card for each in losses}
+    check = _check(hit, tuple(cards.values()), found)
+    # A container that was starting during the first look can still have got a name's old device.
+    last_look = replace(
+        check,
+        summary=f"{check.summary} once more",
+        reason="none can ask for the withdrawn names now",
+        subject=f"{check.subject}, without the names",
+        interrupts=(),
+    )
     restarts = Answer(
-        first=(_check(hit, tuple(cards.values()), found),),
+        first=(check,),
+        before=(last_look,) if any(card.slices for card in cards.values()) else (),
         after=tuple(restart_step(each, Expected()) for each in by_place if each not in stranded),
         costs=(Cost(losses, schedules=tuple(map(pending_restart_of, by_place))),),
         warnings=tuple(warnings),
@@ -194,7 +203,7 @@ class _RequireNoNewcomer:
         for container in (each for engine in self.engines for each in inspect(host, engine)):
             bound = any(Binding(container, card) for card in self.cards)
             if bound and container.pid and container.id not in self.known:
-                raise HostError(f"{container} has started meanwhile", "apply again")
+                raise RefusedError(f"{container} has started meanwhile", "apply again")
 
 
 def _check(hit: Sequence[Container], cards: tuple[Card, ...], found: Containers) -> Step:

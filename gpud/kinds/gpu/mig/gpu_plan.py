@@ -25,7 +25,7 @@ from gpud.kinds.gpu.mig.spec import MigEntry
 from gpud.system.conditions import DeviceNodesMade, FabricUp, GpusChanged, LayoutManaged, NamesTrue
 from gpud.system.gpu.layouts import GpuRecord, PlacedInstance
 from gpud.system.gpu.probe import Card, name_users
-from gpud.system.targets import GpuMode, GpuReset, MigInstance, NewLayout
+from gpud.system.targets import GpuMode, GpuReset, LostName, MigInstance, NewLayout
 
 
 @dataclass(frozen=True)
@@ -148,6 +148,10 @@ class _GpuPlanner:
         layout = NewLayout(card, self.record, change.adds)
         steps = [replace(step, disrupts=(layout, *step.disrupts)) for step in steps]
         steps = [*withdrawn, *steps, *given]
+        # Not on the withdrawals, so that the guards look again once no one can ask for the names.
+        lost = tuple(LostName(card, each.name) for each in naming.leaving(card, change))
+        after = min(len(withdrawn), len(steps) - 1)
+        steps[after] = replace(steps[after], disrupts=(*steps[after].disrupts, *lost))
         if change.adds and self.found.makes_device_nodes:
             steps.append(MAKE_DEVICE_NODES)
         # A restart of Fabric Manager resets the GPUs, so it goes first.

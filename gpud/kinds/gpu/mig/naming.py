@@ -7,7 +7,6 @@ wherever a change is cut short, each name means its own device or none.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from gpud.core.steps import Blocker, Step
 from gpud.kinds.gpu.mig.actions import GiveName
@@ -16,7 +15,7 @@ from gpud.kinds.gpu.mig.reshape import Goal, Reshape, strangers
 from gpud.system.containers.slice_spec import withdrawal
 from gpud.system.gpu.probe import Card
 from gpud.system.gpu.slices import Slice
-from gpud.system.targets import Handover, LostName, NewName
+from gpud.system.targets import Handover, NewName
 from gpud.system.wording import abridged
 
 
@@ -31,7 +30,7 @@ def withdrawals(resource: str, card: Card, change: Reshape) -> Iterator[Step]:
         reason = "this GPU is to have no such slice"
         if each.name in places:
             reason = f"it moves from {each.profile} at slot {each.start} to {places[each.name]}"
-        yield replace(withdrawal(resource, [each], reason), disrupts=(LostName(card, each.name),))
+        yield withdrawal(resource, [each], reason)
 
 
 def giving(resource: str, card: Card, goal: Goal, occupants: Sequence[Occupant]) -> Iterator[Step]:
