@@ -131,9 +131,8 @@ def _locate(host: Host, entry: SlurmEntry, launch: _Launch, running: bool) -> In
     if not bin_dir and elsewhere and host.stat(f"{prefix}/bin/scontrol"):
         bin_dir = f"{prefix}/bin"
 
-    spools = [*filter(None, [launch.option("-d")]), *_USUAL_SPOOLS]
     # From Slurm 23.11 the link in /run goes when slurmd stops, and the cache stays.
-    caches = [CONFIGLESS_CACHE, *(f"{spool}/conf-cache" for spool in spools)]
+    caches = [CONFIGLESS_CACHE, *(f"{spool}/conf-cache" for spool in _USUAL_SPOOLS)]
     configless = launch.option("--conf-server") is not None
     conf = entry.conf
     if not conf and not configless:
