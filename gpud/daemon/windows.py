@@ -11,12 +11,14 @@ from gpud.config.policy import Window
 from gpud.core.clock import timestamp
 from gpud.core.loop import Reconciler
 from gpud.core.plan import Plan
+from gpud.core.records import Pending
 from gpud.core.steps import Blocker, ResourcePlan, Step
 from gpud.core.targets import Workload
 from gpud.host.errors import HostError
 from gpud.review.begun import Begun, BegunNotes
 from gpud.review.proposal import unblocked_by
 from gpud.system.slurm.drain import DrainNode
+from gpud.system.slurm.records import PendingUndrain
 from gpud.system.slurm.spec import RESOURCE as SLURM
 from gpud.system.targets import ContainerRun, ProcessEnd
 
@@ -78,7 +80,7 @@ class WindowGate:
         for each in filter(_waits_for_our_drain, left.resources if is_open else ()):
             # It may have joined a drain that was under way, or have more work in its way by now.
             with suppress(HostError):
-                self._note(each.resource, each.postponed, Begun([SLURM], ["drain"], []))
+                self._note(each.resource, each.postponed)
         going_on = {each.resource for each in left.resources if _goes_on(each)}
         self._notes.keep_only(going_on.__contains__)
         could_go_on = not is_open and self._consenting.allow
@@ -92,10 +94,9 @@ class WindowGate:
     def _is_open(self) -> bool:
         return window_at(self._windows, self._host.now())[0]
 
-    def _note(self, resource: str, steps: Sequence[Step], *more: Begun) -> None:
+    def _note(self, resource: str, steps: Sequence[Step]) -> None:
         steps = [step for step in steps if step.consents]
         parts = [
-            *more,
             *filter(None, [self._notes.changes.get(resource)]),
             *(Begun([step.resource], [*step.consents], _work(step)) for step in steps),
         ]
@@ -118,7 +119,17 @@ class WindowGate:
 
 
 def _consenting(plan: ResourcePlan) -> list[Step]:
-    return [step for step in plan.steps if step.consents - plan.consented]
+    return [step for step in plan.steps if step.consents - plan.consented and not _joins(step)]
+
+
+def _joins(step: Step) -> bool:
+    """A drain that is under way serves any change, as it does for a daemon with no consents."""
+    return step.action == "check-drained" and _shares_the_drain(step.schedules)
+
+
+def _shares_the_drain(schedules: Sequence[Pending]) -> bool:
+    """Someone else's drain is waited for too, but gpud then has no share in it."""
+    return any(isinstance(each, PendingUndrain) for each in schedules)
 
 
 def _drains(step: Step) -> bool:
@@ -132,9 +143,8 @@ def _work(step: Step) -> list[str]:
 
 
 def _waits_for_our_drain(plan: ResourcePlan) -> bool:
-    """Someone else's drain is waited for too, but gpud has then begun nothing."""
-    has_a_share = any(each.resource == SLURM for each in plan.schedules)
-    return has_a_share and any(why.awaited and why.harms for why in plan.blockers)
+    is_consented = any(why.awaited and why.harms for why in plan.blockers)
+    return is_consented and _shares_the_drain(plan.schedules)
 
 
 def _goes_on(plan: ResourcePlan) -> bool:

@@ -247,3 +247,23 @@ def test_the_metrics_tell_the_layout_and_a_node_that_only_waits_for_a_window():
     node.run_job(4)
     server.at("21:00")
     assert [metric(server, name) for name in ("in_sync", "awaits_window")] == [0, 0]
+
+
+def test_a_driver_that_a_crash_cut_short_is_put_back_whole_after_the_window():
+    site = drivers.racked()
+    body = policy("drain,packages,reboot", "20:00", "1h") + drivers.BASE
+    server = Server(body, node=site.node)
+    server.edit(body + drivers.driver())
+    server.command()
+
+    def crash(what):
+        if what.startswith("uninstall"):
+            raise Crash
+
+    site.node.machine.after_change = crash
+    with pytest.raises(Crash):
+        server.at("20:00")
+    site.node.end_faults()
+    for minute in range(3):
+        server.at(f"23:0{minute}")
+    assert (site.works_on(drivers.OLD), site.in_service) == (True, True), server.status
