@@ -123,6 +123,10 @@ class GuardStage:
         objections = {
             plan.resource: self._objections(guarded[plan.resource]) for plan in disruptive
         }
+        going = [plan for plan in disruptive if not objections[plan.resource]]
+        if any(guarded[name].steps for name, found in objections.items() if found):
+            # The guards counted on these too, as in the devices that Slurm will have.
+            guarded |= self._through_guards(going)
         parts = [
             part
             for plan in disruptive

@@ -15,7 +15,7 @@ from tests.driver import support as drivers
 from tests.layouts.support import DAY, ENTRIES, NIGHT, SCHEDULE, Server, local, policy
 from tests.support.node import mig, parse
 from tests.support.scenes import allocate
-from tests.work.nodes import holding, join_slurm, laid_out
+from tests.work.nodes import holding, join_slurm, laid_out, use_the_drivers_ids
 
 
 def test_the_daemon_wakes_for_a_switch_however_long_its_interval():
@@ -213,3 +213,15 @@ def test_an_ordinary_users_plan_goes_by_the_nodes_choice():
     server.switch("night")
     own = Store(server.node.host, "/home/alice/.local/state/gpud-reconcile", is_a_users=True)
     assert Request(own, parse(SCHEDULE + ENTRIES), "dgx01").reconciler.plan().steps == ()
+
+
+def test_the_plan_does_not_count_for_slurm_a_gpu_that_lacks_a_consent():
+    node = laid_out(DAY)
+    node.set_layout(NIGHT, 1)
+    use_the_drivers_ids(node)
+    slurm = join_slurm(node, "gpu:3")
+    docker.run(node.machine, "notebook", "1:0")
+    other = mig('["7g"]', 1, 'layout = "day"') + mig('["3g", "3g"]', 1, 'layout = "night"')
+    applied = Server(SCHEDULE + ENTRIES + other, node=node).switch("night", allow=["drain"])
+    [warning] = applied.proposal.plan.warnings
+    assert ("it stays drained" in warning, "Gres=gpu:2" in warning, slurm.drained) == (True,) * 3
