@@ -19,7 +19,7 @@ class SimulatedDesk(Desk):
 
 
 @pytest.fixture
-def desk(tmp_path, capsys, monkeypatch):
+def desk(tmp_path, capsys, monkeypatch, unforked):
     desk = SimulatedDesk(tmp_path, capsys, monkeypatch)
     desk.config.write_text(BODY)
     desk.run("apply", "--yes")

@@ -55,5 +55,5 @@ class Desk:
 
 
 @pytest.fixture
-def desk(tmp_path, capsys, monkeypatch):
+def desk(tmp_path, capsys, monkeypatch, unforked):
     return Desk(tmp_path, capsys, monkeypatch)
