@@ -69,6 +69,10 @@ def start_daemon(machine: Machine) -> bool:
     if not state.live_restore or state.docker_root != old_root:
         end_containers(state)
     machine.spawn("dockerd").unit = UNIT
+    for container in state.containers:
+        if container.restart_always and not container.pid:
+            # Older releases load CDI only once they have tried to start the containers.
+            start(machine, container, cdi_loaded=version >= (28, 2))
     return True
 
 
@@ -100,8 +104,9 @@ def run_attached(machine: Machine, unit: str, arguments: Sequence[str]) -> None:
     container.proc[f"/proc/{client.pid}/cmdline"] = "\0".join([DOCKER, *arguments, ""])
 
 
-def start(machine: Machine, container: SimContainer) -> bool:
-    if container.how == "cdi" and not machine.state.docker_cdi:
+def start(machine: Machine, container: SimContainer, *, cdi_loaded: bool = True) -> bool:
+    if container.how == "cdi" and not (machine.state.docker_cdi and cdi_loaded):
+        container.error = 'could not select device driver "cdi" with capabilities: []'
         return False
     by_others = _from_other_specs(machine.state)
     offered = {**_offered(machine.state), **by_others}
@@ -109,9 +114,11 @@ def start(machine: Machine, container: SimContainer) -> bool:
     for name in container.devices:
         unlisted = container.how == "cdi" and f'name: "{name}"' not in in_spec
         if name not in offered or (unlisted and name not in by_others):
+            what = "CDI device injection failed" if container.how == "cdi" else "device error"
+            container.error = f"{what}: {name}"
             return False
     given = [device for name in container.devices for device in offered[name]]
-    container.pid = machine.spawn("sleep").pid
+    container.pid, container.error = machine.spawn("sleep").pid, ""
     container.started, container.stripped = machine.state.next_serial(), False
     container.holds = [serial for serial, _ in given]
     visible = "void" if container.how == "cdi" else ",".join(container.devices) or "void"
@@ -301,11 +308,13 @@ def _inspect(container: SimContainer) -> dict[str, Any]:
         "State": {
             "Running": bool(container.pid),
             "Pid": container.pid,
+            "Error": container.error,
             "StartedAt": f"2025-01-01T00:00:00.{container.started}Z",
         },
         "HostConfig": {
             "Runtime": "nvidia" if by_environment else "runc",
             "AutoRemove": container.auto_remove,
+            "RestartPolicy": {"Name": "always" if container.restart_always else "no"},
             "Privileged": False,
             "Devices": [],
             "DeviceRequests": [request] if container.devices and not by_environment else None,

@@ -81,6 +81,9 @@ class SimContainer:
     """A reload of systemd has taken its GPUs."""
     proc: dict[str, str] = field(default_factory=dict)
     """Its processes' files under /proc."""
+    restart_always: bool = False
+    error: str = ""
+    """Why its last start failed."""
 
 
 @dataclass

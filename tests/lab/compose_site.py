@@ -9,7 +9,6 @@ from gpud.sim.driver import cap_minor
 
 from .tools import LAB
 
-USERS = "alice", "bob"
 DOCKER_COMPOSE, PODMAN_COMPOSE = "docker compose", "podman-compose"
 # It hands the file to Docker's compose, which talks to Podman's socket.
 THROUGH_PODMANS_SOCKET = "podman compose"
@@ -17,6 +16,8 @@ THROUGH_PODMANS_SOCKET = "podman compose"
 _FILES = {
     "/etc/docker/daemon.json": '{"iptables": false, "bridge": "none", "features": {"cdi": true}}',
     "/etc/systemd/system/docker.socket.d/lab.conf": "[Socket]\nService=docker.service\n",
+    # As the manual advises. Otherwise one absent name fails the unit, and harms all its containers.
+    "/etc/systemd/system/podman-restart.service.d/lab.conf": "[Service]\nSuccessExitStatus=125\n",
     "/etc/modprobe.d/no-nvswitches.conf": "options nvidia switches=0\n",
     "/etc/tmpfiles.d/nvidiactl.conf": "c /dev/nvidiactl 666 - - - 195:255\n",
 }
@@ -53,6 +54,10 @@ def _service(tool, user):
     }
 
 
+def _engine(tool):
+    return "docker" if tool == DOCKER_COMPOSE else "podman"
+
+
 def _name(tool, user):
     return f"{user}-{tool.replace(' ', '_')}"
 
@@ -60,33 +65,36 @@ def _name(tool, user):
 class ComposeSite:
     def __init__(self, guest):
         self.guest = guest
-        self.tools = []
+        self.tools, self.users = (), ()
 
     def names(self, user):
         return [_name(tool, user) for tool in self.tools]
 
-    def compose_up(self, *tools):
+    def compose_up(self, tools, users):
         """The only time that the containers are made. Each user then writes a file in each."""
+        self.tools, self.users = tools, users
         for tool in tools:
-            self.tools.append(tool)
             path = f"/root/{_name(tool, 'project')}/compose.yaml"
-            services = {user: _service(tool, user) for user in USERS}
+            services = {user: _service(tool, user) for user in users}
             self.guest.write(path, json.dumps({"services": services}))
             if tool == THROUGH_PODMANS_SOCKET:
                 self.guest.run("systemctl start podman.socket")
             self.guest.run(f"{tool} -f {path} up -d", timeout=400)
-            for user in USERS:
+            for user in users:
                 write = f"/busybox sh -c 'echo the work of {user} >/notes'"
-                self.guest.run(f"{tool[:6]} exec {_name(tool, user)} {write}")
+                self.guest.run(f"{_engine(tool)} exec {_name(tool, user)} {write}")
 
     def look(self):
         """Each user's containers, in the order of the tools."""
         shown = {}
-        for engine in {tool[:6] for tool in self.tools}:
-            own = [_name(tool, user) for tool in self.tools if engine in tool for user in USERS]
+        for engine in {_engine(tool) for tool in self.tools}:
+            tools = [tool for tool in self.tools if _engine(tool) == engine]
+            own = [_name(tool, user) for tool in tools for user in self.users]
             answer = self.guest.run(f"{engine} container inspect {' '.join(own)}").stdout
             shown.update(zip(own, json.loads(answer), strict=True))
-        return {user: [self._inside(shown[name]) for name in self.names(user)] for user in USERS}
+        return {
+            user: [self._inside(shown[name]) for name in self.names(user)] for user in self.users
+        }
 
     def _inside(self, shown):
         state, nodes, notes = shown["State"], [], ""
@@ -111,7 +119,6 @@ class ComposeSite:
         return Device(f"{gpu}:{index}", uuid, frozenset(nodes))
 
     def remove_containers(self):
-        self.tools.clear()
         self.guest.run(
             "docker ps -aq | xargs -r docker rm -f; podman pod rm -aft0; podman rm -aft0;"
             " rm -rf /root/project-* /var/run/cdi",

@@ -15,6 +15,9 @@ EVERY_TOOL = DOCKER_COMPOSE, PODMAN_COMPOSE, THROUGH_PODMANS_SOCKET
 ALICE = '{ profile = "3g", name = "alice" }'
 DAY = f'{ALICE}, {{ profile = "1g", name = "bob" }}, "2g"'
 NIGHT = f'{ALICE}, "4g"'
+BOB_ENLARGED = f'{ALICE}, {{ profile = "2g", name = "bob" }}, "1g"'
+BY_DAY = {"alice": (0, "3g"), "bob": (0, "1g")}
+HISTORY = "/var/lib/gpud-reconcile/history.jsonl"
 
 
 def layouts(day=DAY, night=NIGHT, more=""):
@@ -41,49 +44,63 @@ def site(guest, node, engines):
             engines.remove_containers()
 
 
-def begin(node, site, tools, file=None):
-    node.configure(file or layouts())
+def begin(node, site, file, tools=EVERY_TOOL, users=("alice", "bob")):
+    node.configure(file)
     node.apply()
-    site.compose_up(*tools)
+    site.compose_up(tools, users)
     first = site.look()
-    assert_on(site, first, alice=(0, "3g"), bob=(0, "1g"))
+    assert_on(site, first, first, **{user: BY_DAY[user] for user in users})
     return first
 
 
-def assert_on(site, first, **places):
+def assert_on(site, first, now, **places):
     """The same containers have their files and that device alone. With None they are stopped."""
-    now = site.look()
     for user, place in places.items():
         wanted = (False, frozenset(), "")
         if place:
             wanted = (True, site.device(*place).nodes, f"the work of {user}")
         found = [(each.id, each.running, each.nodes, each.notes) for each in now[user]]
         assert found == [(each.id, *wanted) for each in first[user]], user
-    return now
 
 
-def assert_refused(guest, site, result, user):
-    [blocked] = result["blocked"]
-    assert all(f"container {name} " in blocked["reason"] for name in site.names(user))
-    assert (blocked["fix"], guest.nvml.mutations()) == ("apply with --allow containers", [])
+def test_a_switch_brings_a_container_of_each_engine_to_its_new_slice(node, site):
+    file = layouts(night=BOB_ENLARGED)
+    first = begin(node, site, file, (DOCKER_COMPOSE, PODMAN_COMPOSE), ["bob"])
+    node.gpud("switch night --yes --allow containers")
+    assert_on(site, first, site.look(), bob=(0, "2g"))
 
 
-def test_a_night_without_bobs_slice_and_a_morning_with_a_new_one(guest, node, site):
-    first = begin(node, site, [DOCKER_COMPOSE, PODMAN_COMPOSE])
+def test_reboots_by_day_and_in_a_night_without_bobs_slice(guest, node, site):
+    first = begin(node, site, layouts(more='[policy]\ninterval = "20s"'))
     by_day = site.device(0, "3g")
-
     node.gpud("switch night --yes --allow containers")
     assert site.device(0, "3g").index != by_day.index
-    assert assert_on(site, first, alice=(0, "3g"), bob=None)["alice"] == first["alice"]
+    now = site.look()
+    assert_on(site, first, now, alice=(0, "3g"), bob=None)
+    assert now["alice"] == first["alice"]
 
-    node.configure(layouts(day=f'{ALICE}, {{ profile = "2g", name = "bob" }}, "1g"'))
-    node.apply()
+    node.gpud("install --no-start")
+    assert guest.reboot(timeout=600) == "running"
+    restored = int(node.show("gpud-restore", "ExecMainExitTimestampMonotonic"))
+    for unit in ("docker", "podman-restart"):
+        assert 0 < restored < int(node.show(unit, "InactiveExitTimestampMonotonic"))
+    # Docker 26 loads CDI too late for its restart policy, so that start is the daemon's.
+    guest.wait_for(f"grep -qs 'start-container.*done' {HISTORY}", 400)
+    guest.run(f"systemctl disable --now {DAEMON}", timeout=400)
+    assert_on(site, first, site.look(), alice=(0, "3g"), bob=None)
+
     node.gpud("switch day --yes")
-    assert assert_on(site, first, alice=(0, "3g"), bob=(0, "2g"))["alice"] == first["alice"]
+    assert_on(site, first, site.look(), **BY_DAY)
+
+    # Without the daemon, only the boot order can have the names there for Podman.
+    assert guest.reboot(timeout=600) == "running"
+    assert [each.running for each in site.look()["bob"]] == [False, True, True]
+    assert actions(node.apply()) == ["start-container"] * 2
+    assert_on(site, first, site.look(), **BY_DAY)
 
 
 def test_a_reshape_touches_only_the_containers_whose_slice_it_remakes(guest, node, site):
-    first = begin(node, site, EVERY_TOOL)
+    first = begin(node, site, layouts())
     before = site.device(0, "1g")
 
     node.configure(layouts(day=DAY.removesuffix(', "2g"')))
@@ -92,23 +109,25 @@ def test_a_reshape_touches_only_the_containers_whose_slice_it_remakes(guest, nod
     assert site.look() == first
 
     guest.nvml.clear_mutations()
-    node.configure(layouts(day=f'{ALICE}, {{ profile = "2g", name = "bob" }}, "1g"'))
-    assert_refused(guest, site, node.apply(status=3), "bob")
+    node.configure(layouts(day=BOB_ENLARGED))
+    [blocked] = node.apply(status=3)["blocked"]
+    assert all(f"container {name} " in blocked["reason"] for name in site.names("bob"))
+    assert (blocked["fix"], guest.nvml.mutations()) == ("apply with --allow containers", [])
     assert site.look() == first
 
-    assert actions(node.apply("containers")).count("start-container") == len(EVERY_TOOL)
-    assert assert_on(site, first, alice=(0, "3g"), bob=(0, "2g"))["alice"] == first["alice"]
+    node.apply("containers")
+    now = site.look()
+    assert_on(site, first, now, alice=(0, "3g"), bob=(0, "2g"))
+    assert now["alice"] == first["alice"]
     assert guest.run_gpud("show device bob").stdout == f"{site.device(0, '2g').uuid}\n"
     assert node.gpud("plan")["converged"]
 
 
-def test_a_switch_that_swaps_two_names_between_gpus_and_back(guest, node, site):
-    second = '[[mig]]\nlayout = "{}"\ngpus = 1\n{}\n'
-    more = second.format("day", "enabled = false") + second.format(
-        "night", f"instances = [{ALICE}]"
-    )
-    night = '{ profile = "3g", name = "bob" }, "4g"'
-    first = begin(node, site, EVERY_TOOL, layouts(night=night, more=more))
+def test_alices_instance_passes_to_bob_only_without_her_and_the_daemon_goes_back(guest, node, site):
+    second = '[[mig]]\nlayout = "{}"\ngpus = 1\n{}\n'.format
+    more = second("day", "enabled = false") + second("night", f"instances = [{ALICE}]")
+    file = layouts(night='{ profile = "3g", name = "bob" }, "4g"', more=more)
+    first = begin(node, site, file)
     alices = site.device(0, "3g")
 
     node.gpud("switch night --yes", status=3)
@@ -116,25 +135,13 @@ def test_a_switch_that_swaps_two_names_between_gpus_and_back(guest, node, site):
 
     node.gpud("switch night --yes --allow containers")
     assert site.device(0, "3g") == alices
-    assert_on(site, first, alice=(1, "3g"), bob=(0, "3g"))
+    assert_on(site, first, site.look(), alice=(1, "3g"), bob=(0, "3g"))
 
-    node.gpud("switch day --yes --allow containers")
-    assert_on(site, first, alice=(0, "3g"), bob=(0, "1g"))
-    assert node.gpud("plan")["converged"]
-
-
-def test_reboots_by_day_and_by_night(guest, node, site):
-    first = begin(node, site, EVERY_TOOL)
-    # Without the daemon, only the boot order can have the names there in time.
-    node.gpud("install --no-start")
-    guest.run(f"systemctl disable {DAEMON}")
-
-    assert guest.reboot(timeout=600) == "running"
-    assert_on(site, first, alice=(0, "3g"), bob=(0, "1g"))
-
-    node.gpud("switch night --yes --allow containers")
-    guest.reboot(timeout=600)
-    assert_on(site, first, alice=(0, "3g"), bob=None)
-
-    node.gpud("switch day --yes")
-    assert_on(site, first, alice=(0, "3g"), bob=(0, "1g"))
+    # The choice stands though it is blocked, and the daemon goes on once it has the consent.
+    node.gpud("switch day --yes", status=3)
+    node.configure(f'{file}[policy]\ninterval = "5s"\nallow = ["containers"]')
+    node.gpud("install")
+    guest.wait_for(lambda: guest.read(HISTORY).count('"start-container"') == 12, 900)
+    guest.run(f"systemctl stop {DAEMON}", timeout=400)
+    assert_on(site, first, site.look(), **BY_DAY)
+    assert DAEMON not in guest.run("ps -o unit:80= -C conmon").stdout

@@ -10,7 +10,7 @@ from gpud.core import summary
 from gpud.core.context import Rollback
 from gpud.kinds.gpu.mig import engine_checks
 from gpud.kinds.gpu.mig.export import export
-from gpud.sim import docker
+from gpud.sim import dgx_os, docker
 from gpud.sim.driver import mig_devices
 from gpud.system.containers.engines import parse_container
 from tests.support.node import H200, Node, actions, mig, only_blocker, parse
@@ -298,6 +298,35 @@ def test_a_container_is_stopped_for_the_night_and_needs_no_consent_to_come_back(
     assert has_its_slice(node, lab)
 
 
+def test_after_a_boot_gpud_starts_what_dockers_restart_policy_could_not():
+    node = shared()
+    node.state.docker_version = "26.1.5"
+    node.machine.put_file(docker.DAEMON_JSON, '{"features": {"cdi": true}}')
+    alice, bob = run_on(node, "alice"), run_on(node, "bob")
+    alice.restart_always = True
+    node.reboot()
+    node.systemctl("stop", docker.UNIT)
+    node.restore()
+    assert node.converge(DAY) == []
+    node.systemctl("start", docker.UNIT)
+    assert alice.pid == 0
+    assert [step.resource for step in node.converge(DAY)] == ["container[alice-lab]"]
+    assert (has_its_slice(node, alice), bob.pid) == (True, 0)
+    assert not node.store.load_ledger().pending
+
+
+def test_a_container_that_found_no_name_at_boot_is_started_with_the_name():
+    node = shared()
+    lab = run_on(node, "alice")
+    lab.restart_always = True
+    node.reboot()
+    shown = node.plan(DAY)
+    assert (lab.pid, actions(shown.steps).count("start-container")) == (0, 1)
+    node.converge(DAY, approved=shown)
+    assert has_its_slice(node, lab)
+    assert not node.store.load_ledger().pending
+
+
 def test_a_container_that_was_removed_overnight_is_forgotten():
     node = shared()
     lab = run_on(node, "alice")
@@ -413,6 +442,19 @@ def test_doctor_says_when_docker_cannot_resolve_a_name(version, settings, codes)
     assert list(nodes.faults(node, engine_checks.CHECKS, DAY)) == codes
     assert (run_on(node, "alice") is None) == bool(codes)
     assert nodes.faults(node, engine_checks.CHECKS, NIGHT) == {}
+
+
+def test_doctor_says_when_one_absent_name_would_fail_all_of_podmans_boot():
+    node, unit = shared(), "podman-restart.service"
+    dgx_os.add_service(node.machine, unit)
+    node.systemctl("disable", unit)
+    assert nodes.faults(node, engine_checks.CHECKS, DAY) == {}
+    node.systemctl("enable", unit)
+    assert list(nodes.faults(node, engine_checks.CHECKS, DAY)) == ["podman-restart-fragile"]
+    cure = "[Service]\nSuccessExitStatus=125\n"
+    node.machine.put_file(f"/etc/systemd/system/{unit}.d/override.conf", cure)
+    node.systemctl("daemon-reload")
+    assert nodes.faults(node, engine_checks.CHECKS, DAY) == {}
 
 
 def test_names_work_without_the_toolkit_and_say_what_that_costs(monkeypatch):

@@ -9,7 +9,7 @@ from gpud.core.addresses import address
 from gpud.core.context import Context
 from gpud.core.records import Pending, Stored
 from gpud.core.steps import Blocker, Condition, Effect, Expected, ResourcePlan, Step
-from gpud.guards.containers import named
+from gpud.guards.containers import named, refused
 from gpud.host.base import Host
 from gpud.system.commands import Command
 from gpud.system.conditions import CdiFresh, GpusChanged, LayoutManaged, SlicesPublished
@@ -67,7 +67,7 @@ def restart_step(container: Container, effect: Effect | Expected) -> Step:
 
 def probe(host: Host, context: Context) -> Containers:
     found = context.read_once(read_containers, host)
-    if found.running or named.pending_starts(context):
+    if found.running or named.pending_starts(context) or any(each.refused for each in found.every):
         found = context.read_once(read_at_work, host, context)
     return named.with_idle_podman(host, context, found)
 
@@ -80,12 +80,24 @@ def follow_up(found: Containers, context: Context) -> Iterator[ResourcePlan]:
         own = ResourcePlan(resource, declared=False)
         if found.error:
             yield replace(own, blockers=(Blocker.from_error(found.error),))
+        elif resource == refused.RETRY.resource:
+            yield _retry(own, found, context)
         elif pending and (container := running.get((pending.container, pending.started))):
             yield own.then(_restart(container, pending, found))
         elif start and (later := _start(start, found)):
             yield replace(own.then(later), drops=(pending.id,) if pending else ())
         else:
             yield replace(own, drops=context.ledger.pending_ids(resource))
+
+
+def _retry(own: ResourcePlan, found: Containers, context: Context) -> ResourcePlan:
+    if "docker" not in found.engines:
+        return own
+    steps = tuple(
+        replace(refused.start_step(each, _command("start", each)), needs=(SlicesPublished(),))
+        for each in refused.to_start(found, context, named.names_after(found, ()))
+    )
+    return replace(own, steps=steps, drops=() if steps else (refused.RETRY.id,))
 
 
 def _start(pending: named.PendingContainerStart, found: Containers) -> ResourcePlan | None:

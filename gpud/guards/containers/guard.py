@@ -9,7 +9,7 @@ from gpud.core.context import Context
 from gpud.core.guards import Answer, Cost, Judge
 from gpud.core.steps import Blocker, Expected, RefusedError, ResourcePlan, Step
 from gpud.core.targets import Target, Workload, of_type
-from gpud.guards.containers import named, reloads
+from gpud.guards.containers import named, refused, reloads
 from gpud.guards.containers.follow_up import pending_restart_of, restart_step
 from gpud.host.base import Host
 from gpud.system.containers.bindings import (
@@ -61,6 +61,7 @@ def read(host: Host, context: Context, targets: Sequence[Target]) -> Judge:
     # Without the consent they run on, and do not hold up the repair of the GPU.
     stopped = named.safe_to_stop(spared, targets) if "containers" in context.allow else []
     unharmed = [each for each in spared.running if each not in stopped]
+    docker_follows = context.trigger == "restore" and host.has_program("docker")
     return lambda plan: (
         _ended(plan)
         .also(_on_devices(found, plan, names))
@@ -68,6 +69,7 @@ def read(host: Host, context: Context, targets: Sequence[Target]) -> Judge:
         .also(_on_names(found, unharmed, context, plan))
         .also(Answer(warnings=tuple(named.left_without_a_name(unharmed, plan, names))))
         .also(named.coming_back(context, plan, names))
+        .also(refused.on_new_names(found, context, plan, names, docker_follows=docker_follows))
         .also(_still_to_restart(found, context, plan))
         .also(reloads.answer(exposed, plan))
     )

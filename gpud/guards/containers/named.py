@@ -24,6 +24,7 @@ from gpud.system.gpu.slices import cdi_name
 from gpud.system.targets import ContainerRun, Handover, LostName, NewName
 
 _DEADLINE = 600.0
+_BACK = "gpud stopped it, and its slice is there again"
 
 
 class PendingContainerStart(Pending):
@@ -133,8 +134,7 @@ def _stop(container: Container, absent: Sequence[str]) -> Step:
     )
 
 
-def start_step(resource: str, effect: Effect | Expected) -> Step:
-    reason = "gpud stopped it, and its slice is there again"
+def start_step(resource: str, effect: Effect | Expected, reason: str = _BACK) -> Step:
     return Step(resource, "start-container", "start it", reason, effect, disrupts=())
 
 

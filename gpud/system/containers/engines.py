@@ -32,6 +32,7 @@ PROGRAMS = {"docker": ("docker", "--host=unix:///var/run/docker.sock"), "podman"
 _ENGINE_OF = {"dockerd": "docker", "conmon": "podman"}
 _SHIMS = "containerd-shim-runc-v2", "containerd-shim", "conmon"
 _PODMAN_HOOK = "/usr/share/containers/oci/hooks.d/oci-nvidia-hook.json"
+_CDI_ERRORS = 'could not select device driver "cdi"', "CDI device injection failed"
 _DEADLINE = 60.0
 
 
@@ -54,6 +55,8 @@ class Container:
     """It has every node of the host, so they say nothing of what it uses."""
     holds: frozenset[tuple[int, int, int]] = frozenset()
     """The MIG devices whose nodes it was started with: GPU minor, instance id and compute id."""
+    refused: bool = False
+    """It has a restart policy, and is stopped because Docker could not give it a CDI device."""
 
     @property
     def slices(self) -> tuple[str, ...]:
@@ -106,7 +109,14 @@ def parse_container(engine: str, shown: Mapping[str, Any], *, hook_for_all: bool
         hooked=bool(by_hook) and not privileged and not (by_path and "/dev/nvidiactl" in paths),
         removed_on_exit=bool(host_config.get("AutoRemove")),
         privileged=privileged,
+        refused=_is_refused(host_config, state),
     )
+
+
+def _is_refused(host_config: Mapping[str, Any], state: Mapping[str, Any]) -> bool:
+    policy = (host_config.get("RestartPolicy") or {}).get("Name")
+    lacked_cdi = any(text in (state.get("Error") or "") for text in _CDI_ERRORS)
+    return lacked_cdi and not state.get("Running") and policy in ("always", "unless-stopped")
 
 
 def plain_name(name: str) -> str:

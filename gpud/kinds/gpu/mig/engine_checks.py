@@ -16,10 +16,12 @@ from gpud.system.commands import Command
 from gpud.system.containers.engines import PROGRAMS, read_containers
 from gpud.system.containers.slice_spec import SLICE_SPEC, TOOLKIT
 from gpud.system.gpu.slices import cdi_name
+from gpud.system.systemd.probe import read_configured, systemd_runs
 
 _FOLDER = posixpath.dirname(SLICE_SPEC)
 _FIRST_WITH_CDI = {"Docker": (25, 0), "Podman": (4, 1)}
 _SYMPTOM = f"a container that asks for {cdi_name('NAME')} does not start"
+_PODMAN_AT_BOOT = "podman-restart.service"
 _RESTART = "then restart Docker, which ends its containers unless live-restore is on"
 
 
@@ -83,4 +85,23 @@ def _too_old(engine: str, said: str) -> Iterator[Fault]:
         )
 
 
-CHECKS: tuple[Check, ...] = (engines,)
+def podman_at_boot(host: Host, context: Context) -> Iterator[Fault]:
+    """When that unit fails, systemd ends the monitors of the containers that it did start."""
+    if not any(entry.names for entry in context.desired.of(MigEntry)) or not systemd_runs(host):
+        return
+    found = read_configured(host, [_PODMAN_AT_BOOT])[_PODMAN_AT_BOOT]
+    texts = [found.dropin or "", *(text for _, text in found.earlier_files + found.later_dropins)]
+    forgives = re.search(
+        r"(?m)^\s*(SuccessExitStatus\s*=.*\b125\b|ExecStart\s*=\s*-)", "\n".join(texts)
+    )
+    if found.enablement == "enabled" and not forgives:
+        yield Fault(
+            "podman-restart-fragile",
+            "after a boot that lacks a slice, Podman loses control of its other containers",
+            f"{_PODMAN_AT_BOOT} fails as a whole if one container cannot start",
+            (f"{_PODMAN_AT_BOOT} is enabled, and takes Podman's status 125 for a failure",),
+            f"add SuccessExitStatus=125 under [Service] with `systemctl edit {_PODMAN_AT_BOOT}`",
+        )
+
+
+CHECKS: tuple[Check, ...] = (engines, podman_at_boot)
