@@ -52,9 +52,9 @@ class Window(Table):
 
     @field_validator("length")
     @classmethod
-    def _is_long_enough(cls, seconds: float) -> float:
-        if seconds < 60:
-            raise ValueError('a window lasts at least a minute; give the unit, like "4h"')
+    def _is_sensible(cls, seconds: float) -> float:
+        if not 60 <= seconds <= 3650 * 86400:
+            raise ValueError('a window lasts from "1m" to "3650d"; give the unit, like "4h"')
         return seconds
 
 

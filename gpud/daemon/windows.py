@@ -12,12 +12,11 @@ from gpud.core.clock import timestamp
 from gpud.core.loop import Reconciler
 from gpud.core.plan import Plan
 from gpud.core.records import Pending
-from gpud.core.steps import Blocker, ResourcePlan, Step
+from gpud.core.steps import Blocker, Expected, ResourcePlan, Step
 from gpud.core.targets import Workload
 from gpud.host.errors import HostError
 from gpud.review.begun import Begun, BegunNotes
 from gpud.review.proposal import unblocked_by
-from gpud.system.slurm.drain import DrainNode
 from gpud.system.slurm.records import PendingUndrain
 from gpud.system.slurm.spec import RESOURCE as SLURM
 from gpud.system.targets import ContainerRun, ProcessEnd
@@ -133,7 +132,7 @@ def _shares_the_drain(schedules: Sequence[Pending]) -> bool:
 
 
 def _drains(step: Step) -> bool:
-    return isinstance(step.effect, DrainNode)
+    return step.action == "drain-node" and not isinstance(step.effect, Expected)
 
 
 def _work(step: Step) -> list[str]:

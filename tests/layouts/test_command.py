@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpud.cli.main import main
 from tests.layouts.support import ENTRIES
 from tests.review.conftest import Desk
 from tests.support.node import HANDOVER
@@ -74,3 +75,11 @@ def test_bad_usage_names_the_cure(desk):
         ("night --for 2", "with its unit"),
     ]:
         assert said in desk.run("switch", *words.split(), status=2)
+
+
+def test_a_switch_without_root_is_refused_and_chooses_nothing(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("os.geteuid", lambda: 1000)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    monkeypatch.delenv("GPUD_STATE_DIR", raising=False)
+    assert main(["switch", "night", "--yes", "-c", str(tmp_path / "cluster.toml")]) == 1
+    assert ("run gpud with sudo" in capsys.readouterr().err, [*tmp_path.iterdir()]) == (True, [])

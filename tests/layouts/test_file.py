@@ -44,6 +44,7 @@ def schedule(text):
         ('[policy]\nwindows = "Sat 02:00"', "tables, like"),
         ('[policy]\nwindows = [{ start = "Sat 02:00" }]', "needs `windows.length`"),
         ('[policy]\nwindows = [{ start = "Sat 02:00", length = 4 }]', "give the unit"),
+        (policy("kill", "02:00", "99999999d"), 'to "3650d"'),
         ('[policy]\nwindows = [{ start = "Caturday", length = "4h" }]', "bad day-of-week"),
     ],
 )

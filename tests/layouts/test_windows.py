@@ -4,6 +4,7 @@ from contextlib import suppress
 
 import pytest
 
+from gpud.host.errors import HostError
 from gpud.sim import dgx_os, docker
 from tests.daemon.test_metrics import metric
 from tests.driver import support as drivers
@@ -267,3 +268,17 @@ def test_a_driver_that_a_crash_cut_short_is_put_back_whole_after_the_window():
     for minute in range(3):
         server.at(f"23:0{minute}")
     assert (site.works_on(drivers.OLD), site.in_service) == (True, True), server.status
+
+
+def test_no_consent_is_used_where_its_beginning_cannot_be_written_down():
+    server = with_services("web")
+    server.machine.put_file("/etc/web.conf", "drift")
+
+    def full(what):
+        if "begun.json" in what:
+            raise HostError("no space left on device", "free some")
+
+    server.machine.before_change = full
+    server.at("2027-01-09 03:00")
+    assert (server.machine.text("/etc/web.conf"), restarts(server)) == ("a", [])
+    assert "no space left on device" in server.status

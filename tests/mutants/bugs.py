@@ -421,8 +421,15 @@ BUGS = [
     Bug(
         "a window never closes",
         "daemon/windows.py",
-        "return window_at(self._windows, self._store.host.now())[0]",
+        "return window_at(self._windows, self._host.now())[0]",
         "return True",
+        "test_layouts.py",
+    ),
+    Bug(
+        "a change that began in a window ends a process that came after it",
+        "daemon/windows.py",
+        "return [*ended, *(each.id",
+        "return [*(each.id",
         "test_layouts.py",
     ),
     Bug(

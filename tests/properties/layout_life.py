@@ -3,7 +3,7 @@
 What is due is worked out here minute by minute from the wall clock, with no calendar library.
 """
 
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from datetime import datetime, timedelta
 
 from hypothesis import strategies as st
@@ -54,14 +54,16 @@ class LayoutLife(RuleBasedStateMachine):
     def rack(self, start, times, days, window, data):
         self._zone.enter_context(time_zone(start[0]))
         self.schedule = dict(zip(NAMES, zip(days, times, strict=True), strict=True))
-        self.entries = {name: data.draw(mig_cases.entries(0, H200)) for name in NAMES}
-        self.window, self.chosen, self.cut_short = window, None, False
+        self.node = Node()
+        entries = mig_cases.entries(0, H200)
+        fitting = entries.filter(lambda entry: not mig_cases.truly_blocked(self.node, entry))
+        self.entries = {name: data.draw(fitting) for name in NAMES}
+        self.window, self.chosen, self.unfinished = window, None, None
         body = (
             policy("kill,containers,restart", window[0], f"{window[1]}m") + "[layouts.schedule]\n"
         )
         body += "".join(f'{name} = "{" ".join(when)}"\n' for name, when in self.schedule.items())
         body += "".join(f'{each.text}layout = "{name}"\n' for name, each in self.entries.items())
-        self.node = Node()
         self.node.machine.put_file("/etc/web.conf", "a")
         dgx_os.add_service(self.node.machine, "web.service")
         docker.install(self.node.machine)
@@ -126,30 +128,54 @@ class LayoutLife(RuleBasedStateMachine):
     @rule(minutes=MINUTES, moment=st.integers(1, 15))
     def daemon_is_killed(self, minutes, moment):
         self.wait(minutes)
-        self.cut_short |= self.is_open
-        self.node.forget_changes()
         self.node.crash_after(moment)
-        with suppress(Crash):
-            self.server.run_pass()
+        self.run_pass()
         self.node.end_faults()
-        assert self.cut_short or self.disruptions() == []
         self.server.restart_daemon()
+
+    @rule(name=st.sampled_from(NAMES), moment=st.integers(1, 12), data=st.data())
+    def daemon_is_killed_in_a_window_and_other_work_comes_after_it(self, name, moment, data):
+        mig_cases.start_job(data.draw, self.node, 0)
+        mig_cases.start_job(data.draw, self.node, 0)
+        self.switch(name, None)
+        while not self.is_open:
+            self.wait(20)
+        self.daemon_is_killed(0, moment)
+        self.wait(self.window[1])
+        mig_cases.start_job(data.draw, self.node, 0)
+        self.daemon_pass()
+        self.node.machine.put_file("/etc/web.conf", "drift")
+        self.daemon_pass()
+
+    def work(self):
+        runs = [(each.name, each.started) for each in self.node.state.containers if each.pid]
+        return {*mig_cases.work_in_progress(self.node), *runs}
+
+    def run_pass(self):
+        """Outside a window it harms only what was there when a crash cut a change short in one."""
+        work, is_open = self.work(), self.is_open
+        self.node.forget_changes()
+        try:
+            self.server.run_pass()
+            unfinished = None
+        except Crash:
+            unfinished = work if is_open else self.unfinished
+        if not is_open:
+            assert work - self.work() <= (self.unfinished or set())
+            assert self.unfinished is not None or self.disruptions() == []
+        self.unfinished = unfinished
 
     def daemon_pass(self):
         node, entry, is_open = self.node, self.entries[self.due], self.is_open
-        work, hopeless = mig_cases.work_in_progress(node), mig_cases.truly_blocked(node, entry)
-        node.forget_changes()
-        self.server.run_pass()
+        can_be_reached = not mig_cases.truly_blocked(node, entry) or is_open
+        self.run_pass()
         last = self.server.last
         assert (last["layout"]["name"], last["window"]["open"]) == (self.due, is_open)
-        if not (is_open or self.cut_short):
-            assert (self.disruptions(), mig_cases.work_in_progress(node)) == ([], work)
-        self.cut_short = False
-        backs_off = any("backing off" in each["reason"] for each in last["blocked"])
-        if not (hopeless or node.state.containers or backs_off):
+        if can_be_reached and not node.state.containers:
             assert brute_force.satisfies(node.gpus[0], entry.wanted)
-        node.forget_changes()
-        self.server.run_pass()
+        if is_open:
+            assert not any("until it is restarted" in each["reason"] for each in last["blocked"])
+        self.run_pass()
         assert node.changes() == []
 
     def teardown(self):

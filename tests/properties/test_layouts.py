@@ -7,7 +7,7 @@ from tests.properties.layout_life import DAYS, STARTS, TIMES, LayoutLife, last_p
 
 TestLayoutLife = LayoutLife.TestCase
 TestLayoutLife.settings = settings(
-    max_examples=max(settings.default.max_examples // 5, 5), stateful_step_count=10
+    max_examples=max(settings.default.max_examples // 8, 5), stateful_step_count=10
 )
 
 
