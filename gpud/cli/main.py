@@ -29,10 +29,25 @@ def main(argv: Sequence[str] | None = None) -> int:
             # It was closed, as by `>&-`, and the next file that is opened would take its place.
             setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
     words = sys.argv[1:] if argv is None else argv
+    try:
+        status = _run_or_complain(words)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        terminal.note("gpud: interrupted")
+        return exits.INTERRUPTED
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError):
+            terminal.note(f"gpud: {error}")
+        # Otherwise Python complains again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return exits.FAILED
+    return status
+
+
+def _run_or_complain(words: Sequence[str]) -> int:
     as_json = "--json" in words
     try:
-        status = _run(words)
-        sys.stdout.flush()
+        return _run(words)
     except (UsageError, SelectionError, RevisionError, SavedPlanError) as error:
         _complain([f"gpud: {error}"], [{"message": str(error)}], as_json)
         return exits.USAGE
@@ -44,16 +59,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         text = f"gpud: {error.with_fix}"
         _complain([text], [{"message": error.reason, "fix": error.fix}], as_json)
         return exits.FAILED
-    except KeyboardInterrupt:
-        terminal.note("gpud: interrupted")
-        return exits.INTERRUPTED
-    except OSError as error:
-        if not isinstance(error, BrokenPipeError):
-            terminal.note(f"gpud: {error}")
-        # Otherwise Python complains again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return exits.FAILED
-    return status
 
 
 def _run(words: Sequence[str]) -> int:

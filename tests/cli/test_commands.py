@@ -280,6 +280,16 @@ def test_a_closed_stream_is_like_dev_null(gpud, nvml, descriptor):
     assert (process.returncode, nvml.layout(0)) == (0, [("7g.141gb", 0, (7,))])
 
 
+def test_an_error_into_a_closed_pipe_leaves_no_traceback(gpud):
+    reader, writer = os.pipe()
+    os.close(reader)
+    process = gpud.start("plan", "--nonsense", "--json", stdout=writer)
+    os.close(writer)
+    said = process.communicate()[1]
+    assert "--nonsense" in said
+    assert "BrokenPipe" not in said
+
+
 def test_bash_completes_commands_and_options(run, tmp_path):
     (tmp_path / "completion").write_text(run("completion", "bash").out)
     script = """source completion; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))
