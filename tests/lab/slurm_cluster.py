@@ -80,12 +80,12 @@ class Cluster:
     def has(self, path, text):
         return self.guest.run(f"grep -q '{text}' {path}", check=False).returncode == 0
 
-    def start_job(self, gres="gpu:3g.71gb:1", log="log"):
+    def start_job(self, gres="gpu:3g.71gb:1", log="log", on="gpu01"):
         """It runs nothing on its devices, and notes which it was given."""
         script = f"echo started on $CUDA_VISIBLE_DEVICES; read word <{log}.go; echo $word"
         job = self.guest.run(
             f"cd /run/lab-slurm; rm -f {log}.go {log}; mkfifo {log}.go;"
-            f" sbatch --parsable -o {log} --gres={gres} --wrap '{script}'"
+            f" sbatch --parsable -w {on} -o {log} --gres={gres} --wrap '{script}'"
         ).stdout.strip()
         self.until(lambda: self.has(f"/run/lab-slurm/{log}", "started"))
         return job

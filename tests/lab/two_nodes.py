@@ -11,6 +11,7 @@ from contextlib import contextmanager
 
 from .device_nodes import two_gpus_with_nodes
 from .node import DAEMON, LabNode
+from .releases import DEBIAN_12
 from .slurm_cluster import Cluster
 from .tools import LAB
 
@@ -32,20 +33,26 @@ SlurmctldParameters=enable_configless
 SchedulerParameters=batch_sched_delay=0,sched_interval=10
 SlurmdParameters=config_overrides
 MessageTimeout=30
+# Scenarios set the clock forward by hours.
+SlurmdTimeout=0
 MaxNodeCount=8
 GresTypes=gpu
 Include nodes.conf
 PartitionName=all Nodes=ALL Default=YES
 """
-WHOLE = "gpu:h200:2"
 SHARED_LINE = f"""\
 # The GPU servers
 NodeName=gpu[01-02] NodeHostname=dgx-lab,gpu02 NodeAddr={ADDRESS},{ADDRESS} Port=[7001-7002] \
-CPUs=4 Gres={WHOLE}  # rack 1
+CPUs=4 Gres={{gres}}  # rack 1
 """
+SECOND_ALONE = f"NodeName=gpu02 NodeAddr={ADDRESS} Port=7002 CPUs=4 Gres=gpu:h200:1\n"
+BOTH_ALONE = f"""\
+NodeName=gpu01 NodeHostname=dgx-lab NodeAddr={ADDRESS} CPUs=4 Gres={{gres}}
+{SECOND_ALONE}"""
 GRES_CONF = """\
 NodeName=gpu01 AutoDetect=nvml
-NodeName=gpu02 Name=gpu Type=h200 File=/opt/lab-slurm/gpu02/nvidia[0-1]
+NodeName=gpu02 Name=gpu Type=h200 File=/opt/lab-slurm/gpu02/nvidia0
+NodeName=gpu02 Name=gpu Type={slice_type} File=/opt/lab-slurm/gpu02/nvidia[1-2]
 """
 # Slurm's programs go by their first argument, and the kernel names a process after its file.
 _STEP = '#!/bin/bash\nexec -a slurmstepd /opt/lab-slurm/gpu02/gpu02-step "$@"\n'
@@ -94,16 +101,23 @@ class TwoNodes(Cluster):
         super().__init__(guest)
         self.login = Login(guest)
         self.controller = LabNode(self.login)
+        # Before 23.02.6, Slurm names a MIG device after its usable memory.
+        self.restarts = guest.release == DEBIAN_12
+        self.slice_type = "3g.70gb" if self.restarts else "3g.71gb"
+        self.sliced = f"gpu:h200:1,gpu:{self.slice_type}:2"
 
     def start_second_node(self, *options):
         self.guest.write("/opt/lab-slurm/gpu02/start", _SECOND_NODE)
         self.guest.write("/opt/lab-slurm/gpu02/step", _STEP, 0o755)
         self.guest.run(
-            "cd /opt/lab-slurm/gpu02 && mknod nvidia0 c 195 100 && mknod nvidia1 c 195 101"
+            "cd /opt/lab-slurm/gpu02 && for n in 0 1 2; do mknod nvidia$n c 195 10$n; done"
             " && cp /usr/sbin/slurmd gpu02-daemon && cp /usr/sbin/slurmstepd gpu02-step"
             " && systemd-run --unit gpu02 -p Delegate=yes"
             f" unshare --uts --mount bash $PWD/start {' '.join(options)}"
         )
+
+    def is_idle(self, node="gpu01"):
+        return self.shown("State", node) in ("IDLE", "IDLE+DYNAMIC_NORM")
 
     def shown(self, key, node="gpu01"):
         said = self.guest.run(f"scontrol show node {node}", check=False).stdout
@@ -113,16 +127,21 @@ class TwoNodes(Cluster):
 
 @contextmanager
 def two_nodes(guest, nodes_conf=SHARED_LINE, configless=False, slurmd_options=""):
-    """All hosts share /etc/slurm, as over NFS, unless the nodes are configless."""
+    """All hosts share /etc/slurm, as over NFS, unless the nodes are configless.
+
+    gpu01 begins with two slices on GPU 0, and GPU 1 whole.
+    """
     cluster = TwoNodes(guest)
     folder = "/opt/lab-slurm/conf" if configless else "/etc/slurm"
     server = f"--conf-server {ADDRESS}" if configless else ""
+    options = slurmd_options.format(gres=cluster.sliced)
     with two_gpus_with_nodes(guest):
         try:
             guest.write(f"{folder}/slurm.conf", SLURM_CONF)
-            guest.write(f"{folder}/nodes.conf", nodes_conf)
-            guest.write(f"{folder}/gres.conf", GRES_CONF)
-            guest.write("/etc/default/slurmd", f'SLURMD_OPTIONS="{server} {slurmd_options}"\n')
+            guest.write(f"{folder}/nodes.conf", nodes_conf.format(gres=cluster.sliced))
+            guest.write(f"{folder}/gres.conf", GRES_CONF.format(slice_type=cluster.slice_type))
+            guest.nvml.set_layout(0, "3g.71gb@0 3g.71gb@4")
+            guest.write("/etc/default/slurmd", f'SLURMD_OPTIONS="{server} {options}"\n')
             guest.write(
                 "/run/systemd/system/slurmd.service.d/a.conf", "[Unit]\nConditionPathExists=\n"
             )
@@ -134,13 +153,13 @@ def two_nodes(guest, nodes_conf=SHARED_LINE, configless=False, slurmd_options=""
             guest.wait_for(lambda: cluster.login.run("scontrol ping", False).returncode == 0, 300)
             cluster.start_second_node(server)
             guest.run("systemctl start slurmd")
-            cluster.until(lambda: cluster.shown("State") == cluster.shown("State", "gpu02") == "IDLE")
+            cluster.until(lambda: cluster.is_idle() and cluster.is_idle("gpu02"))
             yield cluster
         finally:
             guest.run(
                 f"systemctl stop {DAEMON} slurmd gpu02 login1 munge;"
                 " systemctl kill -s KILL slurmd '*slurmstepd.scope'; ip link del slurm0;"
-                " rm -rf /{run,opt}/lab-slurm /etc/slurm/{slurm,nodes,gres}.conf* /run/slurm/conf"
+                " rm -rf /{run,opt}/lab-slurm /etc/slurm/{slurm,nodes,gres,topology}.conf* /run/slurm/conf"
                 " /etc/default/slurmd /run/systemd/system/slurmd.service.d",
                 timeout=240,
             )
