@@ -6,7 +6,7 @@ import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Concatenate, Literal, ParamSpec, TypeVar
 
 from gpud.host.errors import HostError
@@ -53,6 +53,8 @@ class FileInfo:
     modified: float
     target: str = ""
     """What a symlink holds."""
+    touched: float = field(default=0, repr=False, compare=False)
+    """Its ctime, which `rsync -a` and `mv` cannot set back."""
 
 
 @dataclass(frozen=True)

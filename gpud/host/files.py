@@ -42,11 +42,11 @@ def describe(path: str) -> FileInfo | None:
         found = os.lstat(path)
         details = stat.S_IMODE(found.st_mode), found.st_uid, found.st_gid, found.st_mtime
         if stat.S_ISREG(found.st_mode):
-            return FileInfo("file", *details)
+            return FileInfo("file", *details, touched=found.st_ctime)
         if stat.S_ISDIR(found.st_mode):
             return FileInfo("directory", *details)
         if stat.S_ISLNK(found.st_mode):
-            return FileInfo("symlink", *details, target=os.readlink(path))
+            return FileInfo("symlink", *details, target=os.readlink(path), touched=found.st_ctime)
         return FileInfo("other", *details)
     return None
 

@@ -90,9 +90,10 @@ class SimHost(Host):
         if file is None:
             return None
         details = file.mode, file.uid, file.gid, file.modified
+        touched = max(file.modified, file.arrived)
         if file.target:
-            return FileInfo("symlink", *details, target=file.target)
-        return FileInfo("directory" if file.content is None else "file", *details)
+            return FileInfo("symlink", *details, target=file.target, touched=touched)
+        return FileInfo("directory" if file.content is None else "file", *details, touched=touched)
 
     def listdir(self, path: str) -> list[str]:
         path = self._real(path)

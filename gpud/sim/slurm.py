@@ -55,13 +55,21 @@ def end_jobs(state: NodeState) -> None:
     state.processes[:] = [each for each in state.processes if not each.slurm_job]
 
 
+def remove_runtime_folder(machine: Machine) -> None:
+    """From Slurm 23.11 on, the unit takes the link to the cache with it when it stops."""
+    slurm = machine.state.slurm
+    if machine.cluster and slurm and slurm.version >= (23, 11, 0):
+        machine.state.files.pop("/run/slurm/conf", None)
+
+
 def _configured(
     command: _Command, slurm: SimSlurm, machine: Machine, args: Sequence[str]
 ) -> Completed:
     known = ["/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf"]
     if named := machine.variables.get("SLURM_CONF"):
         known = [named]
-    if all(machine.text(machine.follow(path)) is None for path in known):
+    fetches = not named and machine.cluster and "SLURM_CONF_SERVER" in machine.variables
+    if not fetches and all(machine.text(machine.follow(path)) is None for path in known):
         return Completed(1, stderr=_UNCONFIGURED)
     args = [word for word in args if word != "--all"]
     answer = machine.cluster and machine.cluster.answer(machine, command.__name__, args)

@@ -91,6 +91,8 @@ class SimFile:
     modified: float = 0
     target: str = ""
     """Makes it a symlink."""
+    arrived: float = 0
+    """Of a file that was put here with an earlier time on it."""
 
 
 @dataclass

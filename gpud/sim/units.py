@@ -195,8 +195,10 @@ def _deactivate(machine: Machine, name: str) -> None:
         _abort_gpu_work(state)
     elif name == docker.UNIT and not state.live_restore:
         docker.end_containers(state)
-    elif name == slurm.SLURMD and unit.settings.get("KillMode") not in (["process"], ["none"]):
-        slurm.end_jobs(state)
+    elif name == slurm.SLURMD:
+        slurm.remove_runtime_folder(machine)
+        if unit.settings.get("KillMode") not in (["process"], ["none"]):
+            slurm.end_jobs(state)
     elif name == kubelet.RUNTIME and unit.settings.get("KillMode") != ["process"]:
         for pod in state.kubelet.pods:
             kubelet.end_pod(state, pod)

@@ -12,7 +12,7 @@ from tests.work.nodes import DRAIN, held_devices, laid_out
 NODES_CONF = "/etc/slurm/nodes.conf"
 LINES = "NodeName=dgx[01-03] NodeAddr=10.0.0.[1-3] CPUs=8 Gres=gpu:h200:2,shard:4  # rack 1\n"
 OPTIONS = """# SLURMD_OPTIONS="--conf Gres=gpu:8"
-SLURMD_OPTIONS="-Z --conf 'CPUs=8 Gres=gpu:h200:2,shard:4 Feature=a'"
+SLURMD_OPTIONS="-Z --conf-server login1 --conf 'CPUs=8 Gres=gpu:h200:2,shard:4 Feature=a'"
 """
 OLD, NEW = (22, 5, 8), (24, 11, 5)
 DAY, NIGHT = mig('["3g", "3g"]'), mig(None)
@@ -46,9 +46,10 @@ class Site:
         if dynamic:
             self.nodes["dgx01"].machine.put_file(sim.DEFAULTS, OPTIONS)
             self["dgx01"].dynamic, self["dgx01"].is_known = True, False
-        dgx_os.add_service(self.head.machine, sim.SLURMCTLD)
+        command = "/usr/sbin/slurmctld -D $SLURMCTLD_OPTIONS"
+        dgx_os.add_service(self.head.machine, sim.SLURMCTLD, command=command)
         for node in self.nodes.values():
-            dgx_os.add_service(node.machine, sim.SLURMD)
+            dgx_os.add_service(node.machine, sim.SLURMD, command="/usr/sbin/slurmd $SLURMD_OPTIONS")
         self.slurm.loads = 1
 
     def __getitem__(self, name):

@@ -145,6 +145,22 @@ def test_before_23_11_an_edit_that_was_only_reconfigured_is_not_loaded_by_gpuds_
     assert (site.slurm.killed, len(site.slurm.doomed())) == ([], 1)
 
 
+def test_a_file_that_was_copied_in_with_its_old_time_is_an_edit_too():
+    site = asking()
+    site.head.machine.clock += 60
+    site.head.machine.put_file(sim.GRES_CONF, "Name=gpu File=/dev/nvidia[3,2]\n")
+    copy = site.head.state.files[sim.GRES_CONF]
+    copy.arrived, copy.modified = copy.modified, copy.modified - 86400
+    assert f"edited {sim.GRES_CONF}" in only_blocker(site.turn("login1").remaining).reason
+
+
+def test_a_controller_that_would_start_without_its_jobs_is_not_restarted():
+    site = asking(version=OLD)
+    site.head.machine.put_file("/etc/default/slurmctld", 'SLURMCTLD_OPTIONS="-v -c"\n')
+    assert "the option -c" in only_blocker(site.turn("login1").remaining).reason
+    assert (site.text, site.slurm.loads) == (LINES, 1)
+
+
 @pytest.mark.parametrize("version", [OLD, NEW])
 def test_a_file_that_slurm_refuses_is_put_back_and_tried_again_only_by_hand(version):
     site = asking(version=version)

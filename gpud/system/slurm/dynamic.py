@@ -87,6 +87,7 @@ class RegisterAnew:
         slurm = find_slurm(host, self.entry)
         if slurm is None:
             raise HostError("slurmd is no longer installed", ASK_SLURM)
+        slurm = slurm.without_slurmd()
         if node := show_node(host, slurm, self.name):
             self._require_deletable(host, node)
             systemctl("stop", unit=SLURMD).run(host)

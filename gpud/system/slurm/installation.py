@@ -6,7 +6,7 @@ import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import PurePosixPath
 
@@ -38,9 +38,18 @@ class Installation:
     running: bool = False
     conf_is_usual: bool = True
     """The commands find it by themselves, and know best which folder they were built for."""
+    conf_server: str | None = None
+    fetches: bool = False
+    """The commands get their files from the controller, as slurmd does."""
+
+    def without_slurmd(self) -> Installation:
+        """From Slurm 23.11 on, the link to a configless node's cache goes when slurmd stops."""
+        return replace(self, conf=None, fetches=True) if self.configless else self
 
     def run(self, host: Host, program: str, *arguments: str) -> Completed:
         variables = {"SLURM_CONF": self.conf} if self.conf and not self.conf_is_usual else {}
+        if self.fetches and self.conf_server:
+            variables["SLURM_CONF_SERVER"] = self.conf_server
         argv = [posixpath.join(self.bin_dir, program), *arguments]
         try:
             return host.run(argv, DEADLINE, variables=variables)
@@ -93,6 +102,12 @@ def find_controllers_slurm(host: Host, entry: SlurmEntry) -> Installation:
     return _installation(host, entry, _of_unit(host, SLURMCTLD) or _Launch(), False)
 
 
+def controller_starts_empty(host: Host) -> bool:
+    """With -c, slurmctld forgets its jobs, and the nodes then kill them."""
+    arguments = (_of_unit(host, SLURMCTLD) or _Launch()).arguments
+    return any(re.fullmatch(r"-[DdirRsv]*c[DdirRsv]*", word) for word in arguments)
+
+
 def environment_files(host: Host) -> Sequence[str]:
     """Those of slurmd's unit. systemd reads them at each start, with no reload."""
     return (_of_unit(host, SLURMD) or _Launch()).environment_files
@@ -133,7 +148,8 @@ def _locate(host: Host, entry: SlurmEntry, launch: _Launch, running: bool) -> In
 
     # From Slurm 23.11 the link in /run goes when slurmd stops, and the cache stays.
     caches = [CONFIGLESS_CACHE, *(f"{spool}/conf-cache" for spool in _USUAL_SPOOLS)]
-    configless = launch.option("--conf-server") is not None
+    server = launch.option("--conf-server")
+    configless = server is not None
     conf = entry.conf
     if not conf and not configless:
         conf = _named_conf(host, launch)
@@ -150,7 +166,7 @@ def _locate(host: Host, entry: SlurmEntry, launch: _Launch, running: bool) -> In
     folder = posixpath.dirname(conf or "")
     configless = configless or folder in caches or folder.endswith("/conf-cache")
     usual = folder in _USUAL_FOLDERS and not named
-    return Installation(bin_dir, conf, configless, launch.option("-N"), running, usual)
+    return Installation(bin_dir, conf, configless, launch.option("-N"), running, usual, server)
 
 
 def _named_conf(host: Host, launch: _Launch) -> str | None:

@@ -215,6 +215,11 @@ class _Planner:
                 f"before Slurm 23.11 that takes a restart, and {SLURMCTLD} does not run here",
                 "set `controller` in [slurm] to the node where systemd runs it",
             )
+        if self._restarts and found.starts_empty:
+            return Blocker(
+                f"{SLURMCTLD} has the option -c, so a restart would kill every job",
+                "take that option out",
+            )
         return self._partitions_at_risk()
 
     def _partitions_at_risk(self) -> Blocker | None:

@@ -23,7 +23,12 @@ from gpud.system.slurm.cluster import (
 from gpud.system.slurm.conf_lines import DEADLINE, Line, lines_of
 from gpud.system.slurm.controller import gpu_jobs_from_afar, installed_version
 from gpud.system.slurm.gres import NEWEST, Gres, Version
-from gpud.system.slurm.installation import SLURMCTLD, Installation, find_controllers_slurm
+from gpud.system.slurm.installation import (
+    SLURMCTLD,
+    Installation,
+    controller_starts_empty,
+    find_controllers_slurm,
+)
 from gpud.system.slurm.node import SlurmNode
 from gpud.system.slurm.nodes_conf import node_lines
 from gpud.system.slurm.spec import CONTROLLER, NODE_NAME, settings
@@ -78,6 +83,7 @@ class Observed:
     partitions: Mapping[str, str] = field(default_factory=dict)
     unit: Unit | None = None
     """None where slurmctld has no unit here."""
+    starts_empty: bool = False
     record: ControllerRecord | None = None
     """None where gpud cannot tell what the running slurmctld started with."""
     old_text: str | None = None
@@ -117,8 +123,7 @@ def read_files(host: Host, slurm: Installation, path: str) -> Files:
             )
         lines = [replace(line, path=path) if line.path in same else line for line in lines]
         paths = {line.path for line in lines if "nodename" in line.keys}
-        infos = filter(None, (host.stat(host.resolve(each)) for each in paths))
-        modified = max((info.modified for info in infos), default=0)
+        modified = max((_last_edit(host, each) for each in paths), default=0)
         return Files(path, text, why_secret(host, path), lines, modified)
 
     return host.isolated(path, DEADLINE, read)
@@ -181,14 +186,20 @@ def _with_details(host: Host, found: Observed, context: Context) -> Observed:
         jobs={name: gpu_jobs_from_afar(host, nodes[name]) for name in found.requests},
         loaded=loaded,
         edited=host.isolated(folder, DEADLINE, partial(_newer, host, paths, loaded.time + 1)),
+        starts_empty=controller_starts_empty(host),
         partitions=read_partitions(host, slurm),
         warnings=(*found.warnings, *stranded_jobs(host, slurm, nodes.values(), coming)),
     )
 
 
 def _newer(host: Host, paths: Iterable[str], moment: float) -> list[str]:
-    infos = {path: host.stat(host.resolve(path)) for path in paths}
-    return sorted(path for path, info in infos.items() if info and info.modified > moment)
+    return sorted(path for path in paths if _last_edit(host, path) > moment)
+
+
+def _last_edit(host: Host, path: str) -> float:
+    """Copying an older file into place is an edit too, and so is pointing a symlink at one."""
+    infos = filter(None, (host.stat(path), host.stat(host.resolve(path))))
+    return max((info.touched for info in infos), default=0)
 
 
 def _unit(host: Host) -> Unit | None:
