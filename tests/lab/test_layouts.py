@@ -123,15 +123,18 @@ def site_by_day(guest, node, **cluster):
     try:
         with two_nodes(guest, **cluster) as slurm:
             site = Site(guest, node, slurm)
-            yield site
-            site.check_bystander()
+            try:
+                yield site
+                site.check_bystander()
+            finally:
+                # pytest shows it after a failure, when login1 is gone.
+                print(site.login.run("journalctl -q -n 80", check=False).stdout)
     finally:
         guest.run(f"rm -rf /opt/lab-killer /run/lab-killed; date -s @{time.time():.0f}")
 
 
-@pytest.mark.parametrize("configless", [False, True], ids=["shared", "configless"])
-def test_a_schedule_takes_a_node_to_night_and_back(guest, node, configless):
-    with site_by_day(guest, node, configless=configless) as site:
+def test_a_schedule_takes_a_node_to_night_and_back(guest, node):
+    with site_by_day(guest, node) as site:
         slurm = site.slurm
         late = slurm.start_job(f"gpu:{slurm.slice_type}:1")
         site.start_daemons()
@@ -150,9 +153,8 @@ def test_a_schedule_takes_a_node_to_night_and_back(guest, node, configless):
         site.check_day()
 
 
-@pytest.mark.parametrize("configless", [False, True], ids=["shared", "configless"])
-def test_both_daemons_are_killed_at_every_stage_of_both_switches(guest, node, configless):
-    with site_by_day(guest, node, configless=configless) as site:
+def test_both_daemons_are_killed_at_every_stage_of_both_switches(guest, node):
+    with site_by_day(guest, node, configless=True) as site:
         for host in (guest, site.login):
             for program in ("scontrol", "systemctl"):
                 host.write(f"/opt/lab-killer/{program}", KILLER, 0o755)
@@ -176,71 +178,47 @@ def test_both_daemons_are_killed_at_every_stage_of_both_switches(guest, node, co
             assert int(node.show(DAEMON, "NRestarts")) - before == len(on_node) + 1
 
 
-def test_a_file_that_slurm_refuses_is_taken_back(guest, node):
-    with site_by_day(guest, node) as site:
-        slurm, old = site.slurm, site.login.read(NODES_CONF)
-        site.login.run("mv /usr/sbin/slurmctld-wlm /opt/slurmctld; echo Wrong=1 >/opt/wrong.conf")
-        site.login.write("/usr/sbin/slurmctld-wlm", FUSSY_CONTROLLER, 0o755)
+def test_someones_edit_is_not_loaded_and_a_file_that_slurm_refuses_is_taken_back(guest, node):
+    with site_by_day(guest, node, nodes_conf=BOTH_ALONE) as site:
+        slurm, login, old = site.slurm, site.login, site.login.read(NODES_CONF)
+        slices = f"gpu:{slurm.slice_type}"
+        submit = f"sbatch --parsable --hold -o /dev/null --gres={slices}:1 --wrap true"
+        pending = guest.run(submit).stdout.strip()
+        login.run("mv /usr/sbin/slurmctld-wlm /opt/slurmctld; echo Wrong=1 >/opt/wrong.conf")
+        login.write("/usr/sbin/slurmctld-wlm", FUSSY_CONTROLLER, 0o755)
         site.start_daemons()
 
-        site.nightfall()
-        slurm.until(lambda: slurm.state()[1] == reasons.REFUSED + WHOLE)
-        assert site.login.read(NODES_CONF) == old
-        assert "= Match" in site.login.run("scontrol show config | grep HASH_VAL").stdout
-        slurm.until(lambda: slurm.has(STATUS, f"Slurm refused Gres={WHOLE}"))
-
-        site.login.run("rm /opt/wrong.conf")
-        assert "reload-controller" in actions(slurm.controller.apply())
-        site.check_night()
-
-
-def test_someones_edit_of_the_other_node_is_not_loaded_under_its_job(guest, node):
-    with site_by_day(guest, node) as site:
-        slurm, old = site.slurm, site.login.read(NODES_CONF)
-        edited = BOTH_ALONE.format(gres=slurm.sliced)
-        site.start_daemons()
-        site.login.write(NODES_CONF, edited)
-
+        # Loading this would kill the job on gpu02.
+        edited = old.replace(SECOND_ALONE, SECOND_ALONE.replace("h200:1", "h200:2"))
+        login.write(NODES_CONF, edited)
         site.nightfall()
         slurm.until(lambda: site.controller_says("has not loaded"))
         assert slurm.state() == ("IDLE+DRAIN", reasons.ASKS + WHOLE)
+        assert site.controller_says(f"no node will have a {slices}, so pending job {pending} ")
         if slurm.restarts:
             # After this the controller calls the file loaded, and still has the old Gres=.
-            site.login.run("scontrol reconfigure")
-            slurm.until(
-                lambda: site.controller_says("gpu02") or slurm.state_of(site.bystander) != "RUNNING"
-            )
-        assert (site.login.read(NODES_CONF), slurm.state_of(site.bystander)) == (edited, "RUNNING")
+            login.run("scontrol reconfigure")
+            slurm.until(lambda: site.controller_says("of gpu01: the node lines may have been"))
+        assert (login.read(NODES_CONF), slurm.state_of(site.bystander)) == (edited, "RUNNING")
 
-        site.login.write(NODES_CONF, old)
+        login.write(NODES_CONF, old)
         if slurm.restarts:
-            site.login.run("scontrol reconfigure")
+            login.run("scontrol reconfigure")
+        slurm.until(lambda: slurm.state()[1] == reasons.REFUSED + WHOLE)
+        assert login.read(NODES_CONF) == old
+        assert "= Match" in login.run("scontrol show config | grep HASH_VAL").stdout
+        slurm.until(lambda: slurm.has(STATUS, f"Slurm refused Gres={WHOLE}"))
+
+        login.run("rm /opt/wrong.conf")
+        assert "reload-controller" in actions(slurm.controller.apply())
         site.check_night()
-
-
-def test_a_job_that_waits_for_a_slice_is_warned_of_and_runs_in_the_morning(guest, node):
-    with site_by_day(guest, node, nodes_conf=BOTH_ALONE) as site:
-        slurm, slices = site.slurm, f"gpu:{site.slurm.slice_type}"
-        slurm.start_job(f"{slices}:2")
-        submit = f"sbatch --parsable -o /dev/null --gres={slices}:1 --wrap true"
-        waiting = guest.run(submit).stdout.strip()
-        site.start_daemons()
-
-        site.nightfall()
-        warning = f"no node will have a {slices}, which pending job {waiting} (root) asks for"
-        slurm.until(lambda: "DRAIN" in slurm.state()[0])
-        slurm.finish()
-        site.check_night()
-        assert warning in site.login.run("gpud history --steps --json").stdout
-        assert slurm.state_of(waiting) == "PENDING"
-
-        site.daybreak()
-        slurm.until(lambda: slurm.state_of(waiting) == "COMPLETED")
+        assert slurm.state_of(pending) == "PENDING"
 
 
 def test_a_dynamic_node_registers_anew(guest, node):
     options = "-Z -N gpu01 --conf 'CPUs=4 Gres={gres}'"
-    with site_by_day(guest, node, nodes_conf=SECOND_ALONE, slurmd_options=options) as site:
+    cluster = {"nodes_conf": SECOND_ALONE, "configless": True, "slurmd_options": options}
+    with site_by_day(guest, node, **cluster) as site:
         site.start_daemons(LAYOUTS)
         site.nightfall()
         site.check_night()

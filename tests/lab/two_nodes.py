@@ -22,8 +22,8 @@ ClusterName=lab
 SlurmctldHost=login1({ADDRESS})
 SlurmUser=slurm
 StateSaveLocation=/run/lab-slurm/controller
-SlurmdSpoolDir=/run/lab-slurm/spool-%n
-SlurmdPidFile=/run/lab-slurm/%n.pid
+SlurmdSpoolDir=/run/lab-slurm/node
+SlurmdPidFile=/run/lab-slurm/node/slurmd.pid
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
@@ -59,6 +59,7 @@ _STEP = '#!/bin/bash\nexec -a slurmstepd /opt/lab-slurm/gpu02/gpu02-step "$@"\n'
 _SECOND_NODE = """\
 hostname gpu02
 mkdir -p /run/slurm && mount -t tmpfs none /run/slurm
+mount -t tmpfs -o mode=755 none /run/lab-slurm/node
 cd /opt/lab-slurm/gpu02
 exec -a slurmd $PWD/gpu02-daemon -D -s -d $PWD/step "$@"
 """
@@ -147,7 +148,7 @@ def two_nodes(guest, nodes_conf=SHARED_LINE, configless=False, slurmd_options=""
             )
             guest.run(
                 f"ip link add slurm0 up type dummy && ip addr add {ADDRESS}/24 dev slurm0"
-                " && mkdir -p /run/lab-slurm && systemctl start munge"
+                " && mkdir -p /run/lab-slurm/node && systemctl start munge"
             )
             cluster.login.boot(folder)
             guest.wait_for(lambda: cluster.login.run("scontrol ping", False).returncode == 0, 300)
