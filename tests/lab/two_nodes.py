@@ -160,7 +160,7 @@ def two_nodes(guest, nodes_conf=SHARED_LINE, configless=False, slurmd_options=""
             guest.run(
                 f"systemctl stop {DAEMON} slurmd gpu02 login1 munge;"
                 " systemctl kill -s KILL slurmd '*slurmstepd.scope'; ip link del slurm0;"
-                " rm -rf /{run,opt}/lab-slurm /etc/slurm/{slurm,nodes,gres,topology}.conf* /run/slurm/conf"
+                " rm -rf /{run,opt}/lab-slurm /etc/slurm/{slurm,nodes,gres}.conf /run/slurm/conf"
                 " /etc/default/slurmd /run/systemd/system/slurmd.service.d",
                 timeout=240,
             )
