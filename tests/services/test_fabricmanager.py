@@ -264,6 +264,25 @@ def test_killed_after_the_stop_the_next_run_resets_and_starts_without_asking_aga
     assert_healthy(node)
 
 
+@pytest.mark.parametrize("was_running", [True, False])
+def test_killed_between_its_two_packages_the_daemon_finishes_the_installation(was_running):
+    node = board(version=None if was_running else "570.133.20")
+    packages.install(node.machine, "570.133.20")
+
+    def crash(what):
+        if what.startswith("uninstall"):
+            raise Crash
+
+    node.machine.after_change = crash
+    with pytest.raises(Crash):
+        node.apply(AUTO, allow=BOTH, trigger="daemon")
+    node.end_faults()
+    assert "left unfinished" in node.plan(AUTO).blocked[0][1].reason
+    assert node.apply(AUTO, allow=BOTH, trigger="daemon").remaining.converged
+    assert node.state.packaging.half_done == {}
+    assert_healthy(node)
+
+
 def test_only_single_keys_are_compared_and_written():
     node = board()
     stock = node.machine.text(FABRIC_CONFIG) + "FM_SM_MGMT_PORT_GUID=0x1\n"

@@ -50,6 +50,7 @@ class Observed:
     upgrades_unattended: bool = False
     version: str | None = None
     """The driver version that the installed Fabric Manager works with."""
+    half_installed: bool = False
     packages: Packages = field(default_factory=Packages)
     cards: tuple[Card, ...] = ()
     wait: Blocker | None = None
@@ -72,6 +73,8 @@ class Observed:
 
     @property
     def mismatch(self) -> str:
+        if self.half_installed:
+            return "the installation of Fabric Manager was left unfinished"
         if self.version is None:
             return f"Fabric Manager is not installed, and driver {self.driver} needs it here"
         return f"Fabric Manager {self.version} does not work with the loaded driver {self.driver}"

@@ -45,6 +45,12 @@ def upgrades_unattended(host: Host) -> bool:
     return periods[-1:] not in ([], ["0"]) and "nvidia" not in text
 
 
+def is_half_installed(host: Host) -> bool:
+    """As after a transaction that was cut short. Its program may be there all the same."""
+    manager = find_manager(host)
+    return manager is not None and any(map(_MANAGER.fullmatch, manager.unfinished(host)))
+
+
 def read_installed(host: Host, driver: str) -> Packages:
     manager = find_manager(host)
     if manager is None:

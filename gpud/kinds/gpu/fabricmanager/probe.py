@@ -102,6 +102,10 @@ def _with_versions(
     observed = replace(observed, version=version)
     if not entry or entry.state == "stopped":
         return observed
+    # One that runs is not stopped for that, and a healthy node is spared the question.
+    is_down = observed.service.unit.active != "active"
+    if is_down and entry.match_driver and packages.is_half_installed(host):
+        version, observed = None, replace(observed, version=None, half_installed=True)
     if version == driver and not entry.hold and not observed.upgrades_unattended:
         return observed
     known = packages.read_installed(host, driver)
