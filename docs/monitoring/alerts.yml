@@ -45,9 +45,12 @@ groups:
 
       - alert: GpudKeepsRepairing
         # One repair may be dozens of steps, so this counts the five-minute spans that had any.
+        # What the Slurm controller does at a node's request is no repair.
         expr: >
           count_over_time((
-            sum without (result) (increase(gpud_reconcile_steps_total{result="done"}[5m])) > 0
+            sum without (result) (
+              increase(gpud_reconcile_steps_total{result="done", kind!="slurm_controller"}[5m])
+            ) > 0
           )[3h:5m]) >= 5
         labels:
           severity: warning

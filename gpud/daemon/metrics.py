@@ -16,6 +16,7 @@ from gpud.core.addresses import kind_of
 from gpud.daemon.control import unsynced
 from gpud.host.base import Host
 from gpud.registry import REGISTRY
+from gpud.system.slurm.spec import CONTROLLER
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
@@ -24,6 +25,8 @@ _PREFIX = "gpud_reconcile_"
 _LAST_SUCCESS = "last_success_timestamp_seconds"
 _RESULTS = "done", "failed"
 _DEADLINE = 10.0
+# A request from a node is no drift, so an alert must be able to tell those steps from repairs.
+_SERVING = "slurm_controller"
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class Reading:
 class Metrics:
     def __init__(self) -> None:
         # A counter that first appears at 1 shows no increase.
-        kinds = [kind.name for kind in REGISTRY.kinds if kind.propose]
+        kinds = [kind.name for kind in REGISTRY.kinds if kind.propose] + [_SERVING]
         self._steps = Counter(dict.fromkeys(product(kinds, _RESULTS), 0))
         self._last_success: float | None = None
         self._path: str | None = None
@@ -69,7 +72,8 @@ class Metrics:
     def _count(self, host: Host, path: str, reading: Reading) -> None:
         for step in reading.result["steps"] if reading.result else ():
             if step.get("result") in _RESULTS:
-                self._steps[kind_of(step["resource"]), step["result"]] += 1
+                kind = _SERVING if step["resource"] == CONTROLLER else kind_of(step["resource"])
+                self._steps[kind, step["result"]] += 1
         if reading.result and reading.result["converged"]:
             self._last_success = host.now()
         elif self._last_success is None:

@@ -10,21 +10,21 @@ from gpud.daemon import control
 from gpud.daemon.passes import Passes
 from gpud.daemon.source import Source
 from tests.support.node import Node
+from tests.work.cluster import DAY, NIGHT, Site
 
 CONFIG = "/etc/gpud/cluster.toml"
 
 
 class Daemon:
-    def __init__(self):
-        self.node = Node()
+    def __init__(self, node=None, name="dgx01"):
+        self.node, self.name = node or Node(), name
         self.captured = LogCapture()
         self.restart()
 
     def restart(self):
         log = structlog.wrap_logger(None, [self.captured]).bind()
-        self.passes = Passes(
-            lambda: nullcontext(self.node.store), Source(self.node.host, CONFIG, "dgx01", log), log
-        )
+        source = Source(self.node.host, CONFIG, self.name, log)
+        self.passes = Passes(lambda: nullcontext(self.node.store), source, log)
 
     def edit(self, content, policy=""):
         text = (
@@ -57,6 +57,23 @@ def test_an_edit_is_taken_up_once_it_has_rested_for_an_interval(daemon):
     assert [daemon.after(50), daemon.after(45)] == ["one", "one"]
     assert daemon.passed.sleep == pytest.approx(15, abs=1)
     assert daemon.after(16) == "two"
+
+
+def test_the_controller_looks_twice_a_minute_and_takes_no_request_for_a_repair():
+    site = Site()
+    head = Daemon(site.head, "login1")
+    policy = '[policy]\ninterval = "10m"\nmetrics_dir = "/var/metrics"\n'
+    site.head.machine.put_file(CONFIG, f"version = 1\n{policy}{site.section}")
+    head.after(0, reloaded=True)
+    assert head.passed.sleep == 30
+    for name, body in [*((name, DAY) for name in site.nodes), ("dgx01", NIGHT)]:
+        site.switch(name, body)
+        head.after(31)
+        site.turn(name)
+        assert (site.serves(name), site.head.store.load_ledger().backoff) == (True, {})
+    metrics = site.head.machine.text("/var/metrics/gpud_reconcile.prom")
+    assert 'steps_total{kind="slurm",result="done"} 0.0' in metrics
+    assert 'steps_total{kind="slurm_controller",result="done"} 16.0' in metrics
 
 
 def test_a_reload_takes_it_up_at_once(daemon):

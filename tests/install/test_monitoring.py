@@ -27,6 +27,8 @@ HEALTHY = {
     # One large repair.
     'steps_total{kind="mig", result="done"}': "0x30 56x1570",
     'steps_total{kind="mig", result="failed"}': "0x1600",
+    # One node's request after another.
+    'steps_total{kind="slurm_controller", result="done"}': "0+1x1600",
 }
 WAITING = {"in_sync": "0x1600", "awaits_window": "1x1600"}
 AILMENTS = {
