@@ -28,6 +28,7 @@ from gpud.host.base import Host
 from gpud.host.errors import HostError
 from gpud.kinds.os.file.spec import FileEntry
 from gpud.registry import REGISTRY
+from gpud.system.slurm.spec import SlurmEntry
 
 VERSION = 1
 _MODELS: list[type[Entry]] = [
@@ -60,6 +61,14 @@ class Cluster:
     @property
     def nodes(self) -> list[str]:
         return sorted(node for node in self._shares if node != ANY_OTHER_NODE)
+
+    @property
+    def slurm_controllers(self) -> set[str]:
+        """Often no hostlist names them, and yet other nodes wait for their gpud."""
+        entries = (entry for share in self._shares.values() for _, entry in share.entries)
+        return {
+            each.controller for each in entries if isinstance(each, SlurmEntry) and each.controller
+        }
 
     @property
     def files(self) -> Mapping[str, bytes]:

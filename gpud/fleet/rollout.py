@@ -5,7 +5,7 @@ A node that has the file and is in sync needs no turn, so a second run resumes.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 
@@ -38,6 +38,8 @@ class Rollout:
     """Those of them that this command does not name."""
     controller: str | None = None
     """This machine's name."""
+    slurm_controllers: Collection[str] = ()
+    """Those of the file that is rolled out."""
     awaited: Sequence[str] = ()
     """Those in hand that are away for a reboot."""
     rebooted: dict[str, None] = field(default_factory=dict)
@@ -57,6 +59,7 @@ class Rollout:
             key=lambda name: (
                 self._ends_this_run(name),
                 name not in self.unverified,
+                not self._is_waited_for(name),
                 *_rank(self.plans[name]),
             ),
         )
@@ -126,6 +129,13 @@ class Rollout:
     def _ends_this_run(self, name: str) -> bool:
         return self.is_controller(name) and reboots(self.plans[name])
 
+    def _is_waited_for(self, name: str) -> bool:
+        """A controller that lacks the file may not know that it is to answer the other nodes."""
+        if short_name(name) not in self.slurm_controllers or has_the_file(self.plans[name]):
+            return False
+        plans = (plan for plan in self.plans.values() if not plan.trouble)
+        return any(map(_may_ask_for_gres, plans))
+
     def _state(self, name: str) -> str:
         if self._is_passed_over(self.applied.get(name) or self.plans[name]):
             return "stale"
@@ -176,6 +186,11 @@ def _is_part_of(old: Answer, new: Answer) -> bool:
 def _work(plan: Answer) -> set[tuple[str, str]]:
     steps = plan.result["steps"] + (plan.result.get("postponed", []) if reboots(plan) else [])
     return {(kind_of(step["resource"]), step["action"]) for step in steps}
+
+
+def _may_ask_for_gres(plan: Answer) -> bool:
+    steps = plan.result["steps"] + plan.result.get("postponed", [])
+    return is_under_way(plan) or any(step["action"] == "ask-controller" for step in steps)
 
 
 def is_under_way(answer: Answer) -> bool:

@@ -137,8 +137,9 @@ class Fleet:
         if not args.nodes and not (cluster and cluster.nodes):
             why = f"{cluster.file} names no node" if cluster else f"there is no {self.call.config}"
             raise UsageError(f"{why}; give the nodes with -w, like -w 'dgx[01-08]'")
+        named = [*cluster.nodes, *cluster.slurm_controllers] if cluster else []
         try:
-            wanted = args.nodes or (cluster.nodes if cluster else ())
+            wanted = args.nodes or named
             return targets.choose(wanted, args.exclude, cluster.groups if cluster else {})
         except ValueError as error:
             raise UsageError(str(error)) from error

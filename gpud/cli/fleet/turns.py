@@ -52,7 +52,9 @@ def planned(
         if plan.is_older and "file" in plan.error:
             plans[name] = too_old(plan, f"read this file ({plan.error['message']})")
     plans = without_unattended(plans, starts_daemons=starts_daemons)
-    return Rollout(plans, installs=not fleet.call.selection().partial)
+    controllers = fleet.cluster.slurm_controllers if fleet.cluster else ()
+    installs = not fleet.call.selection().partial
+    return Rollout(plans, installs=installs, slurm_controllers=controllers)
 
 
 def without_unattended(plans: Answers, *, starts_daemons: bool = False) -> Answers:
