@@ -11,7 +11,7 @@ import pytest
 
 from gpud.system.slurm import reasons
 
-from .node import DAEMON, STATUS, actions
+from .node import CONFIG, DAEMON, STATUS, actions
 from .two_nodes import BOTH_ALONE, NODES_CONF, SECOND_ALONE, two_nodes
 
 pytestmark = pytest.mark.guests("debian12", "debian13")
@@ -35,6 +35,7 @@ enabled = false
 
 [policy]
 allow = ["drain"]
+interval = "15s"
 """
 CONTROLLER = f'[slurm]\ncontroller = "login1"\nnodes_conf = "{NODES_CONF}"\n'
 WHOLE = "gpu:h200:2"
@@ -70,6 +71,8 @@ class Site:
     def start_daemons(self, body=LAYOUTS + CONTROLLER):
         for each in (self.slurm.controller, self.node) if CONTROLLER in body else (self.node,):
             each.configure(body)
+            # The daemon would wait to see whether a new file is still being edited.
+            each.guest.run(f"touch -d '1 hour ago' {CONFIG}")
             each.guest.write(
                 f"/etc/systemd/system/{DAEMON}.d/lab.conf",
                 "[Service]\nRestartSec=0\nTimeoutStartSec=15min\n"
@@ -133,7 +136,7 @@ def site_by_day(guest, node, **cluster):
         guest.run(f"rm -rf /opt/lab-killer /run/lab-killed; date -s @{time.time():.0f}")
 
 
-def test_a_schedule_takes_a_node_to_night_and_back(guest, node):
+def test_at_nightfall_a_node_waits_for_its_job_and_leaves_the_shared_line(guest, node):
     with site_by_day(guest, node) as site:
         slurm = site.slurm
         late = slurm.start_job(f"gpu:{slurm.slice_type}:1")
@@ -149,33 +152,31 @@ def test_a_schedule_takes_a_node_to_night_and_back(guest, node):
         assert re.fullmatch(rf"NodeName=gpu01 .* Gres={WHOLE}  # rack 1", first)
         assert re.fullmatch(rf"NodeName=gpu02 .* Gres={slurm.sliced}", second)
 
-        site.daybreak()
-        site.check_day()
 
+def test_to_night_and_back_though_each_daemon_is_killed_at_every_stage(guest, node):
+    def killed(host):
+        return {*host.run("ls /run/lab-killed").stdout.splitlines()}
 
-def test_both_daemons_are_killed_at_every_stage_of_both_switches(guest, node):
     with site_by_day(guest, node, configless=True) as site:
         for host in (guest, site.login):
             for program in ("scontrol", "systemctl"):
                 host.write(f"/opt/lab-killer/{program}", KILLER, 0o755)
         site.start_daemons()
 
-        on_node = ["UNDRAIN", "are changing", "asks for", "changing the GPUs", "restart"]
-        reloads = ["reconfigure", "restart"] if site.slurm.restarts else ["reconfigure"]
-        on_controller = ["controller has", "is setting", *reloads, "written"]
-        for switch, check in ((site.nightfall, site.check_night), (site.daybreak, site.check_day)):
-            for host in (guest, site.login):
-                host.run("rm -rf /run/lab-killed; mkdir /run/lab-killed")
-            site.login.run(f"cp {NODES_CONF} /run/lab-nodes.conf")
-            # That is in the middle of the GPU's change.
-            guest.nvml.kill_after(2)
-            before = int(node.show(DAEMON, "NRestarts"))
+        site.login.run(f"mkdir /run/lab-killed; cp {NODES_CONF} /run/lab-nodes.conf")
+        site.nightfall()
+        site.check_night()
+        # Killed before it has written the file, it hands the node back, which asks again.
+        stages = {"is setting", "changing the GPUs", "written", "reconfigure", "controller has"}
+        assert killed(site.login) == stages | ({"restart"} if site.slurm.restarts else set())
 
-            switch()
-            check()
-            for host, stages in ((guest, on_node), (site.login, on_controller)):
-                assert sorted(host.run("ls /run/lab-killed").stdout.splitlines()) == stages
-            assert int(node.show(DAEMON, "NRestarts")) - before == len(on_node) + 1
+        guest.run("mkdir /run/lab-killed")
+        # That is between turning MIG on and making the second slice.
+        guest.nvml.kill_after(2)
+        site.daybreak()
+        site.check_day()
+        stages = {"changing the GPUs", "are changing", "asks for", "restart", "UNDRAIN"}
+        assert (killed(guest), node.show(DAEMON, "NRestarts")) == (stages, str(len(stages) + 1))
 
 
 def test_someones_edit_is_not_loaded_and_a_file_that_slurm_refuses_is_taken_back(guest, node):

@@ -176,6 +176,15 @@ def test_a_file_that_slurm_refuses_is_put_back_and_tried_again_only_by_hand(vers
     assert site.serves("dgx01")
 
 
+def test_one_apply_tries_again_even_before_the_daemons_next_pass():
+    site = asking()
+    site.slurm.refuses = "3g."
+    site.turn("login1")
+    site.slurm.refuses = ""
+    assert site.head.apply(site.section, site.plan("login1")).remaining.converged
+    assert site["dgx01"].reason == reasons.HAS + BY_DAY
+
+
 def test_a_switch_that_is_called_off_withdraws_its_request():
     site = asking()
     site.switch("dgx01", NIGHT)

@@ -147,6 +147,9 @@ class _Planner:
     def finish(self, change: PendingAnswer) -> ResourcePlan:
         found, files, old = self.found, self.found.files, self.found.old_text
         blocker = self._unloaded_edits()
+        # A refusal has answered these already, so the apply that tries again can begin at once.
+        if old == files.text and all(self._is_retried(name) for name, _ in change.requests):
+            return self.begin()
         if blocker is None or (self.loaded.is_on_disk and old == files.text):
             return ResourcePlan(CONTROLLER, tuple(self._answer(change, files.lines)))
         # With other edits beside gpud's, nothing tells whether gpud's was loaded.
@@ -163,6 +166,10 @@ class _Planner:
             return ResourcePlan(CONTROLLER, (_put_back(found, change, old, why),))
         reload = replace(self._reload(renewed, old), schedules=(renewed,))
         return ResourcePlan(CONTROLLER, (reload, *self._answer(renewed, files.lines)))
+
+    def _is_retried(self, name: str) -> bool:
+        found = self.found
+        return name in found.requests and bool(reasons.said(found.nodes[name], reasons.REFUSED))
 
     @property
     def _restarts(self) -> bool:
