@@ -25,6 +25,11 @@ _PROGRAMS = {
     "/usr/bin/nvidia-ctk": (LAB / "nvidia_ctk.py").read_text(),
     "/usr/bin/nvidia-cdi-hook": "#!/bin/sh\n",
 }
+_AT_BOOT = {"docker": "docker", "podman": "podman-restart"}
+_REMOVALS = {
+    "docker": "docker ps -aq | xargs -r docker rm -f",
+    "podman": "podman pod rm -aft0; podman rm -aft0",
+}
 _DOCKER_UNIT = "/etc/systemd/system/docker.service"
 _UNITS = "docker.socket docker containerd podman.socket podman podman-restart"
 
@@ -35,6 +40,7 @@ class Seen(NamedTuple):
     id: str
     started: str
     running: bool
+    pid: int
     nodes: frozenset[str]
     notes: str
 
@@ -66,6 +72,7 @@ class ComposeSite:
     def __init__(self, guest):
         self.guest = guest
         self.tools, self.users = (), ()
+        self._started = set()
 
     def names(self, user):
         return [_name(tool, user) for tool in self.tools]
@@ -73,6 +80,13 @@ class ComposeSite:
     def compose_up(self, tools, users):
         """The only time that the containers are made. Each user then writes a file in each."""
         self.tools, self.users = tools, users
+        for engine in {*map(_engine, tools)} - self._started:
+            self._started.add(engine)
+            self.guest.run(
+                f"systemctl start {_AT_BOOT[engine]}"
+                f" && tar -C /bin -c busybox | {engine} import - busybox",
+                timeout=400,
+            )
         for tool in tools:
             path = f"/root/{_name(tool, 'project')}/compose.yaml"
             services = {user: _service(tool, user) for user in users}
@@ -105,7 +119,8 @@ class ComposeSite:
                 f"cd /proc/{state['Pid']}/root && test -s usr/bin/nvidia-smi && {{ {listing}; }}"
             )
             notes, *nodes = self.guest.run(command).stdout.splitlines()
-        return Seen(shown["Id"], state["StartedAt"], state["Running"], frozenset(nodes), notes)
+        run = state["StartedAt"], state["Running"], state["Pid"]
+        return Seen(shown["Id"], *run, frozenset(nodes), notes)
 
     def device(self, gpu, profile):
         """By the driver's own word: that one device's `gpu:index`, UUID and nodes."""
@@ -119,11 +134,9 @@ class ComposeSite:
         return Device(f"{gpu}:{index}", uuid, frozenset(nodes))
 
     def remove_containers(self):
-        self.guest.run(
-            "docker ps -aq | xargs -r docker rm -f; podman pod rm -aft0; podman rm -aft0;"
-            " rm -rf /root/project-* /var/run/cdi",
-            timeout=400,
-        )
+        for engine in {*map(_engine, self.tools)}:
+            self.guest.run(_REMOVALS[engine], timeout=400)
+        self.guest.run("rm -rf /root/project-* /var/run/cdi")
 
 
 class Device(NamedTuple):
@@ -142,9 +155,7 @@ def compose_site(guest):
     try:
         guest.run(
             f"systemctl stop docker && cp /lib/systemd/system/real-docker.service {_DOCKER_UNIT}"
-            " && systemctl enable podman-restart && systemctl start docker podman-restart"
-            " && systemd-tmpfiles --create nvidiactl.conf && for engine in docker podman;"
-            " do tar -C /bin -c busybox | $engine import - busybox; done",
+            " && systemctl enable podman-restart && systemd-tmpfiles --create nvidiactl.conf",
             timeout=400,
         )
         yield ComposeSite(guest)

@@ -15,7 +15,7 @@ EVERY_TOOL = DOCKER_COMPOSE, PODMAN_COMPOSE, THROUGH_PODMANS_SOCKET
 ALICE = '{ profile = "3g", name = "alice" }'
 DAY = f'{ALICE}, {{ profile = "1g", name = "bob" }}, "2g"'
 NIGHT = f'{ALICE}, "4g"'
-BOB_ENLARGED = f'{ALICE}, {{ profile = "2g", name = "bob" }}, "1g"'
+BOB_ENLARGED = f'{ALICE}, {{ profile = "4g", name = "bob" }}'
 BY_DAY = {"alice": (0, "3g"), "bob": (0, "1g")}
 HISTORY = "/var/lib/gpud-reconcile/history.jsonl"
 
@@ -63,11 +63,11 @@ def assert_on(site, first, now, **places):
         assert found == [(each.id, *wanted) for each in first[user]], user
 
 
-def test_a_switch_brings_a_container_of_each_engine_to_its_new_slice(node, site):
-    file = layouts(night=BOB_ENLARGED)
-    first = begin(node, site, file, (DOCKER_COMPOSE, PODMAN_COMPOSE), ["bob"])
+@pytest.mark.parametrize("tool", [PODMAN_COMPOSE, DOCKER_COMPOSE], ids=["podman", "docker"])
+def test_a_switch_brings_a_container_to_its_new_slice(node, site, tool):
+    first = begin(node, site, layouts(night=BOB_ENLARGED), [tool], ["bob"])
     node.gpud("switch night --yes --allow containers")
-    assert_on(site, first, site.look(), bob=(0, "2g"))
+    assert_on(site, first, site.look(), bob=(0, "4g"))
 
 
 def test_reboots_by_day_and_in_a_night_without_bobs_slice(guest, node, site):
@@ -108,18 +108,26 @@ def test_a_reshape_touches_only_the_containers_whose_slice_it_remakes(guest, nod
     assert site.device(0, "1g").index != before.index
     assert site.look() == first
 
+    # His old instance stays, without the name.
+    node.configure(layouts(day=f'{ALICE}, {{ profile = "2g", name = "bob" }}, "1g"'))
+    node.apply(status=3)
+    assert site.look() == first
+    assert actions(node.apply("containers")) == ["restart-container"] * len(EVERY_TOOL)
+    moved = site.look()
+    assert_on(site, first, moved, alice=(0, "3g"), bob=(0, "2g"))
+
     guest.nvml.clear_mutations()
     node.configure(layouts(day=BOB_ENLARGED))
     [blocked] = node.apply(status=3)["blocked"]
     assert all(f"container {name} " in blocked["reason"] for name in site.names("bob"))
     assert (blocked["fix"], guest.nvml.mutations()) == ("apply with --allow containers", [])
-    assert site.look() == first
+    assert site.look() == moved
 
     node.apply("containers")
     now = site.look()
-    assert_on(site, first, now, alice=(0, "3g"), bob=(0, "2g"))
+    assert_on(site, first, now, alice=(0, "3g"), bob=(0, "4g"))
     assert now["alice"] == first["alice"]
-    assert guest.run_gpud("show device bob").stdout == f"{site.device(0, '2g').uuid}\n"
+    assert guest.run_gpud("show device bob").stdout == f"{site.device(0, '4g').uuid}\n"
     assert node.gpud("plan")["converged"]
 
 
@@ -133,15 +141,23 @@ def test_alices_instance_passes_to_bob_only_without_her_and_the_daemon_goes_back
     node.gpud("switch night --yes", status=3)
     assert site.look() == first
 
-    node.gpud("switch night --yes --allow containers")
-    assert site.device(0, "3g") == alices
+    busy = first["alice"][-1]
+    guest.nvml.add_process(0, busy.pid, start=4)
+    node.gpud("switch night --yes --allow containers", status=3)
+    now = site.look()
+    assert (now["alice"][-1], now["bob"]) == (busy, first["bob"])
+    assert guest.run_gpud("show device bob").stdout == f"{site.device(0, '1g').uuid}\n"
+
+    guest.nvml.remove_clients(0)
+    node.apply("containers")
+    assert site.device(0, "3g").nodes == alices.nodes
     assert_on(site, first, site.look(), alice=(1, "3g"), bob=(0, "3g"))
 
     # The choice stands though it is blocked, and the daemon goes on once it has the consent.
     node.gpud("switch day --yes", status=3)
     node.configure(f'{file}[policy]\ninterval = "5s"\nallow = ["containers"]')
     node.gpud("install")
-    guest.wait_for(lambda: guest.read(HISTORY).count('"start-container"') == 12, 900)
+    guest.wait_for(lambda: node.show(DAEMON, "StatusText").startswith("in sync"), 600)
     guest.run(f"systemctl stop {DAEMON}", timeout=400)
     assert_on(site, first, site.look(), **BY_DAY)
     assert DAEMON not in guest.run("ps -o unit:80= -C conmon").stdout
