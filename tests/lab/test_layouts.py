@@ -87,24 +87,21 @@ class Site:
     def daybreak(self):
         self.guest.run("date -s 'tomorrow 07:59:58'")
 
-    def wait_until_in_service(self, gres):
-        def is_back():
-            shown = re.sub(r"\(.*?\)", "", self.slurm.shown("Gres")).split(",")
-            return sorted(shown) == sorted(gres.split(",")) and self.slurm.is_idle()
-
-        self.slurm.until(is_back)
+    def wait_until_in_service(self, slices):
+        """Slurm 22.05 can go on showing the old Gres=, so only a job tells what it hands out."""
+        self.slurm.until(lambda: len(self.guest.nvml.layout(0)) == slices and self.slurm.is_idle())
 
     def devices_of_a_job(self, gres):
         run = f"srun -w gpu01 --gres={gres} printenv CUDA_VISIBLE_DEVICES"
         return sorted(self.guest.run(run, timeout=300).stdout.strip().split(","))
 
     def check_night(self):
-        self.wait_until_in_service(WHOLE)
+        self.wait_until_in_service(slices=0)
         assert self.guest.nvml.mode(0) == (0, 0)
         assert self.devices_of_a_job(WHOLE) == ["0", "1"]
 
     def check_day(self):
-        self.wait_until_in_service(self.slurm.sliced)
+        self.wait_until_in_service(slices=2)
         slices = sorted(re.findall(r"MIG-[\w-]+", self.guest.run("nvidia-smi -L").stdout))
         assert len(slices) == 2
         assert self.devices_of_a_job(f"gpu:{self.slurm.slice_type}:2") == slices

@@ -66,6 +66,17 @@ def test_the_plans_show_the_request_the_diff_and_the_pending_jobs_that_lose_thei
     assert site.plan("login1").warnings == (warning,)
 
 
+def test_the_controller_warns_of_pending_jobs_though_old_slurm_shows_an_earlier_gres():
+    site = asking(version=OLD)
+    site.settle(1)
+    [kind] = {*sim.counted_types(site["dgx01"].gres)} - {"h200"}
+    site.slurm.pending, site["dgx01"].shown_gres = {7: f"gpu:{kind}:1"}, "gpu:h200:2"
+    site.switch("dgx01", NIGHT)
+    site["dgx01"].shown_gres = "gpu:h200:2"
+    [warning] = site.plan("login1").warnings
+    assert "pending job 7 (bob)" in warning
+
+
 def test_an_apply_by_hand_stays_for_the_answer_and_is_bound_by_its_plan():
     site = Site()
     apply = site.nodes["dgx01"].reconciler(DAY + site.section, allow=DRAIN).apply

@@ -35,6 +35,14 @@ def gpus_of(gres: str) -> str:
     return ",".join(item.partition("(")[0] for item in _items(gres) if _is_gpu(item))
 
 
+def gpus_by_node(lines: Sequence[Line]) -> Mapping[str, str]:
+    return {
+        name: gpus_of(keys.get("gres", ""))
+        for line, keys in node_lines(lines)
+        for name in line.nodes
+    }
+
+
 def with_gpus(lines: Sequence[Line], name: str, gpus: str) -> list[Line]:
     """`lines` must define the node exactly once."""
     [(line, keys)] = [each for each in node_lines(lines) if name in each[0].nodes]

@@ -22,7 +22,7 @@ from gpud.system.slurm.cluster import Loaded
 from gpud.system.slurm.conf_lines import Line
 from gpud.system.slurm.gres import RECONFIGURE_RESTARTS_DAEMONS
 from gpud.system.slurm.installation import SLURMCTLD
-from gpud.system.slurm.nodes_conf import gpus_of, node_lines, with_gpus
+from gpud.system.slurm.nodes_conf import gpus_by_node, node_lines, with_gpus
 from gpud.system.slurm.spec import CONTROLLER
 from gpud.system.targets import Removal, UnitStop
 from gpud.system.wording import abridged
@@ -282,7 +282,7 @@ class _Planner:
         return replace(step, disrupts=tuple(targets))
 
     def _answer(self, change: PendingAnswer, lines: Sequence[Line]) -> Iterator[Step]:
-        slurm, in_file = self.found.slurm, _gpus_by_node(lines)
+        slurm, in_file = self.found.slurm, gpus_by_node(lines)
         granted = tuple(each for each in change.requests if in_file.get(each[0]) == each[1])
         if granted and self._restarts and self.loaded.configless:
             why = "configless nodes get their files from it"
@@ -293,14 +293,6 @@ class _Planner:
         summary = f"hand {_names(change)} back to its gpud"
         step = _step("answer-nodes", summary, "that ends the drain", effect, change)
         yield replace(step, completes=(change.id,))
-
-
-def _gpus_by_node(lines: Sequence[Line]) -> Mapping[str, str]:
-    return {
-        name: gpus_of(keys.get("gres", ""))
-        for line, keys in node_lines(lines)
-        for name in line.nodes
-    }
 
 
 def _partition_states(lines: Sequence[Line]) -> Mapping[str, str]:

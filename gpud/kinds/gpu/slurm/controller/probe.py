@@ -22,7 +22,7 @@ from gpud.system.slurm.cluster import (
 )
 from gpud.system.slurm.conf_lines import DEADLINE, Line, lines_of
 from gpud.system.slurm.controller import gpu_jobs_from_afar, installed_version
-from gpud.system.slurm.gres import NEWEST, Gres, Version
+from gpud.system.slurm.gres import NEWEST, RECONFIGURE_RESTARTS_DAEMONS, Gres, Version
 from gpud.system.slurm.installation import (
     SLURMCTLD,
     Installation,
@@ -30,7 +30,7 @@ from gpud.system.slurm.installation import (
     find_controllers_slurm,
 )
 from gpud.system.slurm.node import SlurmNode
-from gpud.system.slurm.nodes_conf import node_lines
+from gpud.system.slurm.nodes_conf import gpus_by_node, node_lines
 from gpud.system.slurm.spec import CONTROLLER, NODE_NAME, settings
 from gpud.system.systemd.probe import Unit, read_unit, systemd_runs
 from gpud.system.writing import backup_file, backup_path, digest
@@ -181,6 +181,10 @@ def _with_details(host: Host, found: Observed, context: Context) -> Observed:
     # gpud writes this node's own only while that is drained.
     paths = {f"{folder}/{name}" for name in _BESIDE} - {settings(context).gres_conf}
     coming = {name: Gres.parse(gpus) for name, gpus in found.requests.items()}
+    # Before Slurm 23.11 the controller can go on showing a Gres= that it no longer goes by.
+    is_current = loaded.is_on_disk and loaded.version < RECONFIGURE_RESTARTS_DAEMONS
+    in_file = gpus_by_node(found.files.lines) if is_current else {}
+    present = [replace(node, gres=in_file.get(name, node.gres)) for name, node in nodes.items()]
     return replace(
         found,
         jobs={name: gpu_jobs_from_afar(host, nodes[name]) for name in found.requests},
@@ -188,7 +192,7 @@ def _with_details(host: Host, found: Observed, context: Context) -> Observed:
         edited=host.isolated(folder, DEADLINE, partial(_newer, host, paths, loaded.time + 1)),
         starts_empty=controller_starts_empty(host),
         partitions=read_partitions(host, slurm),
-        warnings=(*found.warnings, *stranded_jobs(host, slurm, nodes.values(), coming)),
+        warnings=(*found.warnings, *stranded_jobs(host, slurm, present, coming)),
     )
 
 
