@@ -26,7 +26,6 @@ class Loaded:
     is_on_disk: bool
     """slurm.conf and the files that it includes are that here, byte for byte."""
     version: Version
-    configless: bool
     reconfig_flags: str
     time: float
     """When it was loaded, to the second."""
@@ -43,7 +42,6 @@ def read_loaded(host: Host, slurm: Installation) -> Loaded:
     return Loaded(
         keys.get("HASH_VAL") == "Match",
         version_in(keys.get("SLURM_VERSION", "")),
-        "enable_configless" in keys.get("SlurmctldParameters", "").lower(),
         keys.get("ReconfigFlags", "").lower(),
         time.mktime(time.strptime(as_of[1], "%Y-%m-%dT%H:%M:%S")),
     )

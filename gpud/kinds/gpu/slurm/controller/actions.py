@@ -28,6 +28,7 @@ TRY_AGAIN = f"{SEE_LOG}, remove the cause, and run `gpud apply` on the controlle
 _BY_ITSELF = "gpud tries again by itself"
 _LONGEST_START = 180.0
 _LONGEST_REGISTRATION = 60.0
+_REREADING = 10.0
 
 
 @dataclass(frozen=True)
@@ -178,14 +179,25 @@ def _why_not_loaded(host: Host, slurm: Installation, *, restarted: bool) -> str 
 
 @dataclass(frozen=True)
 class HandOut:
-    """Before Slurm 23.11, configless nodes get the new files only by this."""
+    """Before Slurm 23.11, a running slurmd gets and reads the new files only by a reconfigure.
+
+    If it has registered its old devices first, the controller hands those out until it restarts.
+    """
 
     slurm: Installation
 
     def run(self, host: Host) -> None:
+        self._require_unedited(host)
+        self.slurm.output(host, "scontrol", "reconfigure", fix=SEE_LOG)
+        host.sleep(_REREADING)
+        self._require_unedited(host)
+        Start(SLURMCTLD, "restart").run(host)
+        if why := _why_not_loaded(host, self.slurm, restarted=True):
+            raise HostError(f"the controller has not come back: {why}", SEE_LOG)
+
+    def _require_unedited(self, host: Host) -> None:
         if not read_loaded(host, self.slurm).is_on_disk:
             raise HostError("someone has edited Slurm's files meanwhile", _BY_ITSELF)
-        self.slurm.output(host, "scontrol", "reconfigure", fix=SEE_LOG)
 
 
 @dataclass(frozen=True)

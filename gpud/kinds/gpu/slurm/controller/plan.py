@@ -284,9 +284,11 @@ class _Planner:
     def _answer(self, change: PendingAnswer, lines: Sequence[Line]) -> Iterator[Step]:
         slurm, in_file = self.found.slurm, gpus_by_node(lines)
         granted = tuple(each for each in change.requests if in_file.get(each[0]) == each[1])
-        if granted and self._restarts and self.loaded.configless:
-            why = "configless nodes get their files from it"
-            yield _step("hand-out", "reconfigure Slurm", why, actions.HandOut(slurm), change)
+        if granted and self._restarts and change.before != change.after:
+            told = "hand-out", "reconfigure Slurm, and restart slurmctld again"
+            why = "slurmd must read the new Gres=, and the controller forget the old devices"
+            step = _step(*told, why, actions.HandOut(slurm), change)
+            yield replace(step, disrupts=(UnitStop(SLURMCTLD, "restart", consent=None),))
         reloaded = len(granted) == len(change.requests) and change.before != change.after
         vouches = reloaded and 0 <= self.found.now - change.time < _VOUCHES_FOR
         effect = actions.Answer(slurm, change, granted, vouches, not self._restarts)
