@@ -55,7 +55,7 @@ def test_a_rollout_that_was_interrupted_is_undone_and_the_revision_in_force_stay
 
     roll_out(fleet, "zero", nodes="n[1-2]")
     first = roll_out(fleet, "one", nodes="n[1-2]")
-    with patch("gpud.cli.commands.reconcile.stop_requests", ctrl_c_after_one_step):
+    with patch("gpud.cli.approving.stop_requests", ctrl_c_after_one_step):
         roll_out(fleet, "two", more=file("/etc/new", "x"), nodes="n[1-2]", status=3)
     assert (motds(fleet, ["n1", "n2"]), fleet.text("n1", "/etc/new")) == (["two", "one"], None)
     for applied in (["n1"], []):
