@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from gpud.cli.terminal import note
 from gpud.fleet.answers import interpret, unreachable
 from gpud.host.base import Completed
 from gpud.sim import slurm
@@ -256,6 +257,20 @@ def test_after_ctrl_c_the_node_that_was_rebooting_is_finished_first(fleet, rack,
     assert "it has not been seen back" in fleet.run(*APPLY, status=1).out
     fleet.run(*APPLY)
     assert (fleet.batches[0], rack.serving(NEW), rack.most_out) == (["n2"], ["n1", "n2"], 1)
+
+
+@pytest.mark.parametrize("is_cut", [False, True])
+def test_ctrl_c_on_the_news_of_a_reboot_says_that_it_goes_on(fleet, rack, monkeypatch, is_cut):
+    def interrupt_once_told(line):
+        note(line)
+        if "waiting up to" in line:
+            raise KeyboardInterrupt
+
+    rack.on_reboot = lambda name, answer: CUT if is_cut else answer
+    monkeypatch.setattr("gpud.cli.terminal.note", interrupt_once_told)
+    noted = fleet.run(*APPLY, "-w", "n2", status=130).err
+    assert "n2 goes on with its reboot" in noted
+    assert "after the step in hand" not in noted
 
 
 def test_a_job_keeps_its_node_and_every_other_from_rebooting(fleet, rack, monkeypatch):

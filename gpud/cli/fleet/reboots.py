@@ -98,6 +98,9 @@ class Reboots:
             return
         node.done += [each for each in node.last.result.get("steps", ()) if _has_run(each)]
         node.last = answer
+        # Before it is announced, which is just when someone may press Ctrl-C.
+        self._away[name] = node
+        self._rollout.awaited = list(self._away)
         if answer.result.get("rebooting"):
             node.boot, node.since = answer.result["boot_id"], self._patience.now()
             self._tell(name, "rebooting", f"it reboots; waiting {self._limit} for it")
@@ -108,8 +111,6 @@ class Reboots:
         elif not self._may_settle(name, node):
             steps = {"steps": node.done + answer.result["steps"]} if not answer.trouble else {}
             self._end(name, replace(answer, result=answer.result | steps))
-            return
-        self._away[name] = node
 
     def _may_settle(self, name: str, node: _Node) -> bool:
         """No step has failed, and what is in the way may be the rest of the boot."""
@@ -138,7 +139,6 @@ class Reboots:
                 reminded = patience.now()
                 if not self._fleet.call.json:
                     terminal.note(f"still waiting for {fold(self._away)}")
-        self._rollout.awaited = ()
 
     def _look(self) -> None:
         fleet, up = self._fleet, []
@@ -203,6 +203,7 @@ class Reboots:
 
     def _end(self, name: str, answer: Answer) -> None:
         self._away.pop(name, None)
+        self._rollout.awaited = list(self._away)
         self._answers[name] = answer
 
     @property
