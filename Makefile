@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo deb test lint test-install test-lowest lab lab-ci soak mutants bench
+.PHONY: demo deb test test-slow lint test-install test-lowest lab lab-ci soak mutants bench
 
 demo: $(VENV)/.installed
 	$(BIN)/gpud demo
@@ -15,7 +15,13 @@ deb: $(VENV)/.installed-deb
 # Some tests wait for a process, so one worker more than there are cores keeps them all busy.
 IN_PARALLEL = -n $$(($$(nproc) + 1)) --dist worksteal
 test: $(VENV)/.installed-test
-	$(BIN)/pytest -q $(IN_PARALLEL)
+	$(BIN)/pytest -q $(IN_PARALLEL) $(addprefix --ignore=,$(SLOW_TESTS))
+
+# These start many processes, or try every case. `pytest` by itself runs them with the rest.
+SLOW_TESTS := tests/mig/test_real_pynvml.py tests/mig/test_optimum.py tests/conda/test_reports.py \
+	tests/daemon/test_process.py tests/core/test_full_disk.py
+test-slow: $(VENV)/.installed-test
+	$(BIN)/pytest -q $(IN_PARALLEL) $(SLOW_TESTS)
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .
