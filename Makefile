@@ -17,9 +17,11 @@ IN_PARALLEL = -n $$(($$(nproc) + 1)) --dist worksteal
 test: $(VENV)/.installed-test
 	$(BIN)/pytest -q $(IN_PARALLEL) $(addprefix --ignore=,$(SLOW_TESTS))
 
-# These start many processes, or try every case. `pytest` by itself runs them with the rest.
+# These start many processes, run whole rollouts, or try every case.
+# `pytest` by itself runs them with the rest.
 SLOW_TESTS := tests/mig/test_real_pynvml.py tests/mig/test_optimum.py tests/conda/test_reports.py \
-	tests/daemon/test_process.py tests/core/test_full_disk.py
+	tests/daemon/test_process.py tests/core/test_full_disk.py tests/mig/test_splits.py \
+	tests/fleet/test_reboots.py tests/stored/test_released.py
 test-slow: $(VENV)/.installed-test
 	$(BIN)/pytest -q $(IN_PARALLEL) $(SLOW_TESTS)
 
