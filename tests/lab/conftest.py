@@ -42,19 +42,12 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
 
     So Debian 13's fewer scenarios come first, where they fall to one process. For each release,
     those with a fresh guest lead: they take longest, and would otherwise be left to run alone.
-    The driver's take longer still and need neither guest, so they come before all.
     """
 
-    def place(item: pytest.Item) -> tuple[bool, bool, bool, Path]:
+    def place(item: pytest.Item) -> tuple[bool, bool, Path]:
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
         on_debian_13 = parameters.get("guest_release") == DEBIAN_13.name
-        fixtures = item.fixturenames
-        return (
-            "driver_node" not in fixtures,
-            not on_debian_13,
-            "fresh_guest" not in fixtures,
-            item.path,
-        )
+        return not on_debian_13, "fresh_guest" not in item.fixturenames, item.path
 
     items.sort(key=place)
 
